@@ -1,0 +1,41 @@
+"""Measures a whole process: CPU seconds, wall seconds and peak memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CLI = str(Path(sys.executable).with_name("longeval-cli"))
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu: float
+    wall: float
+    megabytes: float
+
+
+def measure(command: Sequence[object], repeats: int = 1) -> Cost:
+    """The cheapest of `repeats` runs, children included, with Python's bytecode cache on.
+
+    A child's peak starts from its parent's, so the calling script must stay small.
+    """
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    costs = []
+    for _ in range(repeats):
+        with tempfile.TemporaryFile() as errors:
+            start = time.perf_counter()
+            process = subprocess.Popen(
+                list(map(str, command)), env=environment, stdout=subprocess.DEVNULL, stderr=errors
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            wall = time.perf_counter() - start
+            if status:
+                errors.seek(0)
+                sys.exit(f"{command} failed:\n{errors.read().decode()}")
+        costs.append(Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024))
+    return min(costs, key=lambda cost: cost.cpu)

@@ -1,0 +1,55 @@
+"""The command line. Each command parses options, calls the library, and prints the result."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from longeval_cli import __version__
+from longeval_cli.cli.output import reporting
+
+# In the order of the pipeline. A command's module is loaded only when the command is called.
+_COMMANDS = {
+    "build": "build:build",
+    "init-db": "database:init_db",
+    "database-status": "database:database_status",
+    "import-queries": "ingest:import_queries",
+    "import-clicks": "ingest:import_clicks",
+    "classify": "classify:classify",
+    "train": "train:train",
+    "collect-document-candidates": "documents:collect_document_candidates",
+    "select-documents": "documents:select_documents",
+    "fetch-documents": "documents:fetch_documents",
+    "export": "export:export",
+    "retrieve": "retrieve:retrieve",
+    "eval": "evaluate:evaluate",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "longeval-cli",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__, "-V", "--version", prog_name="longeval-cli")
+def main() -> None:
+    """Turn search logs into test collections that change over time.
+
+    `build` runs every stage from one file. The commands below it run one stage each.
+    """

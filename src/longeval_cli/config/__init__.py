@@ -1,0 +1,1 @@
+"""Filter and collection files, as frozen records."""

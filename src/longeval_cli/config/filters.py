@@ -1,0 +1,210 @@
+"""Filter files: which searches, clicks and documents make up a snapshot."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+
+from longeval_cli.config.periods import add_period, period_between
+from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
+from longeval_cli.errors import InputError
+from longeval_cli.files import Json
+from longeval_cli.times import to_datetime, to_micros, to_text
+
+Level = Literal["queries", "sessions", "results", "interactions", "documents"]
+RuleKind = Literal["require", "min", "max", "exclude"]
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+SEARCH_LEVELS: tuple[Level, ...] = ("sessions", "results", "interactions")
+_RULE_KINDS: tuple[RuleKind, ...] = get_args(RuleKind)
+_FLAGS = {"true": "1", "yes": "1", "1.0": "1", "false": "0", "no": "0", "0.0": "0"}
+
+
+def label_key(label: str) -> str:
+    """What rules compare: case is ignored, and true/yes and false/no are the flags 1 and 0."""
+    key = label.strip().casefold()
+    return _FLAGS.get(key, key)
+
+
+@dataclass(frozen=True)
+class Rule:
+    level: Level
+    kind: RuleKind
+    classifier: str
+    labels: tuple[str, ...] = ()
+    bound: float = 0.0
+
+    def __str__(self) -> str:
+        if self.labels:
+            return f"{self.level}: {self.kind} {self.classifier} = {' or '.join(self.labels)}"
+        return f"{self.level}: {self.kind} {self.classifier} {self.bound:g}"
+
+
+class Privacy(Settings, frozen=True):
+    min_users: Annotated[int, msgspec.Meta(ge=1)] = 5
+    count_by: Literal["user", "session"] = "user"
+    personal_data: Literal["drop", "keep"] = "drop"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A filter file. Times are microseconds, and ranges are half-open. The default selects all."""
+
+    snapshot: str = ""
+    start: int | None = None
+    end: int | None = None
+    period: str | None = None
+    published_from: int | None = None
+    published_to: int | None = None
+    retrieved_depth: int | None = None
+    click_types: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    privacy: Privacy = field(default_factory=Privacy)
+    path: Path | None = field(default=None, compare=False)
+
+    @property
+    def source(self) -> str:
+        """What messages call this filter."""
+        return str(self.path or "the filter")
+
+    def rules_at(self, *levels: Level) -> tuple[Rule, ...]:
+        return tuple(rule for level in levels for rule in self.rules if rule.level == level)
+
+    def named(self) -> str:
+        if not self.snapshot:
+            raise InputError(f"{self.source} needs a name: add a line such as `snapshot: 2025-q1`.")
+        return self.snapshot
+
+    def describe_rules(self, level: Level) -> Json:
+        described: Json = {"require": {}, "min": {}, "exclude": {}}
+        for rule in self.rules_at(level):
+            described.setdefault(rule.kind, {})[rule.classifier] = list(rule.labels) or rule.bound
+        return described
+
+    def describe(self) -> Json:
+        """The `selection` entry of a manifest."""
+        return {
+            "click_types": list(self.click_types),
+            "filter": {
+                "snapshot": self.snapshot or None,
+                **{level: self.describe_rules(level) for level in ("queries", *SEARCH_LEVELS)},
+            },
+            "snapshot": {"from": iso(self.start), "to": iso(self.end)},
+            "ordering": "queried_at, result_id",
+            "privacy": msgspec.to_builtins(self.privacy),
+        }
+
+
+def iso(micros: int | None) -> str | None:
+    return None if micros is None else to_datetime(micros).isoformat()
+
+
+class _Rules(Settings, frozen=True):
+    require: dict[str, Any] = {}
+    min: dict[str, Any] = {}
+    max: dict[str, Any] = {}
+    exclude: dict[str, Any] = {}
+
+
+class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
+    snapshot: str = ""
+    start: str | None = None
+    end: str | None = None
+    period: str | None = None
+    published_from: str | None = None
+    published_to: str | None = None
+    retrieved_depth: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    click_types: str | tuple[str, ...] = ()
+    queries: _Rules = _Rules()
+    sessions: _Rules = _Rules()
+    results: _Rules = _Rules()
+    interactions: _Rules = _Rules()
+    documents: _Rules = _Rules()
+    privacy: Privacy = Privacy()
+
+
+def load_filter(path: Path | str) -> Filter:
+    file = SettingsFile(Path(path))
+    written = file.read(_FilterFile)
+    if not re.fullmatch(r"(\w[\w.+ -]{0,99})?", written.snapshot):
+        raise file.error(("snapshot",), "names a folder, so use letters, digits and . _ - only.")
+    start, end = _range(file, "from", "to")
+    published_from, published_to = _range(file, "published_from", "published_to")
+    return Filter(
+        snapshot=written.snapshot,
+        start=start,
+        end=end,
+        period=_period(file, written.period, start, end),
+        published_from=published_from,
+        published_to=published_to,
+        retrieved_depth=written.retrieved_depth,
+        click_types=tuple(sorted({kind.casefold() for kind in as_tuple(written.click_types)})),
+        rules=tuple(_rules(file, written)),
+        privacy=written.privacy,
+        path=file.path,
+    )
+
+
+def _range(file: SettingsFile, first: str, last: str) -> tuple[int | None, int | None]:
+    start, end = _time(file, first), _time(file, last)
+    if start is not None and end is not None and start >= end:
+        raise file.error((last,), f"must be later than `{first}`; it is not part of the range.")
+    return start, end
+
+
+def _time(file: SettingsFile, key: str) -> int | None:
+    if key not in file.content:
+        return None
+    text = file.content[key]
+    try:
+        if day := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
+            return to_micros(datetime(int(day[1]), int(day[2]), int(day[3])))
+        if re.match(r"\d{4}[-/]|\d{8}($|T)", text):  # a bare 2025 is not epoch seconds
+            return to_micros(text)
+    except ValueError:
+        pass
+    raise file.error((key,), f"{text!r} is not a date. Write 2025-03-01 or 2025-03-01T08:00:00Z.")
+
+
+def _period(file: SettingsFile, text: str | None, start: int | None, end: int | None) -> str | None:
+    if start is None or end is None:
+        if text:
+            raise file.error(("period",), "needs both `from` and `to`.")
+        return None
+    if not text:
+        return period_between(start, end)
+    try:
+        expected = add_period(start, text.upper())
+    except ValueError as error:
+        raise file.error(("period",), f"{error}.") from None
+    if expected != end:
+        raise file.error(("period",), f"`from` plus {text} is {to_text(expected)}, not `to`.")
+    return text.upper()
+
+
+def _rules(file: SettingsFile, written: _FilterFile) -> Iterator[Rule]:
+    for level in LEVELS:
+        for kind in _RULE_KINDS:
+            for name, value in getattr(getattr(written, level), kind).items():
+                keys = (level, kind, name)
+                if kind in ("min", "max"):
+                    yield Rule(level, kind, name, bound=_bound(file, keys, value))
+                    continue
+                labels = value if isinstance(value, list) else [value]
+                if not labels or not all(isinstance(label, str) for label in labels):
+                    raise file.error(keys, "should be a label or a list of labels.")
+                yield Rule(level, kind, name, labels=tuple(map(label_key, labels)))
+
+
+def _bound(file: SettingsFile, keys: tuple[str, ...], value: Any) -> float:
+    try:
+        if math.isfinite(bound := float(value)):
+            return bound
+    except (TypeError, ValueError):
+        pass
+    raise file.error(keys, f"should be a number, not {value!r}.")

@@ -1,0 +1,61 @@
+"""What all tests share: markers for optional things, seeded properties, and the command line."""
+
+import os
+import shutil
+from importlib.util import find_spec
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+from support import SHARED
+
+from longeval_cli.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_AVAILABLE = {
+    "shared": lambda path: (SHARED / path).exists(),
+    "needs": find_spec,
+    "program": shutil.which,
+}
+
+
+def pytest_runtest_setup(item):
+    for marker, available in _AVAILABLE.items():
+        for mark in item.iter_markers(marker):
+            for name in mark.args:
+                if not available(name):
+                    pytest.skip(f"{marker}: {name} is not here")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LONGEVAL_DATABASE_URL", raising=False)
+
+    def run(*arguments, status=0, stdin=None):
+        result = CliRunner().invoke(
+            main, [str(argument) for argument in arguments], input=stdin, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
