@@ -1,0 +1,88 @@
+"""Reading the queries and documents of a snapshot folder. It needs no manifest and no database."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from longeval_cli.errors import InputError, shorten
+from longeval_cli.files import Json, read_text
+
+_HEADER_IDS = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
+
+
+def queries_file(folder: Path) -> Path:
+    found = [path for name in ("queries.tsv", "queries.tsv.gz") if (path := folder / name).exists()]
+    if not found:
+        raise InputError(
+            f"{folder} holds no queries.tsv or queries.tsv.gz. "
+            "Name one snapshot's folder, such as release/snapshot-1."
+        )
+    if len(found) > 1:
+        raise InputError(f"{folder} holds both queries.tsv and queries.tsv.gz. Remove one.")
+    return found[0]
+
+
+def read_queries(folder: Path) -> dict[str, str]:
+    """Query texts by id, in the file's order. The header is optional, and quotes are plain text."""
+    path = queries_file(folder)
+    queries: dict[str, str] = {}
+    for number, line in _lines(path):
+        query_id, *cells = (cell.strip() for cell in line.split("\t"))
+        if not cells or any(cells[1:]):
+            raise InputError(
+                f"{path}, line {number}: expected an id, one tab and the query, "
+                f"but found {shorten(line.rstrip())}."
+            )
+        if query_id.casefold() in _HEADER_IDS:
+            continue
+        if not queries and cells[0].casefold() in _HEADER_IDS and query_id.casefold() == "query":
+            raise InputError(f"{path}, line {number}: the id must come first, then the query.")
+        if fault := _id_fault(query_id, query_id in queries):
+            raise InputError(f"{path}, line {number}: {fault}")
+        queries[query_id] = cells[0]
+    if not queries:
+        raise InputError(f"{path} holds no queries.")
+    return queries
+
+
+def document_files(folder: Path) -> list[Path]:
+    """The files `documents/*.jsonl[.gz]`, by name. A snapshot without documents has none."""
+    return sorted(
+        path
+        for pattern in ("*.jsonl", "*.jsonl.gz")
+        for path in (folder / "documents").glob(pattern)
+        if not path.name.startswith(".")
+    )
+
+
+def read_documents(folder: Path) -> Iterator[Json]:
+    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace."""
+    decode = msgspec.json.Decoder(Json).decode
+    seen: set[str] = set()
+    for path in document_files(folder):
+        for number, line in _lines(path):
+            try:
+                document = decode(line)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
+            if type(document.get("id")) not in (str, int):
+                raise InputError(f'{path}, line {number}: the document needs an "id", as text.')
+            doc_id = document["id"] = str(document["id"])
+            if fault := _id_fault(doc_id, doc_id in seen):
+                raise InputError(f"{path}, line {number}: {fault}")
+            seen.add(doc_id)
+            yield document
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with read_text(path) as stream:
+        for number, line in enumerate(stream, 1):
+            if not line.isspace():
+                yield number, line
+
+
+def _id_fault(name: str, repeated: bool) -> str | None:
+    if name.split() != [name]:
+        return f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot carry."
+    return f"the id {shorten(name)} occurs twice. Keep one." if repeated else None
