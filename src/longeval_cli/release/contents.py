@@ -84,5 +84,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _id_fault(name: str, repeated: bool) -> str | None:
     if name.split() != [name]:
-        return f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot carry."
+        return (
+            f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot carry."
+        )
     return f"the id {shorten(name)} occurs twice. Keep one." if repeated else None

@@ -1,0 +1,106 @@
+"""The `retrieve` command."""
+
+from pathlib import Path
+
+import click
+
+from longeval_cli.cli.output import json_option, show
+from longeval_cli.layout import table
+
+
+def _parameters(
+    context: click.Context, option: click.Parameter, settings: tuple[str, ...]
+) -> dict[str, dict[str, float]]:
+    parameters: dict[str, dict[str, float]] = {}
+    for setting in settings:
+        try:
+            key, value = setting.split("=")
+            model, name = key.strip().split(".")
+            parameters.setdefault(model, {})[name] = float(value)
+        except ValueError:
+            raise click.BadParameter(f"{setting!r} should look like BM25.k1=0.9.") from None
+    return parameters
+
+
+@click.command()
+@click.argument("snapshot_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("output_dir", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--model",
+    "models",
+    metavar="NAME",
+    multiple=True,
+    help="BM25, DirichletLM, DPH, Hiemstra_LM or PL2. Repeatable; without it, all five.",
+)
+@click.option(
+    "--param",
+    "parameters",
+    metavar="MODEL.NAME=VALUE",
+    multiple=True,
+    callback=_parameters,
+    help="A model's parameter, such as BM25.k1=0.9. Repeatable.",
+)
+@click.option("--depth", type=click.IntRange(min=1), default=1000, help="Documents per query.")
+@click.option("--fields", metavar="A,B", default="title,abstract", help="The fields to index.")
+@click.option("--language", metavar="NAME", default="english", help="The language of the texts.")
+@click.option(
+    "--stemmer",
+    metavar="NAME",
+    help="A Snowball stemmer, such as porter, or none, in place of the language's.",
+)
+@click.option(
+    "--stopwords",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Stop words, one a line, in place of the language's.",
+)
+@click.option("--recompute", is_flag=True, help="Rebuild the index and runs even if current.")
+@json_option
+def retrieve(
+    snapshot_dir: Path,
+    output_dir: Path,
+    models: tuple[str, ...],
+    parameters: dict[str, dict[str, float]],
+    depth: int,
+    fields: str,
+    language: str,
+    stemmer: str | None,
+    stopwords: Path | None,
+    recompute: bool,
+    as_json: bool,
+) -> None:
+    """Run baseline retrieval models on a snapshot.
+
+    Writes one TREC run per model to OUTPUT_DIR/runs/MODEL/run.txt. The index and the runs are
+    reused while the snapshot and the settings stay the same.
+    """
+    from longeval_cli.retrieval import baselines
+    from longeval_cli.retrieval.analysis import Analysis
+    from longeval_cli.retrieval.models import MODELS
+    from longeval_cli.retrieval.stopwords import read_stopwords
+
+    analysis = Analysis(
+        language=language.lower(),
+        stemmer=stemmer and stemmer.lower(),
+        stopwords=read_stopwords(stopwords) if stopwords else None,
+        fields=tuple(name.strip() for name in fields.split(",") if name.strip()),
+    )
+    result = baselines.retrieve(
+        snapshot_dir,
+        output_dir,
+        models=models or tuple(MODELS),
+        parameters=parameters,
+        analysis=analysis,
+        depth=depth,
+        recompute=recompute,
+    )
+    rows = [
+        (name, "reused" if name in result.reused else "written", path)
+        for name, path in result.runs.items()
+    ]
+    show(
+        result,
+        as_json,
+        f"Documents: {result.documents:,} (index {'reused' if result.index_reused else 'built'})",
+        f"Queries: {result.queries:,} ({len(result.queries_without_results):,} without results)",
+        table(("model", "state", "run"), rows, left=3),
+    )

@@ -1,0 +1,1 @@
+"""Lexical baselines: text analysis, an index on disk, and weighting models."""

@@ -1,0 +1,155 @@
+"""An inverted index in a folder: flat arrays that are memory-mapped, and a manifest."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from longeval_cli import progress
+from longeval_cli.columns import Ints, inverse, numbers, run_starts
+from longeval_cli.errors import InputError, some
+from longeval_cli.files import Json, read_json, write_folder, write_json
+from longeval_cli.retrieval.analysis import Analysis, Analyzer
+from longeval_cli.retrieval.segments import Segment, merge, write_segment
+
+FORMAT = "longeval-index"
+FORMAT_VERSION = 1  # raise it when the files, the analysis or the hash of terms change
+SEGMENT_SIZE = 8_000_000
+
+
+class Index:
+    """An open index. Documents are numbered in the order in which they were given."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = own_manifest(folder, FORMAT)
+        if manifest.get("format_version") != FORMAT_VERSION or not all(
+            (folder / name).is_file() and (folder / name).stat().st_size == size
+            for name, size in manifest["sizes"].items()
+        ):
+            raise InputError(f"{folder} holds no whole index of this version. Build it again.")
+        self.source: str | None = manifest["source"]
+        self.analysis = Analysis.from_settings(manifest["analysis"])
+        self.documents: int = manifest["documents"]
+        self.tokens: int = manifest["tokens"]
+        self._arrays = {
+            name: _mapped(folder / name, dtype) for name, dtype in manifest["arrays"].items()
+        }
+        self.lengths = self._arrays["lengths"]
+        self.id_places = self._arrays["id_places"]  # each document's place in `sorted_ids`
+        ids = pa.ipc.open_file(pa.memory_map(str(folder / "ids.arrow")))
+        self.sorted_ids: pa.Array = ids.get_batch(0)["id"]
+
+    def postings(self, term: np.uint64) -> tuple[Ints, Ints]:
+        """The documents that hold the term with this hash, and how often each does."""
+        hashes, starts = self._arrays["hashes"], self._arrays["starts"]
+        place = hashes.searchsorted(term)
+        known = place < len(hashes) and hashes[place] == term
+        span = slice(starts[place], starts[place + 1]) if known else slice(0)
+        return self._arrays["documents"][span], self._arrays["tf"][span]
+
+
+def build_index(
+    folder: Path,
+    documents: Iterable[tuple[str, str]],
+    analysis: Analysis | None = None,
+    *,
+    source: str | None = None,
+    segment_size: int = SEGMENT_SIZE,
+) -> Index:
+    """Index (id, text) pairs. An earlier index in `folder` is replaced; other files are refused.
+
+    `source` is kept as `Index.source`, for the caller to recognise what was indexed.
+    `segment_size`, in bytes of text, bounds the memory and has no effect on the result.
+    """
+    analysis = analysis or Analysis()
+    with write_folder(folder, replace=bool(own_manifest(folder, FORMAT))) as partial:
+        segments, ids, lengths = _invert(partial, documents, Analyzer(analysis), segment_size)
+        types: dict[str, str] = {}
+        for columns in merge(segments, max(1, segment_size // 4)):
+            types |= _append(partial, columns)
+        for segment in segments:
+            segment.path.unlink()
+        end = np.array([sum(segment.posting_bounds[-1] for segment in segments)], np.int64)
+        places = _write_ids(partial / "ids.arrow", ids)
+        types |= _append(partial, {"starts": end, "lengths": lengths, "id_places": places})
+        manifest = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "source": source,
+            "documents": len(ids),
+            "tokens": int(lengths.sum()),
+            "arrays": types,
+            "sizes": {path.name: path.stat().st_size for path in sorted(partial.iterdir())},
+            "analysis": analysis.settings(),
+        }
+        write_json(partial / "manifest.json", manifest)
+    return Index(folder)
+
+
+def own_manifest(folder: Path, kind: str) -> Json:
+    """The folder's manifest if its format is `kind`, or else an empty one."""
+    try:
+        manifest = read_json(folder / "manifest.json")
+    except (FileNotFoundError, NotADirectoryError, InputError):
+        return {}
+    return manifest if manifest.get("format") == kind else {}
+
+
+def _invert(
+    folder: Path, documents: Iterable[tuple[str, str]], analyzer: Analyzer, size: int
+) -> tuple[list[Segment], pa.Array, Ints]:
+    segments: list[Segment] = []
+    ids, lengths, count = [], [], 0
+    with progress.bar("Indexing", "documents") as bar:
+        for batch in _batches(documents, size):
+            names, texts = zip(*batch, strict=True)
+            found = analyzer.occurrences(texts)
+            segments.append(write_segment(folder / f"segment-{len(segments)}", found, count))
+            ids.append(pa.array(names, pa.large_string()))
+            lengths.append(np.bincount(found.texts, minlength=len(batch)).astype(np.uint32))
+            count += len(batch)
+            bar.update(len(batch))
+    if not count:
+        raise InputError("There are no documents to index.")
+    return segments, pa.concat_arrays(ids), np.concatenate(lengths)
+
+
+def _batches(documents: Iterable[tuple[str, str]], size: int) -> Iterator[list[tuple[str, str]]]:
+    batch, filled = [], 0
+    for name, text in documents:
+        batch.append((name, text))
+        filled += len(name) + len(text if text.isascii() else text.encode(errors="replace"))
+        if filled >= size:
+            yield batch
+            batch, filled = [], 0
+    if batch:
+        yield batch
+
+
+def _write_ids(path: Path, ids: pa.Array) -> Ints:
+    """Store the ids in byte order, and return each document's place among them."""
+    order = numbers(pc.sort_indices(ids))
+    ordered = ids.take(order)
+    if len(repeated := ordered.filter(~run_starts(ordered))):
+        raise InputError(f"Document ids occur twice: {some(repeated.unique().to_pylist())}.")
+    batch = pa.record_batch({"id": ordered})
+    with pa.ipc.new_file(str(path), batch.schema) as writer:
+        writer.write_batch(batch)
+    return inverse(order)
+
+
+def _append(folder: Path, columns: dict[str, NDArray[Any]]) -> dict[str, str]:
+    for name, values in columns.items():
+        with open(folder / name, "ab") as stream:
+            stream.write(values.tobytes())
+    return {name: values.dtype.str for name, values in columns.items()}
+
+
+def _mapped(path: Path, dtype: str) -> NDArray[Any]:
+    if not path.stat().st_size:  # an empty file cannot be mapped
+        return np.empty(0, dtype)
+    return np.asarray(np.memmap(path, dtype, "r"))

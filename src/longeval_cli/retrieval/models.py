@@ -1,0 +1,132 @@
+"""The weighting models, as Terrier defines them. Logarithms are to base 2."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from longeval_cli.columns import Floats
+from longeval_cli.errors import InputError, one_of
+
+
+@dataclass(frozen=True)
+class Term:
+    """A term's statistics. The arrays have a value per document that holds it."""
+
+    tf: Floats
+    length: Floats
+    df: int
+    occurrences: int  # of this term in the collection
+    documents: int
+    tokens: int
+
+    @property
+    def average_length(self) -> float:
+        return self.tokens / self.documents
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A value and its closed range."""
+
+    value: float
+    low: float
+    high: float
+
+
+Values = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A document scores the sum, over the query's terms that it holds, of weight times formula.
+
+    The weight is a function of k: a term's count in the query, divided by the largest such count.
+    """
+
+    name: str
+    formula: Callable[[Term, Values], Floats]
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    weight: Callable[[float, Values], float] = lambda k, _: k
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: float(parameter.value) for name, parameter in self.parameters.items()}
+
+    def tuned(self, values: Values) -> "Model":
+        """This model with other values for some parameters."""
+        parameters = dict(self.parameters)
+        for name, value in values.items():
+            if name not in parameters:
+                choices = one_of(name, parameters) if parameters else "It has none."
+                raise InputError(f"{self.name} has no parameter {name!r}. {choices}")
+            low, high = parameters[name].low, parameters[name].high
+            if not low <= value <= high:
+                raise InputError(f"{self.name}.{name} must be {low:g} to {high:g}, not {value:g}.")
+            parameters[name] = Parameter(value, low, high)
+        return replace(self, parameters=parameters)
+
+
+def _bm25(term: Term, values: Values) -> Floats:
+    k1, b = values["k1"], values["b"]
+    idf = math.log2((term.documents - term.df + 0.5) / (term.df + 0.5))
+    saturation = k1 * (1 - b) + k1 * b / term.average_length * term.length
+    return idf * (k1 + 1) * term.tf / (saturation + term.tf)
+
+
+def _bm25_weight(k: float, values: Values) -> float:
+    return (values["k3"] + 1) * k / (values["k3"] + k)
+
+
+def _dirichlet(term: Term, values: Values) -> Floats:
+    mu = values["mu"]
+    prior = mu * term.occurrences / term.tokens
+    return np.log2((1 + term.tf / prior) * mu / (term.length + mu))
+
+
+def _dph(term: Term, _: Values) -> Floats:
+    tf, length = term.tf, term.length
+    rest = 1 - np.where(tf < length, tf / length, 0.99999)  # a share of 1 would give log(0)
+    surprise = tf * np.log2(tf / length * (term.tokens / term.occurrences))
+    scores: Floats = rest**2 / (tf + 1) * (surprise + 0.5 * np.log2(2 * math.pi * tf * rest))
+    return scores
+
+
+def _hiemstra(term: Term, values: Values) -> Floats:
+    odds = values["lambda"] / (1 - values["lambda"])
+    return np.log2(1 + odds * term.tokens / term.occurrences * term.tf / term.length)
+
+
+def _pl2(term: Term, values: Values) -> Floats:
+    tfn = term.tf * np.log2(1 + values["c"] * term.average_length / term.length)
+    mean = term.occurrences / term.documents
+    constant = mean * math.log2(math.e) + 0.5 * math.log2(2 * math.pi)
+    surprise = (tfn + 0.5) * np.log2(tfn) - tfn * math.log2(mean * math.e) + constant
+    scores: Floats = surprise / (tfn + 1)
+    return scores
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model(
+            "BM25",
+            _bm25,
+            {"k1": Parameter(1.2, 0, 1e3), "b": Parameter(0.75, 0, 1), "k3": Parameter(8, 0, 1e4)},
+            _bm25_weight,
+        ),
+        Model("DirichletLM", _dirichlet, {"mu": Parameter(2500, 1e-3, 1e6)}, lambda k, _: 1.0),
+        Model("DPH", _dph),
+        Model("Hiemstra_LM", _hiemstra, {"lambda": Parameter(0.15, 1e-4, 0.9999)}),
+        Model("PL2", _pl2, {"c": Parameter(1, 1e-3, 1e3)}),
+    )
+}
+
+
+def model_named(name: str) -> Model:
+    """A model with its default parameters. The name's case does not matter."""
+    for model in MODELS.values():
+        if model.name.casefold() == name.casefold():
+            return model
+    raise InputError(f"No retrieval model {name!r}. {one_of(name, MODELS)}")

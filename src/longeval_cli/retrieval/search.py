@@ -1,0 +1,107 @@
+"""Ranking the documents of an index for query texts."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from longeval_cli.columns import Floats, Ints
+from longeval_cli.errors import InputError
+from longeval_cli.retrieval.analysis import Analyzer
+from longeval_cli.retrieval.index import Index
+from longeval_cli.retrieval.models import MODELS, Model, Term
+
+DEPTH = 1000
+_CACHED_POSTINGS = 16_000_000
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Documents by descending score, and ties by descending id, as trec_eval orders them.
+
+    Scores have single precision, so that an evaluator sees the same ties in either precision.
+    """
+
+    ids: pa.Array
+    scores: NDArray[np.float32]
+
+
+def search(
+    index: Index, queries: Sequence[str], model: Model = MODELS["BM25"], depth: int = DEPTH
+) -> Iterator[Ranking]:
+    """A ranking per query, of the best `depth` documents that hold any of its terms."""
+    check_depth(depth)
+    found = Analyzer(index.analysis).occurrences(queries)
+    scorer = _Scorer(index, model)
+    for start, end in pairwise(np.searchsorted(found.texts, np.arange(len(queries) + 1))):
+        documents, scores = scorer.score(Counter(found.hashes[found.terms[start:end]]))
+        yield _best(index, documents, scores.astype(np.float32), depth)
+
+
+def check_depth(depth: int) -> None:
+    if depth < 1:
+        raise InputError(f"The depth must be at least 1, not {depth}.")
+
+
+class _Scorer:
+    """Scores term by term. Recent terms' scores are kept, as queries share frequent terms."""
+
+    def __init__(self, index: Index, model: Model) -> None:
+        self._index, self._model, self._values = index, model, model.values
+        self._lengths = index.lengths.astype(np.float64)
+        self._totals = np.zeros(index.documents)
+        self._matched = np.zeros(index.documents, bool)
+        self._cache: OrderedDict[np.uint64, tuple[Ints, Floats]] = OrderedDict()
+        self._cached = 0
+
+    def score(self, counts: Counter[np.uint64]) -> tuple[Ints, Floats]:
+        largest = max(counts.values(), default=1)
+        for term, count in sorted(counts.items()):  # so that word order cannot move a rounding
+            documents, scores = self._term(term)
+            weight = self._model.weight(count / largest, self._values)
+            scores = scores if weight == 1 else weight * scores
+            if len(counts) == 1:
+                return documents, scores
+            np.add.at(self._totals, documents, scores)
+            self._matched[documents] = True
+        documents = np.flatnonzero(self._matched)
+        scores = self._totals.take(documents)
+        self._totals[documents] = 0
+        self._matched.fill(False)
+        return documents, scores
+
+    def _term(self, term: np.uint64) -> tuple[Ints, Floats]:
+        if term in self._cache:
+            self._cache.move_to_end(term)
+            return self._cache[term]
+        index = self._index
+        documents, tf = index.postings(term)
+        documents = documents.astype(np.intp)
+        if not len(documents):
+            return documents, np.empty(0)
+        lengths = self._lengths.take(documents)
+        statistics = Term(
+            tf.astype(np.float64), lengths, len(tf), int(tf.sum()), index.documents, index.tokens
+        )
+        scored = self._cache[term] = documents, self._model.formula(statistics, self._values)
+        self._cached += len(documents)
+        while self._cached > _CACHED_POSTINGS:
+            self._cached -= len(self._cache.popitem(last=False)[1][0])
+        return scored
+
+
+def _best(index: Index, documents: Ints, scores: NDArray[np.float32], depth: int) -> Ranking:
+    if len(scores) > depth:
+        kept = np.flatnonzero(scores >= np.partition(scores, -depth)[-depth])
+        documents, scores = documents[kept], scores[kept]
+    places = index.id_places.take(documents)
+    scores = scores + np.float32(0)  # -0.0 becomes 0.0
+    # One integer that sorts as (score, id) does is much faster than a sort by two keys.
+    bits = scores.view(np.int32).astype(np.int64)
+    keys = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) << 32 | places
+    order = np.argsort(keys)[::-1][:depth]
+    return Ranking(index.sorted_ids.take(places[order]), scores[order])

@@ -1,0 +1,174 @@
+"""The `retrieve` command: its runs, their reuse, and bad input."""
+
+import gzip
+import json
+import shutil
+from math import log2
+from pathlib import Path
+
+import pytest
+from support import SHARED
+
+from longeval_cli.release.contents import read_queries
+
+DOCUMENTS = [
+    {"id": 10, "title": "Cats", "abstract": None},
+    {"id": "9", "title": None, "abstract": "a cat"},
+    {"id": "d3", "title": "Dogs", "authors": [{"name": "Unicorn"}]},
+    {"id": "d4", "title": "Birds"},
+    {"id": "d5", "title": "Fish"},
+]
+QUERIES, SHARD = Path("snapshot/queries.tsv"), Path("snapshot/documents/a.jsonl")
+RUN = Path("out/runs/BM25/run.txt")
+ALL = ["BM25", "DirichletLM", "DPH", "Hiemstra_LM", "PL2"]
+
+
+def append(path, line):
+    path.write_text(f"{path.read_text()}{line}\n")
+
+
+def outputs(folder="out"):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def retrieve(cli):
+    SHARD.parent.mkdir(parents=True)
+    SHARD.write_text("".join(json.dumps(document) + "\n" for document in DOCUMENTS))
+    QUERIES.write_text("query_id\tquery\nq1\tcat\nq2\tunicorn\n")
+
+    def run(*options, status=0):
+        result = cli("retrieve", "snapshot", "out", "--json", *options, status=status)
+        return result.stderr if status else json.loads(result.stdout)
+
+    return run
+
+
+def test_a_run_breaks_ties_by_descending_id_and_reports_empty_queries(retrieve, cli):
+    result = cli("retrieve", "snapshot", "out")
+    assert "Queries: 2 (1 without results)" in result.stdout
+    assert "1 of 2 queries: 'unicorn'" in result.stderr
+    lines = [line.split(" ") for line in RUN.read_text().splitlines()]
+    assert [(*line[:4], float(line[4]), line[5]) for line in lines] == [
+        ("q1", "Q0", name, rank, pytest.approx(log2(3.5 / 2.5)), "BM25")
+        for name, rank in [("9", "1"), ("10", "2")]
+    ]
+
+
+def test_lists_in_a_field_are_indexed(retrieve):
+    assert retrieve("--fields", "title,authors")["queries_without_results"] == []
+
+
+def test_unchanged_work_is_reused_and_recomputing_repeats_the_bytes(retrieve):
+    retrieve("--model", "pl2")
+    assert retrieve()["reused"] == ["PL2"]
+    before, again = outputs(), retrieve()
+    assert (again["reused"], again["index_reused"]) == (ALL, True)
+    assert again["queries_without_results"] == ["q2"]
+    fresh = retrieve("--recompute")
+    assert (fresh["reused"], fresh["index_reused"]) == ([], False)
+    assert outputs() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "index_reused", "reused"),
+    [
+        (lambda: append(SHARD, '{"id": "new", "title": "cat"}'), [], False, []),
+        (lambda: append(QUERIES, "q3\tdog"), [], True, []),
+        (lambda: RUN.write_text(""), [], True, ALL[1:]),
+        (lambda: Path("out/index/tf").write_text(""), [], False, ALL),
+        (lambda: None, ["--stemmer", "none"], False, []),
+        (lambda: None, ["--depth", "1"], True, []),
+        (lambda: None, ["--param", "BM25.k1=0.9"], True, ALL[1:]),
+    ],
+)
+def test_what_changed_is_redone(retrieve, cli, change, options, index_reused, reused):
+    retrieve()
+    change()
+    result = retrieve(*options)
+    assert (result["index_reused"], result["reused"]) == (index_reused, reused)
+    cli("retrieve", "snapshot", "fresh", *options)
+    assert outputs() == outputs("fresh")
+
+
+def test_stale_runs_of_other_models_go_and_foreign_files_stay(retrieve):
+    retrieve("--model", "PL2")
+    RUN.parent.mkdir()
+    RUN.write_text("mine")
+    append(QUERIES, "q3\tdog")
+    assert retrieve("--model", "DPH")["removed"] == ["PL2"]
+    assert not Path("out/runs/PL2").exists()
+    assert "is not empty" in retrieve(status=1)
+    assert RUN.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "message"),
+    [
+        (SHARD, '{"id": ', "line 6: not a JSON object"),
+        (SHARD, "[1]", "line 6: not a JSON object"),
+        (SHARD, '{"id": null}', 'line 6: the document needs an "id"'),
+        (SHARD, '{"id": "10"}', "line 6: the id '10' occurs twice"),
+        (SHARD, '{"id": "a b"}', "line 6: the id 'a b' is empty or holds whitespace"),
+        (QUERIES, "q3,dog", "line 4: expected an id, one tab"),
+        (QUERIES, "q1\tdog", "line 4: the id 'q1' occurs twice"),
+    ],
+)
+def test_a_bad_line_is_named_and_changes_nothing(retrieve, path, line, message):
+    retrieve("--model", "BM25")
+    before = outputs()
+    append(path, line)
+    assert f"{path}, {message}" in retrieve(status=1)
+    assert outputs() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("--model TF", 1, "Choose from: BM25"),
+        ("--fields title,abstrct", 1, "Did you mean 'abstract'?"),
+        ("--stemmer portr", 1, "Did you mean 'porter'?"),
+        ("--language klingon", 1, "No language"),
+        ("--param BM25.b=nan", 1, "must be 0 to 1"),
+        ("--param DPH.c=1", 1, "no parameter 'c'"),
+        ("--model DPH --param PL2.c=2", 1, "Add --model PL2"),
+        ("--param k1=1", 2, "should look like"),
+    ],
+)
+def test_bad_settings(retrieve, options, status, message):
+    assert message in retrieve(*options.split(), status=status)
+    assert not outputs()
+
+
+def test_a_snapshot_without_documents(retrieve):
+    SHARD.write_text("\n")
+    assert "hold no documents" in retrieve(status=1)
+    shutil.rmtree(SHARD.parent)
+    assert "export snapshot --documents" in retrieve(status=1)
+
+
+@pytest.mark.parametrize("header", ["", "query_id\tquery\r\n"])
+def test_queries_are_read_verbatim(tmp_path, header):
+    text = f'\ufeff{header}007\t"a b\r\n\r\n2\tc\u2028d"\r\n'
+    (tmp_path / "queries.tsv.gz").write_bytes(gzip.compress(text.encode()))
+    assert read_queries(tmp_path) == {"007": '"a b', "2": 'c\u2028d"'}
+
+
+@pytest.mark.shared("data/vaswani")
+@pytest.mark.needs("pytrec_eval")
+def test_map_on_vaswani_is_that_of_terriers_models(retrieve):
+    import pytrec_eval
+
+    vaswani = SHARED / "data" / "vaswani"
+    SHARD.unlink()
+    shutil.copy(vaswani / "documents.jsonl.gz", SHARD.parent)
+    shutil.copy(vaswani / "queries.tsv", QUERIES)
+    result = retrieve("--stemmer", "porter", "--stopwords", vaswani / "terrier-stopwords.txt")
+    qrels = pytrec_eval.parse_qrel((vaswani / "qrels.trec").read_text().splitlines())
+    evaluator = pytrec_eval.RelevanceEvaluator(qrels, {"map"})
+    found = []
+    for name in ALL:
+        run = pytrec_eval.parse_run(Path(result["runs"][name]).read_text().splitlines())
+        found.append(sum(row["map"] for row in evaluator.evaluate(run).values()) / len(qrels))
+    assert found == pytest.approx([0.2965, 0.1960, 0.2836, 0.2535, 0.2763], abs=0.002)
