@@ -1,0 +1,7 @@
+"""Score runs against relevance judgments, as trec_eval does. Needs only numpy."""
+
+from longeval_cli.evaluation.evaluator import Evaluator, evaluate
+from longeval_cli.evaluation.inputs import read_qrels, read_rankings
+from longeval_cli.evaluation.result import Result
+
+__all__ = ["Evaluator", "Result", "evaluate", "read_qrels", "read_rankings"]

@@ -1,0 +1,38 @@
+"""Small operations on arrays that hold groups of rows one after the other."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Reals = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def places(sizes: Ints) -> Ints:
+    """Count from 0 within each group: sizes 2, 3 give 0, 1, 0, 1, 2."""
+    return spans(np.zeros_like(sizes), sizes)
+
+
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """The ranges `[start, start + size)`, joined."""
+    indices: Ints = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    indices += np.arange(len(indices))
+    return indices
+
+
+def changes(*columns: NDArray[Any]) -> Mask:
+    """Marks the first row, and each that differs in some column from the row before it."""
+    changed = np.zeros(len(columns[0]), bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def divide(above: NDArray[Any], below: NDArray[Any]) -> Reals:
+    """The quotients, with 0 where the divisor is 0."""
+    quotients = np.zeros(len(above))
+    np.divide(above, below, out=quotients, where=below != 0)
+    return quotients

@@ -1,0 +1,31 @@
+"""The evaluator's failures. Their exit statuses are trec_eval's, for scripts that test them."""
+
+from longeval_cli.errors import InputError
+
+
+class UnknownMeasureError(InputError):
+    """No measure has this name."""
+
+
+class ParameterError(InputError):
+    """A measure's parameters, or a setting, cannot be used."""
+
+    exit_code = 2
+
+
+class FormatError(InputError):
+    """A run or qrels cannot be read, or is malformed."""
+
+    exit_code = 2
+
+
+class DuplicateError(InputError):
+    """A document is ranked twice, or judged in two ways, for one topic."""
+
+    exit_code = 4
+
+
+class NoCommonTopicError(InputError):
+    """The run and the qrels share no topic."""
+
+    exit_code = 4

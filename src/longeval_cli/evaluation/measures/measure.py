@@ -1,0 +1,51 @@
+"""What a measure declares, and how its topics' values become one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longeval_cli.evaluation.measures.parameters import Kind
+
+Values = NDArray[Any]  # one for each topic: integers for counts, else doubles
+
+_SMALLEST = 0.00001
+
+
+def total(values: Values) -> float:
+    return int(values.sum())
+
+
+def mean(values: Values) -> float:
+    """Adds one by one, as trec_eval does: means often fall right on a rounding boundary."""
+    return float(np.cumsum(values)[-1]) / len(values)
+
+
+def geometric_mean(values: Values) -> float:
+    """Values are raised to a floor first, so that one 0 does not make the mean 0."""
+    return math.exp(mean(np.array([math.log(max(value, _SMALLEST)) for value in values.tolist()])))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """`function` takes `Rankings`, and one parameter if there is a `kind`. `runid` has none."""
+
+    name: str
+    explanation: str
+    function: Callable[..., Values] | None
+    kind: Kind | None = None
+    defaults: str = ""  # written as a user would
+    aggregate: Callable[[Values], float] = mean
+    per_topic: bool = True  # whether the topics' values are reported too
+
+
+@dataclass(frozen=True)
+class Row:
+    """A measure with its parameter, such as `P_10`."""
+
+    name: str
+    measure: Measure
+    arguments: tuple[object, ...] = ()

@@ -1,0 +1,74 @@
+"""What every measure is computed on: where the judged documents are, for all topics at once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals, places
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """Some documents of each topic's ranking, sorted by topic and rank."""
+
+    topic_count: int
+    topic: Ints
+    rank: Ints  # from 1
+    grade: Ints
+
+    def __getitem__(self, keep: Mask | Ints) -> "Ranked":
+        return Ranked(self.topic_count, self.topic[keep], self.rank[keep], self.grade[keep])
+
+    @cached_property
+    def counts(self) -> Ints:
+        """How many of these documents each topic has."""
+        return np.bincount(self.topic, minlength=self.topic_count)
+
+    @cached_property
+    def ordinal(self) -> Ints:
+        """Each document's place among these documents of its topic, from 1."""
+        return places(self.counts) + 1
+
+    def count(self, where: Mask) -> Ints:
+        return np.bincount(self.topic[where], minlength=self.topic_count)
+
+    def total(self, terms: Reals) -> Reals:
+        """Each topic's sum, added one by one down the ranking, so it rounds as trec_eval's does."""
+        return np.bincount(self.topic, terms, self.topic_count).astype(np.float64, copy=False)
+
+    def closed_up(self) -> "Ranked":
+        """The ranking that holds these documents and no others."""
+        return replace(self, rank=self.ordinal)
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """A run beside its qrels. A rank that `retrieved` lacks holds a document not in the qrels.
+
+    A negative grade means pooled but not judged: neither relevant nor non-relevant.
+    """
+
+    lengths: Ints  # of each topic's ranking
+    retrieved: Ranked  # the retrieved documents that are in the qrels
+    ideal: Ranked  # the qrels' documents of positive grade, best first
+    judged: Ints  # how many documents of each topic have a grade of 0 or more
+    level: int  # the lowest relevant grade
+
+    @cached_property
+    def hits(self) -> Ranked:
+        """The relevant documents retrieved."""
+        return self.retrieved[self.retrieved.grade >= self.level]
+
+    @cached_property
+    def relevant(self) -> Ints:
+        """How many relevant documents each topic has, retrieved or not."""
+        return self.ideal.count(self.ideal.grade >= self.level) if self.level else self.judged
+
+    def cut(self, depth: int) -> "Rankings":
+        retrieved = self.retrieved[self.retrieved.rank <= depth]
+        return replace(self, lengths=np.minimum(self.lengths, depth), retrieved=retrieved)
+
+    def judged_only(self) -> "Rankings":
+        retrieved = self.retrieved[self.retrieved.grade >= 0].closed_up()
+        return replace(self, lengths=retrieved.counts, retrieved=retrieved)

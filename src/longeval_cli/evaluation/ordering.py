@@ -1,0 +1,47 @@
+"""trec_eval's order: by falling score, and within a tie by falling document id."""
+
+import numpy as np
+
+from longeval_cli.evaluation.arrays import Ints, changes, spans
+from longeval_cli.evaluation.trec.table import Table
+
+
+def ranks_of(run: Table, rows: Ints) -> Ints:
+    """The rank, from 1, of each of `rows` in its topic. Only their own ties are resolved."""
+    topics, scores = run.topics.codes, run.values
+    order, places = None, rows
+    new_topic = changes(topics)
+    rising = scores[1:] > scores[:-1]
+    if np.count_nonzero(new_topic) > len(run.topics.names) or (rising & ~new_topic[1:]).any():
+        order = _by_topic_and_score(run)
+        places = _places_in(order, rows)
+        new_topic, scores = changes(topics[order]), scores[order]
+    topic_starts = np.flatnonzero(new_topic)
+    topic_start = topic_starts[np.searchsorted(topic_starts, places, "right") - 1]
+
+    edges = np.flatnonzero(np.append(new_topic | changes(scores), True))
+    ties = np.searchsorted(edges, places, "right") - 1
+    ranks: Ints = edges[ties] - topic_start + 1
+    tied = np.flatnonzero(edges[ties + 1] - edges[ties] > 1)
+    ties, tie_of = np.unique(ties[tied], return_inverse=True)
+    sizes = edges[ties + 1] - edges[ties]
+    members = spans(edges[ties], sizes)
+    ascending = run.documents.ranks(
+        members if order is None else order[members], np.repeat(ties, sizes)
+    )
+    last = np.cumsum(sizes) - 1
+    ranks[tied] += last[tie_of] - ascending[np.searchsorted(members, places[tied])]
+    return ranks
+
+
+def _by_topic_and_score(run: Table) -> Ints:
+    order = np.argsort(run.values)[::-1]
+    # numpy sorts integers of up to 16 bits by radix, which is several times faster.
+    topics = run.topics.codes.astype(np.min_scalar_type(len(run.topics.names)))
+    return order[np.argsort(topics[order], kind="stable")]
+
+
+def _places_in(order: Ints, rows: Ints) -> Ints:
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return places[rows]

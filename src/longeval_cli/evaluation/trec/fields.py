@@ -1,0 +1,159 @@
+"""Splitting a block of lines into fields, and reading fields as ids or numbers."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals
+from longeval_cli.evaluation.trec.ids import Ids, decode
+from longeval_cli.hashing import first_bytes, words_of
+
+_TAB, _LF, _CR, _SPACE = b"\t\n\r "
+_TAB_AS_SPACE = bytes.maketrans(b"\t", b" ")
+_EXACT_DIGITS = 15  # any whole number of this many digits is exact as a double
+_POWERS = np.array([float(10**exponent) for exponent in range(_EXACT_DIGITS + 1)])
+_WIDEST_NUMBER = 32  # longer ones are read one by one
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field of many rows, as spans of a text that ends in spare bytes."""
+
+    text: bytes
+    starts: Ints
+    lengths: Ints
+
+    def __getitem__(self, rows: Ints | Mask) -> "Column":
+        return Column(self.text, self.starts[rows], self.lengths[rows])
+
+    def at(self, row: int) -> str:
+        start = self.starts[row]
+        return decode(self.text[start : start + self.lengths[row]])
+
+    def ids(self) -> Ids:
+        return Ids.cut(words_of(self.text), self.starts, self.lengths)
+
+    def numbers(self) -> Reals:
+        """The nearest doubles, as C's strtod gives them; NaN for what is not a number."""
+        short = self.lengths <= _EXACT_DIGITS + 2
+        if short.all():
+            values = self._decimals()
+        else:
+            values = np.full(len(short), np.nan)
+            values[short] = self[short]._decimals()
+        others = np.flatnonzero(np.isnan(values))
+        if len(others):
+            values[others] = self[others]._any_numbers()
+        return values
+
+    def _matrix(self) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
+        """A row of bytes for each field, padded with NUL."""
+        words = words_of(self.text)
+        parts = [
+            first_bytes(words, self.starts + offset, np.maximum(self.lengths - offset, 0))
+            for offset in range(0, self.lengths.max(initial=1), 8)
+        ]
+        return np.stack(parts, axis=1).view(np.uint8)
+
+    def _decimals(self) -> Reals:
+        """Plain decimals of few digits; NaN for the rest.
+
+        The digits and the power of ten are both exact, so their quotient is correctly rounded.
+        """
+        characters = self._matrix().T[: self.lengths.max(initial=1)].copy()
+        values = np.zeros(len(self.starts))
+        digits, points, decimals = np.zeros((3, len(values)), np.uint8)
+        for character in characters:
+            digit = character - ord("0")
+            is_digit = (digit < 10).view(np.uint8)
+            values *= 1 + 9 * is_digit
+            values += digit * is_digit
+            digits += is_digit
+            decimals += is_digit & points
+            points += character == ord(".")
+        negative = characters[0] == ord("-")
+        values /= _POWERS.take(decimals, mode="clip")
+        np.negative(values, out=values, where=negative)
+        plain = (digits + points + negative == self.lengths) & (points <= 1)
+        values[~plain | (digits == 0) | (digits > _EXACT_DIGITS)] = np.nan
+        return values
+
+    def _any_numbers(self) -> Reals:
+        if self.lengths.max() <= _WIDEST_NUMBER:
+            matrix = self._matrix()
+            if not (matrix == ord("_")).any():
+                with suppress(ValueError), np.errstate(over="ignore"):
+                    return matrix.view(f"S{matrix.shape[1]}").ravel().astype(np.float64)
+        return np.array([_number(self.at(row)) for row in range(len(self.starts))])
+
+
+def _number(text: str) -> float:
+    try:  # Python also reads 1_000 and the digits of other scripts; C does not
+        return float(text) if text.isascii() and "_" not in text else math.nan
+    except ValueError:
+        return math.nan
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The lines of a block that are neither blank nor comments."""
+
+    text: bytes
+    edges: Ints  # field i lies between the separators at `edges[i]` and `ends[i]`
+    ends: Ints
+    firsts: Ints  # each row's first field
+    widths: Ints  # each row's number of fields
+    lines: Ints  # each row's line in the block, from 0
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, keep: Mask | slice) -> Self:
+        rows = self.firsts[keep], self.widths[keep], self.lines[keep]
+        return type(self)(self.text, self.edges, self.ends, *rows)
+
+    def column(self, place: int) -> Column:
+        fields = self.firsts + place
+        starts = self.edges[fields] + 1
+        return Column(self.text, starts, self.ends[fields] - starts)
+
+    def line(self, row: int) -> str:
+        first = self.firsts[row]
+        return decode(self.text[self.edges[first] + 1 : self.ends[first + self.widths[row] - 1]])
+
+
+def split(block: bytes, width: int) -> tuple[Rows, Ints]:
+    """The rows of a block whose lines should have `width` fields, and the length of every line."""
+    text = b"".join((b"\n", block, bytes(_WIDEST_NUMBER + 8)))
+    data = np.frombuffer(text, np.uint8, len(block) + 1)
+    blank = data <= _SPACE
+    gaps = np.flatnonzero(blank)
+    kinds = data.take(gaps[1:])
+    count = len(kinds) // width
+    regular = (b" " * (width - 1) + b"\n") * count
+    if kinds.tobytes().translate(_TAB_AS_SPACE) == regular and not (blank[1:] & blank[:-1]).any():
+        lines = np.arange(count)
+        rows = Rows(text, gaps[:-1], gaps[1:], lines * width, np.full(count, width), lines)
+        breaks = gaps[::width]
+    else:
+        rows, breaks = _split_any(text, gaps)
+    if b"#" in block:
+        rows = rows.where(data[rows.edges[rows.firsts] + 1] != ord("#"))
+    return rows, np.diff(breaks) - 1
+
+
+def _split_any(text: bytes, gaps: Ints) -> tuple[Rows, Ints]:
+    kinds = np.frombuffer(text, np.uint8).take(gaps)
+    separates = (kinds == _SPACE) | ((kinds >= _TAB) & (kinds <= _CR))
+    if not separates.all():  # other control characters are data
+        gaps, kinds = gaps[separates], kinds[separates]
+    breaks = np.flatnonzero(kinds == _LF)
+    fields = np.flatnonzero(np.diff(gaps) > 1)
+    firsts = np.searchsorted(fields, breaks)
+    widths = np.diff(firsts)
+    lines = np.flatnonzero(widths)
+    rows = Rows(text, gaps[fields], gaps[fields + 1], firsts[lines], widths[lines], lines)
+    return rows, gaps[breaks]

@@ -1,0 +1,198 @@
+"""One pass over a file: its sound rows as a table, and what is wrong with the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from longeval_cli.errors import shorten
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals
+from longeval_cli.evaluation.errors import FormatError
+from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES, FilePath, blocks, name_of
+from longeval_cli.evaluation.trec.fields import Rows, split
+from longeval_cli.evaluation.trec.ids import Ids, encode
+from longeval_cli.evaluation.trec.layouts import Layout, is_whole
+from longeval_cli.evaluation.trec.table import Labels, Table, pair_keys
+
+
+@dataclass
+class Fault:
+    """All the lines that are wrong in one way, described by the first of them."""
+
+    line: int
+    message: str
+    fatal: bool
+    count: int = 0
+
+
+def scan(path: FilePath, layout: Layout) -> tuple[Table, list[Fault]]:
+    """Read a file. The faults are in order of line; rows with a fatal one are left out."""
+    scanner = _Scanner(name_of(path), layout)
+    for block in blocks(path):
+        scanner.add(block)
+    return scanner.table(), sorted(scanner.faults.values(), key=lambda fault: fault.line)
+
+
+class _Growing:
+    """An array that grows in place. Joining the blocks' arrays would need twice the memory."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._dtype = np.dtype(dtype)
+        self._bytes = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self._dtype.itemsize
+
+    def add(self, values: NDArray[Any]) -> None:
+        self._bytes += np.ascontiguousarray(values, self._dtype).data
+
+    def array(self) -> NDArray[Any]:
+        return np.frombuffer(self._bytes, self._dtype)
+
+
+class _GrowingIds:
+    def __init__(self) -> None:
+        self._words, self._bounds = _Growing(np.uint64), _Growing(np.intp)
+        self._bounds.add(np.zeros(1))
+
+    def add(self, ids: Ids) -> None:
+        self._bounds.add(ids.bounds[1:] + len(self._words))
+        self._words.add(ids.words)
+
+    def ids(self) -> Ids:
+        return Ids(self._words.array(), self._bounds.array())
+
+
+class _GrowingLabels:
+    """Looks a label up once a block, however its rows are scattered."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, int] = {}
+        self._codes = _Growing(np.int32)
+
+    def add(self, heads: Ids, sizes: Ints) -> None:
+        rows = np.arange(len(heads))
+        ranks = heads.ranks(rows, np.zeros_like(rows))
+        _, firsts, places = np.unique(ranks, return_index=True, return_inverse=True)
+        codes = [self._seen.setdefault(name, len(self._seen)) for name in heads.texts(firsts)]
+        self._codes.add(np.repeat(np.array(codes, np.int32)[places], sizes))
+
+    def labels(self) -> Labels:
+        names = sorted(self._seen, key=encode)
+        places = np.argsort([self._seen[name] for name in names]).astype(np.int32)
+        return Labels(names, places[self._codes.array()])
+
+
+class _Scanner:
+    def __init__(self, source: str, layout: Layout) -> None:
+        self.faults: dict[str, Fault] = {}
+        self._source, self._layout = source, layout
+        self._next_line = 1
+        self._first_row = 0  # the line of the first row
+        self._tag = ""
+        self._labels = {name: _GrowingLabels() for name in layout.labels}
+        self._documents = _GrowingIds()
+        self._values, self._keys = _Growing(np.float64), _Growing(np.uint64)
+        self._lines = _Growing(np.int32)
+
+    def add(self, block: bytes) -> None:
+        rows, lengths = split(block, len(self._layout.columns))
+        if lengths.max() > MAX_LINE_BYTES:
+            line = self._next_line + int(np.argmax(lengths > MAX_LINE_BYTES))
+            raise FormatError(
+                f"{self._source}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                f"A {self._layout.name} file has one document a line."
+            )
+        if len(rows) and not self._first_row:
+            self._first_row = self._next_line + int(rows.lines[0])
+        rows, values = self._check_values(self._check_widths(rows))
+        if len(rows):
+            self._keep(rows, values)
+        self._next_line += len(lengths)
+
+    def table(self) -> Table:
+        return Table(
+            self._source,
+            {name: column.labels() for name, column in self._labels.items()},
+            self._documents.ids(),
+            self._values.array(),
+            self._keys.array(),
+            self._lines.array(),
+            self._tag,
+        )
+
+    def _check_widths(self, rows: Rows) -> Rows:
+        layout = self._layout
+        bad = rows.widths != len(layout.columns)
+        if not bad.any():
+            return rows
+        if "rank" in layout.columns:
+            # A space in an id shifts the columns. With rank and score in place, none has.
+            spare = rows.widths > len(layout.columns)
+            wide = rows.where(spare)
+            ranks = wide.column(layout.place("rank")).numbers()
+            values = wide.column(layout.place(layout.value)).numbers()
+            spare[np.flatnonzero(spare)] = is_whole(ranks) & layout.accepts(values)
+            self._report("spare", rows, spare, lambda row, _: _spare(rows.line(row)), fatal=False)
+            bad &= ~spare
+
+        def describe(row: int, first: bool) -> str:
+            line, width = rows.line(row), int(rows.widths[row])
+            return f"{layout.bad_width(line, width)} {layout.width_advice(line, width, first)}"
+
+        self._report("width", rows, bad, describe)
+        return rows.where(~bad)
+
+    def _check_values(self, rows: Rows) -> tuple[Rows, Reals]:
+        layout = self._layout
+        column = rows.column(layout.place(layout.value))
+        values = column.numbers()
+        sound = layout.accepts(values)
+        if sound.all():
+            return rows, values
+
+        def describe(row: int, first: bool) -> str:
+            value = column.at(row)
+            return f"{layout.bad_value(value)} {layout.value_advice(value, first)}"
+
+        self._report("value", rows, ~sound, describe)
+        return rows.where(sound), values[sound]
+
+    def _report(
+        self,
+        kind: str,
+        rows: Rows,
+        bad: Mask,
+        describe: Callable[[int, bool], str],
+        *,
+        fatal: bool = True,
+    ) -> None:
+        if not bad.any():
+            return
+        if kind not in self.faults:
+            row = int(bad.argmax())
+            line = self._next_line + int(rows.lines[row])
+            self.faults[kind] = Fault(line, describe(row, line == self._first_row), fatal)
+        self.faults[kind].count += int(bad.sum())
+
+    def _keep(self, rows: Rows, values: Reals) -> None:
+        layout = self._layout
+        documents = rows.column(layout.place("document")).ids()
+        for name, labels in self._labels.items():
+            column = rows.column(layout.place(name))
+            firsts = np.flatnonzero(column.ids().changes())
+            heads, sizes = column[firsts].ids(), np.diff(firsts, append=len(rows))
+            labels.add(heads, sizes)
+            if name == "topic":
+                self._keys.add(pair_keys(heads, sizes, documents))
+        self._documents.add(documents)
+        self._values.add(values)
+        self._lines.add(rows.lines + self._next_line)
+        if "tag" in layout.columns:
+            self._tag = rows.where(slice(-1, None)).column(layout.place("tag")).at(0)
+
+
+def _spare(line: str) -> str:
+    return f"ignored what follows the tag in {shorten(line)}. Check that no id holds a space."
