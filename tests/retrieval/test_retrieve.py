@@ -112,6 +112,7 @@ def test_stale_runs_of_other_models_go_and_foreign_files_stay(retrieve):
         (SHARD, '{"id": "10"}', "line 6: the id '10' occurs twice"),
         (SHARD, '{"id": "a b"}', "line 6: the id 'a b' is empty or holds whitespace"),
         (QUERIES, "q3,dog", "line 4: expected an id, one tab"),
+        (QUERIES, '"query_id"\t"query"', "line 4: the cells are quoted"),
         (QUERIES, "q1\tdog", "line 4: the id 'q1' occurs twice"),
     ],
 )
@@ -153,6 +154,11 @@ def test_queries_are_read_verbatim(tmp_path, header):
     text = f'\ufeff{header}007\t"a b\r\n\r\n2\tc\u2028d"\r\n'
     (tmp_path / "queries.tsv.gz").write_bytes(gzip.compress(text.encode()))
     assert read_queries(tmp_path) == {"007": '"a b', "2": 'c\u2028d"'}
+
+
+def test_a_header_finds_the_columns(tmp_path):
+    (tmp_path / "queries.tsv").write_text("Query\tlanguage\tquery_id\ncats\ten\tq1\n")
+    assert read_queries(tmp_path) == {"q1": "cats"}
 
 
 @pytest.mark.shared("data/vaswani")

@@ -5,10 +5,12 @@ from math import e, log2, pi
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from longeval_cli.columns import hash_text
 from longeval_cli.errors import InputError
 from longeval_cli.retrieval.analysis import Analysis, Analyzer
 from longeval_cli.retrieval.index import Index, build_index
@@ -105,8 +107,12 @@ def test_repeated_ids_leave_no_index(tmp_path):
         ({"stemmer": "none", "stopwords": frozenset({"ÜBER"})}, "über the cats", "the cats"),
     ],
 )
-def test_terms(settings, text, terms):
-    assert Analyzer(Analysis(**settings)).terms(text) == terms.split()
+def test_terms_are_the_same_alone_and_in_a_batch(settings, text, terms):
+    analyzer = Analyzer(Analysis(**settings))
+    assert analyzer.terms(text) == terms.split()
+    found = analyzer.occurrences(["", text, " "])
+    assert found.hashes[found.terms].tolist() == hash_text(pa.array(terms.split())).tolist()
+    assert found.lengths.tolist() == [0, len(terms.split()), 0]
 
 
 @pytest.mark.parametrize(

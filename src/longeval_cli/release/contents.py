@@ -8,7 +8,8 @@ import msgspec
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, read_text
 
-_HEADER_IDS = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
+_ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
+_TEXT_NAMES = {"query", "text"}
 
 
 def queries_file(folder: Path) -> Path:
@@ -24,23 +25,34 @@ def queries_file(folder: Path) -> Path:
 
 
 def read_queries(folder: Path) -> dict[str, str]:
-    """Query texts by id, in the file's order. The header is optional, and quotes are plain text."""
+    """Query texts by id, in the file's order. Quotes are plain text.
+
+    Without a header, the columns are the id and the query. With one, there may be others.
+    """
     path = queries_file(folder)
     queries: dict[str, str] = {}
+    id_column, text_column, width = 0, 1, 2
     for number, line in _lines(path):
-        query_id, *cells = (cell.strip() for cell in line.split("\t"))
-        if not cells or any(cells[1:]):
+        cells = [cell.strip() for cell in line.split("\t")]
+        names = [cell.casefold() for cell in cells]
+        ids = [place for place, name in enumerate(names) if name in _ID_NAMES]
+        texts = [place for place, name in enumerate(names) if name in _TEXT_NAMES]
+        if ids and texts:
+            id_column, text_column, width = ids[0], texts[0], len(cells)
+            continue
+        if names[0] == '"query_id"':
+            raise InputError(
+                f"{path}, line {number}: the cells are quoted. Save it without quotes."
+            )
+        if len(cells) <= max(id_column, text_column) or any(cells[width:]):
             raise InputError(
                 f"{path}, line {number}: expected an id, one tab and the query, "
                 f"but found {shorten(line.rstrip())}."
             )
-        if query_id.casefold() in _HEADER_IDS:
-            continue
-        if not queries and cells[0].casefold() in _HEADER_IDS and query_id.casefold() == "query":
-            raise InputError(f"{path}, line {number}: the id must come first, then the query.")
+        query_id = cells[id_column]
         if fault := _id_fault(query_id, query_id in queries):
             raise InputError(f"{path}, line {number}: {fault}")
-        queries[query_id] = cells[0]
+        queries[query_id] = cells[text_column]
     if not queries:
         raise InputError(f"{path} holds no queries.")
     return queries

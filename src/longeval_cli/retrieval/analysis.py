@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from longeval_cli.columns import Ints, encode, hash_text, numbers, places_within
+from longeval_cli.columns import Ints, among, encode, hash_text, numbers
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.files import Json
 from longeval_cli.hashing import Hashes
@@ -19,7 +19,7 @@ from longeval_cli.retrieval.words import pieces, without_accents, words
 
 DEFAULT_FIELDS = ("title", "abstract")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")
-_LONGEST_WORD = 64
+_LONGEST = 64  # characters in a word
 # Lowers ASCII letters and blanks ASCII punctuation. Other bytes are left for `words`.
 _ROUGH = bytes(
     ord(chr(byte).lower()) if chr(byte) in string.ascii_letters + string.digits else ord(" ")
@@ -76,8 +76,8 @@ class Occurrences:
     """
 
     hashes: Hashes  # of the distinct terms, ascending
-    terms: Ints  # per occurrence, a place in `hashes`
-    texts: Ints  # per occurrence, a place in the batch, ascending
+    terms: Ints  # per occurrence, a place in `hashes`; text after text
+    lengths: Ints  # per text, its number of occurrences
 
 
 class Analyzer:
@@ -85,34 +85,52 @@ class Analyzer:
         settings = analysis.settings()
         name = settings["stemmer"]
         # Without its cache: a batch stems each distinct word only once.
-        self._stem = str if name == "none" else Stemmer.Stemmer(name, 0).stemWord
+        self._stem = list if name == "none" else Stemmer.Stemmer(name, 0).stemWords
         # The stemmers of other languages need the accents to recognise their endings.
-        self._prepare = without_accents if name in ("english", "porter", "none") else str
+        self._accents_first = name in ("english", "porter", "none")
         self._stopwords = {
             self._prepare(word) for entry in settings["stopwords"] for word in words(entry)
         }
 
     def terms(self, text: str) -> list[str]:
-        if text.isascii() and text.isalnum():
-            return [self._stem(text.lower())] if self._keeps(text.lower()) else []
         found = (self._prepare(piece) for word in words(text) for piece in pieces(word))
-        return [without_accents(self._stem(word)) for word in found if self._keeps(word)]
+        kept = [word for word in found if word not in self._stopwords and len(word) <= _LONGEST]
+        return self._stems(kept)
 
-    def _keeps(self, word: str) -> bool:
-        return word not in self._stopwords and len(word) <= _LONGEST_WORD
+    def _prepare(self, word: str) -> str:
+        return without_accents(word) if self._accents_first else word
+
+    def _stems(self, found: list[str]) -> list[str]:
+        stems: list[str] = self._stem(found)
+        return stems if self._accents_first else list(map(without_accents, stems))
 
     def occurrences(self, texts: Sequence[str]) -> Occurrences:
         """`terms` for many texts. Arrow cuts them up, and each distinct chunk is analysed."""
-        rough = [text.encode(errors="replace").translate(_ROUGH) for text in texts]
+        rough = (text.encode(errors="replace").translate(_ROUGH) for text in texts)
         chunked = pc.ascii_split_whitespace(pa.array(rough, pa.large_string()))
         codes, chunks = encode(chunked.flatten())
-        found: list[str] = []
-        ends = [0]
-        for chunk in chunks.to_pylist():
+        found, starts, sizes = self._chunk_terms(chunks)
+        hashes, terms = np.unique(hash_text(found), return_inverse=True)
+        starts, sizes = starts[codes], sizes[codes]
+        # The place of a chunk's first term, counted on from there for its others.
+        places = np.repeat(starts + sizes - np.cumsum(sizes, dtype=np.int32), sizes)
+        places += np.arange(len(places), dtype=np.int32)
+        before = np.append(0, np.cumsum(sizes))[numbers(chunked.offsets)]
+        return Occurrences(hashes, terms[places], np.diff(before))
+
+    def _chunk_terms(self, chunks: pa.Array) -> tuple[pa.Array, Ints, Ints]:
+        """The chunks' terms, and where those of each chunk start and how many they are."""
+        starts, sizes = np.zeros((2, len(chunks)), np.int32)
+        # An ASCII chunk is already one word, so these are filtered and stemmed in bulk.
+        plain = numbers(pc.string_is_ascii(chunks))
+        lengths = numbers(pc.binary_length(chunks))
+        stopped = among(chunks, pa.array(list(self._stopwords), chunks.type))
+        kept = plain & ~stopped & (lengths > 0) & (lengths <= _LONGEST)
+        found = self._stems(chunks.filter(kept).to_pylist())
+        starts[kept], sizes[kept] = np.arange(len(found)), 1
+        bounds = [len(found)]
+        for chunk in chunks.filter(~plain).to_pylist():
             found += self.terms(chunk)
-            ends.append(len(found))
-        hashes, terms = np.unique(hash_text(pa.array(found, pa.string())), return_inverse=True)
-        starts, sizes = np.array(ends)[codes], np.diff(ends)[codes]
-        places = np.repeat(starts, sizes) + places_within(sizes)
-        owners = np.repeat(numbers(pc.list_parent_indices(chunked)), sizes)
-        return Occurrences(hashes, terms[places], owners)
+            bounds.append(len(found))
+        starts[~plain], sizes[~plain] = bounds[:-1], np.diff(bounds)
+        return pa.array(found, pa.string()), starts, sizes

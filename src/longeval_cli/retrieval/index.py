@@ -18,7 +18,7 @@ from longeval_cli.retrieval.segments import Segment, merge, write_segment
 
 FORMAT = "longeval-index"
 FORMAT_VERSION = 1  # raise it when the files, the analysis or the hash of terms change
-SEGMENT_SIZE = 8_000_000
+SEGMENT_SIZE = 32_000_000
 
 
 class Index:
@@ -63,13 +63,13 @@ def build_index(
     """Index (id, text) pairs. An earlier index in `folder` is replaced; other files are refused.
 
     `source` is kept as `Index.source`, for the caller to recognise what was indexed.
-    `segment_size`, in bytes of text, bounds the memory and has no effect on the result.
+    `segment_size`, in characters of ASCII text, bounds the memory and has no effect on the result.
     """
     analysis = analysis or Analysis()
     with write_folder(folder, replace=bool(own_manifest(folder, FORMAT))) as partial:
         segments, ids, lengths = _invert(partial, documents, Analyzer(analysis), segment_size)
         types: dict[str, str] = {}
-        for columns in merge(segments, max(1, segment_size // 4)):
+        for columns in merge(segments, max(1, segment_size // 16)):
             types |= _append(partial, columns)
         for segment in segments:
             segment.path.unlink()
@@ -110,7 +110,7 @@ def _invert(
             found = analyzer.occurrences(texts)
             segments.append(write_segment(folder / f"segment-{len(segments)}", found, count))
             ids.append(pa.array(names, pa.large_string()))
-            lengths.append(np.bincount(found.texts, minlength=len(batch)).astype(np.uint32))
+            lengths.append(found.lengths.astype(np.uint32))
             count += len(batch)
             bar.update(len(batch))
     if not count:
@@ -122,7 +122,9 @@ def _batches(documents: Iterable[tuple[str, str]], size: int) -> Iterator[list[t
     batch, filled = [], 0
     for name, text in documents:
         batch.append((name, text))
-        filled += len(name) + len(text if text.isascii() else text.encode(errors="replace"))
+        # Other scripts weigh more: one Han character yields two terms.
+        extra = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
+        filled += len(name) + len(text) + 8 * extra
         if filled >= size:
             yield batch
             batch, filled = [], 0

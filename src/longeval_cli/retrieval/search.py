@@ -37,7 +37,7 @@ def search(
     check_depth(depth)
     found = Analyzer(index.analysis).occurrences(queries)
     scorer = _Scorer(index, model)
-    for start, end in pairwise(np.searchsorted(found.texts, np.arange(len(queries) + 1))):
+    for start, end in pairwise([0, *np.cumsum(found.lengths)]):
         documents, scores = scorer.score(Counter(found.hashes[found.terms[start:end]]))
         yield _best(index, documents, scores.astype(np.float32), depth)
 

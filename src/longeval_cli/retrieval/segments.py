@@ -41,7 +41,8 @@ class Segment:
 
 
 def write_segment(path: Path, found: Occurrences, first_document: int) -> Segment:
-    pairs, tf = np.unique(found.terms << 32 | (found.texts + first_document), return_counts=True)
+    documents = np.repeat(np.arange(len(found.lengths)) + first_document, found.lengths)
+    pairs, tf = np.unique(found.terms << 32 | documents, return_counts=True)
     postings = np.empty(len(pairs), _POSTING)
     postings["document"], postings["tf"] = pairs & 0xFFFFFFFF, tf
     terms = np.empty(len(found.hashes), _TERM)
