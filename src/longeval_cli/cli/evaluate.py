@@ -1,6 +1,12 @@
 """The `eval` command."""
 
+import os
+
 import click
+
+# No measure uses linear algebra, and the idle threads that numpy starts for it on import
+# would burn a quarter of a small run's processor time.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES

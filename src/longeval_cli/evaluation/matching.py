@@ -27,8 +27,9 @@ class Matcher:
         """The rows of the run and of the qrels that hold the same topic and document."""
         qrels, topics = self._qrels, self.topics(run)
         rows = np.flatnonzero(self._present[(run.keys >> self._shift).view(np.intp)])
-        rows = rows[np.argsort(run.keys[rows])]  # searching in order is kinder to the cache
-        at = np.searchsorted(self._keys, run.keys[rows])
+        order = np.argsort(run.keys[rows])  # searching in order is several times faster
+        at = np.empty_like(rows)
+        at[order] = np.searchsorted(self._keys, run.keys[rows[order]])
         found, partners = [rows[:0]], [rows[:0]]
         while len(rows):  # goes round again only where different pairs have one hash
             hit = (at < len(qrels)) & (self._keys.take(at, mode="clip") == run.keys[rows])

@@ -116,9 +116,8 @@ class Rows:
         return type(self)(self.text, self.edges, self.ends, *rows)
 
     def column(self, place: int) -> Column:
-        fields = self.firsts + place
-        starts = self.edges[fields] + 1
-        return Column(self.text, starts, self.ends[fields] - starts)
+        starts = self.edges[place:].take(self.firsts) + 1
+        return Column(self.text, starts, self.ends[place:].take(self.firsts) - starts)
 
     def line(self, row: int) -> str:
         first = self.firsts[row]

@@ -10,6 +10,7 @@ from longeval_cli.evaluation.arrays import Ints, Mask, changes, places, spans
 from longeval_cli.hashing import Hashes, first_bytes, mix, words_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_WORDS_SORTED = 16  # ids that agree for longer are quicker to compare whole, in Python
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Ids:
         sizes *= same
         mine = self.words[spans(self.bounds[rows], sizes)]
         theirs = other.words[spans(other.bounds[other_rows], sizes)]
-        same[np.searchsorted(np.cumsum(sizes), np.flatnonzero(mine != theirs), "right")] = False
+        same[np.repeat(np.arange(len(rows)), sizes)[mine != theirs]] = False
         return same
 
     def changes(self) -> Mask:
@@ -91,9 +92,7 @@ class Ids:
         ranks = np.zeros(len(rows), np.intp)
         level, depth = np.arange(len(rows)), 0
         while len(level):
-            at = self.bounds[rows[level]] + depth
-            inside = at < self.bounds[rows[level] + 1]
-            word = (self.words.take(at, mode="clip") * inside).byteswap()
+            word = self._sort_keys(rows[level], depth)
             order = np.lexsort((word, groups))
             level, word, groups = level[order], word[order], groups[order]
             firsts = np.flatnonzero(changes(groups, word))
@@ -104,6 +103,16 @@ class Ids:
             level = level[np.repeat(sizes > 1, sizes) & (word & np.uint64(0xFF) != 0)]
             groups, depth = ranks[level], depth + 1
         return ranks
+
+    def _sort_keys(self, rows: Ints, depth: int) -> Hashes:
+        """Orders ids that agree on `depth` words. The lowest byte is 0 if no more can follow."""
+        if depth < _WORDS_SORTED:
+            at = self.bounds[rows] + depth
+            words: Hashes = self.words.take(at, mode="clip") * (at < self.bounds[rows + 1])
+            return words.byteswap()
+        ids = [encode(text) for text in self.texts(rows)]
+        keys = {name: place << 8 for place, name in enumerate(sorted(ids))}
+        return np.array([keys[name] for name in ids], np.uint64)
 
 
 def decode(raw: bytes) -> str:

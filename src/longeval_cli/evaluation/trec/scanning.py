@@ -10,7 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals
 from longeval_cli.evaluation.errors import FormatError
-from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES, FilePath, blocks, name_of
+from longeval_cli.evaluation.trec.blocks import (
+    BLOCK_BYTES,
+    MAX_LINE_BYTES,
+    FilePath,
+    blocks,
+    name_of,
+)
 from longeval_cli.evaluation.trec.fields import Rows, split
 from longeval_cli.evaluation.trec.ids import Ids, encode
 from longeval_cli.evaluation.trec.layouts import Layout, is_whole
@@ -29,6 +35,9 @@ class Fault:
 
 def scan(path: FilePath, layout: Layout) -> tuple[Table, list[Fault]]:
     """Read a file. The faults are in order of line; rows with a fatal one are left out."""
+    # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for the
+    # next block, instead of handing it back to the system and faulting it in again.
+    np.empty(16 * BLOCK_BYTES, np.uint8)
     scanner = _Scanner(name_of(path), layout)
     for block in blocks(path):
         scanner.add(block)
