@@ -42,13 +42,13 @@ def one_of(wrong: str, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {', '.join(choices)}."
 
 
-def some(values: Iterable[object], limit: int = 3) -> str:
+def some(values: Iterable[object], limit: int = 3, width: int = 80) -> str:
     """The first few of `values`, for a message."""
     shown = []
     for value in values:
         if len(shown) == limit:
             return ", ".join([*shown, "..."])
-        shown.append(shorten(value))
+        shown.append(shorten(value, width))
     return ", ".join(shown)
 
 

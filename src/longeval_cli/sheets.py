@@ -1,8 +1,9 @@
 """Tables that pass through a spreadsheet: written so that text stays text, read as it is saved."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -26,12 +27,24 @@ def from_text(cell: str) -> str:
     return cell.removeprefix("'") if cell.lstrip("' ").startswith(_FORMULA_STARTS) else cell
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a tab-separated sheet, or a comma-separated one if the name says `.csv`."""
+@contextmanager
+def sheet_writer(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[object]], None]]:
+    """A function that adds a row to a tab-separated sheet (comma-separated if named `.csv`)."""
     delimiter = "," if ".csv" in path.suffixes else "\t"
     with write_text(path) as stream:
         writer = csv.writer(stream, delimiter=delimiter, lineterminator="\n")
-        writer.writerows(map(as_text, row) for row in chain([header], rows))
+
+        def write(row: Iterable[object]) -> None:
+            writer.writerow(map(as_text, row))
+
+        write(header)
+        yield write
+
+
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    with sheet_writer(path, header) as write:
+        for row in rows:
+            write(row)
 
 
 def column_key(name: str) -> str:

@@ -1,0 +1,1 @@
+"""Log files become searches and interactions. `formats` has one module per log format."""

@@ -1,0 +1,220 @@
+"""Importing log files. Doing it twice, in any order or under any name, changes nothing."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from longeval_cli import plugins
+from longeval_cli.columns import hash_text
+from longeval_cli.errors import InputError, LongevalError
+from longeval_cli.ingest.logfiles import READ_ERRORS, find_files, unpack
+from longeval_cli.ingest.parser import BaseLogParser
+from longeval_cli.ingest.parsing import KINDS, ParsedBatch, Reject, parse_batches
+from longeval_cli.ingest.records import Kind, SearchRow, query_id
+from longeval_cli.progress import bar
+from longeval_cli.sheets import sheet_writer
+from longeval_cli.store import log
+from longeval_cli.store.database import Database
+from longeval_cli.store.staging import Merged, Staging, staging
+
+_EXAMPLES_PER_REASON = 3
+_MAX_EXAMPLES = 30
+_SPELLINGS_HELD = 250_000
+_SIGNATURES = {
+    b"\x1f\x8b": "it is gzipped, and its name should end in .gz",
+    b"\x28\xb5\x2f\xfd": "it is zstd-compressed, and its name should end in .zst",
+    b"\xff\xfe": "it is UTF-16, and should be saved as UTF-8",
+    b"\xfe\xff": "it is UTF-16, and should be saved as UTF-8",
+    b"PK\x03\x04": "it is a zip file or a workbook, and should be unpacked or saved as CSV",
+    b"BZh": "it is bzip2-compressed, and should be unpacked",
+    b"\xfd7zXZ": "it is xz-compressed, and should be unpacked",
+    b"PAR1": "it is Parquet, which needs a mapping file as --parser",
+    b"[": "it is one JSON array, and should have one record a line",
+    b"{\n": "its JSON is spread over lines, and should have one record a line",
+}
+
+
+@dataclass
+class ImportSummary:
+    files: int = 0
+    records: int = 0
+    searches: Merged = field(default_factory=Merged)
+    interactions: Merged = field(default_factory=Merged)
+    skipped: dict[str, int] = field(default_factory=Counter)
+    rejected: dict[str, int] = field(default_factory=Counter)
+    examples: list[Reject] = field(default_factory=list)
+
+
+class UnreadableFilesError(InputError):
+    """Some files could not be read. The others were imported, as `summary` tells."""
+
+    def __init__(self, problems: list[str], summary: ImportSummary) -> None:
+        super().__init__("\n".join(problems))
+        self.summary = summary
+
+
+def import_logs(
+    db: Database,
+    paths: Iterable[Path | str],
+    parser: BaseLogParser,
+    *,
+    kinds: Collection[Kind] = KINDS,
+    batch_size: int = 5000,
+    strict: bool = False,
+    max_errors: int | None = None,
+    limit: int | None = None,
+    rejects: Path | None = None,
+) -> ImportSummary:
+    """Import the searches and interactions in files and folders, in one transaction.
+
+    Bad records are counted and the rest is imported, unless there are more than `max_errors`,
+    or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
+    its end, it is marked as unfinished, and later stages refuse to run.
+    """
+    files = find_files(paths)
+    marks = {file: {(str(file.resolve()), kind) for kind in kinds} for file in files}
+    new_marks = set().union(*marks.values()) - log.unfinished(db)
+    with ExitStack() as stack:
+        write = stack.enter_context(sheet_writer(rejects, _REJECTS_HEADER)) if rejects else None
+        reading = _Reading(stack.enter_context(staging(db)), parser, kinds, batch_size, limit)
+        reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
+        log.mark_unfinished(db, new_marks)
+        try:
+            whole = [file for file in files if reading.read(file)]
+            with db.writing():
+                reading.merge(strict=strict)
+                log.mark_finished(db, (mark for file in whole for mark in marks[file]))
+                if reading.at_limit:  # stopping early was asked for
+                    log.mark_finished(db, new_marks)
+        except LongevalError as error:
+            log.mark_finished(db, new_marks)  # nothing entered, and the user is told so
+            failure: LongevalError | None = error
+        else:
+            problems = reading.problems
+            failure = UnreadableFilesError(problems, reading.summary) if problems else None
+    if failure:  # raised only now, so that the rejects file is kept
+        raise failure
+    return reading.summary
+
+
+_REJECTS_HEADER = ("file", "line", "reason", "detail")
+
+
+@dataclass
+class _Reading:
+    staging: Staging
+    parser: BaseLogParser
+    kinds: Collection[Kind]
+    batch_size: int
+    limit: int | None
+    max_errors: int | None = None
+    write_reject: Callable[[Iterable[object]], None] | None = None
+    summary: ImportSummary = field(default_factory=ImportSummary)
+    problems: list[str] = field(default_factory=list)
+    earliest: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def at_limit(self) -> bool:
+        return self.limit == 0
+
+    def read(self, file: Path) -> bool:
+        """Stage a file's records, and say whether it was read to its end."""
+        if self.at_limit:
+            return False
+        self.summary.files += 1
+        batches = self._batches(file)
+        with bar(file.name, "records") as progress:
+            while not self.at_limit:
+                try:
+                    batch = next(batches, None)
+                except READ_ERRORS as error:
+                    problem = f"{file} cannot be read to its end: {error}. Import a whole copy."
+                    self.problems.append(problem)
+                    break
+                if batch is None:
+                    return True
+                self._stage(batch)
+                progress.update(batch.records)
+        return False
+
+    def _batches(self, file: Path) -> Iterator[ParsedBatch]:
+        with open(file, "rb") as packed:
+            for place, name, stream in unpack(packed, str(file), file.name):
+                start = stream.peek(8)[:8]  # type: ignore[attr-defined]
+                with plugins.guard():
+                    parser = copy.deepcopy(self.parser)
+                records = parser.records(stream, name)
+                first, understood = None, False
+                size = self.batch_size if self.limit is None else 1  # to stop at the very record
+                for batch in parse_batches(parser.parse, records, place, self.kinds, size):
+                    first = first or next(iter(batch.rejects), None)
+                    understood |= bool(batch.accepted or batch.skipped.keys() - {"other"})
+                    yield batch
+                if first and not understood:
+                    self.problems.append(_why_nothing_parsed(place, start, first))
+
+    def _stage(self, batch: ParsedBatch) -> None:
+        if self.limit is not None:
+            self.limit = max(self.limit - batch.accepted, 0)
+        self._count(batch)
+        self._note_spellings(batch.searches)
+        self.staging.add("searches", batch.searches)
+        self.staging.add("interactions", batch.interactions)
+        self.staging.add("alternatives", batch.alternatives)
+
+    def _count(self, batch: ParsedBatch) -> None:
+        summary = self.summary
+        summary.records += batch.records
+        for reason, count in batch.skipped.items():
+            summary.skipped[reason] += count
+        for reject in batch.rejects:
+            summary.rejected[reject.reason] += 1
+            few = summary.rejected[reject.reason] <= _EXAMPLES_PER_REASON
+            if few and len(summary.examples) < _MAX_EXAMPLES:
+                summary.examples.append(reject)
+            if self.write_reject:
+                self.write_reject(vars(reject).values())
+            if self.max_errors is not None and sum(summary.rejected.values()) > self.max_errors:
+                raise InputError(
+                    f"{reject}\nThat is more than {self.max_errors} rejected records, "
+                    "so nothing was imported."
+                )
+
+    def _note_spellings(self, searches: list[SearchRow]) -> None:
+        earliest = self.earliest
+        for row in searches:
+            if row[1] < earliest.setdefault(row[2], row[1]):
+                earliest[row[2]] = row[1]
+        if len(earliest) > _SPELLINGS_HELD:
+            self._stage_spellings()
+
+    def _stage_spellings(self) -> None:
+        texts = list(self.earliest)
+        variants = hash_text(pa.array(texts, pa.string())).view(np.int64).tolist()
+        rows = zip(map(query_id, texts), variants, self.earliest.values(), texts, strict=True)
+        self.staging.add("spellings", list(rows))
+        self.earliest.clear()
+
+    def merge(self, *, strict: bool) -> None:
+        self._stage_spellings()
+        merged = self.staging.merge()
+        self.summary.searches = merged["searches"]
+        self.summary.interactions = merged["interactions"]
+        if strict and (conflicts := merged["searches"].conflicts):
+            raise InputError(
+                f"{conflicts:,} searches conflict with another of the same id, "
+                "so nothing was imported. Without --strict, the earliest of each is kept."
+            )
+
+
+def _why_nothing_parsed(place: str, start: bytes, first: Reject) -> str:
+    start = start.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")
+    causes = (cause for signature, cause in _SIGNATURES.items() if start.startswith(signature))
+    cause = next(causes, "it is in another format than --parser reads")
+    return f"No line of {place} could be read. Most likely {cause}. The first: {first}"

@@ -1,0 +1,31 @@
+"""Finding the parser that `--parser` names."""
+
+from pathlib import Path
+
+from longeval_cli import plugins
+from longeval_cli.errors import PluginError, one_of
+from longeval_cli.ingest.formats.longeval import LongEvalParser
+from longeval_cli.ingest.parser import BaseLogParser, FunctionParser
+
+PARSERS: dict[str, type[BaseLogParser]] = {"longeval": LongEvalParser}
+
+
+def load_parser(name: str | Path) -> BaseLogParser:
+    """A built-in parser by name, or the `parser` of a Python file."""
+    if name in PARSERS:
+        return PARSERS[str(name)]()
+    path = Path(name)
+    if not path.suffix and not path.is_file():
+        raise PluginError(f"{name} is neither a file nor a parser. {one_of(str(name), PARSERS)}")
+    parser = plugins.load(path, "parser")
+    if isinstance(parser, type):
+        with plugins.guard():
+            parser = parser() if issubclass(parser, BaseLogParser) else None
+    if isinstance(parser, BaseLogParser) and type(parser).parse is not BaseLogParser.parse:
+        return parser
+    if callable(parser):
+        return FunctionParser(parser)
+    raise PluginError(
+        f"{path}: `parser` should be a function of one line, or a BaseLogParser with a `parse` "
+        "method. See docs/plugins.md."
+    )

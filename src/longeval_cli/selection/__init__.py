@@ -1,0 +1,1 @@
+"""Which searches and clicks a filter selects: its rules, the privacy gate and the funnel."""

@@ -1,0 +1,225 @@
+"""Query sessions, and the integer counts that they reduce to. Pure, and the same in any order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longeval_cli.columns import (
+    Flags,
+    Ints,
+    encode,
+    inverse,
+    numbers,
+    places_within,
+    run_starts,
+    whole,
+)
+from longeval_cli.times import DAY
+
+FOLDS = 10  # a session is held out when its draw divides by this
+SAMPLE_PER_QUERY = 2000
+
+
+@dataclass(frozen=True)
+class QuerySessions:
+    """Displayed rankings with their clicks. The items of all sessions lie end to end.
+
+    A click on a document that is shown twice belongs to its first showing.
+    """
+
+    query: Ints  # per session: a row in some table of queries that is sorted by id
+    time: Ints
+    draw: Ints  # a hash of the search id, below 2**63
+    length: Ints  # at least 1
+    doc_id: pa.Array  # per item
+    rank: Ints  # from 1, rising within a session, with gaps where a result is unknown
+    clicked: Flags
+
+
+@dataclass(frozen=True)
+class Counts:
+    """All that a click model needs. Every table is sorted by its leading columns.
+
+    pairs:  query, doc_id
+    cells:  pair, rank, previous_click (the rank of the nearest click above, or 0), held_out;
+            impressions, clicks
+    sample: query, draw; and the lists pairs, ranks, clicks. A query's sessions with the
+            `SAMPLE_PER_QUERY` lowest draws, for models that need whole sessions.
+    volume: query, day (since 1970); sessions, clicks
+
+    `pair` is a row of `pairs`. A document's second showing in one ranking is left out.
+    """
+
+    pairs: pa.Table
+    cells: pa.Table
+    sample: pa.Table
+    volume: pa.Table
+
+    def renumbered(self, new_query: Ints) -> Self:
+        """With query `q` as `new_query[q]`, which keeps the order, or dropped where that is -1."""
+
+        def kept(table: pa.Table, column: str, new: Ints) -> pa.Table:
+            codes = new[numbers(table[column])].astype(np.int32)
+            return table.set_column(0, column, [codes]).filter(codes >= 0)
+
+        stays = new_query[numbers(self.pairs["query"])] >= 0
+        new_pair = np.where(stays, np.cumsum(stays) - 1, -1).astype(np.int32)
+        return type(self)(
+            kept(self.pairs, "query", new_query),
+            kept(self.cells, "pair", new_pair),
+            _with_pairs(kept(self.sample, "query", new_query), new_pair),
+            kept(self.volume, "query", new_query),
+        )
+
+
+def count(sessions: QuerySessions) -> Counts:
+    """The counts of one batch. They are in order only after `merge`."""
+    session = np.repeat(np.arange(len(sessions.query), dtype=np.int32), sessions.length)
+    doc, doc_ids = encode(sessions.doc_id)
+    pair, keys = encode(pa.array(sessions.query.astype(np.int64)[session] << 32 | doc))
+    pairs = pa.table(
+        {
+            "query": (numbers(keys) >> 32).astype(np.int32),
+            "doc_id": doc_ids.take(numbers(keys) & 0xFFFFFFFF),
+        }
+    )
+    first = _first_showings(session, pair)
+    session, pair = session[first], pair[first]
+    rank, clicked = sessions.rank[first].astype(np.int16), sessions.clicked[first]
+    lengths = np.bincount(session, minlength=len(sessions.query))
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    held_out = (sessions.draw % FOLDS == 0)[session]
+    cell = _cell_keys(pair, rank, _previous_clicks(session, rank, clicked), held_out)
+    marked = np.sort(cell << 1 | clicked)
+    starts = np.flatnonzero(run_starts(marked >> 1))
+    impressions = np.diff(starts, append=len(marked))
+    cells = _cells(marked[starts] >> 1, impressions, _sums(marked & 1, starts))
+    lists = {"pairs": pair, "ranks": rank, "clicks": clicked}
+    sample = pa.table(
+        {"query": sessions.query.astype(np.int32), "draw": sessions.draw.astype(np.int64)}
+        | {name: pa.ListArray.from_arrays(offsets, values) for name, values in lists.items()}
+    )
+    clicks = _sums(clicked, offsets[:-1])
+    volume = _volume(sessions.query, sessions.time // DAY, np.ones_like(clicks), clicks)
+    return Counts(pairs, cells, sample, volume)
+
+
+def merge(parts: Sequence[Counts]) -> Counts:
+    """Add up counts whose queries are numbered alike."""
+    listed = pa.concat_tables(part.pairs for part in parts).combine_chunks()
+    order = numbers(pc.sort_indices(listed, [(n, "ascending") for n in listed.column_names]))
+    ordered = listed.take(order)
+    starts = run_starts(numbers(ordered["query"]), ordered["doc_id"])
+    renumber = (np.cumsum(starts, dtype=np.int32) - 1)[inverse(order)]
+    new_pairs = np.split(renumber, np.cumsum([part.pairs.num_rows for part in parts]))
+    moved = list(zip(parts, new_pairs, strict=False))
+    volume = pa.concat_tables(part.volume for part in parts)
+    return Counts(
+        ordered.filter(starts),
+        _merge_cells([(part.cells, new) for part, new in moved]),
+        lowest_draws(pa.concat_tables(_with_pairs(part.sample, new) for part, new in moved)),
+        _volume(*map(numbers, volume.columns)),
+    )
+
+
+def count_all(batches: Iterable[QuerySessions]) -> Counts:
+    """`merge` of each batch's `count`, in memory that follows the result and not the log."""
+    parts: list[Counts] = []
+    for batch in batches:
+        parts.append(count(batch))
+        waiting = sum(part.cells.num_rows for part in parts[1:])
+        if waiting > max(parts[0].cells.num_rows, _CELLS_BEFORE_MERGING):
+            parts = [merge(parts)]
+    none = np.zeros(0, np.int64)
+    empty = QuerySessions(none, none, none, none, pa.array([], pa.string()), none, none > 0)
+    return merge(parts or [count(empty)])
+
+
+_CELLS_BEFORE_MERGING = 8_000_000
+
+
+def lowest_draws(sample: pa.Table) -> pa.Table:
+    query = numbers(sample["query"])
+    by_draw = np.argsort(numbers(sample["draw"]))
+    order = by_draw[np.argsort(query[by_draw], kind="stable")]
+    return sample.take(order[places_within(np.bincount(query)) < SAMPLE_PER_QUERY])
+
+
+def _first_showings(session: Ints, pair: Ints) -> Ints | slice:
+    keys = session.astype(np.int64) << 32 | pair
+    if run_starts(np.sort(keys)).all():
+        return slice(None)
+    return np.sort(np.unique(keys, return_index=True)[1])
+
+
+def _previous_clicks(session: Ints, rank: Ints, clicked: Flags) -> Ints:
+    latest = np.maximum.accumulate(session.astype(np.int64) << 15 | rank * clicked)
+    previous = np.zeros(len(rank), np.int16)
+    previous[1:] = (latest[:-1] & 0x7FFF) * (session[1:] == session[:-1])
+    return previous
+
+
+def _cell_keys(pair: Ints, rank: Ints, previous_click: Ints, held_out: Flags) -> Ints:
+    place = rank.astype(np.int32) << 16 | previous_click.astype(np.int32) << 1 | held_out
+    keys: Ints = pair.astype(np.int64) << 31 | place
+    return keys
+
+
+def _cells(keys: Ints, impressions: Ints, clicks: Ints) -> pa.Table:
+    return pa.table(
+        {
+            "pair": (keys >> 31).astype(np.int32),
+            "rank": (keys >> 16 & 0x7FFF).astype(np.int16),
+            "previous_click": (keys >> 1 & 0x7FFF).astype(np.int16),
+            "held_out": (keys & 1).astype(bool),
+            "impressions": impressions.astype(np.int32),
+            "clicks": clicks.astype(np.int32),
+        }
+    )
+
+
+def _merge_cells(parts: Sequence[tuple[pa.Table, Ints]]) -> pa.Table:
+    keys = np.concatenate(
+        [
+            _cell_keys(new[numbers(cells["pair"])], *map(numbers, cells.columns[1:4]))
+            for cells, new in parts
+        ]
+    )
+    order = np.argsort(keys)
+    keys = keys[order]
+    starts = np.flatnonzero(run_starts(keys))
+    totals = (
+        _sums(np.concatenate([numbers(cells[name]) for cells, _ in parts])[order], starts)
+        for name in ("impressions", "clicks")
+    )
+    return _cells(keys[starts], *totals)
+
+
+def _volume(query: Ints, day: Ints, sessions: Ints, clicks: Ints) -> pa.Table:
+    order = np.argsort(query.astype(np.int64) * 2**32 + day)
+    query, day = query[order], day[order]
+    starts = np.flatnonzero(run_starts(query, day))
+    return pa.table(
+        {
+            "query": query[starts].astype(np.int32),
+            "day": day[starts].astype(np.int32),
+            "sessions": _sums(sessions[order], starts),
+            "clicks": _sums(clicks[order], starts),
+        }
+    )
+
+
+def _sums(values: Ints, starts: Ints) -> Ints:
+    totals: Ints = np.add.reduceat(values, starts, dtype=np.int32)
+    return totals
+
+
+def _with_pairs(sample: pa.Table, new_pair: Ints) -> pa.Table:
+    lists = whole(sample["pairs"])
+    offsets = numbers(lists.offsets)
+    renumbered = pa.ListArray.from_arrays(offsets - offsets[0], new_pair[numbers(lists.flatten())])
+    return sample.set_column(2, "pairs", [renumbered])

@@ -1,0 +1,103 @@
+"""Moving many rows at once: tuples in through the driver, Arrow tables out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from longeval_cli.store import tables
+from longeval_cli.store.database import Database
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+_ROWS_PER_INSERT = 100
+_ROWS_PER_FETCH = 5000
+_BLOB_PART = 16 * 2**20
+_ARROW_TYPES = (
+    (sa.BigInteger, pa.int64()),
+    (sa.Integer, pa.int32()),
+    (sa.Double, pa.float64()),
+    (sa.Text, pa.string()),
+)
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def load(db: Database, table: sa.Table, rows: Iterable[Row]) -> None:
+    """Append rows whose values are in the order of the table's columns."""
+    cursor: Any = db.connection.connection.cursor()
+    target = f"{table.name} ({', '.join(table.columns.keys())})"
+    if db.is_sqlite:
+        # Many rows a statement take half the time of `executemany`.
+        marks = f"({','.join('?' * len(table.columns))})"
+        for chunk in chunks(rows, _ROWS_PER_INSERT):
+            values = ",".join([marks] * len(chunk))
+            cursor.execute(f"INSERT INTO {target} VALUES {values}", [*chain.from_iterable(chunk)])
+    else:
+        with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+def schema(columns: Iterable[Any]) -> pa.Schema:
+    return pa.schema(
+        (column.name, next(arrow for sql, arrow in _ARROW_TYPES if isinstance(column.type, sql)))
+        for column in columns
+    )
+
+
+def to_table(rows: Sequence[Row], fields: pa.Schema) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(fields)))
+
+
+def read(db: Database, statement: sa.Select[Any], **values: object) -> pa.Table:
+    fields = schema(statement.selected_columns)
+    parts = [fields.empty_table()]
+    with db.execute(statement, **values) as result:
+        while rows := result.cursor.fetchmany(_ROWS_PER_FETCH):  # tuples, not SQLAlchemy's rows
+            parts.append(to_table(rows, fields))  # type: ignore[arg-type]
+    return pa.concat_tables(parts)
+
+
+@contextmanager
+def scratch(db: Database, name: str, columns: Iterable[sa.Column[Any]]) -> Iterator[sa.Table]:
+    """A table without keys that only this connection sees, and that a crash leaves no trace of."""
+    copies = (sa.Column(column.name, column.type) for column in columns)
+    table = sa.Table(name, sa.MetaData(), *copies, prefixes=["TEMPORARY"])
+    table.create(db.connection)
+    try:
+        yield table
+    finally:
+        with suppress(sa.exc.SQLAlchemyError):  # a failed transaction has taken it along
+            table.drop(db.connection)
+
+
+def insert(db: Database, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that can take ON CONFLICT."""
+    return sqlite.insert(table) if db.is_sqlite else postgresql.insert(table)
+
+
+def write_blob(db: Database, owner: str, data: bytes | memoryview) -> None:
+    delete_blobs(db, owner)
+    for part, start in enumerate(range(0, len(data), _BLOB_PART)):
+        piece = bytes(data[start : start + _BLOB_PART])
+        db.execute(tables.blobs.insert(), owner=owner, part=part, data=piece)
+
+
+def read_blob(db: Database, owner: str) -> bytes:
+    blobs = tables.blobs
+    statement = sa.select(blobs.c.data).where(blobs.c.owner == owner).order_by(blobs.c.part)
+    return b"".join(db.execute(statement).scalars())
+
+
+def delete_blobs(db: Database, owner: str) -> None:
+    db.execute(tables.blobs.delete().where(tables.blobs.c.owner == owner))

@@ -1,0 +1,169 @@
+"""Opening a database, bringing its schema up to date, and transactions."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from longeval_cli.errors import DatabaseError
+from longeval_cli.extras import require
+from longeval_cli.store import tables
+
+DEFAULT_URL = "sqlite:///longeval.sqlite3"
+WAIT_SECONDS = 30
+
+_WRITE_LOCK = 0x10_06_E7A1  # any number that other users of the server are unlikely to lock
+
+
+class Database:
+    """One connection. Statements commit by themselves, except inside `writing`."""
+
+    def __init__(self, connection: sa.Connection, name: str) -> None:
+        self.connection = connection
+        self.name = name
+        self.is_sqlite = connection.dialect.name == "sqlite"
+        self._grouped = False
+
+    def execute(self, statement: sa.Executable | str, **values: object) -> sa.CursorResult[Any]:
+        if isinstance(statement, str):
+            statement = sa.text(statement)
+        return self.connection.execute(statement, values)
+
+    def count(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> int:
+        statement = sa.select(sa.func.count()).select_from(table).where(*where)
+        return int(self.execute(statement).scalar_one())
+
+    @contextmanager
+    def grouped(self, begin: str = "BEGIN") -> Iterator[None]:
+        """All or nothing. Nested calls join the outer one."""
+        if self._grouped:
+            yield
+            return
+        self.execute(begin)
+        self._grouped = True
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(sa.exc.SQLAlchemyError):  # a full disk has rolled back already
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self._grouped = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """All or nothing, and one writer at a time."""
+        with self.grouped("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN"):
+            if not self.is_sqlite:
+                self.execute(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            yield
+
+
+@contextmanager
+def open_database(url: str | None = None, *, create: bool = True) -> Iterator[Database]:
+    """Connect to `url`, else to `LONGEVAL_DATABASE_URL`, else to `longeval.sqlite3`."""
+    address = _parse(url or os.environ.get("LONGEVAL_DATABASE_URL") or DEFAULT_URL)
+    name = address.set(query={}).render_as_string(hide_password=True)
+    failures: tuple[type[Exception], ...] = (DBAPIError, sqlite3.Error)
+    if address.get_backend_name() == "sqlite":
+        _prepare_file(Path(address.database or ":memory:"), create=create)
+        options = {"timeout": WAIT_SECONDS}
+    else:
+        failures += (require("psycopg", extra="postgres").Error,)
+        options = {"connect_timeout": WAIT_SECONDS}
+    engine = sa.create_engine(
+        address, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=options
+    )
+    try:
+        with engine.connect() as connection:
+            database = Database(connection, name)
+            _tune(database)
+            _migrate(database, create=create)
+            yield database
+    except failures as error:
+        raise DatabaseError(f"{name}: {_explain(getattr(error, 'orig', error))}") from error
+
+
+def _parse(url: str) -> sa.URL:
+    try:
+        address = sa.make_url(url)
+    except (ArgumentError, ValueError):
+        address = None
+    if address and address.get_backend_name() == "sqlite":
+        return address
+    if address and address.get_backend_name() in ("postgres", "postgresql"):
+        return address.set(drivername="postgresql+psycopg")
+    # The URL is not repeated here: it may hold a password.
+    raise DatabaseError(
+        "The database URL should look like sqlite:///path/to/file.sqlite3 "
+        "or postgresql://user@host/name."
+    )
+
+
+def _prepare_file(path: Path, *, create: bool) -> None:
+    if path.exists() or path.name == ":memory:":
+        return
+    if not create:
+        raise DatabaseError(
+            f"There is no database at {path}. Check --database-url, or import logs."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)  # it will hold user ids and unfiltered queries
+
+
+def _tune(database: Database) -> None:
+    if database.is_sqlite:
+        settings = ["PRAGMA page_size = 16384", "PRAGMA cache_size = -65536"]
+    else:
+        settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'", "SET work_mem = '128MB'"]
+    for setting in settings:
+        database.execute(setting)
+
+
+def _revision(database: Database) -> str | None:
+    if not sa.inspect(database.connection).has_table("alembic_version"):
+        return None
+    return database.execute("SELECT version_num FROM alembic_version").scalar()
+
+
+def _migrate(database: Database, *, create: bool) -> None:
+    if _revision(database) == tables.REVISION:
+        return
+    from alembic import command, config, util  # slow to import, and seldom needed
+
+    package = Path(__file__).parent
+    folders = (package / "migrations", package.parents[2] / "migrations")  # wheel, checkout
+    settings = config.Config(attributes={"connection": database.connection})
+    location = next(folder for folder in folders if folder.is_dir())
+    settings.set_main_option("script_location", str(location).replace("%", "%%"))
+    with database.writing():
+        if _revision(database) is None:
+            if set(sa.inspect(database.connection).get_table_names()) & set(tables.metadata.tables):
+                raise DatabaseError(f"{database.name} belongs to another program. Use a new one.")
+            if not create:
+                raise DatabaseError(f"{database.name} is empty. Run: longeval-cli init-db")
+        try:
+            command.upgrade(settings, "head")
+        except util.CommandError as error:
+            raise DatabaseError(
+                f"{database.name} was made by a newer longeval-cli, or by another program: {error}"
+            ) from error
+
+
+def _explain(error: BaseException) -> str:
+    message = " ".join(str(error).split())
+    if re.search("database is locked|lock timeout", message):
+        return "another command is using the database. Wait until it ends, then run this again."
+    if re.search("disk is full|No space left|disk I/O error", message):
+        return (
+            f"{message}. Free some space beside the database and in the temporary folder, "
+            "then run this again. What was stored before is safe."
+        )
+    return message

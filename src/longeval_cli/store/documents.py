@@ -1,0 +1,144 @@
+"""Documents: their versions, the state of each fetch, and each snapshot's pools and selection."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from longeval_cli.files import fingerprint
+from longeval_cli.store import bulk
+from longeval_cli.store.database import Database
+from longeval_cli.store.tables import document_candidates as candidates
+from longeval_cli.store.tables import document_fetches as fetches
+from longeval_cli.store.tables import document_versions as versions
+from longeval_cli.store.tables import snapshot_documents as members
+
+FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
+
+_PAGE = 200
+
+
+class Version(NamedTuple):
+    version: str
+    doc_id: str
+    title: str | None
+    abstract: str | None
+    full_text: str | None
+    published_at: int | None
+    details: str
+
+
+class Member(NamedTuple):
+    """A document that is selected for a snapshot."""
+
+    doc_id: str
+    reason: str
+    version: str | None
+    outdated: bool
+    status: str | None
+    published_at: int | None
+
+
+def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
+    with db.writing():
+        db.execute(candidates.delete().filter_by(snapshot=snapshot, pool=pool))
+        bulk.load(db, candidates, ((snapshot, pool, doc_id) for doc_id in sorted(doc_ids)))
+
+
+def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
+    statement = sa.select(candidates.c.doc_id).filter_by(snapshot=snapshot, pool=pool)
+    return set(db.execute(statement).scalars())
+
+
+def write_members(db: Database, snapshot: str, reasons: dict[str, str]) -> None:
+    """Replace the snapshot's selection. A document that stays keeps its pinned version."""
+    with db.writing():
+        pins = {old.doc_id: (old.version, old.outdated) for old in read_members(db, snapshot)}
+        db.execute(members.delete().filter_by(snapshot=snapshot))
+        rows = (
+            (snapshot, doc_id, reason, *pins.get(doc_id, (None, False)))
+            for doc_id, reason in sorted(reasons.items())
+        )
+        bulk.load(db, members, rows)
+        latest = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
+        unpinned = members.update().filter_by(snapshot=snapshot, version=None)
+        db.execute(unpinned.values(version=latest.scalar_subquery()))
+
+
+def read_members(db: Database, snapshot: str) -> list[Member]:
+    row = members.c
+    statement = (
+        sa.select(row.doc_id, row.reason, row.version, row.outdated)
+        .add_columns(fetches.c.status, versions.c.published_at)
+        .outerjoin(fetches, fetches.c.doc_id == row.doc_id)
+        .outerjoin(versions, versions.c.version == row.version)
+        .where(row.snapshot == snapshot)
+        .order_by(row.doc_id)
+    )
+    return [Member(*member) for member in db.execute(statement)]
+
+
+def snapshots(db: Database) -> list[str]:
+    return sorted(db.execute(sa.select(members.c.snapshot).distinct()).scalars())
+
+
+def statuses(db: Database) -> dict[str, str]:
+    return {
+        doc: status for doc, status in db.execute(sa.select(fetches.c.doc_id, fetches.c.status))
+    }
+
+
+def mark_outdated(db: Database, snapshot: str) -> None:
+    with db.writing():
+        db.execute(members.update().filter_by(snapshot=snapshot).values(outdated=True))
+
+
+def record_fetch(
+    db: Database, found: list[Version], missing: Collection[str], names: list[str]
+) -> None:
+    """Store a batch, and pin it in those of the snapshots `names` that are waiting for it."""
+    outcomes = dict.fromkeys(missing) | {version.doc_id: version.version for version in found}
+    results = [{"doc": doc_id, "new": version} for doc_id, version in outcomes.items()]
+    doc, new = sa.bindparam("doc", type_=sa.Text), sa.bindparam("new", type_=sa.Text)
+    status = sa.case((new.is_(None), NOT_FOUND), else_=FETCHED)
+    latest = {"status": status, "version": new}
+    fetch = bulk.insert(db, fetches).values(doc_id=doc, **latest)
+    waiting = members.c.version.is_(None) | members.c.outdated
+    with db.writing():
+        if found:
+            store = bulk.insert(db, versions).on_conflict_do_nothing()
+            db.connection.execute(store, [version._asdict() for version in found])
+        upsert = fetch.on_conflict_do_update(index_elements=["doc_id"], set_=latest)
+        db.connection.execute(upsert, results)
+        for name in names:
+            pin = members.update().where(members.c.snapshot == name, members.c.doc_id == doc)
+            db.connection.execute(pin.where(waiting).values(version=new, outdated=False), results)
+
+
+def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
+    """Note a failed batch. What an earlier fetch learnt about a document stays."""
+    with db.writing():
+        db.connection.execute(
+            bulk.insert(db, fetches).on_conflict_do_nothing(),
+            [{"doc_id": doc_id, "status": FAILED} for doc_id in doc_ids],
+        )
+
+
+def version_ids(db: Database, snapshot: str = "") -> list[str]:
+    """The versions that the snapshot pins, or all versions."""
+    pinned = sa.select(members.c.version).filter_by(snapshot=snapshot)
+    statement = pinned if snapshot else sa.select(versions.c.version)
+    return sorted(filter(None, db.execute(statement).scalars()))
+
+
+def state(db: Database, snapshot: str = "") -> str:
+    """Changes whenever `version_ids` does."""
+    return fingerprint(version_ids(db, snapshot))
+
+
+def read_versions(db: Database, ids: Iterable[str]) -> Iterator[Version]:
+    """The versions, in the order of `ids`."""
+    for page in bulk.chunks(ids, _PAGE):
+        rows = db.execute(sa.select(versions).where(versions.c.version.in_(page)))
+        by_id = {row.version: Version(*row) for row in rows}
+        yield from (by_id[version] for version in page)

@@ -1,0 +1,112 @@
+"""Reading the stored log, and its state: whether it has changed, and whether it is whole."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from longeval_cli.errors import StaleError, some
+from longeval_cli.store import bulk, tables
+from longeval_cli.store.database import Database
+from longeval_cli.store.tables import interactions, searches, spellings, unfinished_imports
+
+SEARCHES = bulk.schema(searches.columns)
+INTERACTIONS = bulk.schema(interactions.columns)
+
+
+def revision(db: Database) -> int:
+    """A number that rises whenever the log's content changes."""
+    return int(db.execute(sa.select(tables.log_state.c.revision)).scalar_one())
+
+
+def note_change(db: Database) -> None:
+    db.execute(tables.log_state.update().values(revision=tables.log_state.c.revision + 1))
+
+
+def unfinished(db: Database) -> set[tuple[str, str]]:
+    """(path, kind of record) of every import that began and did not end."""
+    return {(path, kind) for path, kind in db.execute(sa.select(unfinished_imports))}
+
+
+def mark_unfinished(db: Database, imports: Iterable[tuple[str, str]]) -> None:
+    with db.writing():
+        bulk.load(db, unfinished_imports, sorted(set(imports) - unfinished(db)))
+
+
+def mark_finished(db: Database, imports: Iterable[tuple[str, str]]) -> None:
+    with db.writing():
+        left = unfinished(db) - set(imports)
+        db.execute(unfinished_imports.delete())
+        bulk.load(db, unfinished_imports, sorted(left))
+
+
+def require_whole(db: Database) -> None:
+    if pending := unfinished(db):
+        kinds = {kind for _, kind in pending}
+        command = {"searches": "import-queries", "interactions": "import-clicks"}
+        raise StaleError(
+            f"An import of {some(sorted({path for path, _ in pending}), width=300)} has not "
+            f"finished, so the log is incomplete. Run `longeval-cli "
+            f"{command[kinds.pop()] if len(kinds) == 1 else 'import'}` on it again. "
+            "To go on without it, run: longeval-cli init-db --abandon-unfinished"
+        )
+
+
+def read_spellings(db: Database) -> pa.Table:
+    return bulk.read(db, sa.select(spellings.c.query_id, spellings.c.time, spellings.c.query))
+
+
+def interaction_types(db: Database) -> dict[str, int]:
+    kind = interactions.c.type
+    statement = sa.select(kind, sa.func.count()).where(interactions.c.alternative == 0)
+    return {name: count for name, count in db.execute(statement.group_by(kind).order_by(kind))}
+
+
+def read_pages(
+    db: Database, start: int | None, end: int | None, size: int
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """The searches of `[start, end)` in the order of their ids, with their interactions."""
+    dates = [
+        *([] if start is None else [searches.c.time >= start]),
+        *([] if end is None else [searches.c.time < end]),
+    ]
+    after, last = sa.bindparam("after", type_=sa.Text), sa.bindparam("last", type_=sa.Text)
+    search, clicked = searches.c.search_id, interactions.c.search_id
+    page = sa.select(searches).where(search > after, *dates).order_by(search).limit(size)
+    in_dates = sa.exists().where(search == clicked, search > after, search <= last, *dates)
+    theirs = sa.select(interactions).where(clicked > after, clicked <= last, in_dates)
+    position = ""
+    while (found := bulk.read(db, page, after=position)).num_rows:
+        reached = found["search_id"][-1].as_py()
+        yield found, bulk.read(db, theirs, after=position, last=reached)
+        position = reached
+
+
+@contextmanager
+def respelling(db: Database, queries: str) -> Iterator[None]:
+    """Around a change that removes searches: keeps the spellings that `queries` selects true."""
+    with (
+        bulk.scratch(db, "affected", [spellings.c.query]),
+        bulk.scratch(db, "earliest", [spellings.c.query, spellings.c.time]),
+    ):
+        db.execute(f"INSERT INTO affected {queries}")
+        yield
+        db.execute(
+            "INSERT INTO earliest SELECT query, min(time) FROM searches "
+            "WHERE query IN (SELECT query FROM affected) GROUP BY query"
+        )
+        db.execute(
+            "DELETE FROM spellings "
+            "WHERE query IN (SELECT query FROM affected EXCEPT SELECT query FROM earliest)"
+        )
+        db.execute(
+            "UPDATE spellings SET time = e.time FROM earliest e WHERE e.query = spellings.query"
+        )
+
+
+def clear(db: Database) -> None:
+    with db.writing():
+        for table in (searches, interactions, spellings, unfinished_imports):
+            db.execute(table.delete())
+        note_change(db)

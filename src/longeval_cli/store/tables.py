@@ -1,0 +1,145 @@
+"""The schema. `migrations/` builds the same one, and a test keeps the two equal.
+
+Times are microseconds since 1970 in UTC. In the log's tables an absent id is the empty string,
+so that whole rows can be compared.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+# Byte order on every database, so that "first" and "sorted" mean the same everywhere.
+_TEXT = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _key(name: str, kind: Any = _TEXT) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _value(name: str, kind: Any = _TEXT) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _clustered(name: str, *columns: Column[Any]) -> Table:
+    return Table(name, metadata, *columns, sqlite_with_rowid=False)
+
+
+log_state = Table("log_state", metadata, _key("revision", BigInteger))
+
+unfinished_imports = Table("unfinished_imports", metadata, _key("path"), _key("kind"))
+
+forgotten = _clustered("forgotten", _key("digest"))
+
+searches = _clustered(
+    "searches",
+    _key("search_id"),
+    _value("time", BigInteger),
+    _value("query"),
+    _value("user_id"),
+    _value("session_id"),
+    _value("first_rank", Integer),
+    _value("ranking"),  # document ids, joined by spaces
+)
+
+interactions = _clustered(
+    "interactions",
+    _key("search_id"),
+    _key("doc_id"),
+    _key("type"),
+    _key("time", BigInteger),
+    _value("alternative", Integer),
+    _value("rank", Integer),  # -1 when the log gives none
+    _value("user_id"),
+)
+
+# Every way in which a query was typed. The earliest is its text.
+spellings = _clustered(
+    "spellings",
+    _key("query_id"),
+    _key("variant", BigInteger),
+    _value("time", BigInteger),
+    _value("query"),
+)
+
+classifications = Table(
+    "classifications",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _value("level"),
+    _value("name"),
+    _value("snapshot"),
+    _value("parameters", JSON),
+    _value("origin"),
+    _value("recipe"),
+    _value("basis", JSON),
+    _value("complete", Boolean),
+    _value("digest"),
+)
+
+verdicts = _clustered(
+    "verdicts",
+    _key("classification", Integer),
+    _key("subject"),
+    _value("label"),
+    Column("value", Double),
+    Column("confidence", Double),
+)
+
+summaries = Table("summaries", metadata, _key("snapshot"), _value("basis"), _value("details", JSON))
+
+training_runs = Table(
+    "training_runs",
+    metadata,
+    _key("run"),
+    _value("snapshot"),
+    _value("model"),
+    _value("pairs", BigInteger),
+    _value("details", JSON),
+)
+
+# Arrow and Parquet data of summaries and training runs, which is only ever read whole.
+blobs = Table("blobs", metadata, _key("owner"), _key("part", Integer), _value("data", LargeBinary))
+
+document_versions = Table(
+    "document_versions",
+    metadata,
+    _key("version"),  # SHA-256 of the content, the id included
+    _value("doc_id"),
+    Column("title", Text),
+    Column("abstract", Text),
+    Column("full_text", Text),
+    Column("published_at", BigInteger),
+    _value("details", Text),
+)
+
+document_fetches = _clustered(
+    "document_fetches", _key("doc_id"), _value("status"), Column("version", _TEXT)
+)
+
+document_candidates = _clustered(
+    "document_candidates", _key("snapshot"), _key("pool"), _key("doc_id")
+)
+
+snapshot_documents = _clustered(
+    "snapshot_documents",
+    _key("snapshot"),
+    _key("doc_id"),
+    _value("reason"),
+    Column("version", _TEXT),  # pinned by the first fetch
+    _value("outdated", Boolean),  # a refresh has begun, and has not reached this document
+)

@@ -1,0 +1,66 @@
+"""Classifiers' verdicts, and the record of what each set was computed from."""
+
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from longeval_cli import columns
+from longeval_cli.files import Json
+from longeval_cli.store import bulk
+from longeval_cli.store.database import Database
+from longeval_cli.store.tables import classifications, verdicts
+
+VERDICTS = bulk.schema(list(verdicts.columns)[1:])
+
+
+@dataclass(frozen=True)
+class VerdictSet:
+    """One classifier's verdicts for one snapshot, or for all of them if `snapshot` is empty."""
+
+    level: str
+    name: str
+    snapshot: str
+    parameters: Json
+    origin: str  # what to give to --classifier to compute them again
+    recipe: str  # changes with the classifier's code or parameters
+    basis: Json  # the inputs that they depend on, as those were
+    complete: bool
+    digest: str
+
+
+def verdict_sets(db: Database) -> list[VerdictSet]:
+    fields = list(classifications.columns)[1:]
+    return [VerdictSet(*row) for row in db.execute(sa.select(*fields).order_by(*fields[:3]))]
+
+
+def _is(found: VerdictSet) -> sa.ColumnElement[bool]:
+    row = classifications.c
+    return (row.level == found.level) & (row.name == found.name) & (row.snapshot == found.snapshot)
+
+
+def _belongs_to(found: VerdictSet) -> sa.ColumnElement[bool]:
+    owner = sa.select(classifications.c.id).where(_is(found))
+    return verdicts.c.classification == owner.scalar_subquery()
+
+
+def read_verdicts(db: Database, found: VerdictSet) -> pa.Table:
+    return bulk.read(db, sa.select(*list(verdicts.columns)[1:]).where(_belongs_to(found)))
+
+
+def write_verdicts(db: Database, new: VerdictSet, table: pa.Table) -> None:
+    """Replace the set's verdicts by `table`, which is sorted by subject."""
+    with db.writing():
+        db.execute(verdicts.delete().where(_belongs_to(new)))
+        db.execute(classifications.delete().where(_is(new)))
+        insert = classifications.insert().returning(classifications.c.id)
+        owner = db.execute(insert, **asdict(new)).scalar_one()
+        owned = table.add_column(0, "classification", pa.repeat(owner, table.num_rows))
+        bulk.load(db, verdicts, columns.rows(owned))
+
+
+def verdict_counts(db: Database) -> dict[str, int]:
+    level = classifications.c.level
+    joined = classifications.join(verdicts, verdicts.c.classification == classifications.c.id)
+    statement = sa.select(level, sa.func.count()).select_from(joined).group_by(level)
+    return {name: count for name, count in db.execute(statement)}
