@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from support import SHARED
 
 from longeval_cli.cli import main
+from longeval_cli.store.database import open_database
 
 settings.register_profile(
     "seeded",
@@ -59,3 +60,14 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def db_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'longeval.sqlite3'}"
+
+
+@pytest.fixture
+def db(db_url):
+    with open_database(db_url) as database:
+        yield database

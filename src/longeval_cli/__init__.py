@@ -10,6 +10,30 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "errors": "LongevalError",
+    "config.filters": "Filter load_filter",
+    "store.database": "open_database",
+    "ingest.records": "Search Interaction Rejection query_id",
+    "ingest.parser": "BaseLogParser",
+    "ingest.registry": "load_parser",
+    "ingest.importer": "import_logs",
+    "selection.select": "summarize",
+    "classify.base": "Classification RowClassifier AggregateClassifier",
+    "classify.scope": "Scope",
+    "classify.views": "QueryView SessionView ResultView InteractionView DocumentView",
+    "classify.text": "IsBooleanClassifier WordCountClassifier AbstractLengthClassifier",
+    "classify.behaviour": "ClicksClassifier ClickDelayClassifier SearchBurstClassifier",
+    "classify.manual": "ManualLabelsClassifier",
+    "classify.registry": "load_classifiers",
+    "labels.training": "train",
+    "labels.qrels": "LabelSettings",
+    "documents.source": "BaseDocumentSource DocumentRecord DocumentSourceError",
+    "documents.registry": "load_source",
+    "release.queries": "export_queries",
+    "release.clicks": "export_clicks",
+    "release.snapshot": "export_snapshot",
+    "retrieval.baselines": "retrieve",
+    "evaluation": "Evaluator evaluate",
+    "pipeline": "build",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -15,6 +15,8 @@ Ints = NDArray[Any]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+ROWS_AT_ONCE = 10_000  # as Python objects
+
 
 def whole(column: Column) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
@@ -95,9 +97,9 @@ def total_by(groups: Ints, values: NDArray[Any], size: int) -> Ints:
     return np.bincount(groups, values, size).astype(np.int64)
 
 
-def rows(table: pa.Table, batch_size: int = 10_000) -> Iterator[tuple[Any, ...]]:
+def rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     """The table's rows as tuples, converted a batch at a time."""
-    for batch in table.to_batches(batch_size):
+    for batch in table.to_batches(ROWS_AT_ONCE):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 

@@ -1,7 +1,7 @@
 """A selection's summary: all that training, document pools, manifests and reports need of a log."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -11,23 +11,28 @@ from longeval_cli.columns import numbers, text_bytes
 from longeval_cli.files import Json
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.screening import LEFT_OUT
+from longeval_cli.store import results
+from longeval_cli.store.database import Database
 
 
 @dataclass(frozen=True)
 class Summary:
     """What a filter selects, as integers.
 
-    queries: query_id, query (its text), searches, users, clicks; sorted by id. It holds only those
-             that passed every rule and the privacy gate. `counts` refers to its rows.
+    queries: query_id, query (its text), searches, users, clicks, and what is `left_out`. It holds
+             those that passed every rule and the privacy gate, by id. `counts` refers to its rows.
     selection: the filter and its classifiers' parameters, as manifests record them.
-    left_out: by reason, interactions of selected searches that are no click, and empty rankings.
     """
 
     selection: Json
     funnel: tuple[Step, ...]
-    left_out: dict[str, int]
     queries: pa.Table
     counts: Counts
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        return left_out(self.queries)
 
     @cached_property
     def digest(self) -> str:
@@ -43,3 +48,26 @@ class Summary:
         for array in arrays:
             digest.update(array.data)
         return digest.hexdigest()
+
+
+def left_out(queries: pa.Table) -> dict[str, int]:
+    """By reason: interactions of the selected searches that are no click, and empty rankings."""
+    return {reason: int(numbers(queries[reason]).sum()) for reason in LEFT_OUT}
+
+
+def save_summary(db: Database, snapshot: str, basis: str, summary: Summary) -> None:
+    details = {"selection": summary.selection, "funnel": [*map(vars, summary.funnel)]}
+    parts = {"queries": summary.queries, **vars(summary.counts)}
+    results.write_summary(db, snapshot, basis, details, parts)
+
+
+def load_summary(db: Database, snapshot: str, basis: str) -> Summary | None:
+    """The stored summary, if it was computed from `basis`."""
+    with db.grouped():
+        stored_basis, details = results.summary_details(db, snapshot) or (None, {})
+        if stored_basis != basis:
+            return None
+        names = ("queries", *(field.name for field in fields(Counts)))
+        queries, *counts = (results.summary_part(db, snapshot, name) for name in names)
+    funnel = tuple(Step(**step) for step in details["funnel"])
+    return Summary(details["selection"], funnel, queries, Counts(*counts))

@@ -1,0 +1,1 @@
+"""Classifiers, which give verdicts on queries, sessions, results, interactions and documents."""

@@ -1,0 +1,52 @@
+"""The review sheet: a selection's queries, for people to read before they are released."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from longeval_cli import columns
+from longeval_cli.config.filters import Filter
+from longeval_cli.progress import notice
+from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.rules import staleness
+from longeval_cli.selection.select import summarize
+from longeval_cli.sheets import write_sheet
+from longeval_cli.store.database import Database
+from longeval_cli.store.verdicts import read_verdicts, verdict_sets
+
+
+@dataclass(frozen=True)
+class ExportedQueries:
+    queries: int
+    funnel: tuple[Step, ...]
+
+
+def export_queries(
+    db: Database, snapshot_filter: Filter, output: Path, *, verdicts: bool = False
+) -> ExportedQueries:
+    """Write query_id and query, and with `verdicts` each query classifier's label."""
+    summary = summarize(db, snapshot_filter)
+    sheet = summary.queries.select(["query_id", "query"])
+    if verdicts:
+        for name, labels in query_labels(db, snapshot_filter, sheet["query_id"]).items():
+            sheet = sheet.append_column(name, labels)
+    write_sheet(output, sheet.column_names, columns.rows(sheet))
+    return ExportedQueries(sheet.num_rows, summary.funnel)
+
+
+def query_labels(
+    db: Database, snapshot_filter: Filter, query_ids: columns.Column
+) -> dict[str, columns.Column]:
+    """By classifier, each query's current label or null. The snapshot's own come first."""
+    labels: dict[str, columns.Column] = {}
+    for found in verdict_sets(db):  # the global set of a name precedes the snapshot's
+        if found.level != "queries" or found.snapshot not in ("", snapshot_filter.snapshot):
+            continue
+        if why := staleness(db, snapshot_filter, found):
+            notice(f"Some verdicts of {found.name!r} are left out: {why}.")
+            continue
+        table = read_verdicts(db, found)
+        column = table["label"].take(pc.index_in(query_ids, value_set=table["subject"]))
+        labels[found.name] = pc.coalesce(column, labels.get(found.name, column))
+    return labels

@@ -1,0 +1,93 @@
+"""Joining interactions to their searches. Pure functions of one batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longeval_cli.columns import Ints, among, first_of_each, numbers, run_starts, whole
+from longeval_cli.ingest.records import IMPRESSION, MAX_RANKING
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Searches, and all their interactions but the impressions.
+
+    searches: the stored columns. An empty place in a ranking is a result that is not known.
+    interactions: search (a row of `searches`), doc_id, type, time, and slot: the document's first
+                  place in the ranking, from 0, or -1 if the search did not show it.
+    """
+
+    searches: pa.Table
+    interactions: pa.Table
+
+    def of_interactions(self, column: str) -> pa.Array:
+        """A column of the searches, for each interaction."""
+        return whole(self.searches[column].take(self.interactions["search"]))
+
+    def interaction_ids(self) -> pa.Array:
+        rows = self.interactions
+        parts = (rows["doc_id"], rows["type"], rows["time"].cast(pa.string()))
+        return whole(pc.binary_join_element_wise(self.of_interactions("search_id"), *parts, "\t"))
+
+
+def link(searches: pa.Table, interactions: pa.Table) -> Linked:
+    """Interactions whose search is not among `searches` are left out."""
+    searches = searches.combine_chunks()
+    search = pc.index_in(interactions["search_id"], value_set=whole(searches["search_id"]))
+    known = interactions.set_column(0, "search", search).filter(search.is_valid())
+    is_impression = among(known["type"], [IMPRESSION])
+    searches = _with_assembled_rankings(searches, known.filter(is_impression))
+    actions = known.filter(~is_impression)
+    slots = _slots(searches["ranking"], numbers(actions["search"]), actions["doc_id"])
+    linked = actions.select(["search", "doc_id", "type", "time"]).append_column("slot", [slots])
+    real = (slots >= 0) | (numbers(actions["alternative"]) == 0)
+    return Linked(searches, linked.filter(real).combine_chunks())
+
+
+def _slots(rankings: pa.ChunkedArray, search: Ints, doc_ids: pa.ChunkedArray) -> Ints:
+    needed, which = np.unique(search, return_inverse=True)
+    padded = _padded(rankings.take(needed))
+    slots = [
+        -1 if (place := padded[row].find(doc)) < 0 else padded[row].count(" ", 0, place)
+        for row, doc in zip(which.tolist(), _padded(doc_ids), strict=True)
+    ]
+    return np.array(slots, np.int32)
+
+
+def _padded(texts: pa.ChunkedArray) -> list[str]:
+    padded: list[str] = pc.binary_join_element_wise("", texts, "", " ").to_pylist()
+    return padded
+
+
+def _with_assembled_rankings(searches: pa.Table, impressions: pa.Table) -> pa.Table:
+    """Give searches without a ranking the one that their impressions tell.
+
+    A search's ranks count from 0 if one of them is 0, else from 1. Documents that claim the same
+    rank follow each other, the earlier first.
+    """
+    lacking = among(searches["ranking"], [""])
+    usable = lacking[numbers(impressions["search"])] & (numbers(impressions["rank"]) >= 0)
+    if not usable.any():
+        return searches
+    shown = first_of_each(impressions.filter(usable), ["search", "doc_id"], ["time", "rank"])
+    shown = shown.sort_by([(name, "ascending") for name in ("search", "rank", "time", "doc_id")])
+    search, rank = numbers(shown["search"]), numbers(shown["rank"]).astype(np.int64)
+    is_first = run_starts(search)
+    first, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    within, apart = np.arange(len(rank)) - first[group], group << 32
+    slot = np.maximum.accumulate(rank - rank[first][group] - within + apart) - apart + within
+    # A document is preceded by one space for each place that it lies past the one before.
+    spaces = np.where(is_first, 0, np.diff(slot, prepend=0))
+    pieces = pc.binary_join_element_wise(pc.binary_repeat(" ", spaces), whole(shown["doc_id"]), "")
+    pieces = pc.if_else(slot < MAX_RANKING, pieces, "")
+    rankings = pc.binary_join(pa.ListArray.from_arrays(np.append(first, len(rank)), pieces), "")
+    assembled = pa.array(np.bincount(search, minlength=searches.num_rows) > 0)
+    for name, values in (
+        ("ranking", rankings),
+        ("first_rank", rank[first].clip(1).astype(np.int32)),
+    ):
+        column = pc.replace_with_mask(whole(searches[name]), assembled, pa.array(values))
+        searches = searches.set_column(searches.column_names.index(name), name, [column])
+    return searches

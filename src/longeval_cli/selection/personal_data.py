@@ -1,0 +1,100 @@
+"""Recognising personal data in a query.
+
+DOIs, ISBNs, years and product numbers look alike and are not personal, so a bare run of digits
+counts only with a checksum, a telephone's layout, or a word that says what it is.
+"""
+
+import ipaddress
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow.compute as pc
+
+from longeval_cli.columns import Column, Flags, numbers
+
+_WORTH_A_LOOK = r"[0-9@:=]|[^\x00-\x7f]|[(\[]at[)\]]|%40|_|-|\bdot\b|passw|\S{20}"
+
+_HARMLESS = re.compile(
+    r"\b10\.\d{4,9}/[^\s@]+"  # DOI
+    r"|\b97[89](?:[- ]?\d){10}\b"  # ISBN-13
+    r"|\b(?:isbn|issn|ean|upc|gtin|pmid|arxiv|sku|orcid)(?:-?1[03])?[: ]*\d[\d.-]*x?\b"
+    r"|\b000[09]-\d{4}-\d{4}-\d{3}[\dx]\b"  # ORCID
+    r"|\b(?:v|version |ec |release |build |firmware )\d+(?:\.\d+){3}\b"
+    r"|\b(?:(?:1[5-9]|20)\d\d[-–/, ]+)+(?:1[5-9]|20)\d\d\b(?![- ]\d)"  # years
+    r"|\b[0-3]\d([-./])[0-3]\d\1(?:19|20)\d\d\b"  # a date
+)
+_PERSONAL = re.compile(
+    r"[\w.+-](?:@|%40| ?[(\[]at[)\]] ?)[\w-]{1,63}(?:\.[\w-]{1,63}){0,5}\.[^\W\d]{2,}"
+    r"|\w ?@ ?(?:gmail|googlemail|yahoo|hotmail|outlook|icloud|gmx|proton(?:mail)?|aol)\b"
+    r"|\w at [\w-]{2,63} dot (?:com|org|net|edu|co|de|fr)\b"
+    # telephones: international, North American, with a trunk zero, or announced
+    r"|(?<![\w+])\+\d(?:[ ()./-]{0,2}\d){7,14}(?!\d)"
+    r"|(?<![\w./-])00[1-9]\d{0,2}[ -](?:[ ()./-]{0,2}\d){7,12}(?!\d)"
+    r"|(?<![\w./-])(?:1[ .-]?)?(?:\(\d{3}\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}(?![\w-])"
+    r"|(?<![\w./-])\(?0[1-9]\d{0,3}\)?[ /-]{1,3}\d{3,8}(?:[ -]\d{2,4}){1,2}(?![\w-])"
+    r"|(?<![\w./-])\(?0[1-9]\d{1,3}\)?[ /-]{1,3}\d{6,8}(?![\w-])"
+    r"|(?<![\w./-])0[1-9](?:[ .-]\d\d){4}(?![\w-])"
+    r"|(?<![\w./-])0(?:7\d{9}|1[5-7]\d{8,9})(?![\w-])"
+    r"|\b(?:tel|phone|telephone|telefon|mobile|call|fax|whatsapp|ssn|passport|account|acct|konto)"
+    r"(?: (?:me|at|on|number|no|nr)\b\.?){0,2}[ .:#]{0,3}\(?\d(?:[ ()./-]{0,2}\d){6,}"
+    r"|(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"  # a US social security number
+    # credentials
+    r"|(?:password|passwd|passwort|pwd|passcode|api[ _-]?key|secret_key|client_secret"
+    r"|access[ _-]?token) ?[:=] ?\S"
+    r"|\b(?:token|secret|pass|pin)(?: ?= ?\S{4}|: ?(?=\S{0,40}\d)\S{4})"
+    r"|\bmy password is \S|\bpassword (?:is )?(?=\S{0,40}\d)(?=\S{0,40}[a-z])\S{6}"
+    r"|://[^\s/:@]{1,100}:[^\s/@]{1,100}@|\bbearer (?=\S{0,40}\d)[\w.-]{20}"
+    r"|\b(?:[spr]k[-_](?=[\w-]{0,60}\d)[\w-]{20}|gh[pousr]_\w{20}|github_pat_\w{20}|glpat-[\w-]{20}"
+    r"|xox[abprs]-[\w-]{10}|a[ks]ia[a-z0-9]{16}\b|aiza[\w-]{35}|hf_\w{30}|eyj[\w-]{8,400}\.eyj)"
+    r"|-----begin [a-z ]{0,20}private key"
+)
+_CARD = re.compile(
+    r"(?<!\w)(?=([2-6]\d{3}(?:[ .-]?\d{4}){3}|3[47]\d\d[ .-]?\d{6}[ .-]?\d{5}|[46]\d{18})(?!\w))"
+)
+_IBAN = re.compile(r"\b(?=([a-z]{2}\d\d(?:[ -]?[a-z0-9]){11,30}))")
+_IPV4 = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)")
+_IPV6 = re.compile(r"(?<![\w:])(?=[a-f:]{0,39}\d)(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}(?![\w:])")
+
+
+def holds_personal_data(query: str) -> bool:
+    text = unicodedata.normalize("NFKC", query).casefold()
+    if any(map(_is_iban, _IBAN.findall(text))):
+        return True
+    text = _HARMLESS.sub(" ; ", text)
+    return bool(
+        _PERSONAL.search(text)
+        or any(map(_passes_luhn, _CARD.findall(text)))
+        or any(map(_is_address, _IPV4.findall(text) + _IPV6.findall(text)))
+    )
+
+
+def personal(queries: Column) -> Flags:
+    flags = numbers(pc.match_substring_regex(queries, _WORTH_A_LOOK, ignore_case=True)).copy()
+    flags[np.flatnonzero(flags)] = [*map(holds_personal_data, queries.filter(flags).to_pylist())]
+    return flags
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _is_iban(candidate: str) -> bool:
+    """Whether the candidate is an IBAN up to one of its breaks: words may follow the number."""
+    number = ""
+    for group in re.split("[ -]", candidate):
+        number += group
+        if len(number) >= 15 and sum(map(str.isdigit, number)) >= 10:
+            moved = number[4:] + number[:4]
+            if int("".join(str(int(character, 36)) for character in moved)) % 97 == 1:
+                return True
+    return False
+
+
+def _is_address(candidate: str) -> bool:
+    try:
+        ipaddress.ip_address(candidate)
+    except ValueError:
+        return False
+    return True
