@@ -1,0 +1,1 @@
+"""From counts of clicks to scores, and from scores to relevance labels."""

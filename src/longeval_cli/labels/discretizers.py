@@ -1,0 +1,174 @@
+"""Discretizers turn scores into integer labels. Each one's fields are its options."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from longeval_cli.columns import Ints
+from longeval_cli.errors import InputError, one_of
+from longeval_cli.labels.mixture import Evidence, fit_mixture
+from longeval_cli.labels.scores import Scores
+from longeval_cli.progress import notice
+
+UNJUDGED = -1  # the pair is left out of the qrels
+ROUNDINGS = {"nearest": 0.5, "floor": 0.0}
+
+_HIGHEST_GMAX = 20
+
+
+class SettingError(InputError, ValueError):
+    """A label setting is wrong. As a `ValueError`, it gets its line in a settings file."""
+
+
+@dataclass(frozen=True)
+class Discretizer(ABC):
+    """The first line of a discretizer's docstring is its help."""
+
+    name: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]] = ("score",)  # it reads the first that the file has
+    has_floor: ClassVar[bool] = True
+    when_none_is_positive: ClassVar[str]
+
+    @abstractmethod
+    def labels(self, scores: Scores, column: str) -> Ints:
+        """A label, or `UNJUDGED`, for each row."""
+
+
+@dataclass(frozen=True)
+class ThresholdDiscretizer(Discretizer):
+    """How many of the thresholds the score reaches."""
+
+    name = "threshold"
+    when_none_is_positive = "Lower --thresholds"
+
+    thresholds: tuple[float, ...] = (0.1, 0.9)
+
+    def __post_init__(self) -> None:
+        bounds = (-math.inf, *self.thresholds, math.inf)
+        if not self.thresholds or not all(low < high for low, high in pairwise(bounds)):
+            raise SettingError(
+                f"thresholds must be finite and rise strictly, unlike {list(self.thresholds)}"
+            )
+
+    def labels(self, scores: Scores, column: str) -> Ints:
+        return np.searchsorted(self.thresholds, scores.column(column), side="right")
+
+
+@dataclass(frozen=True)
+class ChapelleDiscretizer(Discretizer):
+    """log2(score * 2^gmax + 1), rounded, and at most gmax.
+
+    It inverts the chance (2^g - 1) / 2^gmax that grade g satisfies (Chapelle et al., CIKM 2009).
+    """
+
+    name = "chapelle"
+    when_none_is_positive = "Raise --gmax"
+
+    gmax: int = 2
+    rounding: str = "nearest"
+
+    def __post_init__(self) -> None:
+        _check_gmax(self.gmax)
+        if self.rounding not in ROUNDINGS:
+            choices = one_of(self.rounding, ROUNDINGS).removesuffix(".")
+            raise SettingError(f"there is no rounding {self.rounding!r}. {choices}")
+
+    def labels(self, scores: Scores, column: str) -> Ints:
+        values = scores.column(column)
+        remedy = "chapelle needs scores from 0 to 1. For others, use --discretizer threshold."
+        scores.refuse((values < 0) | (values > 1), column, remedy)
+        grades = np.floor(np.log2(values * 2**self.gmax + 1) + ROUNDINGS[self.rounding])
+        labels: Ints = np.minimum(grades, self.gmax).astype(np.int64)
+        return labels
+
+
+@dataclass(frozen=True)
+class AnyClickDiscretizer(Discretizer):
+    """1 for a pair that was clicked; the others stay unjudged."""
+
+    name = "any-click"
+    columns = ("clicks", "score")
+    has_floor = False
+    when_none_is_positive = "Check --score-column"
+
+    def labels(self, scores: Scores, column: str) -> Ints:
+        clicked = scores.column(column) > 0
+        if scores.has("clicks"):
+            remedy = "It was never clicked, yet would be relevant. Use --score-column clicks."
+            scores.refuse(clicked & (scores.column("clicks") <= 0), column, remedy)
+        else:
+            notice(
+                f"{scores.path} has no column `clicks`, so a {column} above 0 counts as a click "
+                f"({clicked.sum():,} of {len(clicked):,} pairs). That is wrong for smoothed scores."
+            )
+        return np.where(clicked, 1, UNJUDGED)
+
+
+@dataclass(frozen=True)
+class PosteriorDiscretizer(Discretizer):
+    """The expected grade, given the pair's clicks, examinations and rank, rounded."""
+
+    name = "posterior"
+    columns = ()
+    when_none_is_positive = "Use --discretizer any-click"
+
+    gmax: int = 2
+
+    def __post_init__(self) -> None:
+        _check_gmax(self.gmax)
+
+    def labels(self, scores: Scores, column: str) -> Ints:
+        mixture = fit_mixture(_evidence(scores), self.gmax + 1)
+        if not mixture.distinct:
+            levels = ", ".join(f"{level:.3f}" for level in mixture.levels)
+            fewer = "a lower --gmax, " if self.gmax > 1 else ""
+            raise InputError(
+                f"{scores.path}: the log is too small to grade. Its clicks do not tell "
+                f"{self.gmax + 1} levels of attraction apart (the best fit is {levels}). "
+                f"Use {fewer}a longer period, or --discretizer any-click."
+            )
+        return np.floor(mixture.grade() + 0.5).astype(np.int64)
+
+
+DISCRETIZERS: dict[str, type[Discretizer]] = {
+    kind.name: kind
+    for kind in (
+        ThresholdDiscretizer,
+        ChapelleDiscretizer,
+        AnyClickDiscretizer,
+        PosteriorDiscretizer,
+    )
+}
+
+
+def options_of(kind: type[Discretizer]) -> set[str]:
+    """The label settings that belong to a discretizer."""
+    shared = {"keep_all_queries": True, "score_column": kind.columns, "min_clicks": kind.has_floor}
+    return {field.name for field in fields(kind)} | {name for name in shared if shared[name]}
+
+
+def _check_gmax(gmax: int) -> None:
+    if not 1 <= gmax <= _HIGHEST_GMAX:
+        raise SettingError(f"gmax must be from 1 to {_HIGHEST_GMAX}, not {gmax}")
+
+
+def _evidence(scores: Scores) -> Evidence:
+    names = [field.name for field in fields(Evidence)]
+    if missing := [name for name in names if not scores.has(name)]:
+        raise InputError(
+            f"{scores.path} lacks what the posterior discretizer works from: {', '.join(missing)}. "
+            "Run `longeval-cli train --model pbm`, or choose another --discretizer."
+        )
+    shown, clicks, examinations, rank = map(scores.column, names)
+    for name, fits, rule in (
+        ("query_sessions", (shown >= 1) & (shown < 2**31) & (shown % 1 == 0), "a count from 1"),
+        ("clicks", (clicks >= 0) & (clicks <= shown) & (clicks % 1 == 0), "a count of sessions"),
+        ("examinations", (examinations > 0) & (examinations <= shown), "in (0, query_sessions]"),
+        ("mean_rank", (rank >= 1) & (rank < 2**31), "a rank from 1"),
+    ):
+        scores.refuse(~fits, name, f"It must be {rule}.")
+    return Evidence(shown, clicks, examinations, rank)

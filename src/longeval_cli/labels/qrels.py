@@ -1,0 +1,103 @@
+"""From a scores file to TREC qrels, with a count of all that is left out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from longeval_cli.columns import Column, Flags, among, rows
+from longeval_cli.errors import InputError
+from longeval_cli.files import write_text
+from longeval_cli.labels.discretizers import UNJUDGED
+from longeval_cli.labels.scores import IDS, Scores
+from longeval_cli.labels.settings import LabelSettings
+from longeval_cli.progress import notice
+
+__all__ = ["LabelCounts", "LabelSettings", "Qrels", "make_qrels", "write_qrels"]
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """Each scored query is in one of the three counts of queries: kept, or left out and why."""
+
+    scored_pairs: int
+    qrels_pairs: int
+    queries: int
+    queries_below_floor: int
+    queries_without_positive_label: int
+    qrels_pairs_without_document: int
+    grades: dict[int, int]  # empty with no discretizer
+
+
+@dataclass(frozen=True)
+class Qrels:
+    table: pa.Table  # query_id, doc_id, label; in the order of the scores file
+    counts: LabelCounts
+
+
+def make_qrels(
+    scores: Scores, settings: LabelSettings, *, available: Column | None = None
+) -> Qrels:
+    """Label the pairs of the queries that reach the evidence floor.
+
+    Pairs whose document is not `available` are then left out, and after that the queries with no
+    label above 0. An empty result is an error.
+    """
+    discretizer, query = settings.chosen(), scores.query
+    column = settings.column(scores) or ""
+    labels = discretizer.labels(scores, column) if discretizer else scores.column(column)
+    above_floor = _above_floor(scores, settings)
+    judged = above_floor[query] & (labels != UNJUDGED if discretizer else True)
+    keep = judged if available is None else judged & among(scores.table["doc_id"], available)
+    without_document = int(judged.sum() - keep.sum())
+    if discretizer and not settings.keep_all_queries:
+        keep = keep & np.isin(query, query[keep & (labels > 0)])
+    if not keep.any():
+        if discretizer and not (labels[judged] > 0).any():
+            remedy = discretizer.when_none_is_positive
+            raise InputError(f"{scores.path} gives no qrels: no label is above 0. {remedy}.")
+        raise InputError(
+            f"{scores.path} gives no qrels: the collection has none of the relevant documents. "
+            "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids."
+        )
+    queries = int(np.count_nonzero(np.bincount(query[keep])))
+    grades = np.bincount(labels[keep].astype(np.int64)).tolist() if discretizer else []
+    counts = LabelCounts(
+        scored_pairs=len(keep),
+        qrels_pairs=int(keep.sum()),
+        queries=queries,
+        queries_below_floor=int((~above_floor).sum()),
+        queries_without_positive_label=int(above_floor.sum()) - queries,
+        qrels_pairs_without_document=without_document,
+        grades={label: pairs for label, pairs in enumerate(grades) if pairs},
+    )
+    table = scores.table.select(IDS).replace_schema_metadata().filter(keep)
+    return Qrels(table.append_column("label", [labels[keep]]), counts)
+
+
+def write_qrels(qrels: Qrels, path: Path) -> None:
+    """Write `query_id 0 doc_id label` lines. A score as a label has 8 significant digits."""
+    with write_text(path) as stream:
+        stream.writelines(
+            f"{query} 0 {doc} {label:.8g}\n" for query, doc, label in rows(qrels.table)
+        )
+
+
+def _above_floor(scores: Scores, settings: LabelSettings) -> Flags:
+    """Per query. A floor per pair would leave only the logging ranker's top results judged."""
+    floor = settings.floor(scores)
+    if not floor:
+        if floor is None and settings.floor():
+            notice(f"{scores.path} has no column `clicks`, so no evidence floor applies.")
+        return np.ones(scores.query.max() + 1, bool)
+    if not scores.has("clicks"):
+        raise InputError(f"{scores.path} has no column `clicks`. Leave out --min-clicks.")
+    clicks = np.bincount(scores.query, scores.column("clicks"))
+    if clicks.max() < floor:
+        raise InputError(
+            f"{scores.path} gives no qrels: a query needs {floor:,} clicks, and the most that one "
+            f"has is {clicks.max():,.0f}. Lower --min-clicks (min_clicks in a collection file), "
+            "or use --discretizer any-click."
+        )
+    return clicks >= floor
