@@ -71,3 +71,10 @@ def db_url(tmp_path):
 def db(db_url):
     with open_database(db_url) as database:
         yield database
+
+
+@pytest.fixture
+def tool(cli, db_url, monkeypatch):
+    """`cli`, on the test's database."""
+    monkeypatch.setenv("LONGEVAL_DATABASE_URL", db_url)
+    return cli

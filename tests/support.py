@@ -1,6 +1,9 @@
 """Paths and small helpers for the tests."""
 
+import csv
+import gzip
 import json
+import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -23,3 +26,49 @@ def write_log(path, records):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+def load(tool, records, name="log.jsonl"):
+    for command in ("import-queries", "import-clicks"):
+        tool(command, write_log(name, records), "--parser", "longeval")
+
+
+def write_filter(extra="", name="filter.yaml", **keys):
+    """A filter for March 2025 that lets one user's queries through. None removes a key."""
+    settings = {
+        "snapshot": "march",
+        "from": "2025-03-01",
+        "to": "2025-04-01",
+        "click_types": "[click]",
+        "privacy": "{min_users: 1}",
+    } | keys
+    lines = [f"{key}: {value}\n" for key, value in settings.items() if value is not None]
+    Path(name).write_text("".join(lines) + extra)
+    return name
+
+
+def selected(tool, snapshot_filter="filter.yaml"):
+    tool("export", "queries", snapshot_filter, "--output", "selected.tsv")
+    with open("selected.tsv", newline="") as sheet:
+        return sorted(row["query"] for row in csv.DictReader(sheet, delimiter="\t"))
+
+
+def sessions(tool, *options, snapshot_filter="filter.yaml"):
+    shutil.rmtree("sessions", ignore_errors=True)
+    tool("export", "clicks", "sessions", "--filter", snapshot_filter, *options)
+    shards = sorted(Path("sessions").glob("*.jsonl.gz"))
+    return [
+        json.loads(line) for s in shards for line in gzip.decompress(s.read_bytes()).splitlines()
+    ]
+
+
+def stored_log(db):
+    return {
+        table: sorted(map(tuple, db.execute(f"SELECT * FROM {table}")))
+        for table in ("searches", "interactions", "spellings")
+    }
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -1,7 +1,7 @@
 """Small bridges between Arrow columns and numpy arrays."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from longeval_cli.hashing import Hashes, hash_spans, words_of
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 Ints = NDArray[Any]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -89,7 +89,8 @@ def first_of_each(table: pa.Table, keys: Sequence[str], then: Sequence[str] = ()
 def places_within(lengths: Ints) -> Ints:
     """0, 1, 2, ... restarting for each group, for consecutive groups of these lengths."""
     starts = np.cumsum(lengths) - lengths
-    return np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    places: Ints = np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    return places
 
 
 def total_by(groups: Ints, values: NDArray[Any], size: int) -> Ints:

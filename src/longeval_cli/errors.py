@@ -44,7 +44,7 @@ def one_of(wrong: str, choices: Iterable[str]) -> str:
 
 def some(values: Iterable[object], limit: int = 3, width: int = 80) -> str:
     """The first few of `values`, for a message."""
-    shown = []
+    shown: list[str] = []
     for value in values:
         if len(shown) == limit:
             return ", ".join([*shown, "..."])

@@ -1,4 +1,4 @@
-"""Reading users' text files, and writing outputs that are whole or absent, with repeatable bytes."""
+"""Reading users' text files, and writing repeatable outputs that are whole or absent."""
 
 import gzip
 import hashlib

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import read_text, write_text
@@ -68,7 +68,7 @@ class Sheet:
         first = ""
         for self._header_line, line in enumerate(islice(self._lines, _HEADER_WITHIN), 1):  # noqa: B020
             first = first or line.strip()
-            for self._delimiter in (delimiter or "") + _DELIMITERS:  # noqa: B020
+            for self._delimiter in (delimiter or "") + _DELIMITERS:
                 self.header = [cell.strip() for cell in next(self._reader([line]), [])]
                 self.columns = [column_key(cell) for cell in self.header]
                 if wanted <= set(self.columns):
@@ -80,7 +80,7 @@ class Sheet:
             f"The file starts with {shorten(first)}."
         )
 
-    def _reader(self, lines: Iterable[str], *, strict: bool = False) -> "csv._reader":
+    def _reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
         spaced = self._delimiter != " "
         return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=spaced, strict=strict)
 

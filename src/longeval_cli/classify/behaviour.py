@@ -60,7 +60,7 @@ class ClickDelayClassifier(RowClassifier):
 
 
 class SearchBurstClassifier(Classifier):
-    """`bot` for a session with `searches` searches within `within_seconds`; the value is its peak."""
+    """`bot` for a session with so many `searches` in `within_seconds`; the value is its peak."""
 
     name = "bot"
     level = "sessions"

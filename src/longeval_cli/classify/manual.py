@@ -55,7 +55,7 @@ class ManualLabelsClassifier(Classifier):
                 unknown.append(line)
         if unknown:
             notice(
-                f"{self.path}: the log has no such query on {len(unknown):,} lines ({some(unknown)})."
+                f"{self.path}: {len(unknown):,} queries are not in the log: line {some(unknown)}."
             )
         return self._tables(
             (subject, Classification(label)) for subject, (_, label) in labels.items()

@@ -10,7 +10,6 @@ from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.ingest.importer import ImportSummary, UnreadableFilesError, import_logs
 from longeval_cli.ingest.records import Kind
 from longeval_cli.ingest.registry import PARSERS, load_parser
-from longeval_cli.progress import notice
 from longeval_cli.store.database import Database
 
 
@@ -45,10 +44,6 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
 
 
 def _report(result: ImportSummary, kinds: tuple[Kind, ...], as_json: bool) -> None:
-    for reject in result.examples:
-        notice(f"rejected {reject}")
-    if more := sum(result.rejected.values()) - len(result.examples):
-        notice(f"{more:,} more were rejected. --rejects FILE lists them all.")
     lines = [
         f"Read {result.records:,} records from {result.files:,} file{'s' * (result.files != 1)}."
     ]

@@ -44,7 +44,7 @@ def reporting() -> Iterator[None]:
 
 
 def show(result: Any, as_json: bool, *lines: str) -> None:
-    """Print `result` (dataclasses and plain values) as JSON, or else the lines that are not empty."""
+    """Print `result` (dataclasses and plain values) as JSON, or else the non-empty lines."""
     if as_json:
         click.echo(json.dumps(result, indent=2, default=_plain))
     else:

@@ -17,7 +17,7 @@ from longeval_cli.ingest.logfiles import READ_ERRORS, find_files, unpack
 from longeval_cli.ingest.parser import BaseLogParser
 from longeval_cli.ingest.parsing import KINDS, ParsedBatch, Reject, parse_batches
 from longeval_cli.ingest.records import Kind, SearchRow, query_id
-from longeval_cli.progress import bar
+from longeval_cli.progress import bar, notice
 from longeval_cli.sheets import sheet_writer
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
@@ -98,9 +98,18 @@ def import_logs(
         else:
             problems = reading.problems
             failure = UnreadableFilesError(problems, reading.summary) if problems else None
+    if failure is None or isinstance(failure, UnreadableFilesError):
+        _report_rejects(reading.summary, rejects)
     if failure:  # raised only now, so that the rejects file is kept
         raise failure
     return reading.summary
+
+
+def _report_rejects(summary: ImportSummary, listed_in: Path | None) -> None:
+    for reject in summary.examples:
+        notice(f"rejected {reject}")
+    if more := sum(summary.rejected.values()) - len(summary.examples):
+        notice(f"{more:,} more were rejected. {listed_in or '--rejects FILE'} lists them all.")
 
 
 _REJECTS_HEADER = ("file", "line", "reason", "detail")

@@ -78,7 +78,8 @@ def export_clicks(
 
 def _disguised(draws: Ints) -> Ints:
     """Numbers with the same order and folds as the draws, which are hashes of the search ids."""
-    return inverse(np.argsort(draws)).astype(np.int64) * FOLDS + draws % FOLDS
+    disguised: Ints = inverse(np.argsort(draws)).astype(np.int64) * FOLDS + draws % FOLDS
+    return disguised
 
 
 def _write_shards(folder: Path, batches: Iterable[pa.Array], size: int) -> list[Json]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import numbers, text_bytes
+from longeval_cli.columns import Ints, numbers, text_bytes
 from longeval_cli.files import Json
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
@@ -39,7 +39,7 @@ class Summary:
         """Equal exactly when the same pairs were shown and clicked in the same way."""
         pairs, digest = self.counts.pairs, hashlib.sha256()
         shown, per_query = np.unique(numbers(pairs["query"]), return_counts=True)
-        arrays = (
+        arrays: tuple[Ints, ...] = (
             per_query.astype(np.int64),
             *text_bytes(self.queries["query_id"].take(shown)),
             *text_bytes(pairs["doc_id"]),

@@ -59,12 +59,12 @@ def to_table(rows: Sequence[Row], fields: pa.Schema) -> pa.Table:
     return pa.Table.from_struct_array(pa.array(rows, pa.struct(fields)))
 
 
-def read(db: Database, statement: sa.Select[Any], **values: object) -> pa.Table:
+def read(db: Database, statement: "sa.Select[*tuple[Any, ...]]", **values: object) -> pa.Table:
     fields = schema(statement.selected_columns)
     parts = [fields.empty_table()]
     with db.execute(statement, **values) as result:
         while rows := result.cursor.fetchmany(_ROWS_PER_FETCH):  # tuples, not SQLAlchemy's rows
-            parts.append(to_table(rows, fields))  # type: ignore[arg-type]
+            parts.append(to_table(rows, fields))
     return pa.concat_tables(parts)
 
 

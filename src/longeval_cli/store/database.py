@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -14,6 +14,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from longeval_cli.errors import DatabaseError
 from longeval_cli.extras import require
 from longeval_cli.store import tables
+
+Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 
 DEFAULT_URL = "sqlite:///longeval.sqlite3"
 WAIT_SECONDS = 30
@@ -30,7 +32,7 @@ class Database:
         self.is_sqlite = connection.dialect.name == "sqlite"
         self._grouped = False
 
-    def execute(self, statement: sa.Executable | str, **values: object) -> sa.CursorResult[Any]:
+    def execute(self, statement: sa.Executable | str, **values: object) -> Result:
         if isinstance(statement, str):
             statement = sa.text(statement)
         return self.connection.execute(statement, values)

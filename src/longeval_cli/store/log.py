@@ -60,7 +60,7 @@ def read_spellings(db: Database) -> pa.Table:
 def interaction_types(db: Database) -> dict[str, int]:
     kind = interactions.c.type
     statement = sa.select(kind, sa.func.count()).where(interactions.c.alternative == 0)
-    return {name: count for name, count in db.execute(statement.group_by(kind).order_by(kind))}
+    return {row[0]: row[1] for row in db.execute(statement.group_by(kind).order_by(kind))}
 
 
 def read_pages(

@@ -1,0 +1,42 @@
+"""build."""
+
+from pathlib import Path
+
+import click
+
+from longeval_cli import layout
+from longeval_cli.cli.options import FILE, NEW_FOLDER
+from longeval_cli.cli.output import json_option, show
+from longeval_cli.pipeline import building
+
+
+@click.command()
+@click.argument("collection", type=FILE)
+@click.option("--output", required=True, type=NEW_FOLDER, help="The folder to build in.")
+@click.option(
+    "--database-url",
+    metavar="URL",
+    envvar="LONGEVAL_DATABASE_URL",
+    help="[default: $LONGEVAL_DATABASE_URL, else a database in OUTPUT/private]",
+)
+@json_option
+def build(collection: Path, output: Path, database_url: str | None, as_json: bool) -> None:
+    """Run every stage for every snapshot of a collection file, and score the baselines.
+
+    Run again, it redoes only what changed. A query without results scores 0.
+    """
+    built = building.build(collection, output, database_url=database_url)
+    sizes = [(s.snapshot, s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
+    scores = [
+        (snapshot.snapshot, model, *means.values())
+        for snapshot in built.snapshots
+        for model, means in snapshot.scores.items()
+    ]
+    show(
+        built,
+        as_json,
+        "" if built.redone else "Nothing has changed.",
+        "\n" + layout.table(("snapshot", "queries", "labels", "documents"), sizes),
+        "\n" + layout.table(("snapshot", "baseline", *building.MEASURES), scores, left=2),
+        f"\nThe release is in {built.release}. Do not publish {output / 'private'}.",
+    )

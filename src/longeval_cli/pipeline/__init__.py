@@ -1,0 +1,1 @@
+"""`build`: every stage for every snapshot, from one collection file."""

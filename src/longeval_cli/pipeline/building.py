@@ -1,0 +1,237 @@
+"""The stages, in order."""
+
+import shutil
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from longeval_cli.classify.base import Classifier
+from longeval_cli.classify.registry import built_ins_for, load_classifiers
+from longeval_cli.classify.running import classify
+from longeval_cli.config.filters import Filter
+from longeval_cli.documents.candidates import collect_candidates
+from longeval_cli.documents.fetching import fetch_documents
+from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.selecting import select_documents
+from longeval_cli.evaluation import Evaluator
+from longeval_cli.files import read_json, sha256
+from longeval_cli.ingest.importer import import_logs
+from longeval_cli.ingest.logfiles import find_files
+from longeval_cli.ingest.registry import load_parser
+from longeval_cli.labels.qrels import make_qrels, write_qrels
+from longeval_cli.labels.scores import read_scores
+from longeval_cli.labels.training import train
+from longeval_cli.pipeline.collection import Collection, load_collection
+from longeval_cli.pipeline.ledger import Ledger, checksums
+from longeval_cli.progress import notice
+from longeval_cli.release.snapshot import export_snapshot
+from longeval_cli.retrieval.baselines import retrieve
+from longeval_cli.selection.rules import rules_state
+from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summary import Summary
+from longeval_cli.store import documents, log
+from longeval_cli.store.database import Database, open_database
+
+MEASURES = ("ndcg_cut_10", "map", "recip_rank")
+
+
+@dataclass(frozen=True)
+class BuiltSnapshot:
+    snapshot: str
+    queries: int
+    qrels_pairs: int
+    documents: int
+    scores: dict[str, dict[str, float]]  # by baseline and measure
+
+
+@dataclass(frozen=True)
+class Built:
+    release: Path
+    snapshots: list[BuiltSnapshot]
+    redone: list[str]
+
+
+def build(collection: Path | str, output: Path | str, *, database_url: str | None = None) -> Built:
+    """Write `output/release/<snapshot>/` and `output/retrieval/<snapshot>/runs/<model>/run.txt`.
+
+    Without `database_url` the build keeps a database of its own in `output/private`, which holds
+    exactly the logs that the collection names. From any other database nothing is removed.
+    """
+    settings, output = load_collection(Path(collection)), Path(output)
+    own_url = f"sqlite:///{output / 'private' / 'longeval.sqlite3'}"
+    with open_database(database_url or own_url) as db:
+        run = _Build(db, settings, output)
+        run.import_logs(may_clear=not database_url)
+        run.remove_withdrawn()
+        snapshots: list[BuiltSnapshot] = []
+        for snapshot_filter in settings.snapshots:
+            extends = snapshots[-1].snapshot if snapshots and settings.documents.extend else None
+            snapshots.append(run.snapshot(snapshot_filter, extends))
+    return Built(output / "release", snapshots, run.ledger.done)
+
+
+class _Build:
+    def __init__(self, db: Database, collection: Collection, output: Path) -> None:
+        self.db, self.collection, self.output = db, collection, output
+        self.ledger = Ledger(output / "private" / "ledger.json")
+        # Loaded first, so that a mistake in one shows before the long stages.
+        self.parser = load_parser(collection.parser)
+        self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
+        self.source = load_source(collection.source)
+
+    @cached_property
+    def source_version(self) -> str | None:
+        return self.source.version()
+
+    def import_logs(self, *, may_clear: bool) -> None:
+        db, parser = self.db, self.collection.parser
+        files = {sha256(file): file for file in find_files(self.collection.logs)}
+        recipe = sha256(parser) if isinstance(parser, Path) else parser
+        before = self.ledger.entries.get("log", {"parser": recipe, "files": []})
+        outdated = before["parser"] != recipe or set(before["files"]) - files.keys()
+        if outdated and may_clear:
+            notice("The parser or a log file has changed, so the logs are imported afresh.")
+            log.clear(db)
+        elif outdated:
+            notice(f"The parser or a log file has changed. {db.name} keeps what it had.")
+        in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
+        imported = before["files"] if in_step else []
+        if new := [file for digest, file in files.items() if digest not in imported]:
+            self.ledger.announce("import")
+            self.ledger.set("log", {"parser": recipe, "files": list(files)})
+            rejects = self.output / "private" / "rejects.tsv"
+            import_logs(db, new, self.parser, rejects=rejects)
+            state = [db.name, log.revision(db)]
+            self.ledger.set("log", {"parser": recipe, "files": list(files), "state": state})
+
+    def remove_withdrawn(self) -> None:
+        """Remove what earlier builds made for snapshots that are gone, or that have other dates."""
+        wanted = {each.snapshot: [each.start, each.end] for each in self.collection.snapshots}
+        for name, dates in self.ledger.entries.get("snapshots", {}).items():
+            if wanted.get(name) != dates:
+                notice(
+                    f"Removed the snapshot {name}, which the collection does not have as it was."
+                )
+                for folder in ("release", "retrieval"):
+                    shutil.rmtree(self.output / folder / name, ignore_errors=True)
+        self.ledger.set("snapshots", wanted)
+
+    def snapshot(self, snapshot_filter: Filter, extends: str | None) -> BuiltSnapshot:
+        db, collection, name = self.db, self.collection, snapshot_filter.snapshot
+        classifiers = [*self.classifiers, *built_ins_for(snapshot_filter, self.classifiers)]
+        self._classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
+        summary = summarize(db, snapshot_filter, need_clicks=True)
+        scores, qrels = self._label(snapshot_filter, summary)
+        self._collect(snapshot_filter, summary, qrels, extends)
+        self._classify(snapshot_filter, [c for c in classifiers if c.level == "documents"])
+        folder = self.output / "release" / name
+        inputs = (
+            (replace(snapshot_filter, path=None), collection.labels, collection.documents),
+            (sha256(scores), summary.funnel, summary.queries["query"].to_pylist()),
+            (documents.read_members(db, name), rules_state(db, snapshot_filter, "documents")),
+        )
+        export = partial(
+            export_snapshot, db, snapshot_filter, folder.parent, scores, collection.labels
+        )
+        self.ledger.step(
+            f"{name}: export",
+            inputs,
+            partial(checksums, folder),
+            partial(
+                export,
+                documents=True,
+                drop_missing_documents=collection.documents.drop_missing,
+                replace=True,
+            ),
+        )
+        counts = read_json(folder / "manifest.json")["counts"]
+        return BuiltSnapshot(
+            name,
+            counts["queries"],
+            counts["qrels_pairs"],
+            counts["documents"],
+            self._baselines(folder),
+        )
+
+    def _classify(self, snapshot_filter: Filter, classifiers: list[Classifier]) -> None:
+        if classifiers:
+            ran = classify(self.db, classifiers, snapshot_filter, skip_current=True)
+            sheets = {each.name for each in classifiers if each.accumulates}  # these always run
+            if names := [each.name for each in ran if each.name not in sheets]:
+                self.ledger.announce(f"{snapshot_filter.snapshot}: classify ({', '.join(names)})")
+
+    def _label(self, snapshot_filter: Filter, summary: Summary) -> tuple[Path, Path]:
+        name, model, labels = (
+            snapshot_filter.snapshot,
+            self.collection.model,
+            self.collection.labels,
+        )
+        scores, qrels = (
+            self.output / "private" / name / f for f in ("scores.parquet", "qrels.trec")
+        )
+        trained = self.ledger.step(
+            f"{name}: train",
+            (summary.digest, summary.selection, model),
+            partial(checksums, scores),
+            lambda: train(self.db, snapshot_filter, scores, model=model),
+        )
+        self.ledger.step(
+            f"{name}: label",
+            (trained, labels),
+            partial(checksums, qrels),
+            lambda: write_qrels(make_qrels(read_scores(scores), labels), qrels),
+        )
+        return scores, qrels
+
+    def _collect(
+        self, snapshot_filter: Filter, summary: Summary, qrels: Path, extends: str | None
+    ) -> None:
+        db, name, settings = self.db, snapshot_filter.snapshot, self.collection.documents
+        content = [self.source_version, settings.full_text_max_chars]
+
+        def collect() -> None:
+            # A snapshot that the database has from elsewhere keeps its versions of a live source.
+            adopted = self.source_version is None and documents.version_ids(db, name)
+            known = self.ledger.entries.get(f"{name}: source", content if adopted else None)
+            collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
+            select_documents(
+                db,
+                snapshot_filter,
+                qrels,
+                extends=extends,
+                published_ratio=settings.published_ratio,
+                negative_ratio=settings.negative_ratio,
+                seed=settings.seed,
+            )
+            if known != content:  # the snapshot is new, or its source has changed
+                documents.mark_outdated(db, name)
+            self.ledger.set(f"{name}: source", content)
+            fetch_documents(
+                db,
+                self.source,
+                snapshot=name,
+                max_workers=settings.max_workers,
+                full_text_max_chars=settings.full_text_max_chars,
+            )
+
+        inherited = extends and [member.doc_id for member in documents.read_members(db, extends)]
+        inputs = (sha256(qrels), summary.digest, replace(snapshot_filter, path=None), settings)
+        self.ledger.step(
+            f"{name}: documents",
+            (inputs, inherited, content),
+            lambda: [member[:4] for member in documents.read_members(db, name)],
+            collect,
+        )
+
+    def _baselines(self, folder: Path) -> dict[str, dict[str, float]]:
+        if not self.collection.baselines:
+            return {}
+        output = self.output / "retrieval" / folder.name
+        found = retrieve(folder, output, models=self.collection.baselines)
+        if len(found.reused) < len(found.runs):
+            self.ledger.announce(f"{folder.name}: retrieve")
+        if len(found.queries_without_results) == found.queries:  # an empty run cannot be scored
+            return {model: dict.fromkeys(MEASURES, 0.0) for model in found.runs}
+        evaluator = Evaluator(folder / "qrels.trec.gz", MEASURES, complete=True)
+        means = {model: evaluator.evaluate(run).mean for model, run in found.runs.items()}
+        return {model: {m: float(mean[m]) for m in MEASURES} for model, mean in means.items()}

@@ -1,0 +1,110 @@
+"""Collection files: all that `build` needs, with paths relative to the file."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from longeval_cli.classify.registry import BUILT_IN
+from longeval_cli.config.filters import Filter, load_filter
+from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
+from longeval_cli.errors import InputError, one_of
+from longeval_cli.ingest.registry import PARSERS
+from longeval_cli.labels.models import MODELS as CLICK_MODELS
+from longeval_cli.labels.qrels import LabelSettings
+from longeval_cli.retrieval.models import MODELS, model_named
+
+_Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+_Positive = Annotated[int, msgspec.Meta(ge=1)]
+_Names = str | tuple[str, ...]
+
+
+class DocumentSettings(Settings, frozen=True):
+    published_ratio: _Ratio = 0.5
+    negative_ratio: _Ratio = 0.5
+    seed: int = 0
+    extend: bool = True
+    drop_missing: bool = False
+    max_workers: _Positive = 1
+    full_text_max_chars: _Positive | None = None
+
+
+class _CollectionFile(Settings, frozen=True, kw_only=True):
+    name: str | None = None
+    logs: _Names
+    parser: str = "longeval"
+    classifiers: _Names = ()
+    source: str
+    snapshots: _Names
+    model: str = "pbm"
+    labels: LabelSettings
+    documents: DocumentSettings = DocumentSettings()
+    baselines: _Names = tuple(MODELS)
+
+
+@dataclass(frozen=True)
+class Collection:
+    """A parser or a classifier is a path, or the name of a built-in one."""
+
+    name: str | None
+    logs: tuple[Path, ...]
+    parser: str | Path
+    classifiers: tuple[str | Path, ...]
+    source: Path
+    snapshots: tuple[Filter, ...]  # in the order of time
+    model: str
+    labels: LabelSettings
+    documents: DocumentSettings
+    baselines: tuple[str, ...]
+
+
+def load_collection(path: Path) -> Collection:
+    file = SettingsFile(path)
+    if isinstance(labels := file.content.setdefault("labels", {}), dict):
+        labels.setdefault("discretizer", "posterior")
+    try:
+        written = file.read(_CollectionFile)
+        baselines = tuple(model_named(name).name for name in as_tuple(written.baselines))
+    except InputError as error:
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+
+    def existing(key: str, name: str, built_in: tuple[str, ...] = ()) -> Path:
+        found = path.parent / Path(name).expanduser()
+        if not found.exists():
+            choices = f" {one_of(name, built_in)}" if built_in and not found.suffix else ""
+            raise file.error((key,), f"{found} does not exist.{choices}")
+        return found
+
+    def plugin(key: str, name: str, built_in: tuple[str, ...]) -> str | Path:
+        return name if name in built_in else existing(key, name, built_in)
+
+    if written.model not in CLICK_MODELS:
+        raise file.error(("model",), f"unknown model. {one_of(written.model, CLICK_MODELS)}")
+    filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
+    return Collection(
+        written.name,
+        tuple(existing("logs", name) for name in as_tuple(written.logs)),
+        plugin("parser", written.parser, tuple(PARSERS)),
+        tuple(plugin("classifiers", n, tuple(BUILT_IN)) for n in as_tuple(written.classifiers)),
+        existing("source", written.source),
+        _in_order(file, filters),
+        written.model,
+        written.labels,
+        written.documents,
+        baselines,
+    )
+
+
+def _in_order(file: SettingsFile, filters: list[Filter]) -> tuple[Filter, ...]:
+    names = [each.named() for each in filters]
+    if not names or len(set(names)) < len(names):
+        raise file.error(("snapshots",), "should list filters, each with its own `snapshot` name.")
+    if undated := [each for each in filters if each.start is None or each.end is None]:
+        raise InputError(f"{undated[0].source} needs both `from` and `to` to be released.")
+    filters = sorted(filters, key=lambda each: each.start or 0)
+    for earlier, later in pairwise(filters):
+        if (earlier.end or 0) > (later.start or 0):
+            raise file.error(("snapshots",), f"{earlier.source} and {later.source} overlap.")
+    return tuple(filters)
