@@ -33,7 +33,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Mixture:
-    """levels: rising, one per grade. gain: the log-likelihood over that of a single level."""
+    """The fitted levels, rising, and the share of all pairs at each.
+
+    gain: the log-likelihood over that of a single level, on the pairs that were shown repeatedly.
+    """
 
     levels: Floats
     shares: Floats
@@ -86,9 +89,9 @@ class _Kinds:
 def fit_mixture(evidence: Evidence, grades: int = 3) -> Mixture:
     """Fit the levels and the shares by EM. No sum goes through BLAS, whose threads reorder it."""
     kind, kinds = _collapse(evidence)
-    single = kinds.level(kinds.pairs[None, :])
+    mean = kinds.level(kinds.pairs[None, :])[0]
     start = np.exp(np.interp(np.linspace(0, 2, grades), (0, 1, 2), np.log(_START)))
-    levels = start * min(single[0], _LEVEL_RANGE[1] / start[-1])
+    levels = start * min(mean, _LEVEL_RANGE[1] / start[-1])
     shares = np.full((grades, kinds.rank.max() + 1), 1 / grades)
     for _ in range(_ROUNDS):
         weights = _expect(kinds, levels, shares)[0] * kinds.pairs
@@ -97,7 +100,10 @@ def fit_mixture(evidence: Evidence, grades: int = 3) -> Mixture:
         shares = (by_rank + _PRIOR_PAIRS / grades) / (by_rank.sum(axis=0) + _PRIOR_PAIRS)
     order = np.argsort(levels, kind="stable")
     posterior, log_likelihood = _expect(kinds, levels[order], shares[order])
-    gain = ((log_likelihood - kinds.log_likelihood(single)[0]) * kinds.pairs).sum()
+    # Fewer trials cannot identify a mixture of binomials (Teicher, 1963), however well it fits.
+    telling = kinds.pairs * (kinds.shown >= 2 * grades - 1)
+    one_level = kinds.log_likelihood(kinds.level(telling[None, :]))[0]
+    gain = ((log_likelihood - one_level) * telling).sum()
     overall = (posterior * kinds.pairs).sum(axis=1) / len(kind)
     return Mixture(levels[order], overall, float(gain), posterior, kind)
 

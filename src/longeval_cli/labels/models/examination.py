@@ -1,0 +1,79 @@
+"""Position bias: how often each rank is examined, relative to the first.
+
+Only a pair that was shown at several ranks separates position from attraction. The estimate is
+drawn towards a power law, and that towards 1/rank, as far as such pairs are scarce.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from longeval_cli.columns import Floats
+from longeval_cli.files import Json
+from longeval_cli.labels.models.base import Showings
+from longeval_cli.progress import notice
+
+_LEAST_CLICKS = 30  # informative ones, to estimate anything
+_AMPLE_CLICKS = 3000  # from here on the power law hardly matters
+_EXPONENTS = np.arange(61) / 20
+_EXPONENT_SPREAD = 0.5  # of a normal prior around 1
+_PRIOR_CLICKS = 30.0  # per rank: the weight of the power law
+_MOST_ROUNDS = 300
+_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Examination:
+    """curve: from rank 1, in (0, 1]. source: estimated, smoothed or assumed."""
+
+    curve: Floats
+    source: str
+    exponent: float
+    informative_clicks: int
+
+    def describe(self) -> Json:
+        return vars(self) | {"curve": self.curve.tolist()}
+
+
+def estimate_examination(showings: Showings) -> Examination:
+    """Fit clicks = impressions * attraction * examination on the clicked pairs that moved.
+
+    A click is informative to the degree that two of its pair's impressions differ in rank.
+    """
+    ranks = np.arange(1.0, int(showings.rank.max()) + 1)
+    lengths = np.diff(showings.starts, append=len(showings.rank))
+    pair_clicks = showings.per_pair(showings.clicks)
+    moved = (lengths > 1) & (pair_clicks > 0)
+    rows = np.repeat(moved, lengths)
+    place, pair_clicks = showings.rank[rows] - 1, pair_clicks[moved]
+    shown = csr_array(
+        (showings.impressions[rows].astype(np.float64), place, np.r_[0, lengths[moved].cumsum()]),
+        shape=(len(pair_clicks), len(ranks)),
+    )
+    same_rank = shown.power(2).sum(axis=1) / shown.sum(axis=1) ** 2
+    informative = round(float((pair_clicks * (1 - same_rank)).sum()))
+    if informative < _LEAST_CLICKS:
+        notice(
+            "Too few clicked results were shown at several ranks to estimate position bias. "
+            "Examination is assumed to be 1/rank."
+        )
+        return Examination(1 / ranks, "assumed", 1.0, informative)
+    rank_clicks = np.bincount(place, showings.clicks[rows], len(ranks))
+
+    def log_posterior(exponent: float) -> float:
+        """Of the ranks at which the clicks fell, given each pair's number of clicks."""
+        at_ranks = -exponent * (rank_clicks * np.log(ranks)).sum()
+        of_pairs = (pair_clicks * np.log(shown @ ranks**-exponent)).sum()
+        return float(at_ranks - of_pairs - ((exponent - 1) / _EXPONENT_SPREAD) ** 2 / 2)
+
+    exponent = float(max(_EXPONENTS, key=log_posterior))
+    curve = law = ranks**-exponent
+    for _ in range(_MOST_ROUNDS):
+        exposure = shown.T @ (pair_clicks / (shown @ curve))
+        previous, curve = curve, (rank_clicks + _PRIOR_CLICKS) / (exposure + _PRIOR_CLICKS / law)
+        curve /= (curve / law).mean()  # the clicks leave the scale open, and it would only creep
+        if np.abs(curve / previous - 1).max() < _TOLERANCE:
+            break
+    source = "estimated" if informative >= _AMPLE_CLICKS else "smoothed"
+    return Examination(np.minimum(curve / curve[0], 1), source, exponent, informative)
