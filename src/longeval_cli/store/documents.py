@@ -14,6 +14,7 @@ from longeval_cli.store.tables import document_versions as versions
 from longeval_cli.store.tables import snapshot_documents as members
 
 FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
+MISSING = ""  # in place of a version: the source did not have the document
 
 _PAGE = 200
 
@@ -35,8 +36,12 @@ class Member(NamedTuple):
     reason: str
     version: str | None
     outdated: bool
-    status: str | None
     published_at: int | None
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the source has yet to answer for this document."""
+        return self.version is None or self.outdated
 
 
 def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
@@ -60,17 +65,22 @@ def write_members(db: Database, snapshot: str, reasons: dict[str, str]) -> None:
             for doc_id, reason in sorted(reasons.items())
         )
         bulk.load(db, members, rows)
-        latest = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
-        unpinned = members.update().filter_by(snapshot=snapshot, version=None)
+        pin_latest(db, snapshot)
+
+
+def pin_latest(db: Database, snapshot: str) -> None:
+    """Give the snapshot's unpinned documents the latest answer of any fetch."""
+    latest = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
+    unpinned = members.update().filter_by(snapshot=snapshot, version=None)
+    with db.writing():
         db.execute(unpinned.values(version=latest.scalar_subquery()))
 
 
 def read_members(db: Database, snapshot: str) -> list[Member]:
     row = members.c
     statement = (
-        sa.select(row.doc_id, row.reason, row.version, row.outdated)
-        .add_columns(fetches.c.status, versions.c.published_at)
-        .outerjoin(fetches, fetches.c.doc_id == row.doc_id)
+        sa.select(row.doc_id, row.reason, row.version, row.outdated, versions.c.published_at)
+        .select_from(members)
         .outerjoin(versions, versions.c.version == row.version)
         .where(row.snapshot == snapshot)
         .order_by(row.doc_id)
@@ -83,27 +93,37 @@ def snapshots(db: Database) -> list[str]:
 
 
 def statuses(db: Database) -> dict[str, str]:
-    return {
-        doc: status for doc, status in db.execute(sa.select(fetches.c.doc_id, fetches.c.status))
-    }
+    rows = db.execute(sa.select(fetches.c.doc_id, fetches.c.status))
+    return {row.doc_id: row.status for row in rows}
 
 
 def mark_outdated(db: Database, snapshot: str) -> None:
+    """Make the next fetch replace all the snapshot's versions."""
     with db.writing():
         db.execute(members.update().filter_by(snapshot=snapshot).values(outdated=True))
 
 
 def record_fetch(
-    db: Database, found: list[Version], missing: Collection[str], names: list[str]
+    db: Database,
+    found: list[Version],
+    missing: Collection[str],
+    names: list[str],
+    *,
+    fill_gaps: bool = False,
 ) -> None:
-    """Store a batch, and pin it in those of the snapshots `names` that are waiting for it."""
-    outcomes = dict.fromkeys(missing) | {version.doc_id: version.version for version in found}
+    """Store a batch, and pin it in those of the snapshots `names` that are waiting for it.
+
+    With `fill_gaps`, a snapshot also takes the documents that were missing before.
+    """
+    outcomes = dict.fromkeys(missing, MISSING) | {new.doc_id: new.version for new in found}
     results = [{"doc": doc_id, "new": version} for doc_id, version in outcomes.items()]
     doc, new = sa.bindparam("doc", type_=sa.Text), sa.bindparam("new", type_=sa.Text)
-    status = sa.case((new.is_(None), NOT_FOUND), else_=FETCHED)
+    status = sa.case((new == MISSING, NOT_FOUND), else_=FETCHED)
     latest = {"status": status, "version": new}
     fetch = bulk.insert(db, fetches).values(doc_id=doc, **latest)
     waiting = members.c.version.is_(None) | members.c.outdated
+    if fill_gaps:
+        waiting |= members.c.version == MISSING
     with db.writing():
         if found:
             store = bulk.insert(db, versions).on_conflict_do_nothing()

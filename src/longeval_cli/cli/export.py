@@ -1,0 +1,63 @@
+"""The export group, with export documents and export snapshot."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from longeval_cli.cli.export_log import clicks, queries
+from longeval_cli.cli.export_qrels import describe_labels, label_options, qrels
+from longeval_cli.cli.options import FILE, NEW_FOLDER, POSITIVE, filter_argument, with_database
+from longeval_cli.cli.output import json_option, show
+from longeval_cli.config.filters import Filter
+from longeval_cli.release.documents import export_documents, steps_table
+from longeval_cli.release.snapshot import export_snapshot
+from longeval_cli.selection.funnel import funnel_table
+from longeval_cli.store.database import Database
+
+
+@click.command()
+@filter_argument
+@click.argument("output", metavar="OUTPUT_DIR", type=NEW_FOLDER)
+@click.option("--shard-size", type=POSITIVE, default=1000, help="Documents per file.")
+@json_option
+@with_database
+def documents(
+    db: Database, snapshot_filter: Filter, output: Path, shard_size: int, as_json: bool
+) -> None:
+    """Write the snapshot's fetched documents that pass the filter."""
+    result = export_documents(db, snapshot_filter, output, shard_size=shard_size)
+    done = f"\nWrote {result.documents:,} documents to {output}."
+    show(result, as_json, steps_table(result.steps), done)
+
+
+@click.command()
+@filter_argument
+@click.argument("root", metavar="OUTPUT_ROOT", type=NEW_FOLDER)
+@click.option("--scores", required=True, type=FILE, help="The scores file that `train` wrote.")
+@label_options(required=True)
+@click.option("--documents", is_flag=True, help="Pack the documents too.")
+@click.option(
+    "--drop-missing-documents",
+    is_flag=True,
+    help="Leave out the qrels of documents that are not in the collection.",
+)
+@click.option("--document-shard-size", type=POSITIVE, default=1000, help="Documents per file.")
+@json_option
+@with_database
+def snapshot(db: Database, snapshot_filter: Filter, as_json: bool, **options: Any) -> None:
+    """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
+    result = export_snapshot(db, snapshot_filter, **options)
+    show(
+        result,
+        as_json,
+        f"{funnel_table(result.funnel)}\n",
+        f"{steps_table(result.document_steps)}\n" if result.documents else "",
+        describe_labels(result.labels),
+        f"Wrote {result.path}{'' if result.documents else ', without documents'}.",
+    )
+
+
+@click.group(commands=[queries, clicks, qrels, documents, snapshot])
+def export() -> None:
+    """Write queries, clicks, qrels, documents or a whole snapshot."""

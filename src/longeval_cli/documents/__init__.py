@@ -1,0 +1,1 @@
+"""Which documents a snapshot holds, and getting them from a source."""

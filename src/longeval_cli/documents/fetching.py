@@ -1,0 +1,126 @@
+"""Fetching documents into the database. Every batch is committed, so a run can be resumed."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from longeval_cli.documents.selecting import require_selected
+from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceError
+from longeval_cli.documents.versions import to_version
+from longeval_cli.documents.workers import Reply, fetch_all
+from longeval_cli.errors import InputError, LongevalError, StaleError
+from longeval_cli.progress import bar
+from longeval_cli.store import documents
+from longeval_cli.store.database import Database
+from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
+
+
+@dataclass(frozen=True)
+class FetchedDocuments:
+    fetched: int
+    not_found: int
+    failed: int
+    skipped: int  # fetched before, or known to be missing
+    left_out: dict[str, int]  # parts of the fetched documents, by reason
+
+
+class IncompleteFetchError(LongevalError):
+    """Some batches failed at every attempt. The others are stored."""
+
+    def __init__(self, result: FetchedDocuments, batches: int, last: str) -> None:
+        super().__init__(
+            f"{result.failed:,} documents in {batches:,} batches could not be fetched. "
+            f"The last failure: {last}\n"
+            f"The {result.fetched:,} that were fetched are stored. Run this again for the rest."
+        )
+        self.result = result
+
+
+def fetch_documents(
+    db: Database,
+    source: BaseDocumentSource,
+    *,
+    snapshot: str | None = None,
+    ids: Iterable[str] | None = None,
+    max_workers: int = 1,
+    full_text_max_chars: int | None = None,
+    retry_not_found: bool = False,
+    refresh: bool = False,
+) -> FetchedDocuments:
+    """Fetch what is not yet known of one snapshot's documents, of `ids`, or of every snapshot's.
+
+    A snapshot keeps the first answer for each document. Only `refresh` replaces its versions, and
+    only `retry_not_found` fills its gaps. Raises `IncompleteFetchError` if any batch failed.
+    """
+    names = _snapshots(db, snapshot, by_id=ids is not None, refresh=refresh)
+    if ids is None:
+        wanted, due = _due_in_snapshots(db, names, retry_not_found, refresh)
+    else:
+        wanted = set(ids)
+        settled = {FETCHED} if retry_not_found else {FETCHED, NOT_FOUND}
+        due = wanted - {doc for doc, status in documents.statuses(db).items() if status in settled}
+    outcomes: dict[str, str] = {}
+    left_out: Counter[str] = Counter()
+    failures: dict[str, str] = {}  # by the batch's first id
+
+    def receive(batch: list[str], reply: Reply) -> None:
+        if isinstance(reply, DocumentSourceError):
+            documents.record_failure(db, batch)
+            failures[batch[0]] = str(reply)
+            outcomes.update(dict.fromkeys(batch, FAILED))
+        else:
+            records = {record.id: record for record in reply}
+            found = [
+                to_version(records[doc], full_text_max_chars, left_out)
+                for doc in batch
+                if doc in records
+            ]
+            missing = [doc for doc in batch if doc not in records]
+            documents.record_fetch(db, found, missing, names, fill_gaps=retry_not_found)
+            outcomes.update({doc: FETCHED if doc in records else NOT_FOUND for doc in batch})
+        progress.update(len(batch))
+
+    with bar("Fetching", "documents", len(due)) as progress:
+        fetch_all(source, sorted(due), receive, max_workers)
+    tally = Counter(outcomes.values())
+    result = FetchedDocuments(
+        fetched=tally[FETCHED],
+        not_found=tally[NOT_FOUND],
+        failed=tally[FAILED],
+        skipped=len(wanted) - len(due),
+        left_out=dict(sorted(left_out.items())),
+    )
+    if failures:
+        raise IncompleteFetchError(result, len(failures), failures.popitem()[1])
+    return result
+
+
+def _snapshots(db: Database, snapshot: str | None, *, by_id: bool, refresh: bool) -> list[str]:
+    """The snapshots in which this run may pin documents."""
+    if snapshot and by_id:
+        raise InputError("Give --snapshot or --ids, not both.")
+    if snapshot:
+        require_selected(db, snapshot)
+        return [snapshot]
+    if refresh:
+        raise InputError("--refresh changes one snapshot's documents. Name it with --snapshot.")
+    names = documents.snapshots(db)
+    if not names and not by_id:
+        raise StaleError("No documents are selected. Run `longeval-cli select-documents` first.")
+    return names
+
+
+def _due_in_snapshots(
+    db: Database, names: list[str], retry_not_found: bool, refresh: bool
+) -> tuple[set[str], set[str]]:
+    """All documents of the snapshots, and those to ask for."""
+    wanted, due = set(), set()
+    for name in names:
+        documents.pin_latest(db, name)
+        if refresh and not any(member.outdated for member in documents.read_members(db, name)):
+            documents.mark_outdated(db, name)  # an unfinished refresh is resumed instead
+        for member in documents.read_members(db, name):
+            wanted.add(member.doc_id)
+            if member.waiting or (retry_not_found and member.version == MISSING):
+                due.add(member.doc_id)
+    return wanted, due

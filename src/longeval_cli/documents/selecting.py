@@ -1,0 +1,77 @@
+"""Choosing a snapshot's documents: the judged ones, an earlier snapshot's, and samples of pools."""
+
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from longeval_cli.config.filters import Filter
+from longeval_cli.documents.ids import judged_ids
+from longeval_cli.errors import InputError, StaleError, one_of
+from longeval_cli.progress import notice
+from longeval_cli.store import documents
+from longeval_cli.store.database import Database
+
+
+@dataclass(frozen=True)
+class SelectedDocuments:
+    snapshot: str
+    documents: int
+    reasons: dict[str, int]
+    judged_share: float
+
+
+def select_documents(
+    db: Database,
+    snapshot_filter: Filter,
+    qrels: Path,
+    *,
+    extends: str | None = None,
+    published_ratio: float = 0.5,
+    negative_ratio: float = 0.5,
+    seed: int = 0,
+) -> SelectedDocuments:
+    """Replace the snapshot's selection.
+
+    Each pool adds floor(ratio * judged documents) that are not selected yet, or all that it has.
+    """
+    snapshot = snapshot_filter.named()
+    ratios = {"published": published_ratio, "negative": negative_ratio}
+    reasons = dict.fromkeys(judged_ids(qrels), "relevant")
+    judged = len(reasons)
+    if extends:
+        reasons = dict.fromkeys(_inherited(db, snapshot, extends), "inherited") | reasons
+    generator = random.Random(seed)
+    for pool, ratio in ratios.items():
+        if not 0 <= ratio < math.inf:
+            raise InputError(f"The {pool} ratio should be a number from 0 up, not {ratio}.")
+        wanted = math.floor(Fraction(str(ratio)) * judged)  # as floats, 0.29 * 100 is below 29
+        candidates = sorted(documents.read_pool(db, snapshot, pool) - reasons.keys())
+        if len(candidates) < wanted:
+            notice(
+                f"The {pool} pool of {snapshot} gives {len(candidates):,} documents "
+                f"of the {wanted:,} wanted."
+            )
+        reasons |= dict.fromkeys(generator.sample(candidates, min(wanted, len(candidates))), pool)
+    documents.write_members(db, snapshot, reasons)
+    tally = Counter(reasons.values())
+    counts = {reason: tally[reason] for reason in ("relevant", "inherited", *ratios)}
+    return SelectedDocuments(snapshot, len(reasons), counts, judged / len(reasons))
+
+
+def require_selected(db: Database, snapshot: str) -> None:
+    if snapshot not in (known := documents.snapshots(db)):
+        raise StaleError(
+            f"No documents are selected for the snapshot {snapshot!r}. "
+            "Run `longeval-cli select-documents` with its filter."
+            + (f" Or is the name wrong? {one_of(snapshot, known)}" if known else "")
+        )
+
+
+def _inherited(db: Database, snapshot: str, extends: str) -> list[str]:
+    if extends == snapshot:
+        raise InputError(f"{snapshot} cannot extend itself. Name an earlier snapshot.")
+    require_selected(db, extends)
+    return [member.doc_id for member in documents.read_members(db, extends)]

@@ -1,0 +1,68 @@
+"""What a document source implements, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from longeval_cli.errors import LongevalError, shorten
+
+
+class DocumentSourceError(LongevalError):
+    """A failure that may pass, such as a time-out. The batch is tried again."""
+
+
+@dataclass(frozen=True)
+class DocumentRecord:
+    """One document. `details` are released beside the texts; `published_at` is not."""
+
+    id: str
+    title: str | None = None
+    abstract: str | None = None
+    full_text: str | None = None
+    published_at: datetime | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not self.id:
+            raise ValueError(f"a document's id should be non-empty text, not {shorten(self.id)}")
+        for name in ("title", "abstract", "full_text"):
+            if not isinstance(text := getattr(self, name), str | None):
+                raise ValueError(f"`{name}` should be text, not {shorten(text)}")
+        when = self.published_at
+        if when is not None and not (isinstance(when, datetime) and when.tzinfo):
+            raise ValueError(
+                "`published_at` should be a datetime with a time zone, such as tzinfo=UTC, "
+                f"not {shorten(when)}"
+            )
+        if not isinstance(self.details, Mapping):
+            raise ValueError(f"`details` should be a dict, not {shorten(self.details)}")
+
+
+class BaseDocumentSource(ABC):
+    """Gives documents by id. Only `fetch_batch` is required."""
+
+    batch_size: int = 10
+    attempts: int = 3  # per batch and run
+    retry_seconds: float = 1.0  # the first wait; each later one is twice as long
+
+    @abstractmethod
+    def fetch_batch(self, document_ids: Sequence[str]) -> Iterable[DocumentRecord]:
+        """The documents with these ids. Several threads may call this at once.
+
+        An id that is not returned counts as missing. `DocumentSourceError` fails only this batch;
+        any other exception stops the run.
+        """
+
+    def iter_published_ids(self, start: datetime, end: datetime) -> Iterable[str] | None:
+        """The ids published in [start, end), or None if the source cannot list them."""
+        return None
+
+    def negative_candidate_ids(self, relevant_ids: Set[str]) -> Iterable[str] | None:
+        """Ids that are unlikely to be relevant, or None to use those that the searches showed."""
+        return None
+
+    def version(self) -> str | None:
+        """Text that changes whenever the documents do, or None if that cannot be known."""
+        return None

@@ -1,0 +1,1 @@
+"""The built-in document sources, one module each."""

@@ -1,0 +1,81 @@
+"""A source's record as a stored version, and a stored version as a released document."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date
+
+from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.errors import PluginError, shorten
+from longeval_cli.files import Json, fingerprint
+from longeval_cli.store.documents import Version
+from longeval_cli.times import to_micros
+
+TEXT_FIELDS = ("title", "abstract", "fullText")
+
+# Loaders of snapshot collections add `doc_id` and `snapshot` themselves.
+_RESERVED = {"id", *TEXT_FIELDS, "doc_id", "snapshot"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[str]) -> Version:
+    """A full text above `max_chars` is left out whole, and so is a detail with a reserved name."""
+    full_text = record.full_text
+    if full_text and max_chars is not None and len(full_text) > max_chars:
+        full_text = None
+        left_out["full texts above the limit"] += 1
+    try:
+        details = _plain_dict(record.details)
+    except ValueError as error:
+        raise PluginError(f"The details of document {shorten(record.id)} {error}.") from None
+    for name in sorted(_RESERVED & details.keys()):
+        del details[name]
+        left_out[f"details with the reserved name {name}"] += 1
+    content = (
+        record.id,
+        record.title and _storable(record.title),
+        record.abstract and _storable(record.abstract),
+        full_text and _storable(full_text),
+        None if record.published_at is None else to_micros(record.published_at),
+        json.dumps(details, ensure_ascii=False),
+    )
+    return Version(fingerprint(*content), *content)
+
+
+def to_released(version: Version) -> Json:
+    return {
+        "id": version.doc_id,
+        "title": version.title,
+        "abstract": version.abstract,
+        **json.loads(version.details),
+        "fullText": version.full_text,
+    }
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses NULs, and UTF-8 has no lone surrogates."""
+    text = text.replace("\0", "")
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _plain_dict(values: Mapping[str, object]) -> Json:
+    return {_storable(str(name)): _plain(value) for name, value in values.items()}
+
+
+def _plain(value: object) -> object:
+    match value:
+        case str():
+            return _storable(value)
+        case None | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case date():
+            return value.isoformat()
+        case Mapping():
+            return _plain_dict(value)
+        case list() | tuple():
+            return [_plain(item) for item in value]
+    raise ValueError(f"hold {shorten(value)}. Use text, numbers, dates, lists and dicts only")

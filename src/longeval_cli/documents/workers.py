@@ -1,0 +1,87 @@
+"""Asking a source for batches on several threads. Nothing here touches the database."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+import tenacity
+
+from longeval_cli import plugins
+from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
+from longeval_cli.errors import PluginError, shorten
+from longeval_cli.store.bulk import chunks
+
+Reply = list[DocumentRecord] | DocumentSourceError
+
+_LONGEST_WAIT = 60  # seconds
+
+
+def fetch_all(
+    source: BaseDocumentSource,
+    ids: Iterable[str],
+    receive: Callable[[list[str], Reply], None],
+    max_workers: int,
+) -> None:
+    """Hand each batch and its reply to `receive`, on the caller's thread.
+
+    After Ctrl-C or an error no request begins, and those under way are still received.
+    """
+    stopping = threading.Event()
+    in_flight: dict[Future[Reply], list[str]] = {}
+
+    def receive_until(remaining: int) -> None:
+        while len(in_flight) > remaining:
+            for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                receive(in_flight[future], future.result())
+                del in_flight[future]
+
+    with ThreadPoolExecutor(max_workers) as pool:
+        try:
+            for batch in chunks(ids, source.batch_size):
+                in_flight[pool.submit(_ask, source, batch, stopping)] = batch
+                receive_until(2 * max_workers - 1)  # so that a worker's next batch is waiting
+            receive_until(0)
+        except BaseException:
+            stopping.set()
+            for future, batch in in_flight.items():
+                if future.exception() is None:
+                    receive(batch, future.result())
+            raise
+
+
+class _StoppedError(Exception):
+    """The run is ending, so the source is asked nothing more."""
+
+
+def _ask(source: BaseDocumentSource, batch: list[str], stopping: threading.Event) -> Reply:
+    def attempt() -> list[DocumentRecord]:
+        if stopping.is_set():
+            raise _StoppedError
+        return _records(source.fetch_batch(list(batch)))
+
+    def sleep(seconds: float) -> None:
+        stopping.wait(seconds)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(DocumentSourceError),
+        stop=tenacity.stop_after_attempt(source.attempts),
+        wait=tenacity.wait_exponential(source.retry_seconds, max=_LONGEST_WAIT),
+        sleep=sleep,
+        reraise=True,
+    )
+    with plugins.guard():
+        try:
+            return retrying(attempt)
+        except DocumentSourceError as error:
+            return error
+
+
+def _records(reply: object) -> list[DocumentRecord]:
+    if isinstance(reply, Iterable):
+        reply = list(reply)
+        if all(isinstance(record, DocumentRecord) for record in reply):
+            return reply
+    raise PluginError(
+        "The source's `fetch_batch` should return a list of DocumentRecord, "
+        f"not {shorten(reply)}. Leave out the documents that are missing."
+    )

@@ -1,0 +1,85 @@
+"""The snapshots of one release share a period and a time grid, and do not overlap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from longeval_cli.config.filters import Filter
+from longeval_cli.config.periods import add_period
+from longeval_cli.errors import InputError
+from longeval_cli.files import read_json
+from longeval_cli.times import to_micros, to_text
+
+FORMAT, FORMAT_VERSION = "longeval-snapshot", 2
+
+_ELSEWHERE = "Change the filter, or export to another folder."
+
+
+@dataclass(frozen=True)
+class Span:
+    """A snapshot's place in time."""
+
+    snapshot: str
+    start: int
+    end: int
+    period: str
+
+    def __str__(self) -> str:
+        return f"{self.snapshot} ({to_text(self.start)} to {to_text(self.end)})"
+
+
+def span_of(snapshot_filter: Filter) -> Span:
+    start, end, period = snapshot_filter.start, snapshot_filter.end, snapshot_filter.period
+    if start is None or end is None:
+        raise InputError(f"{snapshot_filter.source} needs `from` and `to` to be released.")
+    if period is None:
+        raise InputError(
+            f"{snapshot_filter.source}: `from` and `to` must be whole days apart to be released."
+        )
+    return Span(snapshot_filter.named(), start, end, period)
+
+
+def read_spans(root: Path) -> dict[Path, Span]:
+    """The snapshots in a release, by folder. Other and unfinished folders are passed over."""
+    spans = {}
+    for path in sorted(root.glob("[!.]*/manifest.json")):
+        manifest = read_json(path)
+        if manifest.get("format") != FORMAT:
+            continue
+        if (version := manifest.get("format_version")) != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and a release cannot mix that with "
+                f"{FORMAT_VERSION}. Export that snapshot again, or export to another folder."
+            )
+        try:
+            start, end = to_micros(manifest["from"]), to_micros(manifest["to"])
+            spans[path.parent] = Span(manifest["snapshot"], start, end, manifest["period"])
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{path} lacks a valid `snapshot`, `from`, `to` or `period`: {error}. "
+                "Export that snapshot again."
+            ) from error
+    return spans
+
+
+def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
+    """Refuse a snapshot that cannot join `others`. Gaps between snapshots are allowed."""
+    for other in others:
+        if other.snapshot == new.snapshot:
+            raise InputError(f"{root} has a snapshot named {new.snapshot} already. {_ELSEWHERE}")
+        if other.period != new.period:
+            raise InputError(
+                f"{new} has the period {new.period}, but {other} in {root} has {other.period}. "
+                f"The snapshots of a release share one `period`. {_ELSEWHERE}"
+            )
+        if other.start < new.end and new.start < other.end:
+            raise InputError(f"{new} overlaps {other} in {root}. {_ELSEWHERE}")
+    first, *later = sorted([new, *others], key=lambda span: span.start)
+    for span in later:
+        grid = (add_period(first.start, new.period, times) for times in count())
+        if next(start for start in grid if start >= span.start) != span.start:
+            raise InputError(
+                f"{span} is off the time grid of {root}: it does not start a whole number of "
+                f"periods ({new.period}) after {first}. {_ELSEWHERE}"
+            )

@@ -1,0 +1,73 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+from support import search, write_log
+
+from longeval_cli.config.filters import Filter
+from longeval_cli.documents.candidates import collect_candidates
+from longeval_cli.documents.selecting import select_documents
+from longeval_cli.documents.source import BaseDocumentSource
+from longeval_cli.errors import StaleError
+from longeval_cli.store.documents import read_members, read_pool, write_pool
+
+
+@pytest.fixture
+def qrels(tmp_path):
+    """100 documents, with scores as labels."""
+    path = tmp_path / "qrels"
+    path.write_text("".join(f"q 0 r{n} {n / 100}\n" for n in range(100)))
+    return path
+
+
+def chosen(db, snapshot, reason):
+    return {member.doc_id for member in read_members(db, snapshot) if member.reason == reason}
+
+
+def test_negatives_are_the_unjudged_documents_shown(cli, db, qrels):
+    write_log("log.jsonl", [search("s", "cats", ["r1", "x", "y"])])
+    write_log("d.jsonl", [{"id": "x"}])
+    Path("f.yaml").write_text("snapshot: one\nprivacy: {min_users: 1}")
+    cli("import-queries", "log.jsonl", "--parser", "longeval")
+    result = cli("collect-document-candidates", "f.yaml", "--source", "d.jsonl", "--qrels", qrels)
+    assert "The published pool of one is skipped" in result.stderr
+    assert read_pool(db, "one", "negative") == {"x", "y"}
+    selected = json.loads(cli("select-documents", "f.yaml", "--qrels", qrels, "--json").stdout)
+    assert selected["judged_share"] == 100 / 102
+
+
+def test_a_source_may_derive_negatives_and_list_nothing(db, qrels):
+    class Neighbours(BaseDocumentSource):
+        def fetch_batch(self, document_ids):
+            return []
+
+        def negative_candidate_ids(self, relevant_ids):
+            return (f"r{int(doc[1:]) + 1}" for doc in relevant_ids)
+
+    write_pool(db, "one", "published", ["stale"])
+    dated = Filter("one", published_from=0, published_to=1)
+    result = collect_candidates(db, dated, Neighbours(), qrels=qrels)
+    assert list(result.skipped) == ["published"]
+    assert read_pool(db, "one", "published") == set()
+    assert read_pool(db, "one", "negative") == {"r100"}
+
+
+def test_one_generator_samples_the_pools_in_turn(db, qrels):
+    pool = sorted(f"p{n}" for n in range(200))
+    write_pool(db, "one", "published", [*pool, "r1"])
+    write_pool(db, "one", "negative", pool)
+    select_documents(db, Filter("one"), qrels, published_ratio=0.29, negative_ratio=0.055, seed=4)
+    generator = random.Random(4)
+    published = set(generator.sample(pool, 29))
+    assert chosen(db, "one", "published") == published
+    assert chosen(db, "one", "negative") == set(generator.sample(sorted({*pool} - published), 5))
+
+
+def test_extending_keeps_the_earlier_documents(db, qrels, tmp_path):
+    select_documents(db, Filter("one"), qrels)
+    (tmp_path / "later").write_text("q 0 r1 0\nq 0 new 1\n")
+    result = select_documents(db, Filter("two"), tmp_path / "later", extends="one")
+    assert result.reasons == {"relevant": 2, "inherited": 99, "published": 0, "negative": 0}
+    with pytest.raises(StaleError, match="Did you mean 'one'"):
+        select_documents(db, Filter("two"), qrels, extends="onee")
