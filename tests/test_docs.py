@@ -1,0 +1,106 @@
+"""The documentation's commands run, its links lead somewhere, and its examples load."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import EXAMPLE, ROOT
+
+from longeval_cli import load_filter
+from longeval_cli.pipeline.collection import load_collection
+
+DOCS = ROOT / "docs"
+PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.glob("*.md")), EXAMPLE / "README.md"]
+
+
+def blocks(page, language):
+    """Commands fenced as `bash` are run. Those fenced as `sh` install or test, and are not."""
+    found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    assert found, f"{page} has no {language} block"
+    return found
+
+
+def follow(page, folder):
+    """Run a page's commands in a copy of the example, and return what they print."""
+    shutil.copytree(EXAMPLE, folder / EXAMPLE.relative_to(ROOT))
+    before = set(folder.rglob("*"))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = "\n".join(blocks(page, "bash"))
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    written = set(folder.rglob("*")) - before
+    assert {path.relative_to(folder).parts[0] for path in written} == {"work"}
+    return done.stdout
+
+
+def test_the_readme_builds_and_scores_the_example(tmp_path):
+    printed = follow(ROOT / "README.md", tmp_path)
+    score = re.search(r"^ndcg_cut_10\s+all\s+(\S+)$", printed, re.M)
+    assert score[1] in printed[: score.start()], "eval and the table of build disagree"
+
+
+def test_the_tutorial_leads_to_a_scored_run(tmp_path):
+    printed = follow(EXAMPLE / "README.md", tmp_path)
+    assert re.search(r"^ndcg_cut_10\s+all\s+0\.[1-9]", printed, re.M)
+    assert blocks(DOCS / "filters.md", "text")[0] in printed
+    qrels = (tmp_path / "work/tutorial/qrels.trec").read_text().splitlines()
+    assert len({line.split()[0] for line in qrels}) == 23
+
+
+def test_the_command_reference_is_current():
+    generator = runpy.run_path(str(DOCS / "generate_commands.py"))
+    assert generator["PAGE"].read_text("utf-8") == generator["render"](), "Run: make docs"
+
+
+def test_the_documented_filter_loads(tmp_path):
+    path = tmp_path / "filter.yaml"
+    path.write_text(blocks(DOCS / "filters.md", "yaml")[0])
+    assert {rule.kind for rule in load_filter(path).rules} == {"require", "min", "max", "exclude"}
+
+
+def test_the_documented_collection_loads(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "collection.yaml").write_text(blocks(DOCS / "collections.md", "yaml")[0])
+    assert load_collection(tmp_path / "collection.yaml").baselines == ("BM25", "PL2")
+
+
+def test_the_documented_plug_ins_work(cli, tmp_path):
+    for name, code in zip("pcs", blocks(DOCS / "plugins.md", "python"), strict=True):
+        (tmp_path / f"{name}.py").write_text(code)
+    (tmp_path / "log.tsv").write_text(
+        "search\t2025-01-01\ts1\tu1\twhy tides?\td1,d2\nclick\t2025-01-01\ts1\td2\n"
+    )
+    for command in ("import-queries", "import-clicks"):
+        assert ": 1 new" in cli(command, "log.tsv", "--parser", "p.py", "--strict").stdout
+    verdicts = cli("classify", "--classifier", "c.py").stdout
+    assert re.search(r"is-question .* 1: 1 .*\nsearches .* 1: 1 ", verdicts)
+    (tmp_path / "papers").mkdir()
+    (tmp_path / "papers/d1.txt").write_text("Tides\nThe moon pulls.")
+    (tmp_path / "ids").write_text("d1\nd2\n")
+    assert "Fetched 1 " in cli("fetch-documents", "--source", "s.py", "--ids", "ids").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
