@@ -1,8 +1,10 @@
+import signal
 import threading
 from datetime import date
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from support import write_log
 
 from longeval_cli.documents.fetching import IncompleteFetchError, fetch_documents
@@ -56,18 +58,35 @@ def test_only_the_rest_is_asked_for_again(db):
     assert titles(db).keys() == {"a", "b", "c"}
 
 
-def test_an_interruption_keeps_the_batches_under_way(db):
+def test_an_error_keeps_the_batches_under_way(db):
     both_began = threading.Barrier(2, timeout=10)
 
-    class Interrupted(Source):
+    class Paired(Source):
         def fetch_batch(self, document_ids):
             both_began.wait()
             return super().fetch_batch(document_ids)
 
     select(db, "one", "ab")
-    with pytest.raises(KeyboardInterrupt):
-        fetch_documents(db, Interrupted("ab", a=[KeyboardInterrupt()]), max_workers=2)
+    with pytest.raises(ZeroDivisionError):
+        fetch_documents(db, Paired("ab", a=[ZeroDivisionError()]), max_workers=2)
     assert titles(db, "one") == {"b": "old"}
+
+
+def test_ctrl_c_inside_a_statement_loses_nothing(db, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    select(db, "one", "abcdef")
+    source, presses = Source("abcdef"), [signal.SIGINT]
+
+    @sa.event.listens_for(db.connection, "before_cursor_execute")
+    def press(connection, cursor, statement, *_):
+        if presses and "INSERT INTO document_versions" in statement:
+            signal.raise_signal(presses.pop())
+
+    with pytest.raises(KeyboardInterrupt):
+        fetch_documents(db, source)
+    assert sorted(titles(db, "one")) == source.asked
+    assert source.asked in (["a"], ["a", "b"])
 
 
 def test_a_later_fetch_never_changes_an_earlier_snapshot(db):

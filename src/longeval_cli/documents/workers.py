@@ -1,8 +1,10 @@
 """Asking a source for batches on several threads. Nothing here touches the database."""
 
+import signal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import tenacity
 
@@ -28,25 +30,55 @@ def fetch_all(
     """
     stopping = threading.Event()
     in_flight: dict[Future[Reply], list[str]] = {}
+    errors: list[BaseException] = []
 
     def receive_until(remaining: int) -> None:
         while len(in_flight) > remaining:
             for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
-                receive(in_flight[future], future.result())
-                del in_flight[future]
+                batch, error = in_flight.pop(future), future.exception()
+                if error is None:
+                    receive(batch, future.result())
+                elif not isinstance(error, _StoppedError):
+                    errors.append(error)
+                    stopping.set()
 
-    with ThreadPoolExecutor(max_workers) as pool:
+    with _interrupt_deferred(stopping), ThreadPoolExecutor(max_workers) as pool:
         try:
             for batch in chunks(ids, source.batch_size):
+                if stopping.is_set():
+                    break
                 in_flight[pool.submit(_ask, source, batch, stopping)] = batch
                 receive_until(2 * max_workers - 1)  # so that a worker's next batch is waiting
             receive_until(0)
-        except BaseException:
+        finally:
             stopping.set()
-            for future, batch in in_flight.items():
-                if future.exception() is None:
-                    receive(batch, future.result())
-            raise
+    if errors:
+        raise errors[0]
+
+
+@contextmanager
+def _interrupt_deferred(stopping: threading.Event) -> Iterator[None]:
+    """Hold the first Ctrl-C until the end: inside a statement, it would break the connection."""
+    usual = signal.default_int_handler
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGINT) is not usual:
+        yield
+        return
+    interrupted = False
+
+    def hold(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        signal.signal(signal.SIGINT, usual)
+        stopping.set()
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if interrupted:
+        raise KeyboardInterrupt
 
 
 class _StoppedError(Exception):
