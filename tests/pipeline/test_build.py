@@ -1,0 +1,130 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from support import MARCH, SHARED, click, contents, search, write_filter, write_log
+
+APRIL = MARCH + 31 * 86400
+DOCUMENTS = [
+    {"id": "1", "title": "cats"},
+    {"id": "2", "title": "dogs"},
+    {"id": "3", "title": "eels"},
+]
+COLLECTION = """
+logs: logs
+source: documents.jsonl
+snapshots: [april.yaml, march.yaml]
+labels: {discretizer: any-click}
+baselines: bm25
+"""
+
+
+def month(name, time, **clicked):
+    records = []
+    for query, doc in clicked.items():
+        records += [search(name + query, query, [1, 2, 3], time), click(name + query, doc, time)]
+    write_log(f"logs/{name}.jsonl", records)
+
+
+@pytest.fixture
+def build(cli):
+    month("march", MARCH, cats=1, fish=3)
+    month("april", APRIL, dogs=2)
+    write_log("documents.jsonl", DOCUMENTS)
+    write_filter(name="march.yaml")
+    write_filter(name="april.yaml", snapshot="april", to="2025-05-01", **{"from": "2025-04-01"})
+    Path("collection.yaml").write_text(COLLECTION)
+    return lambda to="out": json.loads(
+        cli("build", "collection.yaml", "--output", to, "--json").stdout
+    )
+
+
+def test_a_query_without_results_scores_0(build):
+    march, april = build()["snapshots"]
+    assert (march["scores"]["BM25"]["map"], april["scores"]["BM25"]["map"]) == ((1 + 0) / 2, 1)
+
+
+def test_a_second_build_redoes_nothing(build):
+    first = build()
+    assert build() == first | {"redone": []}
+
+
+def edit(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "redone", "spared"),
+    [
+        (lambda: month("more", APRIL, eels=3), "april: train", "march: train"),
+        (lambda: month("april", APRIL, eels=3), "april: export", "march: export"),
+        (lambda: edit("documents.jsonl", "eels", "fish"), "march: retrieve", "march: train"),
+        (
+            lambda: edit("collection.yaml", "logs\n", "logs\nmodel: dctr\n"),
+            "march: train",
+            "import",
+        ),
+        (lambda: edit("collection.yaml", "april.yaml, ", ""), None, "march: export"),
+        (
+            lambda: Path("out/release/march/qrels.trec.gz").unlink(),
+            "march: export",
+            "april: export",
+        ),
+    ],
+)
+def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, redone, spared):
+    build()
+    change()
+    steps = build()["redone"]
+    assert spared not in steps and (redone in steps if redone else not steps)
+    build("fresh")
+    assert contents("out/release") == contents("fresh/release")
+
+
+def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):
+    build()
+    Path("review.csv").write_text("query,manual_label\nfish,remove\n")
+    edit("collection.yaml", "logs\n", "logs\nclassifiers: review.csv\n")
+    write_filter("queries: {exclude: {manual: remove}}", "march.yaml")
+    assert build()["snapshots"][0]["queries"] == 1
+    assert b"fish" not in gzip.decompress(Path("out/release/march/queries.tsv.gz").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("logs: logs", "logs: log", "line 2: logs: log does not exist"),
+        ("source:", "sorce:", "line 3: sorce: unknown key. Did you mean 'source'?"),
+        ("april.yaml", "march.yaml", "its own `snapshot` name"),
+        ("any-click", "any-clik", "line 5"),
+        ("bm25", "bm26", "collection.yaml"),
+    ],
+)
+def test_a_bad_collection_file_names_the_place(build, cli, old, new, message):
+    edit("collection.yaml", old, new)
+    assert message in cli("build", "collection.yaml", "--output", "out", status=1).stderr
+    assert not Path("out").exists()
+
+
+@pytest.mark.shared("data/trec-session-2013")
+def test_a_real_log(cli):
+    data = SHARED / "data/trec-session-2013"
+    Path("f.yaml").write_text((data / "filter.yaml").read_text())
+    Path("c.yaml").write_text(
+        f"logs: {data}/logs\nsource: {data}/documents.jsonl.gz\nsnapshots: f.yaml\n"
+        "labels: {discretizer: any-click}"
+    )
+    (built,) = json.loads(cli("build", "c.yaml", "--output", "out", "--json").stdout)["snapshots"]
+    records = [json.loads(line) for line in gzip.open(data / "logs/log.jsonl.gz")]
+    searches = {record["search_id"]: record for record in records if "serp" in record}
+    clicks = [record["trackId"].split("-") for record in records if "trackId" in record]
+    pairs = {
+        (" ".join(searches[id]["query"].casefold().split()), doc)
+        for id, doc in clicks
+        if doc in searches[id]["serp"]
+    }
+    assert built["qrels_pairs"] == len(pairs)
+    assert len(built["scores"]) == 5 and all(0.2 < s["map"] < 1 for s in built["scores"].values())
+    edit("f.yaml", "min_users: 1", "")
+    assert "remaining after" in cli("build", "c.yaml", "--output", "out", status=1).stderr
