@@ -44,6 +44,10 @@ class ManualLabelsClassifier(Classifier):
         for line, row in read_sheet(self.path, [self.label_column], self.delimiter):
             if not (label := " ".join(row[column_key(self.label_column)].split())):
                 continue
+            if not label.isprintable():
+                raise InputError(
+                    f"{self.path}, line {line}: {shorten(label)} has hidden characters."
+                )
             subject = self._subject(line, row, known)
             first_line, first = labels.setdefault(subject, (line, label))
             if label_key(first) != label_key(label):
@@ -53,6 +57,8 @@ class ManualLabelsClassifier(Classifier):
                 )
             if subject not in known:
                 unknown.append(line)
+        if not labels:
+            notice(f"{self.path}: the column {self.label_column} is empty.")
         if unknown:
             notice(
                 f"{self.path}: {len(unknown):,} queries are not in the log: line {some(unknown)}."

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -27,7 +28,7 @@ _FLAGS = {"true": "1", "yes": "1", "1.0": "1", "false": "0", "no": "0", "0.0": "
 
 def label_key(label: str) -> str:
     """What rules compare: case is ignored, and true/yes and false/no are the flags 1 and 0."""
-    key = label.strip().casefold()
+    key = unicodedata.normalize("NFKC", label).strip().casefold()
     return _FLAGS.get(key, key)
 
 
