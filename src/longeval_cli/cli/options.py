@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from longeval_cli.config.filters import Filter, load_filter
+from longeval_cli.config.filters import load_filter
 
 Command = Callable[..., Any]
 
@@ -19,14 +19,12 @@ NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
 
 
-class _FilterFile(click.ParamType):
-    name = "filter"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> Filter:
-        return load_filter(FILE.convert(value, param, ctx))
+class _FilterFile(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return load_filter(str(super().convert(value, param, ctx)))
 
 
-FILTER = _FilterFile()
+FILTER = _FilterFile(exists=True, dir_okay=False)
 filter_argument = click.argument("snapshot_filter", metavar="FILTER", type=FILTER)
 database_option = click.option(
     "--database-url",

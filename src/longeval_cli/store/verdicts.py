@@ -63,4 +63,4 @@ def verdict_counts(db: Database) -> dict[str, int]:
     level = classifications.c.level
     joined = classifications.join(verdicts, verdicts.c.classification == classifications.c.id)
     statement = sa.select(level, sa.func.count()).select_from(joined).group_by(level)
-    return {name: count for name, count in db.execute(statement)}
+    return {row[0]: row[1] for row in db.execute(statement)}
