@@ -116,7 +116,8 @@ def test_a_real_log(cli):
         "labels: {discretizer: any-click}"
     )
     (built,) = json.loads(cli("build", "c.yaml", "--output", "out", "--json").stdout)["snapshots"]
-    records = [json.loads(line) for line in gzip.open(data / "logs/log.jsonl.gz")]
+    lines = gzip.decompress((data / "logs/log.jsonl.gz").read_bytes()).splitlines()
+    records = [json.loads(line) for line in lines]
     searches = {record["search_id"]: record for record in records if "serp" in record}
     clicks = [record["trackId"].split("-") for record in records if "trackId" in record]
     pairs = {
