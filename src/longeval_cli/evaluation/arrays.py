@@ -1,5 +1,6 @@
 """Small operations on arrays that hold groups of rows one after the other."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,3 +37,8 @@ def divide(above: NDArray[Any], below: NDArray[Any]) -> Reals:
     quotients = np.zeros(len(above))
     np.divide(above, below, out=quotients, where=below != 0)
     return quotients
+
+
+def log2(values: NDArray[Any]) -> Reals:
+    """C's log2, since numpy's may differ in the last bit from one processor to another."""
+    return np.fromiter(map(math.log2, values.tolist()), np.float64, len(values))

@@ -29,3 +29,15 @@ class NoCommonTopicError(InputError):
     """The run and the qrels share no topic."""
 
     exit_code = 4
+
+
+class ScoringError(InputError):
+    """A measure cannot be computed with these judgments or coefficients."""
+
+    exit_code = 4
+
+
+class NoTopicError(InputError):
+    """The one topic that was asked for cannot be scored."""
+
+    exit_code = 7

@@ -1,78 +1,106 @@
 """Scoring runs against one set of qrels."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longeval_cli.errors import shorten, some
+from longeval_cli.errors import one_of, shorten, some
 from longeval_cli.evaluation.arrays import Ints, Mask
-from longeval_cli.evaluation.errors import NoCommonTopicError, ParameterError
+from longeval_cli.evaluation.errors import (
+    NoCommonTopicError,
+    NoTopicError,
+    ParameterError,
+    ScoringError,
+)
+from longeval_cli.evaluation.grading import Grader
 from longeval_cli.evaluation.matching import Matcher
+from longeval_cli.evaluation.measures.catalogue import DEFAULT_GROUPS, PREFERENCE_FORMATS
 from longeval_cli.evaluation.measures.choosing import choose
-from longeval_cli.evaluation.measures.rankings import Ranked, Rankings
-from longeval_cli.evaluation.ordering import ranks_of
+from longeval_cli.evaluation.measures.parameters import LARGEST, gain_map
 from longeval_cli.evaluation.result import Result
-from longeval_cli.evaluation.trec.layouts import QRELS, RUN
+from longeval_cli.evaluation.trec.layouts import QRELS_FORMATS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.progress import notice
+
+if TYPE_CHECKING:
+    from longeval_cli.evaluation.comparing import Comparer
 
 
 class Evaluator:
     """Reads qrels once, and scores any number of runs against them.
 
     Qrels and runs are paths (gzipped or not; `-` is standard input), or dicts of the form
-    `{topic: {document: grade or score}}`. Measures are named as for trec_eval's `-m`.
+    `{topic: {document: grade or score}}`. Measures are named as for trec_eval's `-m`; without
+    any, those that suit `qrels_format` (qrels, qrels_jg, prefs or qrels_prefs) are used.
 
     `complete` scores judged topics that a run lacks as empty rankings, instead of leaving them
     out. `level` is the lowest relevant grade. `depth` cuts each ranking; `judged_only` then
-    removes its unjudged documents.
+    removes its unjudged documents. `collection_size` serves `utility`. `global_gains` maps grades
+    to gains for the graded measures that list none. `only_topic` leaves out all other topics.
     """
 
     def __init__(
         self,
         qrels: Source,
-        measures: Iterable[str] = ("official",),
+        measures: Iterable[str] | None = None,
         *,
         complete: bool = False,
         level: int = 1,
         depth: int | None = None,
         judged_only: bool = False,
+        collection_size: int = 0,
+        qrels_format: str = "qrels",
+        global_gains: str | Mapping[int, float] | None = None,
+        only_topic: str | None = None,
     ) -> None:
-        for name, value in (("relevance level", level), ("depth", depth or 0)):
-            if value < 0:
-                raise ParameterError(f"The {name} must be 0 or more, not {value}.")
+        if measures is None:
+            measures = DEFAULT_GROUPS.get(qrels_format, "official")
         self._rows = choose([measures] if isinstance(measures, str) else measures)
-        self._complete, self._level = complete, level
-        self._depth, self._judged_only = depth, judged_only
-        self._qrels = read(qrels, QRELS)
+        _check_settings(qrels_format, level, depth, collection_size)
+        gains = gain_map(global_gains or "")
+        self._format, self._complete, self._only_topic = qrels_format, complete, only_topic
+        self._depth = LARGEST if depth is None else min(depth, LARGEST)
+        self._qrels = read(qrels, QRELS_FORMATS[qrels_format])
         self._matcher = Matcher(self._qrels)
-        self._grades = self._qrels.values.astype(np.intp)
-        topics = self._qrels.topics
-        pooled = Ranked(len(topics.names), topics.codes, self._grades, self._grades)
-        self._has_qrels = pooled.counts > 0  # a dict may hold an empty topic
-        self._judged = pooled.count(pooled.grade >= 0)
-        positive = pooled[pooled.grade > 0]
-        self._ideal = positive[np.lexsort((-positive.grade, positive.topic))].closed_up()
+        topics = self._qrels.topics  # a dict may hold an empty one
+        self._has_qrels = np.bincount(topics.codes, minlength=len(topics.names)) > 0
+        self._judge: Grader | Comparer
+        if qrels_format in PREFERENCE_FORMATS:
+            from longeval_cli.evaluation import comparing
+
+            self._judge = comparing.Comparer(self._qrels)
+        else:
+            size = min(collection_size, LARGEST)
+            self._judge = Grader(self._qrels, level, judged_only, gains, size)
 
     def evaluate(self, run: Source) -> Result:
         """Score one run. Its topics that the qrels lack are ignored."""
         table = read(run, RUN)
+        self._check_format()  # only after the run, so that exit statuses are trec_eval's
         codes = self._matcher.topics(table)
         scored = self._topics_to_score(table, codes)
-        rankings = self._rankings(table, codes, scored)
-        if self._depth is not None:
-            rankings = rankings.cut(self._depth)
-        if self._judged_only:
-            rankings = rankings.judged_only()
+        rows, judged = self._matcher.match(table)
+        if not len(rows):
+            self._notice_nothing_judged(table, codes)
+        outcome = self._judge.judge(table, codes, rows, judged, scored, self._depth)
         values, mean = {}, {}
         for row in self._rows:
             if row.measure.function is not None:
-                values[row.name] = row.measure.function(rankings, *row.arguments)
-                mean[row.name] = row.measure.aggregate(values[row.name])
+                values[row.name] = row.measure.function(outcome, *row.arguments)
+                if row.measure.summary:
+                    mean[row.name] = row.measure.aggregate(values[row.name])
         return Result(table.tag, self._names(scored), values, mean, self._rows)
+
+    def _check_format(self) -> None:
+        for measure in (row.measure for row in self._rows):
+            if self._format not in measure.formats:
+                raise ScoringError(
+                    f"{measure.name} needs -R {' or '.join(measure.formats)}, but "
+                    f"{self._qrels.source} is read as {self._format}. Change -R, or choose "
+                    f"measures such as -m {DEFAULT_GROUPS[self._format]}."
+                )
 
     def _names(self, topics: Mask) -> list[str]:
         return [self._qrels.topics.names[code] for code in np.flatnonzero(topics).tolist()]
@@ -87,6 +115,8 @@ class Evaluator:
                 f"No topic is in both {qrels.source} ({some(self._names(self._has_qrels))}) and "
                 f"{run.source} ({some(run.topics.names)}). Ids must match exactly."
             )
+        if self._only_topic is not None:
+            return self._only(self._has_qrels if self._complete else shared, run)
         if self._complete:
             return self._has_qrels
         if missing := self._names(self._has_qrels & ~shared):
@@ -96,22 +126,14 @@ class Evaluator:
             )
         return shared
 
-    def _rankings(self, run: Table, codes: Ints, scored: Mask) -> Rankings:
-        rows, judged = self._matcher.match(run)
-        if not len(rows):
-            self._notice_nothing_judged(run, codes)
-        topic, rank = self._qrels.topics.codes[judged], ranks_of(run, rows)
-        order = np.argsort(topic.astype(np.int64) << 32 | rank)
-        retrieved = Ranked(len(scored), topic, rank, self._grades[judged])[order]
-        lengths = np.zeros(len(scored), np.intp)
-        lengths[codes[codes >= 0]] = np.bincount(run.topics.codes, minlength=len(codes))[codes >= 0]
-        return Rankings(
-            lengths[scored],
-            _of_topics(retrieved, scored),
-            _of_topics(self._ideal, scored),
-            self._judged[scored],
-            self._level,
-        )
+    def _only(self, topics: Mask, run: Table) -> Mask:
+        only: Mask = topics & [name == self._only_topic for name in self._qrels.topics.names]
+        if not only.any():
+            raise NoTopicError(
+                f"The topic {shorten(self._only_topic)} is not in both {self._qrels.source} and "
+                f"{run.source}. Choose one such as {some(self._names(topics))}."
+            )
+        return only
 
     def _notice_nothing_judged(self, run: Table, codes: Ints) -> None:
         qrels = self._qrels
@@ -125,14 +147,20 @@ class Evaluator:
         )
 
 
-def _of_topics(documents: Ranked, topics: Mask) -> Ranked:
-    """The documents of the marked topics, which are numbered afresh."""
-    kept = documents[topics[documents.topic]]
-    return replace(kept, topic_count=int(topics.sum()), topic=(np.cumsum(topics) - 1)[kept.topic])
+def _check_settings(qrels_format: str, level: int, depth: int | None, collection_size: int) -> None:
+    if qrels_format not in QRELS_FORMATS:
+        raise ParameterError(
+            f"There is no qrels format {shorten(qrels_format)}. "
+            f"{one_of(qrels_format, QRELS_FORMATS)}"
+        )
+    numbers = {"relevance level": level, "depth": depth or 0, "collection size": collection_size}
+    for name, value in numbers.items():
+        if not isinstance(value, int | np.integer) or value < 0:
+            raise ParameterError(f"The {name} must be a whole number of 0 or more, not {value!r}.")
 
 
 def evaluate(
-    qrels: Source, run: Source, measures: Iterable[str] = ("official",), **settings: Any
+    qrels: Source, run: Source, measures: Iterable[str] | None = None, **settings: Any
 ) -> Result:
     """Score one run. The arguments are those of `Evaluator`."""
     return Evaluator(qrels, measures, **settings).evaluate(run)

@@ -31,7 +31,9 @@ class Matcher:
         at = np.empty_like(rows)
         at[order] = np.searchsorted(self._keys, run.keys[rows[order]])
         found, partners = [rows[:0]], [rows[:0]]
-        while len(rows):  # goes round again only where different pairs have one hash
+        while len(
+            rows
+        ):  # goes round again where qrels rows share a hash, as those of several groups do
             hit = (at < len(qrels)) & (self._keys.take(at, mode="clip") == run.keys[rows])
             rows, at = rows[hit], at[hit]
             judged = self._order[at]
@@ -39,5 +41,5 @@ class Matcher:
             same &= topics[run.topics.codes[rows]] == qrels.topics.codes[judged]
             found.append(rows[same])
             partners.append(judged[same])
-            rows, at = rows[~same], at[~same] + 1
+            at += 1
         return np.concatenate(found), np.concatenate(partners)

@@ -6,8 +6,11 @@ from longeval_cli.evaluation.arrays import Ints, changes, spans
 from longeval_cli.evaluation.trec.table import Table
 
 
-def ranks_of(run: Table, rows: Ints) -> Ints:
-    """The rank, from 1, of each of `rows` in its topic. Only their own ties are resolved."""
+def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
+    """The rank, from 1, of each of `rows` in its topic. Only their own ties are resolved.
+
+    `rising_ids` breaks ties the other way, as the preference measures do.
+    """
     topics, scores = run.topics.codes, run.values
     order, places = None, rows
     new_topic = changes(topics)
@@ -30,7 +33,8 @@ def ranks_of(run: Table, rows: Ints) -> Ints:
         members if order is None else order[members], np.repeat(ties, sizes)
     )
     last = np.cumsum(sizes) - 1
-    ranks[tied] += last[tie_of] - ascending[np.searchsorted(members, places[tied])]
+    after = last[tie_of] - ascending[np.searchsorted(members, places[tied])]
+    ranks[tied] += sizes[tie_of] - 1 - after if rising_ids else after
     return ranks
 
 

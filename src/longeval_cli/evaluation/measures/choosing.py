@@ -11,6 +11,7 @@ from longeval_cli.evaluation.measures.measure import Measure, Row
 from longeval_cli.progress import notice
 
 _NAMES = {name.lower(): name for name in (*MEASURES, *GROUPS)} | ALIASES
+_ROW_EACH = (parameters.ranks, parameters.levels)  # the kinds that make a row of each parameter
 
 
 def choose(requests: Iterable[str]) -> tuple[Row, ...]:
@@ -31,6 +32,14 @@ def choose(requests: Iterable[str]) -> tuple[Row, ...]:
     )
 
 
+def measure_named(name: str) -> Measure:
+    """The measure that a name, in any case, an alias or a row's name stands for."""
+    found, _ = _parse(name)
+    if found in GROUPS:
+        raise UnknownMeasureError(f"{found} is a group. Name one of: {', '.join(GROUPS[found])}.")
+    return MEASURES[found]
+
+
 def _takes_parameters(name: str) -> bool:
     return name in MEASURES and MEASURES[name].kind is not None
 
@@ -41,13 +50,13 @@ def _parse(request: str) -> tuple[str, str]:
     if head.lower() in _NAMES and (text or not dot):
         return _NAMES[head.lower()], text
     # As papers write it (`ndcg@10`), or as a row is named (`P_5`).
-    if match := re.fullmatch(r"(\w+?)([@_])([-.0-9].*)", request):
+    if match := re.fullmatch(r"(\w+?)([@_])((?:[-.0-9]|p=).*)", request):
         head, mark, text = match.groups()
         name = _NAMES.get(head.lower(), "")
         cutoff = mark == "@" or text.isdigit()
         if cutoff and f"{name}_cut" in MEASURES:
             return f"{name}_cut", text
-        if _takes_parameters(name):
+        if _takes_parameters(name) and (mark == "_" or MEASURES[name].kind in _ROW_EACH):
             return name, text
     raise UnknownMeasureError(
         f"There is no measure {shorten(request)}. {one_of(head, [*MEASURES, *GROUPS])}"
@@ -63,7 +72,7 @@ def _rows(measure: Measure, lists: list[str]) -> list[Row]:
         raise ParameterError(
             f"Cannot use the parameters {shorten(' and '.join(lists))} of {measure.name}: {error}."
         ) from error
-    bare = not lists and measure.kind in (parameters.reals, parameters.pairs)
+    bare = not lists and measure.kind not in _ROW_EACH
     return [
         Row(measure.name if bare else f"{measure.name}_{suffix}", measure, (argument,))
         for suffix, argument in rows.items()

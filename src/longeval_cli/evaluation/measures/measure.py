@@ -31,15 +31,28 @@ def geometric_mean(values: Values) -> float:
 
 @dataclass(frozen=True)
 class Measure:
-    """`function` takes `Rankings`, and one parameter if there is a `kind`. `runid` has none."""
+    """`function` takes `Rankings`, and one parameter if there is a `kind`. `runid` has none.
+
+    A preference measure takes `Preferences` instead.
+    """
 
     name: str
-    explanation: str
+    explanation: str  # its first sentence stands alone in the table of measures
     function: Callable[..., Values] | None
     kind: Kind | None = None
     defaults: str = ""  # written as a user would
     aggregate: Callable[[Values], float] = mean
     per_topic: bool = True  # whether the topics' values are reported too
+    summary: bool = True  # whether they are aggregated
+    formats: tuple[str, ...] = ("qrels",)  # of the judgments that it can use
+    status: str = ""
+
+    @property
+    def usage(self) -> str:
+        """An example of asking for it, such as `P.5,10,20`."""
+        if self.kind is None:
+            return self.name
+        return f"{self.name}.{self.defaults or '1=1,2=3,3=7'}"
 
 
 @dataclass(frozen=True)

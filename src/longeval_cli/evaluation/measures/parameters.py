@@ -6,15 +6,19 @@ arguments for the measure's function. Numbers are read as leniently as trec_eval
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
+
+from longeval_cli.errors import shorten
+from longeval_cli.evaluation.errors import ParameterError
 
 Kind = Callable[[Sequence[str]], dict[str, object]]
 _Number = TypeVar("_Number", int, float)
 
 _INTEGER = r"\s*[-+]?[0-9]+"
 _REAL = r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
-_DEEPEST = 2**62
+LARGEST = 2**62
+PERSISTENCE = 0.9
 
 
 def integer(text: str) -> int:
@@ -45,7 +49,7 @@ def _merged(lists: Sequence[str], read: Callable[[str], _Number]) -> list[_Numbe
 def ranks(lists: Sequence[str]) -> dict[str, object]:
     """Cutoffs, a row for each: `P.5,10`."""
     cutoffs = _merged(lists, integer)
-    if cutoffs[0] < 1 or cutoffs[-1] > _DEEPEST:
+    if cutoffs[0] < 1 or cutoffs[-1] > LARGEST:
         raise ValueError("cutoffs are whole numbers from 1, separated by commas")
     return {str(cutoff): cutoff for cutoff in cutoffs}
 
@@ -69,12 +73,32 @@ def pairs(lists: Sequence[str]) -> dict[str, object]:
     return {text: _pairs(text) for text in lists}
 
 
-def _pairs(text: str) -> dict[int | str, float]:
+def persistence(lists: Sequence[str]) -> dict[str, object]:
+    """`pairs`, among which `p` is a probability: `rbp.p=0.8`."""
+    rows = {text: _pairs(text, "p=0.8") for text in lists}
+    if not all(0 <= settings.setdefault("p", PERSISTENCE) <= 1 for settings in rows.values()):
+        raise ValueError("p lies between 0 and 1")
+    return dict(rows)
+
+
+def gain_map(given: str | Mapping[int, float]) -> dict[int | str, float]:
+    """The gains for all graded measures. trec_eval has no such option, so nothing is lenient."""
+    text = given if isinstance(given, str) else ",".join(f"{k}={v}" for k, v in given.items())
+    try:
+        for item in text.split(",") if text else ():
+            if not re.fullmatch(rf"\s*[0-9]+={_REAL}\s*", item):
+                raise ValueError("write pairs of a grade from 0 and a number, such as 1=1,2=3")
+        return _pairs(text)
+    except ValueError as error:
+        raise ParameterError(f"Cannot use the gains {shorten(text)}: {error}.") from error
+
+
+def _pairs(text: str, example: str = "1=1,2=3") -> dict[int | str, float]:
     settings: dict[int | str, float] = {}
     for item in text.split(",") if text else ():
         name, _, value = item.partition("=")
         if not name or not value:
-            raise ValueError("write pairs such as 1=1,2=3")
+            raise ValueError(f"write pairs such as {example}")
         key = int(name) if re.fullmatch(_INTEGER, name) else name
         if key in settings:
             raise ValueError(f"{name} is listed twice")

@@ -1,11 +1,14 @@
 """What every measure is computed on: where the judged documents are, for all topics at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals, places
+
+Gains = Mapping[int | str, float]  # by grade; a key that is text is another setting
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,22 @@ class Ranked:
         """Each topic's sum, added one by one down the ranking, so it rounds as trec_eval's does."""
         return np.bincount(self.topic, terms, self.topic_count).astype(np.float64, copy=False)
 
+    def running(self, terms: Reals) -> Reals:
+        """`total` as it stands at each document."""
+        parts = np.split(terms, np.cumsum(self.counts)[:-1])
+        return np.concatenate([part.cumsum() for part in parts])
+
+    def total_at(self, terms: Reals, other: "Ranked") -> Reals:
+        """`total` as it stands at the topic and rank of each of `other`."""
+        ends = np.searchsorted(self.keys, other.keys, "right")
+        starts = np.cumsum(self.counts) - self.counts
+        return np.where(ends > starts[other.topic], np.append(0.0, self.running(terms))[ends], 0.0)
+
+    @property
+    def keys(self) -> Ints:
+        """Numbers that sort by topic and rank."""
+        return self.topic.astype(np.int64) << 32 | self.rank
+
     def closed_up(self) -> "Ranked":
         """The ranking that holds these documents and no others."""
         return replace(self, rank=self.ordinal)
@@ -47,6 +66,7 @@ class Rankings:
     """A run beside its qrels. A rank that `retrieved` lacks holds a document not in the qrels.
 
     A negative grade means pooled but not judged: neither relevant nor non-relevant.
+    With judgment groups, each group of a topic stands here as a topic of its own.
     """
 
     lengths: Ints  # of each topic's ranking
@@ -54,6 +74,13 @@ class Rankings:
     ideal: Ranked  # the qrels' documents of positive grade, best first
     judged: Ints  # how many documents of each topic have a grade of 0 or more
     level: int  # the lowest relevant grade
+    gains: Gains  # for the measures that list none of their own
+    collection_size: int
+    owner: Ints  # the topic that each judgment group belongs to
+
+    @property
+    def topic_count(self) -> int:
+        return int(self.owner[-1]) + 1
 
     @cached_property
     def hits(self) -> Ranked:

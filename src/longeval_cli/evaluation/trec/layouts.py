@@ -20,16 +20,20 @@ class Layout:
     whole: bool = False  # whether that must be a whole number
     labels: tuple[str, ...] = ("topic",)  # the columns within which a document comes once
     may_repeat: bool = False  # whether a document may come again with the same number
+    signed: bool = True  # whether the number may be negative
 
     def place(self, column: str) -> int:
         return self.columns.index(column)
 
     def accepts(self, values: Reals) -> Mask:
-        return is_whole(values) if self.whole else np.isfinite(values)
+        sound = is_whole(values) if self.whole else np.isfinite(values)
+        return sound if self.signed else sound & (values >= 0)
 
     def bad_value(self, value: object) -> str:
         kind = f"a whole number within ±{MAX_GRADE:,}" if self.whole else "a finite number"
-        return f"the {self.value} {shorten(value)} is not {kind}."
+        return (
+            f"the {self.value} {shorten(value)} is not {kind}{' of 0 or more' * (not self.signed)}."
+        )
 
     def value_advice(self, value: str, first_row: bool) -> str:
         word = value.replace("_", "").replace("-", "").lower()
@@ -56,6 +60,8 @@ class Layout:
             return "Replace its no-break spaces with plain ones."
         if first_row and width == len(other.columns):
             return f"It looks like a {other.name} file. Are the files swapped? The qrels go first."
+        if first_row and self is QRELS and width == len(PREFS.columns):
+            return "Is there a space inside an id? If these are preferences, add -R prefs."
         if first_row and self is QRELS and width == 3:
             return "Three-column qrels need a 0 after the topic, and no header row."
         if width > expected:
@@ -72,3 +78,28 @@ RUN = Layout("run", ("topic", "Q0", "document", "rank", "score", "tag"), "score"
 QRELS = Layout(
     "qrels", ("topic", "iteration", "document", "grade"), "grade", whole=True, may_repeat=True
 )
+QRELS_JG = Layout(
+    "qrels_jg",
+    ("topic", "group", "document", "grade"),
+    "grade",
+    whole=True,
+    labels=("topic", "group"),
+    may_repeat=True,
+)
+PREFS = Layout(
+    "prefs",
+    ("topic", "group", "subgroup", "document", "level"),
+    "level",
+    labels=("topic", "group", "subgroup"),
+    may_repeat=True,
+    signed=False,
+)
+QRELS_PREFS = Layout(
+    "qrels_prefs",
+    ("topic", "group", "document", "level"),
+    "level",
+    labels=("topic", "group"),
+    may_repeat=True,
+    signed=False,
+)
+QRELS_FORMATS = {layout.name: layout for layout in (QRELS, QRELS_JG, PREFS, QRELS_PREFS)}

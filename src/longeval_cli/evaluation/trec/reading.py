@@ -8,7 +8,7 @@ from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Ints, changes
 from longeval_cli.evaluation.errors import DuplicateError, FormatError
 from longeval_cli.evaluation.trec.blocks import FilePath
-from longeval_cli.evaluation.trec.layouts import Layout
+from longeval_cli.evaluation.trec.layouts import QRELS_JG, Layout
 from longeval_cli.evaluation.trec.scanning import scan
 from longeval_cli.evaluation.trec.table import Nested, Table, from_nested
 from longeval_cli.progress import notice
@@ -56,7 +56,8 @@ def _without_repeats(table: Table, layout: Layout) -> Table:
     differs = table.values[again] != table.values[first]
     if differs.any():
         again, first = again[differs], first[differs]
-        raise DuplicateError(
+        error = FormatError if layout is QRELS_JG else DuplicateError  # for trec_eval's statuses
+        raise error(
             f"{_repeat(table, again, first)}, with the {layout.value}s {table.values[first[0]]:g} "
             f"and {table.values[again[0]]:g}. Keep one.{_in_all(len(again))}"
         )
