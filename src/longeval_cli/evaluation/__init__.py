@@ -2,6 +2,17 @@
 
 from longeval_cli.evaluation.evaluator import Evaluator, evaluate
 from longeval_cli.evaluation.inputs import read_qrels, read_rankings
-from longeval_cli.evaluation.result import Result
+from longeval_cli.evaluation.intervals import Bootstrap
+from longeval_cli.evaluation.result import Interval, Result
+from longeval_cli.evaluation.zscores import ZScores
 
-__all__ = ["Evaluator", "Result", "evaluate", "read_qrels", "read_rankings"]
+__all__ = [
+    "Bootstrap",
+    "Evaluator",
+    "Interval",
+    "Result",
+    "ZScores",
+    "evaluate",
+    "read_qrels",
+    "read_rankings",
+]

@@ -1,10 +1,19 @@
 """The scores of one run, and trec_eval's way of printing them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
-from longeval_cli.evaluation.measures.measure import Row, Values
+from longeval_cli.evaluation.measures.measure import Row, Values, geometric_mean, logarithms
+
+
+class Interval(NamedTuple):
+    """A confidence interval of a mean."""
+
+    lower: float
+    upper: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +25,7 @@ class Result:
     values: dict[str, Values]  # one for each of `topics`
     mean: dict[str, float]  # over the topics; a sum for counts, and geometric for `gm_map`
     rows: tuple[Row, ...] = field(repr=False)
+    standardised: bool = False  # whether the values are z-scores
 
     @cached_property
     def per_topic(self) -> dict[str, dict[str, float]]:
@@ -27,15 +37,71 @@ class Result:
             for place, topic in enumerate(self.topics)
         }
 
-    def lines(self, *, per_topic: bool = False) -> Iterator[str]:
-        """trec_eval's output: each topic's rows if wanted, then the summary."""
+    def terms(self, row: Row) -> Values:
+        """What the row's summary adds up: its values, or for a geometric mean their logarithms."""
+        geometric = row.measure.aggregate is geometric_mean and not self.standardised
+        return logarithms(self.values[row.name]) if geometric else self.values[row.name]
+
+    def lines(
+        self,
+        intervals: Mapping[str, Interval] | None = None,
+        *,
+        per_topic: bool = False,
+        summary: bool = True,
+        brackets: bool = False,
+    ) -> Iterator[str]:
+        """trec_eval's output. An interval follows its mean, as two rows or in `brackets`."""
         if per_topic:
             for topic, values in self.per_topic.items():
-                yield from (_line(name, topic, value) for name, value in values.items())
+                yield from (self._line(name, topic, value) for name, value in values.items())
         for row in self.rows:
-            yield _line(row.name, "all", self.mean.get(row.name, self.run_id))
+            if not (summary and row.measure.summary):
+                continue
+            value = self.mean.get(row.name, self.run_id)
+            interval = intervals.get(row.name) if intervals else None
+            if interval is None:
+                yield self._line(row.name, "all", value)
+            elif brackets:
+                yield self._line(row.name, "all", value, f" [{', '.join(map(_shown, interval))}]")
+            else:
+                yield self._line(row.name, "all", value)
+                yield self._line(f"{row.name}_ci_lower", "all", interval.lower)
+                yield self._line(f"{row.name}_ci_upper", "all", interval.upper)
+
+    def as_dict(
+        self,
+        intervals: Mapping[str, Interval] | None = None,
+        *,
+        per_topic: bool = False,
+        summary: bool = True,
+    ) -> dict[str, Any]:
+        """What `lines` holds, unrounded and fit for JSON: a value that is not finite is None."""
+        report: dict[str, Any] = {
+            "run_id": self.run_id,
+            "topics": len(self.topics),
+            "standardised": self.standardised,
+        }
+        if summary:
+            report["mean"] = _finite(self.mean)
+        if intervals is not None:
+            report["intervals"] = {name: _finite(i._asdict()) for name, i in intervals.items()}
+        if per_topic:
+            report["per_topic"] = {topic: _finite(row) for topic, row in self.per_topic.items()}
+        return report
+
+    def _line(self, name: str, topic: str, value: float | str, note: str = "") -> str:
+        mark = "Z" if self.standardised and not isinstance(value, str) else ""
+        return f"{mark}{name:<22}\t{topic}\t{_shown(value)}{note}\n"
 
 
-def _line(name: str, topic: str, value: float | str) -> str:
-    shown = f"{value:6.4f}" if isinstance(value, float) else value
-    return f"{name:<22}\t{topic}\t{shown}\n"
+def _shown(value: float | str) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return "  -nan" if math.isnan(value) else f"{value:6.4f}"  # as C prints 0/0 on x86-64
+
+
+def _finite(values: Mapping[str, float]) -> dict[str, float | None]:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in values.items()
+    }

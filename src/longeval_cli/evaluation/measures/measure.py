@@ -24,9 +24,13 @@ def mean(values: Values) -> float:
     return float(np.cumsum(values)[-1]) / len(values)
 
 
+def logarithms(values: Values) -> Values:
+    """Values are raised to a floor first, so that one 0 does not make a geometric mean 0."""
+    return np.array([math.log(max(value, _SMALLEST)) for value in values.tolist()])
+
+
 def geometric_mean(values: Values) -> float:
-    """Values are raised to a floor first, so that one 0 does not make the mean 0."""
-    return math.exp(mean(np.array([math.log(max(value, _SMALLEST)) for value in values.tolist()])))
+    return math.exp(mean(logarithms(values)))
 
 
 @dataclass(frozen=True)
