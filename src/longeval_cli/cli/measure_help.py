@@ -23,7 +23,8 @@ def list_measures(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     click.echo(f"{'Measure':<22} {'Status':<13} Description\n{'-' * 70}")
     for measure in MEASURES.values():
         first_sentence = " ".join(measure.explanation.split()).split(". ")[0].removesuffix(".")
-        click.echo(f"{measure.name:<22} {measure.status:<13} {first_sentence}.")
+        label = f"{measure.name:<22} {measure.status}"  # a longer name takes from the status
+        click.echo(f"{label:<36} {first_sentence}.")
     click.echo(f"\nGroups: {', '.join(GROUPS)}.")
     click.echo("Use --help-measure NAME for a measure's definition and parameters.")
     ctx.exit()

@@ -76,9 +76,9 @@ class Bootstrap:
 
     def _resamples(self, topics: int) -> Iterator[tuple[int, Ints]]:
         """Blocks of resamples, each a row of topic indices, with the number of the first."""
-        step = max(1, _DRAWS_AT_ONCE // topics)
+        seed, step = np.array(self.seed, np.uint64), max(1, _DRAWS_AT_ONCE // topics)
         for start in range(0, self.samples, step):
             end = min(start + step, self.samples)
             counts = np.arange(start * topics + 1, end * topics + 1, dtype=np.uint64)
-            drawn = mix(counts * _STEP + np.uint64(self.seed)) % np.uint64(topics)
+            drawn = mix(counts * _STEP + seed) % np.uint64(topics)
             yield start, drawn.astype(np.intp).reshape(-1, topics)
