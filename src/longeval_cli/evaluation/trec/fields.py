@@ -49,6 +49,16 @@ class Column:
             values[others] = self[others]._any_numbers()
         return values
 
+    def naturals(self) -> Reals:
+        """Numbers written in few enough digits to be exact, and no point; NaN for the rest."""
+        short = np.flatnonzero(self.lengths <= _EXACT_DIGITS)
+        matrix = self[short]._matrix()
+        allowed = (matrix - ord("0") < 10) | (matrix == 0) | (matrix == ord("+"))
+        plain = short[allowed.all(axis=1)]
+        values = np.full(len(self.starts), np.nan)
+        values[plain] = self[plain].numbers()
+        return values
+
     def _matrix(self) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
         """A row of bytes for each field, padded with NUL."""
         words = words_of(self.text)

@@ -1,5 +1,6 @@
 """One pass over a file: its sound rows as a table, and what is wrong with the others."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,9 @@ from longeval_cli.evaluation.trec.ids import Ids, encode
 from longeval_cli.evaluation.trec.layouts import Layout, is_whole
 from longeval_cli.evaluation.trec.table import Labels, Table, pair_keys
 
+UNQUOTE = "Save the file without quotes around its cells."
+_ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
+
 
 @dataclass
 class Fault:
@@ -35,16 +39,11 @@ class Fault:
 
 def scan(path: FilePath, layout: Layout) -> tuple[Table, list[Fault]]:
     """Read a file. The faults are in order of line; rows with a fatal one are left out."""
-    # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for the
-    # next block, instead of handing it back to the system and faulting it in again.
-    np.empty(16 * BLOCK_BYTES, np.uint8)
-    scanner = _Scanner(name_of(path), layout)
-    for block in blocks(path):
-        scanner.add(block)
-    return scanner.table(), sorted(scanner.faults.values(), key=lambda fault: fault.line)
+    scanner = Scanner(name_of(path), layout)
+    return scanner.read(path), sorted(scanner.faults.values(), key=lambda fault: fault.line)
 
 
-class _Growing:
+class Growing:
     """An array that grows in place. Joining the blocks' arrays would need twice the memory."""
 
     def __init__(self, dtype: DTypeLike) -> None:
@@ -63,7 +62,7 @@ class _Growing:
 
 class _GrowingIds:
     def __init__(self) -> None:
-        self._words, self._bounds = _Growing(np.uint64), _Growing(np.intp)
+        self._words, self._bounds = Growing(np.uint64), Growing(np.intp)
         self._bounds.add(np.zeros(1))
 
     def add(self, ids: Ids) -> None:
@@ -79,7 +78,7 @@ class _GrowingLabels:
 
     def __init__(self) -> None:
         self._seen: dict[str, int] = {}
-        self._codes = _Growing(np.int32)
+        self._codes = Growing(np.int32)
 
     def add(self, heads: Ids, sizes: Ints) -> None:
         rows = np.arange(len(heads))
@@ -94,7 +93,9 @@ class _GrowingLabels:
         return Labels(names, places[self._codes.array()])
 
 
-class _Scanner:
+class Scanner:
+    """Collects a file's rows. `validate` tightens the two checks, and lists every bad row."""
+
     def __init__(self, source: str, layout: Layout) -> None:
         self.faults: dict[str, Fault] = {}
         self._source, self._layout = source, layout
@@ -103,8 +104,16 @@ class _Scanner:
         self._tag = ""
         self._labels = {name: _GrowingLabels() for name in layout.labels}
         self._documents = _GrowingIds()
-        self._values, self._keys = _Growing(np.float64), _Growing(np.uint64)
-        self._lines = _Growing(np.int32)
+        self._values, self._keys = Growing(np.float64), Growing(np.uint64)
+        self._lines = Growing(np.int32)
+
+    def read(self, path: FilePath) -> Table:
+        # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for
+        # the next block, instead of handing it back to the system and faulting it in again.
+        np.empty(16 * BLOCK_BYTES, np.uint8)
+        for block in blocks(path):
+            self.add(block)
+        return self.table()
 
     def add(self, block: bytes) -> None:
         rows, lengths = split(block, len(self._layout.columns))
@@ -113,6 +122,12 @@ class _Scanner:
             raise FormatError(
                 f"{self._source}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
                 f"A {self._layout.name} file has one document a line."
+            )
+        if len(rows) < len(lengths) and (cell := _ERROR_CELL.search(rows.text)):
+            line = self._next_line + block.count(b"\n", 0, cell.start())
+            raise FormatError(  # it would pass for a comment, and the row be lost
+                f"{self._source}, line {line}: the topic is {cell[1].decode()}, "
+                "a spreadsheet's error value. Correct the row, or remove it."
             )
         if len(rows) and not self._first_row:
             self._first_row = self._next_line + int(rows.lines[0])
@@ -147,11 +162,7 @@ class _Scanner:
             self._report("spare", rows, spare, lambda row, _: _spare(rows.line(row)), fatal=False)
             bad &= ~spare
 
-        def describe(row: int, first: bool) -> str:
-            line, width = rows.line(row), int(rows.widths[row])
-            return f"{layout.bad_width(line, width)} {layout.width_advice(line, width, first)}"
-
-        self._report("width", rows, bad, describe)
+        self._report("width", rows, bad, lambda row, first: self._bad_width(rows, row, first))
         return rows.where(~bad)
 
     def _check_values(self, rows: Rows) -> tuple[Rows, Reals]:
@@ -161,13 +172,21 @@ class _Scanner:
         sound = layout.accepts(values)
         if sound.all():
             return rows, values
-
-        def describe(row: int, first: bool) -> str:
-            value = column.at(row)
-            return f"{layout.bad_value(value)} {layout.value_advice(value, first)}"
-
-        self._report("value", rows, ~sound, describe)
+        self._report(
+            "value", rows, ~sound, lambda row, first: self._bad_value(column.at(row), first)
+        )
         return rows.where(sound), values[sound]
+
+    def _bad_width(self, rows: Rows, row: int, first: bool) -> str:
+        line, width = rows.line(row), int(rows.widths[row])
+        advice = self._layout.width_advice(line, width, first)
+        if first and not any(map(str.isdigit, line)):
+            advice += " If this is a title or a header, remove it or start it with '#'."
+        return f"{self._layout.bad_width(line, width)} {advice}"
+
+    def _bad_value(self, value: str, first: bool) -> str:
+        advice = UNQUOTE if value.startswith('"') else self._layout.value_advice(value, first)
+        return f"{self._layout.bad_value(value)} {advice}"
 
     def _report(
         self,

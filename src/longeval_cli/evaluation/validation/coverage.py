@@ -1,0 +1,127 @@
+"""The checks of a run's ids against the qrels, and against a snapshot."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from longeval_cli.errors import some
+from longeval_cli.evaluation.arrays import Ints, Mask
+from longeval_cli.evaluation.matching import Matcher
+from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.evaluation.validation.findings import Tally
+from longeval_cli.evaluation.validation.spelling import SAMPLE, Group, explain
+
+_TOPICS_SAMPLED = 20
+_CHUNK = 1 << 16  # ids held as Python strings at once
+
+
+def check_relevant(qrels: Table, tally: Tally) -> None:
+    names = qrels.topics.names
+    relevant = np.bincount(qrels.topics.codes[qrels.values > 0], minlength=len(names))
+    barren = [names[code] for code in np.flatnonzero(relevant == 0)]
+    message = "No grade is above 0, so most measures are 0 for any run. It counts in the means."
+    _list_topics("no_relevant_document", barren, message, tally)
+    tally.end_section()
+
+
+def check_pair(qrels: Table, run: Table, tally: Tally) -> Mask:
+    """Compare the topics and documents. Marks the relevant rows of the run."""
+    unknown, missing = _differences(run.topics.names, qrels.topics.names)
+    _list_topics("unknown_query", unknown, "The qrels lack this query; it is not scored.", tally)
+    message = "The run lacks this judged query. `eval` leaves it out, or with -c scores it 0."
+    _list_topics("missing_query", missing, message, tally)
+
+    matcher = Matcher(qrels)
+    partners = matcher.topics(run)
+    rows, judged = matcher.match(run)
+    unjudged = (partners >= 0)[run.topics.codes]
+    unjudged[rows] = False
+    listed = np.flatnonzero(unjudged)
+    listed = listed[np.argsort(run.topics.codes[listed], kind="stable")]
+    message = "The qrels do not judge this document for this query."
+    _list_rows("unjudged_document", run, listed, message, tally)
+
+    if (partners < 0).all():
+        tally.one(
+            "no_common_query",
+            f"No query is in both the qrels ({some(missing)}) and the run ({some(unknown)}), "
+            "so there is nothing to score.",
+        )
+    _explain("Query", [(unknown, missing)], "qrels", tally)
+    hits = np.bincount(run.topics.codes[rows], minlength=len(partners))
+    groups = [
+        (_documents(run, code), _documents(qrels, partners[code]))
+        for code in np.flatnonzero((partners >= 0) & (hits == 0))[:_TOPICS_SAMPLED]
+    ]
+    if groups and not len(rows):
+        tally.one(
+            "no_judged_document",
+            f"No retrieved document is judged. For one query, the run has {some(groups[0][0])} "
+            f"and the qrels have {some(groups[0][1])}.",
+        )
+    unretrieved = np.ones(len(qrels), bool)
+    unretrieved[judged] = False
+    partly = [
+        (_documents(run, code, unjudged), _documents(qrels, partners[code], unretrieved))
+        for code in np.flatnonzero(hits)[:_TOPICS_SAMPLED]
+    ]
+    _explain("Document", groups, "qrels", tally, partly)
+    tally.end_section()
+    relevant = np.zeros(len(run), bool)
+    relevant[rows] = qrels.values[judged] > 0
+    return relevant
+
+
+def check_snapshot_queries(run: Table, queries: Collection[str], tally: Tally) -> None:
+    unknown, missing = _differences(run.topics.names, queries)
+    _list_topics("unknown_snapshot_query", unknown, "The snapshot has no such query.", tally)
+    message = "The run has nothing for this query of the snapshot."
+    _list_topics("missing_snapshot_query", missing, message, tally)
+    _explain("Query", [(unknown, missing)], "snapshot", tally)
+    tally.end_section()
+
+
+def check_snapshot_documents(run: Table, documents: Collection[str], tally: Tally) -> None:
+    if not documents:
+        message = "The snapshot holds no documents, so the run's document ids were not checked."
+        tally.one("snapshot_without_documents", message)
+    else:
+        known = frozenset(documents)
+        found = np.empty(len(run), bool)
+        for start in range(0, len(run), _CHUNK):
+            rows = np.arange(start, min(start + _CHUNK, len(run)))
+            found[rows] = [name in known for name in run.documents.texts(rows)]
+        rows = np.flatnonzero(~found)
+        message = "The snapshot has no such document."
+        _list_rows("unknown_snapshot_document", run, rows, message, tally)
+        if not found.any():
+            group = run.documents.texts(rows[:SAMPLE]), sorted(known)
+            _explain("Document", [group], "snapshot", tally)
+    tally.end_section()
+
+
+def _differences(ours: Collection[str], theirs: Collection[str]) -> tuple[list[str], list[str]]:
+    return sorted(set(ours).difference(theirs)), sorted(set(theirs).difference(ours))
+
+
+def _documents(table: Table, topic: int, among: Mask | bool = True) -> list[str]:
+    return table.documents.texts(np.flatnonzero((table.topics.codes == topic) & among)[:SAMPLE])
+
+
+def _explain(
+    kind: str, groups: Sequence[Group], other: str, tally: Tally, partly: Sequence[Group] = ()
+) -> None:
+    if cause := explain(groups, other, partly):
+        tally.one("id_mismatch", f"{kind} ids {cause}")
+
+
+def _list_topics(code: str, names: Sequence[str], message: str, tally: Tally) -> None:
+    for place in tally.admit(code, np.arange(len(names))).tolist():
+        tally.add(code, message, query=names[place])
+
+
+def _list_rows(code: str, run: Table, rows: Ints, message: str, tally: Tally) -> None:
+    rows = tally.admit(code, rows)
+    topics = run.topics.codes[rows].tolist()
+    for topic, document in zip(topics, run.documents.texts(rows), strict=True):
+        tally.add(code, message, query=run.topics.names[topic], document=document)
