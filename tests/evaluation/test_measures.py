@@ -1,18 +1,24 @@
 import math
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHARED
 
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation import Evaluator, evaluate
+from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
+from longeval_cli.evaluation.measures.choosing import choose, measure_named
 
 # The ranking is x (not in the qrels), a (2), n (0), p (-1), b (1); c (1) is not retrieved.
 QRELS = {"1": {"a": 2, "b": 1, "c": 1, "n": 0, "m": 0, "p": -1}}
 RUN = {"1": {"x": 5.0, "a": 4.0, "n": 3.0, "p": 2.0, "b": 1.0}}
 IDEAL = 2 + 1 / math.log2(3) + 1 / 2
+LOG3, LOG6 = math.log2(3), math.log2(6)
+DCG = 2 / LOG3 + 1 / LOG6
+AT_2 = 2 / LOG3 / (2 + 1 / LOG3)
+EVERY = [name for name, measure in MEASURES.items() if "qrels" in measure.formats]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +48,38 @@ IDEAL = 2 + 1 / math.log2(3) + 1 / 2
         ("ndcg_cut.2", {}, 2 / math.log2(3) / (2 + 1 / math.log2(3))),
         ("ndcg", {}, (2 / math.log2(3) + 1 / math.log2(6)) / IDEAL),
         ("ndcg.1=0,2=0.5,0=1", {}, (0.5 / math.log2(3) + 1 / 2) / (1.25 + 1 / math.log2(3))),
+        ("dcg", {}, DCG),
+        ("ideal_dcg", {"depth": 1}, IDEAL),
+        ("ndcg_p", {}, (2 + 1 / math.log2(5)) / (2 + 1 + 1 / LOG3)),
+        ("ndcg_rel", {}, (AT_2 + 2 * DCG / IDEAL) / 3),
+        ("Rndcg", {}, (0 + 2 / LOG3 / IDEAL + DCG / IDEAL) / 3),
+        ("Rndcg", {"depth": 4}, (0 + 2 / LOG3 / IDEAL) / 2),
+        ("G", {}, (2 / math.log2(2 + 3 - 2) + 1 / math.log2(2 + 6 - 3)) / 4),
+        ("binG", {}, (1 / LOG3 + 1 / math.log2(5)) / 3),
+        ("dcg", {"global_gains": "1=5"}, 2 / LOG3 + 5 / LOG6),
+        ("dcg.2=3", {"global_gains": {1: 5}}, 3 / LOG3 + 1 / LOG6),
+        ("ndcg@2", {"global_gains": {1: 5}}, 2 / LOG3 / (5 + 5 / LOG3)),
+        ("rbp", {}, 0.1 * (0.9 + 0.5 * 0.9**4)),
+        ("rbp.p=0.5", {"global_gains": "2=0.25,1=0.5"}, 0.5 * (0.25 / 2 + 0.5 / 16)),
+        ("rbp.p=0.5,0=-2", {}, 0.5 * (1 / 2 + 0.75 / 16)),
+        ("rbp_resid.p=0.5", {}, 1 / 32 + 0.5 * (1 + 1 / 8)),
+        ("rbp_resid", {"judged_only": True}, 0),
+        ("infAP", {}, (1 / 2 + 1 / 5 + 4 / 5 * 3 / 4 * 1 / 2) / 3),
+        ("yaap", {}, math.log(1.9 / 3.1)),
+        ("gm_bpref", {}, 1 / 2),
+        ("Rprec_mult.1.5", {}, 2 / 5),
+        ("11pt_avg.0,0.5,1", {}, (1 / 2 + 2 / 5 + 0) / 3),
+        ("utility", {}, 2 - 3),
+        ("utility.1000,100,10,1", {"collection_size": 10}, 2314),
+        ("relative_P.10", {}, 2 / 3),
+        ("success.1", {}, 0),
+        ("success@2", {}, 1),
+        ("set_P", {}, 2 / 5),
+        ("set_recall", {}, 2 / 3),
+        ("set_relative_P", {"depth": 2}, 1 / 2),
+        ("set_map", {}, 4 / 15),
+        ("num_nonrel_judged_ret", {"level": 2}, 2),
+        ("unj.10", {}, 2 / 10),
     ],
 )
 def test_by_arithmetic(measure, settings, expected):
@@ -73,6 +111,8 @@ def test_ids_that_do_not_match_are_shown(caplog):
     ("run", "message"),
     [
         ({"1": {"a": math.nan}}, "document 'a': the score nan"),
+        ({"1": {"a": np.float32("inf")}}, "not a finite number"),
+        ({"1": {np.int64(7): 1.0}}, "is not an id"),
         ({"1": {"a": None}}, "the score None"),
         ({1: {"a": 1.0}}, "1 is not an id"),
         ({"1": ["a"]}, "should map documents"),
@@ -102,7 +142,18 @@ def test_choosing_measures(requests, rows):
 
 @pytest.mark.parametrize(
     ("request_", "status"),
-    [("mop", 1), ("P.", 1), ("bpref@5", 1), ("P.0", 2), ("P.5,5", 2), ("ndcg.3", 2)],
+    [
+        ("mop", 1),
+        ("P.", 1),
+        ("set_F@5", 1),
+        ("rbp.0.5", 2),
+        ("rbp.p=80", 2),
+        ("G.1=1,1=2", 2),
+        ("bpref@5", 1),
+        ("P.0", 2),
+        ("P.5,5", 2),
+        ("ndcg.3", 2),
+    ],
 )
 def test_bad_measures(request_, status):
     with pytest.raises(InputError, match=request_.partition(".")[0]) as caught:
@@ -127,25 +178,117 @@ def test_agrees_with_pytrec_eval(tmp_path, seed, level, in_order):
     path = tmp_path / "run"
     path.write_text("".join(f"{t} Q0 {d} 1 {score} tag\n" for t, d, score in rows), "utf-8")
 
-    measures = "num_ret num_rel num_rel_ret map Rprec bpref recip_rank P recall ndcg ndcg_cut"
-    measures = {*measures.split(), "map_cut", "set_F"}
+    # 10.0 rounds recall levels otherwise; only at these do the two rules always agree.
+    measures = set(GROUPS["all_trec"]) & pytrec_eval.supported_measures
+    measures -= {"runid", "num_q", "relstring", "iprec_at_recall", "11pt_avg"}
+    measures |= {"iprec_at_recall.0,0.5,1"}
     expected = pytrec_eval.RelevanceEvaluator(qrels, measures, level).evaluate(run)
     evaluator = Evaluator(qrels, measures, level=level)
     for source in (run, path):
-        assert evaluator.evaluate(source).per_topic == {
-            topic: pytest.approx(values, abs=1e-12) for topic, values in expected.items()
+        result = evaluator.evaluate(source)
+        for row in result.rows:
+            theirs = [expected[topic][row.name] for topic in result.topics]
+            assert result.terms(row) == pytest.approx(theirs, abs=1e-12), row.name
+
+
+def test_dicts_may_hold_numpy_scalars_but_no_fractional_grade():
+    qrels = {np.str_("1"): {"a": np.int8(2), "b": 1.0}}
+    run = {"1": {"a": np.float32(1), "b": np.int64(2)}}
+    assert evaluate(qrels, run, "dcg").mean == {"dcg": pytest.approx(1 + 2 / LOG3)}
+    with pytest.raises(InputError, match=r"document 'a': the grade .*0.5.* is not a whole"):
+        Evaluator({"1": {"a": np.float64(0.5)}})
+
+
+def test_relstring_is_text_without_a_summary():
+    result = evaluate({"1": {**QRELS["1"], "b": 10}}, RUN, ["relstring.2", "relstring.9"])
+    assert result.per_topic == {"1": {"relstring_2": "'-2'", "relstring_9": "'-20.>'"}}
+    assert result.mean == {}
+
+
+def test_every_measure_can_be_asked_for_as_its_usage_and_its_rows_say():
+    for measure in MEASURES.values():
+        assert measure_named(measure.name.swapcase()) is measure
+        for row in choose([measure.usage]):
+            assert [again.name for again in choose([row.name])] == [row.name]
+    assert measure_named("MRR").name == "recip_rank"
+    assert [len(choose([group])) for group in ("official", "all_trec")] == [30, 100]
+
+
+def not_zero(result):
+    return {name for name, value in result.per_topic["1"].items() if value not in (0, "''")}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("level", [1, 50])
+@pytest.mark.parametrize("grade", [0, -1, -2])
+def test_nothing_relevant_scores_zero(grade, level):
+    result = evaluate({"1": {"x": grade}}, {"1": {"x": 1.0}}, EVERY, level=level)
+    coverage = {"unj_5", "unj_10", "unj_20", "rbp_resid"} if grade else {"num_nonrel_judged_ret"}
+    assert not_zero(result) == {"num_ret", "utility", "relstring", *coverage}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("run", "settings"),
+    [
+        (RUN, {"depth": 0}),
+        ({"1": {"x": 1.0}}, {"judged_only": True}),
+        ({"2": {"a": 1.0}}, {"complete": True}),
+        ({"1": {}}, {}),
+    ],
+)
+def test_an_empty_ranking_scores_zero(run, settings):
+    for measures in (EVERY, [MEASURES[name].usage for name in EVERY]):
+        result = evaluate({**QRELS, "2": {"a": 1}}, run, measures, **settings)
+        assert {name.partition("_1=")[0] for name in not_zero(result)} == {
+            *("num_rel", "ideal_dcg", "yaap")
         }
 
 
-@pytest.mark.shared("data/trec-eval/random")
-@pytest.mark.parametrize("case", [0, 1, 2, 3, 4, 10, 11, 12, 13, 14])
-def test_lines_are_those_of_trec_eval_10(case):
-    settings = [{}, {"level": 2}, {"judged_only": True}, {"depth": 7}, {"complete": True}]
-    stem = SHARED / f"data/trec-eval/random/{case:02}"
-    measures = ["official", "recall", "ndcg", "ndcg_cut", "map_cut", "set_F"]
-    result = evaluate(f"{stem}.qrels", f"{stem}.run", measures, **settings[case % 10])
-    names = {row.name for row in result.rows}
-    expected = stem.with_suffix(".out").read_text("utf-8").splitlines(keepends=True)
-    assert list(result.lines(per_topic=True)) == [
-        line for line in expected if line.split()[0] in names
-    ]
+@given(seed=st.integers(0, 2**32))
+def test_a_topic_scores_the_same_alone_as_among_others(seed):
+    rng = random.Random(seed)
+    qrels = {t: {d: rng.randint(-1, 3) for d in rng.sample("abcdefgh", 3)} for t in "123"}
+    run = {t: {d: rng.randint(0, 3) for d in rng.sample("abcdefgh", 5)} for t in "123"}
+    gains = rng.choice([None, "0=0.1,1=-1,3=0.7"])
+    together = evaluate(qrels, run, EVERY, global_gains=gains)
+    alone = evaluate(qrels, run, EVERY, global_gains=gains, only_topic="2")
+    assert alone.per_topic == {"2": together.per_topic["2"]}
+
+
+@pytest.mark.parametrize(
+    ("measures", "settings", "expected"),
+    [
+        ("ndcg rbp", {}, [DCG / IDEAL, 0.1 * (0.9 + 0.5 * 0.9**4)]),
+        ("ideal_dcg.1=1.5,2=1", {}, [1.5 + 1.5 / LOG3 + 1 / 2]),
+        ("11pt_avg.1,0", {}, [1 / 4]),
+        ("dcg.2=0 ideal_dcg ndcg.1=0", {}, [1 / LOG6, IDEAL, 1 / LOG3]),
+        ("num_rel", {"complete": True, "level": 2}, [1]),
+    ],
+)
+def test_faults_of_trec_eval_are_not_copied(measures, settings, expected):
+    result = evaluate(QRELS, RUN, measures.split(), **settings)
+    assert list(result.mean.values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("measure", "run", "settings", "status", "message"),
+    [
+        ("mop", RUN, {"qrels_format": "x"}, 1, "no measure 'mop'"),
+        (None, RUN, {"qrels_format": "pref"}, 2, "Did you mean 'prefs'"),
+        ("map", RUN, {"depth": -1}, 2, "depth"),
+        ("map", RUN, {"level": -1}, 2, "level"),
+        ("map", RUN, {"global_gains": "1=high"}, 2, "gains '1=high'"),
+        ("map", RUN, {"global_gains": "1=1,1=2"}, 2, "listed twice"),
+        ("map", RUN, {"global_gains": {1: math.nan}}, 2, "gains '1=nan'"),
+        ("prefs", "absent", {}, 2, "Cannot read"),
+        ("prefs", RUN, {}, 4, "needs -R prefs"),
+        ("map", RUN, {"qrels_format": "qrels_jg"}, 4, "-m qrels_jg"),
+        ("utility.1,2", RUN, {}, 4, "4 coefficients"),
+        ("map", RUN, {"only_topic": "9"}, 7, "topic '9'"),
+    ],
+)
+def test_refusals(measure, run, settings, status, message):
+    with pytest.raises(InputError, match=message) as caught:
+        evaluate(QRELS, run, measure, **settings)
+    assert caught.value.exit_code == status

@@ -128,7 +128,8 @@ def utility(rankings: Rankings, weights: tuple[float, ...]) -> Reals:
     missed = rankings.relevant - found
     rest = rankings.collection_size - lengths - missed
     a, b, c, d = weights
-    return a * found + b * (lengths - found) + c * missed + d * rest
+    worth: Reals = a * found + b * (lengths - found) + c * missed + d * rest
+    return worth
 
 
 def set_precision(rankings: Rankings) -> Reals:
