@@ -199,6 +199,10 @@ def test_dicts_may_hold_numpy_scalars_but_no_fractional_grade():
         Evaluator({"1": {"a": np.float64(0.5)}})
 
 
+def test_rndcg_is_undefined_where_nothing_relevant_has_a_gain():
+    assert math.isnan(evaluate(QRELS, RUN, "Rndcg.1=0,2=0").mean["Rndcg_1=0,2=0"])
+
+
 def test_relstring_is_text_without_a_summary():
     result = evaluate({"1": {**QRELS["1"], "b": 10}}, RUN, ["relstring.2", "relstring.9"])
     assert result.per_topic == {"1": {"relstring_2": "'-2'", "relstring_9": "'-20.>'"}}

@@ -44,7 +44,7 @@ def _preference(
 
 def _preferences() -> Iterator[Measure]:
     for name, which, *call in (
-        ("poss", "stated", "possible", "all"),
+        ("poss", "that the judgments imply", "possible", "all"),
         ("ful", "fulfilled", "fulfilled", "all"),
         ("ful_ret", "fulfilled with both documents retrieved", "fulfilled", "retrieved"),
     ):

@@ -104,13 +104,17 @@ def ndcg_at_relevant(rankings: Rankings, own: Gains) -> Reals:
 
 
 def ndcg_at_levels(rankings: Rankings, own: Gains) -> Reals:
-    """The mean nDCG where each gain ends in the ideal ranking, and at the end if n >= m + 2."""
+    """The mean nDCG where each gain ends in the ideal ranking, and at the end if n >= m + 2.
+
+    As in trec_eval, it is NaN where documents are relevant but none has a positive gain.
+    """
     actual, ideal = _actual(rankings, own), _ideal(rankings, own)
     best, gains = ideal
     ends = best[np.roll(changes(best.topic, gains), -1)]
     longer = rankings.lengths >= best.counts + 2
     total = ends.total(_ndcg_at(actual, ideal, ends)) + longer * divide(_dcg(*actual), _dcg(*ideal))
-    return np.where(rankings.relevant > 0, divide(total, ends.counts + longer), 0.0)
+    values = np.where(best.counts > 0, divide(total, ends.counts + longer), np.nan)
+    return np.where(rankings.relevant > 0, values, 0.0)
 
 
 def g(rankings: Rankings, own: Gains) -> Reals:
