@@ -33,6 +33,7 @@ _PUBLIC = {
     "release.snapshot": "export_snapshot",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
+    "evaluation.validation": "validate",
     "pipeline.building": "build",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

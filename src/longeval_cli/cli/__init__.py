@@ -23,6 +23,7 @@ _COMMANDS = {
     "export": "export:export",
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
+    "validate": "validate:validate",
 }
 
 
