@@ -13,6 +13,7 @@ _COMMANDS = {
     "build": "build:build",
     "init-db": "database:init_db",
     "database-status": "database:database_status",
+    "import": "ingest:import_both",
     "import-queries": "ingest:import_queries",
     "import-clicks": "ingest:import_clicks",
     "classify": "classify:classify",

@@ -8,6 +8,7 @@ import click
 from longeval_cli.cli.options import NEW_FILE, PATH, POSITIVE, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.ingest.importer import ImportSummary, UnreadableFilesError, import_logs
+from longeval_cli.ingest.parsing import KINDS
 from longeval_cli.ingest.records import Kind
 from longeval_cli.ingest.registry import PARSERS, load_parser
 from longeval_cli.store.database import Database
@@ -21,7 +22,9 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
     )
     @click.argument("paths", nargs=-1, required=True, type=PATH)
     @click.option(
-        "--parser", required=True, help=f"A Python file, or one of: {', '.join(PARSERS)}."
+        "--parser",
+        required=True,
+        help=f"One of {', '.join(PARSERS)}; a mapping file (.yaml); or a Python file.",
     )
     @click.option("--batch-size", type=POSITIVE, default=5000, help="Records per write.")
     @click.option("--strict", is_flag=True, help="Import nothing if a record is bad or conflicts.")
@@ -58,6 +61,7 @@ def _report(result: ImportSummary, kinds: tuple[Kind, ...], as_json: bool) -> No
     show(result, as_json, *lines)
 
 
+import_both = _import_command("import", KINDS, "Import a log's searches and clicks, in one read.")
 import_queries = _import_command("import-queries", ("searches",), "Import a log's searches.")
 import_clicks = _import_command(
     "import-clicks", ("interactions",), "Import a log's clicks, before or after their searches."
