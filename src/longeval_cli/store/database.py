@@ -20,6 +20,8 @@ Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 DEFAULT_URL = "sqlite:///longeval.sqlite3"
 WAIT_SECONDS = 30
 
+_CACHE_KIB = 65536
+_SORTING_CACHE_KIB = 4096
 _WRITE_LOCK = 0x10_06_E7A1  # any number that other users of the server are unlikely to lock
 
 
@@ -66,6 +68,19 @@ class Database:
             if not self.is_sqlite:
                 self.execute(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
             yield
+
+    @contextmanager
+    def sorting(self) -> Iterator[None]:
+        """SQLite sorts in runs as large as its cache, and fastest when they fit the CPU's."""
+        if not self.is_sqlite:
+            yield
+            return
+        self.execute(f"PRAGMA cache_size = -{_SORTING_CACHE_KIB}")
+        try:
+            yield
+        finally:
+            with suppress(sa.exc.SQLAlchemyError):  # Ctrl-C may have closed the connection
+                self.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
 
 @contextmanager
@@ -122,7 +137,11 @@ def _prepare_file(path: Path, *, create: bool) -> None:
 
 def _tune(database: Database) -> None:
     if database.is_sqlite:
-        settings = ["PRAGMA page_size = 16384", "PRAGMA cache_size = -65536"]
+        settings = [
+            "PRAGMA page_size = 16384",
+            f"PRAGMA cache_size = -{_CACHE_KIB}",
+            "PRAGMA temp.secure_delete = 0",  # Debian's build would zero dropped scratch tables
+        ]
     else:
         settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'", "SET work_mem = '128MB'"]
     for setting in settings:

@@ -97,5 +97,5 @@ def _listed(columns: Iterable[sa.Column[object]], prefix: str = "") -> str:
 
 @contextmanager
 def staging(db: Database) -> Iterator[Staging]:
-    with ExitStack() as stack:
+    with db.sorting(), ExitStack() as stack:
         yield Staging(db, stack)
