@@ -56,13 +56,22 @@ class Sheet:
     """The rows below the first line that names all `required` columns.
 
     That line decides the delimiter. Titles above it, empty rows and repeats of it are passed over.
+    With `enough`, naming that many of them will do. Without `quotes`, a quote is plain text.
     """
 
     def __init__(
-        self, stream: TextIO, name: str, required: Sequence[str], delimiter: str | None = None
+        self,
+        stream: TextIO,
+        name: str,
+        required: Sequence[str],
+        delimiter: str | None = None,
+        *,
+        enough: int | None = None,
+        quotes: bool = True,
     ) -> None:
         csv.field_size_limit(_MAX_CELL)
         self.name = name
+        self._quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
         self._lines = iter(lambda: stream.readline(_MAX_CELL), "")
         wanted = {column_key(column) for column in required}
         first = ""
@@ -71,7 +80,7 @@ class Sheet:
             for self._delimiter in (delimiter or "") + _DELIMITERS:
                 self.header = [cell.strip() for cell in next(self._reader([line]), [])]
                 self.columns = [column_key(cell) for cell in self.header]
-                if wanted <= set(self.columns):
+                if len(wanted & set(self.columns)) >= (enough or len(wanted)):
                     if twice := [key for key in wanted if self.columns.count(key) > 1]:
                         raise InputError(f"{name}: two columns are named {twice[0]!r}.")
                     return
@@ -81,8 +90,13 @@ class Sheet:
         )
 
     def _reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
-        spaced = self._delimiter != " "
-        return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=spaced, strict=strict)
+        return csv.reader(
+            lines,
+            delimiter=self._delimiter,
+            skipinitialspace=self._delimiter != " ",
+            quoting=self._quoting,
+            strict=strict,
+        )
 
     def cells(self) -> Iterator[tuple[int, list[str] | str]]:
         """(line number, the row's cells), or in place of the cells why they cannot be read."""

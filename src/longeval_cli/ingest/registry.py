@@ -5,18 +5,21 @@ from pathlib import Path
 from longeval_cli import plugins
 from longeval_cli.errors import PluginError, one_of
 from longeval_cli.ingest.formats.longeval import LongEvalParser
+from longeval_cli.ingest.formats.mapping.parser import MappingParser
 from longeval_cli.ingest.parser import BaseLogParser, FunctionParser
 
 PARSERS: dict[str, type[BaseLogParser]] = {"longeval": LongEvalParser}
 
 
 def load_parser(name: str | Path) -> BaseLogParser:
-    """A built-in parser by name, or the `parser` of a Python file."""
+    """A built-in parser by name, a mapping file's, or the `parser` of a Python file."""
     if name in PARSERS:
         return PARSERS[str(name)]()
     path = Path(name)
     if not path.suffix and not path.is_file():
         raise PluginError(f"{name} is neither a file nor a parser. {one_of(str(name), PARSERS)}")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return MappingParser(path)
     parser = plugins.load(path, "parser")
     if isinstance(parser, type):
         with plugins.guard():

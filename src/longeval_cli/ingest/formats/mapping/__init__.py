@@ -1,0 +1,1 @@
+"""The parser that a mapping file describes. See docs/mapping.md."""
