@@ -13,14 +13,14 @@ Time = int | float | str | date
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # As seconds this is the year 5138, and as milliseconds 1973, so the two cannot be confused.
-_FIRST_MILLISECOND = 10**11
+FIRST_MILLISECOND = 10**11
 _LAST_MILLISECOND = 10**13
 
 
 def to_micros(value: object, zone: tzinfo = UTC) -> int:
     """Read epoch seconds or milliseconds, ISO 8601 text or a date. `zone` serves where none is."""
     if isinstance(value, int | float) and not isinstance(value, bool):
-        if 0 <= value < _FIRST_MILLISECOND:
+        if 0 <= value < FIRST_MILLISECOND:
             return round(value * SECOND)
         if 0 <= value < _LAST_MILLISECOND:
             return round(value * 1000)

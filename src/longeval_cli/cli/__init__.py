@@ -1,5 +1,6 @@
 """The command line. Each command parses options, calls the library, and prints the result."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +41,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(100_000)  # batches are many small tuples, and hold no cycles
         with reporting():
             return super().invoke(ctx)
 

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from itertools import chain, compress
 from typing import Any, BinaryIO, TextIO
 
 from longeval_cli.ingest.records import Interaction, Rejection, Search
 
 MAX_LINE = 16 * 2**20
+_BLOCK = 2**16
 
 Record = Search | Interaction | Rejection
 Parsed = Record | Iterable[Record] | None
@@ -44,15 +45,23 @@ def as_text(stream: BinaryIO) -> TextIO:
 
 def lines(text: TextIO, first: int = 1) -> Iterator[tuple[int, str | Rejection]]:
     """The lines that are not blank, without their ends. Memory is bounded by `MAX_LINE`."""
-    read = partial(text.readline, MAX_LINE + 1)
-    for number, piece in enumerate(iter(read, ""), first):
-        line = piece.removesuffix("\n")
-        if len(line) > MAX_LINE:
-            while (rest := read()) and not rest.endswith("\n"):
-                pass
-            yield number, Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB")
-        elif line and not line.isspace():
-            yield number, line if line.isascii() else checked(line)
+    return chain.from_iterable(_blocks(text, first))
+
+
+def _blocks(text: TextIO, number: int) -> Iterator[Iterable[tuple[int, str | Rejection]]]:
+    while block := text.read(_BLOCK):
+        *whole, last = block.split("\n")
+        rest = text.readline(MAX_LINE + 1)
+        last += rest.removesuffix("\n")
+        too_long = len(last) > MAX_LINE
+        while too_long and rest and not rest.endswith("\n"):
+            rest = text.readline(_BLOCK)
+        whole.append("" if too_long else last)
+        contents = whole if block.isascii() and last.isascii() else map(checked, whole)
+        yield compress(enumerate(contents, number), map(str.strip, whole))
+        number += len(whole)
+        if too_long:
+            yield [(number - 1, Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB"))]
 
 
 def checked(line: str) -> str | Rejection:

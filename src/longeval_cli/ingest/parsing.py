@@ -3,10 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, filterfalse, islice
+from operator import itemgetter
 from typing import Any
+
+from msgspec.structs import astuple, replace
 
 from longeval_cli import plugins
 from longeval_cli.errors import PluginError, shorten
+from longeval_cli.ingest.checks import Fields, interaction_rows, search_rows
 from longeval_cli.ingest.parser import Parsed
 from longeval_cli.ingest.records import (
     Interaction,
@@ -15,8 +20,6 @@ from longeval_cli.ingest.records import (
     Rejection,
     Search,
     SearchRow,
-    interaction_row,
-    search_row,
 )
 
 KINDS: tuple[Kind, ...] = ("searches", "interactions")
@@ -24,6 +27,7 @@ KINDS: tuple[Kind, ...] = ("searches", "interactions")
 # A mistake in a plug-in's code, as opposed to a line that its code did not expect.
 _BUGS = (NameError, ImportError, OSError, MemoryError)
 _BATCH_BYTES = 32 * 2**20
+_GROUP_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -61,48 +65,97 @@ def parse_batches(
     size: int = 5000,
 ) -> Iterator[ParsedBatch]:
     """Checked rows of the wanted `kinds`, from up to `size` records at a time."""
-    want_searches, want_interactions = ("searches" in kinds, "interactions" in kinds)
-    batch, weight = ParsedBatch(), 0
-    for line, record in records:
-        try:
-            result = record if type(record) is Rejection else parse(record)
-            single = isinstance(result, _SINGLE) or not isinstance(result, Iterable)
-            results = (result,) if single else [*result] or (None,)  # type: ignore[misc]
-        except Exception as error:
-            results = (_as_rejection(error, place, line),)
-        for item in results:
-            try:
-                if type(item) is Search:
-                    if want_searches:
-                        row = search_row(item)
-                        batch.searches.append(row)
-                        weight += len(row[2]) + len(row[6])
-                    else:
-                        batch.skipped["searches"] += 1
-                elif type(item) is Interaction:
-                    if want_interactions:
-                        rows = batch.alternatives if item.alternative else batch.interactions
-                        rows.append(interaction_row(item))
-                    elif not item.alternative:
-                        batch.skipped["interactions"] += 1
-                elif item is None:
-                    batch.skipped["other"] += 1
-                else:
-                    raise _expect_rejection(item, place, line)
-            except Rejection as rejection:
-                if rejection.kind and rejection.kind not in kinds:
-                    batch.skipped[rejection.kind] += 1
-                elif not getattr(item, "alternative", False):
-                    batch.rejects.append(Reject(place, line, rejection.reason, rejection.detail))
-        batch.records += 1
-        if batch.records == size or weight > _BATCH_BYTES:
-            yield batch
-            batch, weight = ParsedBatch(), 0
-    if batch.records:
+    records = iter(records)
+    while True:
+        batch, weight = ParsedBatch(), 0
+        while batch.records < size and weight < _BATCH_BYTES:
+            group = _Group(batch, place, kinds)
+            if not group.read(parse, islice(records, size - batch.records)):
+                break
+            weight += group.check()
+        if not batch.records:
+            return
+        batch.rejects.sort(key=lambda reject: reject.line)
         yield batch
 
 
+class _Group:
+    """A few records, whose fields wait to be checked together and added to `batch`."""
+
+    def __init__(self, batch: ParsedBatch, place: str, kinds: Collection[Kind]) -> None:
+        self._batch, self._place, self._kinds = batch, place, kinds
+        self._searches: list[Fields] = []
+        self._interactions: list[Fields] = []
+        self._search_lines: list[int] = []
+        self._interaction_lines: list[int] = []
+
+    def read(self, parse: Callable[[Any], Parsed], records: Iterable[tuple[int, Any]]) -> int:
+        """Parse records until the group is full, and say how many. This is the hottest loop."""
+        count = weight = 0
+        for line, record in records:
+            try:
+                result = record if type(record) is Rejection else parse(record)
+                single = isinstance(result, _SINGLE) or not isinstance(result, Iterable)
+                results = (result,) if single else [*result] or (None,)  # type: ignore[misc]
+            except Exception as error:
+                results = (_as_rejection(error, self._place, line),)
+            for item in results:  # copied, since a parser may use its objects again
+                if type(item) is Search:
+                    if type(item.doc_ids) is list:
+                        item = replace(item, doc_ids=tuple(item.doc_ids))
+                    self._searches.append(astuple(item))
+                    self._search_lines.append(line)
+                elif type(item) is Interaction:
+                    self._interactions.append(astuple(item))
+                    self._interaction_lines.append(line)
+                else:
+                    self._pass_over(item, line)
+            count += 1
+            weight += len(record) if type(record) is str else _GROUP_BYTES // 64
+            if weight > _GROUP_BYTES:
+                break
+        self._batch.records += count
+        return count
+
+    def _pass_over(self, item: object, line: int) -> None:
+        if item is None:
+            self._batch.skipped["other"] += 1
+        elif not isinstance(item, Rejection):
+            raise PluginError(
+                f"The parser returned {shorten(item)} for {self._place}, line {line}. "
+                "It should return a Search, an Interaction, a Rejection, a list of those, or None."
+            )
+        elif item.kind and item.kind not in self._kinds:
+            self._batch.skipped[item.kind] += 1
+        else:
+            self._batch.rejects.append(Reject(self._place, line, item.reason, item.detail))
+
+    def check(self) -> int:
+        """Add the rows to the batch, and say how much text the searches hold."""
+        batch, weight = self._batch, 0
+        if self._searches and "searches" in self._kinds:
+            rows, bad = search_rows(self._searches)
+            batch.searches += rows
+            weight = sum(map(len, chain.from_iterable(map(_LONG_FIELDS, rows))))
+            for place, rejection in bad.items():
+                self._pass_over(rejection, self._search_lines[place])
+        elif self._searches:
+            batch.skipped["searches"] += len(self._searches)
+        if self._interactions and "interactions" in self._kinds:
+            rows, bad = interaction_rows(self._interactions)
+            batch.interactions += filterfalse(_ROW_IS_ALTERNATIVE, rows)
+            batch.alternatives += filter(_ROW_IS_ALTERNATIVE, rows)
+            for place, rejection in bad.items():
+                if not _IS_ALTERNATIVE(self._interactions[place]):
+                    self._pass_over(rejection, self._interaction_lines[place])
+        elif count := len([*filterfalse(_IS_ALTERNATIVE, self._interactions)]):
+            batch.skipped["interactions"] += count
+        return weight
+
+
 _SINGLE = (Search, Interaction, dict, str)
+_LONG_FIELDS = itemgetter(2, 6)  # a search row's query and ranking
+_IS_ALTERNATIVE, _ROW_IS_ALTERNATIVE = itemgetter(6), itemgetter(4)
 
 
 def _as_rejection(error: Exception, place: str, line: int) -> Rejection:
@@ -112,12 +165,3 @@ def _as_rejection(error: Exception, place: str, line: int) -> Rejection:
     if isinstance(error, _BUGS):
         raise PluginError(f"{description} (while reading {place}, line {line})") from error
     return Rejection("parser-error", description[:300])
-
-
-def _expect_rejection(item: object, place: str, line: int) -> Exception:
-    if isinstance(item, Rejection):
-        return item.with_traceback(None)
-    return PluginError(
-        f"The parser returned {shorten(item)} for {place}, line {line}. "
-        "It should return a Search, an Interaction, a Rejection, a list of those, or None."
-    )
