@@ -38,7 +38,9 @@ def link(searches: pa.Table, interactions: pa.Table) -> Linked:
     search = pc.index_in(interactions["search_id"], value_set=whole(searches["search_id"]))
     known = interactions.set_column(0, "search", search).filter(search.is_valid())
     is_impression = among(known["type"], [IMPRESSION])
-    searches = _with_assembled_rankings(searches, known.filter(is_impression))
+    from_zero = np.zeros(searches.num_rows, bool)
+    from_zero[numbers(known["search"])[numbers(known["rank"]) == 0]] = True
+    searches = _with_assembled_rankings(searches, known.filter(is_impression), from_zero)
     actions = known.filter(~is_impression)
     slots = _slots(searches["ranking"], numbers(actions["search"]), actions["doc_id"])
     linked = actions.select(["search", "doc_id", "type", "time"]).append_column("slot", [slots])
@@ -61,11 +63,13 @@ def _padded(texts: pa.ChunkedArray) -> list[str]:
     return padded
 
 
-def _with_assembled_rankings(searches: pa.Table, impressions: pa.Table) -> pa.Table:
+def _with_assembled_rankings(
+    searches: pa.Table, impressions: pa.Table, from_zero: np.ndarray
+) -> pa.Table:
     """Give searches without a ranking the one that their impressions tell.
 
-    A search's ranks count from 0 if one of them is 0, else from 1. Documents that claim the same
-    rank follow each other, the earlier first.
+    A search's ranks count from 0 if any of its interactions has rank 0, else from 1. Documents
+    that claim the same rank follow each other, the earlier first.
     """
     lacking = among(searches["ranking"], [""])
     usable = lacking[numbers(impressions["search"])] & (numbers(impressions["rank"]) >= 0)
@@ -86,7 +90,7 @@ def _with_assembled_rankings(searches: pa.Table, impressions: pa.Table) -> pa.Ta
     assembled = pa.array(np.bincount(search, minlength=searches.num_rows) > 0)
     for name, values in (
         ("ranking", rankings),
-        ("first_rank", rank[first].clip(1).astype(np.int32)),
+        ("first_rank", (rank[first] + from_zero[search[first]]).astype(np.int32)),
     ):
         column = pc.replace_with_mask(whole(searches[name]), assembled, pa.array(values))
         searches = searches.set_column(searches.column_names.index(name), name, [column])
