@@ -17,6 +17,7 @@ _COMMANDS = {
     "import": "ingest:import_both",
     "import-queries": "ingest:import_queries",
     "import-clicks": "ingest:import_clicks",
+    "forget-user": "database:forget_user",
     "classify": "classify:classify",
     "train": "train:train",
     "collect-document-candidates": "documents:collect_document_candidates",

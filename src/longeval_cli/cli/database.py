@@ -1,13 +1,19 @@
-"""init-db and database-status."""
+"""init-db, database-status and forget-user."""
+
+from collections.abc import Sequence
 
 import click
 
 from longeval_cli import layout
 from longeval_cli.cli.options import database_option, with_database
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.ingest import status
-from longeval_cli.store import log
+from longeval_cli.errors import shorten, some
+from longeval_cli.selection import health
+from longeval_cli.store import forgetting, log
 from longeval_cli.store.database import Database, open_database
+
+_MONTHS_SHOWN = 36
+_ROWS_SHOWN = 10
 
 
 @click.command()
@@ -28,14 +34,85 @@ def init_db(db: Database, abandon_unfinished: bool) -> None:
 @json_option
 @database_option
 def database_status(database_url: str | None, as_json: bool) -> None:
-    """Show what the database holds."""
+    """Show what the database holds, and how well its clicks fit its searches.
+
+    Every interaction but an impression counts as a click here.
+    """
     with open_database(database_url, create=False) as db:
-        found = status.database_status(db)
+        found = health.database_status(db)
     rows = [(name.replace("_", " "), count) for name, count in found.counts.items()]
-    rows += [(f"verdicts on {level}", count) for level, count in found.verdicts.items()]
+    rows += [(f"verdicts on {level}", count) for level, count in found.verdicts.items() if count]
+    months = [(month.month, month.searches, month.clicks) for month in found.months]
+    types = [(_type_name(kind), count) for kind, count in found.interaction_types.items()]
+    ranks = [(rank.rank, rank.shown, rank.clicked, f"{rank.rate:.1%}") for rank in found.ranks]
+    misfits = [
+        (name, count, f"{count / found.clicks:.1%}")
+        for name, count in (
+            (
+                "on a shown document",
+                found.clicks - found.clicks_without_search - found.clicks_not_shown,
+            ),
+            ("on a document that was not shown", found.clicks_not_shown),
+            ("without a search", found.clicks_without_search),
+        )
+        if found.clicks
+    ]
+    first, last = found.first_search, found.last_search
     show(
         found,
         as_json,
-        layout.table((found.database, "rows"), rows),
-        *(f"Unfinished import: {path}" for path in found.unfinished_imports),
+        f"Database: {found.database}",
+        f"Searches from {first[:10]} to {last[:10]} (UTC)." if first and last else "No searches.",
+        _section(("stored", "count"), rows, len(rows)),
+        _section(("month", "searches", "clicks"), months, _MONTHS_SHOWN),
+        _section(("interaction type", "count"), types),
+        _section(("rank", "shown", "clicked", "click rate"), ranks),
+        _section(("clicks", "count", "share"), misfits),
+        *(f"\nUnfinished import: {path}" for path in found.unfinished_imports),
+    )
+
+
+def _section(
+    header: Sequence[str], rows: Sequence[Sequence[object]], limit: int = _ROWS_SHOWN
+) -> str:
+    more = f"\n({len(rows) - limit:,} more with --json)" if len(rows) > limit else ""
+    return f"\n{layout.table(header, rows[:limit])}{more}" if rows else ""
+
+
+def _type_name(kind: str) -> str:
+    return (kind or "(no type)") if kind.isprintable() else shorten(kind)
+
+
+@click.command()
+@click.argument("user_id", metavar="ID")
+@json_option
+@database_option
+def forget_user(user_id: str, database_url: str | None, as_json: bool) -> None:
+    """Delete a user's searches and clicks, and keep them out of later imports.
+
+    Queries that only they typed go too, and so do stored training runs. This cannot be undone.
+    Log files and earlier exports are not changed.
+    """
+    with open_database(database_url, create=False) as db:
+        gone = forgetting.forget_user(db, user_id)
+    if gone.already_forgotten:
+        show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
+        return
+    rows = [
+        ("searches", gone.searches),
+        ("interactions", gone.interactions),
+        ("queries that only they typed", gone.queries),
+        ("stored training runs", gone.training_runs),
+    ]
+    others = (
+        f"\nThey acted on searches of other ids, whose remaining searches stay: "
+        f"{some(gone.other_ids, _ROWS_SHOWN)}. If one is this person's browser, forget it too."
+    )
+    show(
+        gone,
+        as_json,
+        layout.table(("deleted", "count"), rows),
+        others if gone.other_ids else "",
+        "\nLog files and earlier exports still hold this user. For a release without them, "
+        "run `build` again, or classify, train and export.",
     )

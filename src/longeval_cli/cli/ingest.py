@@ -56,6 +56,8 @@ def _report(result: ImportSummary, kinds: tuple[Kind, ...], as_json: bool) -> No
             merged.conflicts
         )
         lines.append(f"{kind}: {merged.new:,} new, {merged.known:,} already known{conflicts}")
+        if merged.forgotten:
+            lines[-1] += f", {merged.forgotten:,} of forgotten users left out"
     for name, counts in (("skipped", result.skipped), ("rejected", result.rejected)):
         lines.append(f"{name}: {sum(counts.values()):,} ({counted(counts)})" if counts else "")
     show(result, as_json, *lines)

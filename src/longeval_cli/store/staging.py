@@ -6,11 +6,11 @@ earliest, and it does not depend on the order in which the rows arrive.
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from longeval_cli.store import bulk, log, tables
+from longeval_cli.store import bulk, forgetting, log, tables
 from longeval_cli.store.database import Database
 
 # Alternative readings of an interaction wait apart, so that they are not counted as records.
@@ -27,6 +27,7 @@ class Merged:
     new: int = 0
     known: int = 0
     conflicts: int = 0
+    forgotten: int = 0
 
 
 class Staging:
@@ -46,7 +47,9 @@ class Staging:
 
     def merge(self) -> dict[str, Merged]:
         with self._db.writing():
-            return {kind: self._merge(kind) for kind in _TARGETS}
+            dropped = forgetting.drop_forgotten(self._db, self._tables)
+            self._counts = {kind: self._counts[kind] - dropped[kind] for kind in _TARGETS}
+            return {kind: replace(self._merge(kind), forgotten=dropped[kind]) for kind in _TARGETS}
 
     def _merge(self, kind: str) -> Merged:
         db, target, staged = self._db, _TARGETS[kind], self._tables[kind].name
