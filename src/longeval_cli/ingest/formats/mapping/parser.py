@@ -30,11 +30,14 @@ class MappingParser(BaseLogParser):
         self._recent.clear()
         router = Router(self._mapping.sections(), name)
         table = Table(stream, name, router.fields, quotes=self._mapping.quotes)
-        for line, record in table:
+        for count, (line, record) in enumerate(table):
             if isinstance(record, Unreadable):
                 yield line, Rejection(*record)
             else:
-                yield line, router.route(record)
+                matches = router.route(record)
+                if table.columns and not count:
+                    router.check(table.columns, early=True)
+                yield line, matches
         router.check(table.columns)
 
     def parse(self, line: list[Match]) -> Parsed:
@@ -92,7 +95,7 @@ class MappingParser(BaseLogParser):
         return records
 
     def _repeats(self, search: Search, time: datetime) -> bool:
-        """The database keeps the earliest anyway. This spares it the work, and keeps counts true."""
+        """The database keeps the earliest anyway. This saves work, and keeps counts true."""
         content = hash((repr(search.query), repr(search.user_id), repr(search.session_id)))
         key = repr(search.id)
         known = self._recent.get(key)

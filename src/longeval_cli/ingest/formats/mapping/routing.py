@@ -41,7 +41,7 @@ class _Route:
 
     def fit(self, values: Values) -> float:
         """The share of the telling fields that are filled. One that is there but null is half."""
-        telling = [values.get(key, ABSENT) for key in self.section.telling]
+        telling = [values.get(key) for key in self.section.telling]
         return sum((v is not ABSENT) + (not is_null(v)) for v in telling) / (2 * len(telling))
 
     def take(self, values: Values) -> Match:
@@ -82,16 +82,18 @@ class Router:
         if len(read) > 1:
             fits = [route.fit(values) for route, values in read]
             whole = [each for each, fit in zip(read, fits, strict=True) if fit == 1]
-            read = whole or [read[fits.index(max(fits))]]
+            read = whole or [read[max(reversed(range(len(fits))), key=fits.__getitem__)]]
         return [route.take(values) for route, values in read]
 
-    def check(self, columns: list[str]) -> None:
-        """Refuse a field that none of the records so far has."""
+    def check(self, columns: list[str], *, early: bool = False) -> None:
+        """Refuse a field that no record had. `early`, only one that no later row can have."""
         for route in (*self._conditional, *self._open):
             missing = {key: route.fields[key] for key in sorted(route.unseen & route.lacked)}
             if route.untested and self._passed_over:
                 missing = {"where": min(route.untested)}
             for key, field in missing.items():
+                if early and "." in field:
+                    continue
                 present = list(dict.fromkeys([*columns, *self._names]))
                 close = get_close_matches(field, present, n=1)
                 guess = f"Did you mean {close[0]!r}? " if close else ""
