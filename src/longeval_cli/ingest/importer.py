@@ -154,6 +154,8 @@ class _Reading:
 
     def _batches(self, file: Path) -> Iterator[ParsedBatch]:
         with open(file, "rb") as packed:
+            if file.suffix.lower() in (".gz", ".zst") and not packed.peek(1):
+                raise EOFError("it has no bytes, not even a header")  # a download that failed
             for place, name, stream in unpack(packed, str(file), file.name):
                 start = stream.peek(8)[:8]  # type: ignore[attr-defined]
                 with plugins.guard():
