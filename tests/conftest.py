@@ -2,8 +2,11 @@
 
 import os
 import shutil
+from contextlib import ExitStack
 from importlib.util import find_spec
+from itertools import count
 
+import postgres
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
@@ -62,9 +65,29 @@ def cli(tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    if reason := postgres.missing():
+        pytest.skip(reason)
+    with postgres.server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_database(request, tmp_path):
+    """Makes databases of each kind in turn, and gives their URLs."""
+    if request.param == "sqlite":
+        files = (tmp_path / f"longeval{n or ''}.sqlite3" for n in count())
+        yield lambda empty=False: f"sqlite:///{next(files)}"
+        return
+    server = request.getfixturevalue("postgres_server")
+    with ExitStack() as stack:
+        yield lambda empty=False: stack.enter_context(server.database(empty=empty))
+
+
 @pytest.fixture
-def db_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'longeval.sqlite3'}"
+def db_url(new_database):
+    return new_database()
 
 
 @pytest.fixture

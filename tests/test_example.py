@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import subprocess
 import sys
 
@@ -70,8 +71,10 @@ def test_the_built_in_parser_reads_the_same_records(cli):
         assert "conflict" not in again
 
 
-def test_a_second_build_gives_the_same_bytes(built, cli, tmp_path):
-    cli("build", EXAMPLE / "collection.yaml", "--output", "elsewhere/again")
+def test_a_second_build_gives_the_same_bytes_on_any_database(built, cli, db_url, tmp_path):
+    options = ("--output", "elsewhere/again", "--database-url", db_url)
+    cli("build", EXAMPLE / "collection.yaml", *options)
+    assert json.loads(cli("database-status", "--json", *options[2:]).stdout)["counts"]["searches"]
     first, second = files(built / "release"), files(tmp_path / "elsewhere/again/release")
     assert {path.parts[0] for path in first} >= set(SNAPSHOTS)
     assert [path for path in first | second if first.get(path) != second.get(path)] == []

@@ -25,15 +25,15 @@ def chosen(db, snapshot, reason):
     return {member.doc_id for member in read_members(db, snapshot) if member.reason == reason}
 
 
-def test_negatives_are_the_unjudged_documents_shown(cli, db, qrels):
+def test_negatives_are_the_unjudged_documents_shown(tool, db, qrels):
     write_log("log.jsonl", [search("s", "cats", ["r1", "x", "y"])])
     write_log("d.jsonl", [{"id": "x"}])
     Path("f.yaml").write_text("snapshot: one\nprivacy: {min_users: 1}")
-    cli("import-queries", "log.jsonl", "--parser", "longeval")
-    result = cli("collect-document-candidates", "f.yaml", "--source", "d.jsonl", "--qrels", qrels)
+    tool("import-queries", "log.jsonl", "--parser", "longeval")
+    result = tool("collect-document-candidates", "f.yaml", "--source", "d.jsonl", "--qrels", qrels)
     assert "The published pool of one is skipped" in result.stderr
     assert read_pool(db, "one", "negative") == {"x", "y"}
-    selected = json.loads(cli("select-documents", "f.yaml", "--qrels", qrels, "--json").stdout)
+    selected = json.loads(tool("select-documents", "f.yaml", "--qrels", qrels, "--json").stdout)
     assert selected["judged_share"] == 100 / 102
 
 

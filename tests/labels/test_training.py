@@ -86,24 +86,24 @@ def test_many_pairs_that_were_each_shown_once_cannot_be_graded(tmp_path):
         make_qrels(scores, LabelSettings(min_clicks=0))
 
 
-def test_train_writes_and_stores_the_same_bytes_every_time(cli, db):
+def test_train_writes_and_stores_the_same_bytes_every_time(tool, db):
     rankings = ["ab", "ab", "ba", "ac"]
     searches = [search(f"s{n}", "cats", list(docs)) for n, docs in enumerate(rankings)]
     write_log("log.jsonl", [*searches, click("s0", "a"), click("s2", "a"), click("s2", "b")])
     Path("f.yaml").write_text("snapshot: s\nclick_types: [click]\nprivacy: {min_users: 1}\n")
     for command in ("import-queries", "import-clicks"):
-        cli(command, "--parser", "longeval", "log.jsonl")
+        tool(command, "--parser", "longeval", "log.jsonl")
 
-    printed = cli("train", "f.yaml", "--output", "first")
+    printed = tool("train", "f.yaml", "--output", "first")
     assert "remaining after" in printed.stdout
     assert "(assumed to be 1/rank): 1.00 0.50" in printed.stdout
     assert "too small to grade" in printed.stderr
-    run = json.loads(cli("train", "f.yaml", "--output", "again", "--json").stdout)["run"]
+    run = json.loads(tool("train", "f.yaml", "--output", "again", "--json").stdout)["run"]
     assert Path("first").read_bytes() == Path("again").read_bytes() == stored_scores(db, run)
     examinations = read_scores(Path("first")).table["examinations"].to_pylist()
     assert examinations == [3 + 1 / 2, 1 + 2 / 2, 1 / 2]
 
-    cli("train", "f.yaml", "--output", "rates", "--model", "dctr")
+    tool("train", "f.yaml", "--output", "rates", "--model", "dctr")
     rates = read_scores(Path("rates"))
     assert rates.model == {"name": "dctr"}
     assert rates.table.schema.field("query_sessions").type == pa.int32()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -22,6 +23,7 @@ WAIT_SECONDS = 30
 
 _CACHE_KIB = 65536
 _SORTING_CACHE_KIB = 4096
+_STEPS_BETWEEN_SIGNALS = 2_000_000
 _WRITE_LOCK = 0x10_06_E7A1  # any number that other users of the server are unlikely to lock
 
 
@@ -87,14 +89,15 @@ class Database:
 def open_database(url: str | None = None, *, create: bool = True) -> Iterator[Database]:
     """Connect to `url`, else to `LONGEVAL_DATABASE_URL`, else to `longeval.sqlite3`."""
     address = _parse(url or os.environ.get("LONGEVAL_DATABASE_URL") or DEFAULT_URL)
-    name = address.set(query={}).render_as_string(hide_password=True)
+    shown = address.set(drivername=address.get_backend_name(), query={})
+    name = shown.render_as_string(hide_password=True)
     failures: tuple[type[Exception], ...] = (DBAPIError, sqlite3.Error)
     if address.get_backend_name() == "sqlite":
         _prepare_file(Path(address.database or ":memory:"), create=create)
-        options = {"timeout": WAIT_SECONDS}
+        options: dict[str, object] = {"timeout": WAIT_SECONDS}
     else:
         failures += (require("psycopg", extra="postgres").Error,)
-        options = {"connect_timeout": WAIT_SECONDS}
+        options = {"connect_timeout": WAIT_SECONDS, "client_encoding": "utf8"}
     engine = sa.create_engine(
         address, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=options
     )
@@ -105,7 +108,10 @@ def open_database(url: str | None = None, *, create: bool = True) -> Iterator[Da
             _migrate(database, create=create)
             yield database
     except failures as error:
-        raise DatabaseError(f"{name}: {_explain(getattr(error, 'orig', error))}") from error
+        cause = getattr(error, "orig", error)
+        if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            raise KeyboardInterrupt from None
+        raise DatabaseError(f"{name}: {_explain(cause)}") from error
 
 
 def _parse(url: str) -> sa.URL:
@@ -116,7 +122,11 @@ def _parse(url: str) -> sa.URL:
     if address and address.get_backend_name() == "sqlite":
         return address
     if address and address.get_backend_name() in ("postgres", "postgresql"):
-        return address.set(drivername="postgresql+psycopg")
+        if address.password is not None and url.count("@") > 1:
+            # The rest of the password would be taken for the host, and shown.
+            raise DatabaseError("In the database URL, write @ as %40, except before the host.")
+        host = address.host and unquote(address.host)  # libpq's way to name a socket's folder
+        return address.set(drivername="postgresql+psycopg", host=host)
     # The URL is not repeated here: it may hold a password.
     raise DatabaseError(
         "The database URL should look like sqlite:///path/to/file.sqlite3 "
@@ -137,13 +147,22 @@ def _prepare_file(path: Path, *, create: bool) -> None:
 
 def _tune(database: Database) -> None:
     if database.is_sqlite:
+        # Python notices Ctrl-C only when it runs, so let it run during long statements.
+        driver: Any = database.connection.connection.driver_connection
+        driver.set_progress_handler(lambda: None, _STEPS_BETWEEN_SIGNALS)
         settings = [
             "PRAGMA page_size = 16384",
             f"PRAGMA cache_size = -{_CACHE_KIB}",
             "PRAGMA temp.secure_delete = 0",  # Debian's build would zero dropped scratch tables
         ]
     else:
-        settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'", "SET work_mem = '128MB'"]
+        settings = [
+            f"SET lock_timeout = '{WAIT_SECONDS}s'",
+            "SET work_mem = '128MB'",
+            "SET extra_float_digits = 3",  # a server may be set to round what it sends
+            # A waiting writer must see what the one before it wrote.
+            "SET default_transaction_isolation = 'read committed'",
+        ]
     for setting in settings:
         database.execute(setting)
 
@@ -182,7 +201,9 @@ def _explain(error: BaseException) -> str:
     message = " ".join(str(error).split())
     if re.search("database is locked|lock timeout", message):
         return "another command is using the database. Wait until it ends, then run this again."
-    if re.search("disk is full|No space left|disk I/O error", message):
+    if re.search(
+        "disk is full|No space left|disk I/O error|free disk space|temp_file_limit", message
+    ):
         return (
             f"{message}. Free some space beside the database and in the temporary folder, "
             "then run this again. What was stored before is safe."
