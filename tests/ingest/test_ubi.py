@@ -2,7 +2,6 @@ import gzip
 import json
 from collections import Counter
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -121,6 +120,12 @@ def test_a_click_at_rank_zero_tells_the_base(tool):
     assert shown(tool, records) == [(["b"], [2], [1])]
 
 
+def test_an_event_without_its_action_is_not_taken_for_a_search(db, tmp_path):
+    log = write_log(tmp_path / "log", [query(), event(None, "a", 1, "p", user_query="tea")])
+    summary = import_logs(db, [log], ubi.UbiParser())
+    assert (summary.searches.new, summary.rejected) == (1, {"invalid-click-record": 1})
+
+
 def test_bad_records_spoil_only_themselves(db, tmp_path, monkeypatch):
     monkeypatch.setattr(ubi, "MAX_LINE", 100)
     records = [{}, query(timestamp=None), event("click", None, 1), event("sort", None, 1), query()]
@@ -141,7 +146,7 @@ VALUES = st.recursive(
 
 @given(st.lists(st.dictionaries(KEYS, VALUES), max_size=5))
 def test_any_json_is_read_without_an_error(tmp_path, records):
-    with Path(write_log(tmp_path / "log", records)).open("rb") as stream:
+    with write_log(tmp_path / "log", records).open("rb") as stream:
         numbers = [line for line, _ in ubi.UbiParser().records(stream, "log")]
     assert numbers == sorted(numbers)
     assert set(numbers) <= set(range(1, len(records) + 1))

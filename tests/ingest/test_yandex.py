@@ -28,6 +28,12 @@ def test_a_click_belongs_to_the_latest_query_of_its_session(db, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("line", ["1 5 q 7 0 a", "1;5;Q;7;0,0;a;;", '"1","5","Q","7","0","a",""'])
+def test_other_separators(line):
+    search = YandexParser().parse(line)
+    assert (search.id, search.query, search.doc_ids) == ("1-5", "7", ["a"])
+
+
 def test_different_queries_at_one_time_stay_apart(db, tmp_path):
     summary, clicks = read(db, tmp_path, "1 0 Q 7 0 a", "1 0 Q 7 0 a", "1 0 Q 8 0 a", "1 1 C a")
     assert (summary.searches.new, summary.searches.known, clicks) == (2, 1, [("1-0-2", "a")])

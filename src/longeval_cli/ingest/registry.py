@@ -5,9 +5,9 @@ from pathlib import Path
 from longeval_cli import plugins
 from longeval_cli.errors import PluginError, one_of
 from longeval_cli.ingest.formats.longeval import LongEvalParser
+from longeval_cli.ingest.formats.mapping.parser import MappingParser
 from longeval_cli.ingest.formats.ubi import UbiParser
 from longeval_cli.ingest.formats.yandex import YandexParser
-from longeval_cli.ingest.formats.mapping.parser import MappingParser
 from longeval_cli.ingest.parser import BaseLogParser, FunctionParser
 
 PARSERS: dict[str, type[BaseLogParser]] = {

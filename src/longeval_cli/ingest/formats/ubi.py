@@ -137,6 +137,8 @@ def _read(record: Any) -> Parsed:
         return record
     if (action := _field(record, "action_name")) is not None:
         return _event(record, action)
+    if _field(record, "event_attributes", "event_attributes.object.object_id", "message_type"):
+        return Rejection("invalid-click-record", "the event has no `action_name`", "interactions")
     hits = _hits(record)
     if isinstance(record, dict) and "user_query" in record:
         return _search(record, hits)
@@ -149,7 +151,8 @@ def _read(record: Any) -> Parsed:
 
 def _hits(record: Any) -> Any:
     holders = (record, _field(record, "query_response"))
-    hits = next(filter(None, (_stored(of, name) for of in holders for name in _HIT_LISTS)), [])
+    lists = (_stored(holder, name) for holder in holders for name in _HIT_LISTS)
+    hits: Any = next(filter(None, lists), [])
     if isinstance(text := _single(hits), str):
         if isinstance(listed := _decoded(text), list):
             return listed

@@ -26,7 +26,10 @@ class YandexParser(BaseLogParser):
         self._latest: OrderedDict[str, _Latest] = OrderedDict()
 
     def parse(self, line: str) -> Parsed:
-        fields = [field.strip() for field in line.rstrip().split("\t" if "\t" in line else None)]
+        separator = next((mark for mark in "\t;," if mark in line), None)
+        fields = [field.strip(' "') for field in line.split(separator)]
+        while fields and not fields[-1]:
+            fields.pop()
         session, passed, kind, *rest = fields + [""] * (3 - len(fields))
         kind = kind.upper()
         timed = passed.isdecimal() and len(passed) < 16
