@@ -101,7 +101,7 @@ def test_wrong_ids(tool, db):
 def test_what_was_computed_is_stale(tool):
     load(tool, OTHERS + HERS)
     write_filter("sessions: {exclude: {bot: bot}}\n")
-    export = ("export", "snapshot", "filter.yaml", "--scores", "s.parquet", "--output", "out")
+    export = ("export", "snapshot", "filter.yaml", "out", "--scores", "s.parquet")
     tool("classify", "--filter", "filter.yaml")
     tool("train", "filter.yaml", "--output", "s.parquet")
     forget(tool)

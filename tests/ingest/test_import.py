@@ -36,7 +36,7 @@ def test_a_file_under_another_path_changes_nothing(tool, db):
     load(tool, LOG)
     before = stored_log(db), log.revision(db)
     again = imported(tool, "import-clicks", Path("log.jsonl").resolve())
-    assert again["interactions"] == {"new": 0, "known": 1, "conflicts": 0}
+    assert again["interactions"] == {"new": 0, "known": 1, "conflicts": 0, "forgotten": 0}
     assert (stored_log(db), log.revision(db)) == before
 
 
@@ -119,6 +119,7 @@ def test_of_two_searches_under_one_id_the_earliest_stays(tool):
         "new": 1,
         "known": 0,
         "conflicts": 1,
+        "forgotten": 0,
     }
     assert selected(tool, write_filter()) == ["Later", "earlier"]
 

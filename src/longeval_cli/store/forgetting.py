@@ -61,9 +61,10 @@ def _forget(db: Database, user: str) -> Forgotten:
     with (
         bulk.scratch(db, "theirs", [searches.c.search_id, searches.c.query]),
         bulk.scratch(db, "their_queries", [spellings.c.query_id]),
+        bulk.scratch(db, "others", [searches.c.user_id]),
     ):
         others = f"SELECT DISTINCT user_id FROM searches WHERE user_id <> '' AND {_ACTED_ON}"
-        other_ids = set(db.execute(others, id=user).scalars())
+        db.execute(f"INSERT INTO others {others}", id=user)
         db.execute(
             "INSERT INTO theirs SELECT search_id, query FROM searches WHERE user_id = :id", id=user
         )
@@ -90,8 +91,10 @@ def _forget(db: Database, user: str) -> Forgotten:
         db.execute("DELETE FROM their_queries WHERE query_id IN (SELECT query_id FROM spellings)")
         queries = db.execute("SELECT count(*) FROM their_queries").scalar_one()
         runs = _delete_computed(db)
-    remaining = sa.select(searches.c.user_id).where(searches.c.user_id.in_(other_ids)).distinct()
-    return Forgotten(removed, interactions, queries, runs, sorted(db.execute(remaining).scalars()))
+        other_ids = db.execute(
+            "SELECT DISTINCT user_id FROM searches WHERE user_id IN (SELECT user_id FROM others)"
+        )
+        return Forgotten(removed, interactions, queries, runs, sorted(other_ids.scalars()))
 
 
 def _delete_computed(db: Database) -> int:
