@@ -151,8 +151,8 @@ def test_a_failing_source_gives_a_non_zero_exit(cli, body, message):
     assert message in result.stderr
 
 
-def test_an_empty_file_of_ids_asks_for_nothing(cli, db):
+def test_an_empty_file_of_ids_asks_for_nothing(tool, db):
     select(db, "one", "a")
     Path("ids").touch()
-    cli("fetch-documents", "--source", write_log("d.jsonl", [{"id": "a"}]), "--ids", "ids")
+    tool("fetch-documents", "--source", write_log("d.jsonl", [{"id": "a"}]), "--ids", "ids")
     assert not stored(db)

@@ -24,6 +24,13 @@ _ARROW_TYPES = (
     (sa.Double, pa.float64()),
     (sa.Text, pa.string()),
 )
+_POSTGRES_TYPES: dict[type, str] = {
+    sa.BigInteger: "int8",
+    sa.Integer: "int4",
+    sa.Double: "float8",
+    sa.Text: "text",
+    sa.Boolean: "bool",
+}
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -43,7 +50,9 @@ def load(db: Database, table: sa.Table, rows: Iterable[Row]) -> None:
             values = ",".join([marks] * len(chunk))
             cursor.execute(f"INSERT INTO {target} VALUES {values}", [*chain.from_iterable(chunk)])
     else:
-        with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        # The binary form takes half the time of the text form.
+        with cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([_POSTGRES_TYPES[type(column.type)] for column in table.columns])
             for row in rows:
                 copy.write_row(row)
 
