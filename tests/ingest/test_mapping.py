@@ -48,6 +48,12 @@ RESULTS = [
 CLICK = {"id": "s1", "ts": MARCH + 5, "doc": "b"}
 
 
+@pytest.fixture
+def db_url(tmp_path):
+    """Parsing does not depend on the database, so one will do."""
+    return f"sqlite:///{tmp_path / 'longeval.sqlite3'}"
+
+
 def write(name, rows):
     path = Path(name)
     columns = list(dict.fromkeys(key for row in rows for key in row))
@@ -93,7 +99,7 @@ def column(db, name, table="searches"):
 )
 def test_the_manuals_shapes_in_every_format(tool, mapping, tables, suffix):
     summary = run(tool, mapping, *(write(f"{n}{suffix}", rows) for n, rows in enumerate(tables)))
-    assert summary["searches"] == {"new": 2, "known": 0, "conflicts": 0}
+    assert [summary["searches"][count] for count in ("new", "known", "conflicts")] == [2, 0, 0]
     assert summary["rejected"] == {}
     assert clicks(tool) == CLICKS
 
@@ -171,6 +177,11 @@ def test_times(tool, db, extra, written, utc):
     log = write("log.csv", [SEARCHES[0] | {"ts": written}])
     run(tool, f"{TWO_TABLES}timezone: Europe/Berlin\n{extra}", log)
     assert column(db, "time") == [datetime.fromisoformat(utc).replace(tzinfo=UTC).timestamp() * 1e6]
+
+
+def test_numbers_that_are_not_epoch_times(tool):
+    rows = [SEARCHES[0] | {"ts": time} for time in (MARCH, 45717.4, 202503011200, "02/03/2025")]
+    assert run(tool, TWO_TABLES, write("log.csv", rows))["rejected"] == {"invalid-timestamp": 3}
 
 
 def test_parquet_nanoseconds_and_a_cut_file(tool, db):

@@ -12,6 +12,7 @@ from longeval_cli.ingest.records import MAX_RANK, MAX_RANKING, Rejection
 from longeval_cli.tabular import ABSENT, NULLS, is_null
 from longeval_cli.times import to_datetime, to_micros
 
+_FIRST_YEAR = 1980  # 45717.4 and 202503011200 would pass for epoch times of the 1970s
 _MANGLED = re.compile(r"-?\d([.,]\d+)?[eE]\+\d+")
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0+)?")
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
@@ -143,7 +144,11 @@ def moment(value: Any, zone: tzinfo, pattern: str | None) -> datetime:
     try:
         if pattern and isinstance(value, str | int):
             value = datetime.strptime(str(value).strip(), pattern)
-        return to_datetime(to_micros(value, zone))
+        found = to_datetime(to_micros(value, zone))
     except (ValueError, OverflowError) as error:
         advice = "" if pattern else ". Set `time_format` for other spellings"
         raise Rejection("invalid-timestamp", f"{error}"[:200] + advice) from None
+    if found.year < _FIRST_YEAR:
+        cause = "A spreadsheet's day number, or a date in digits without `time_format`?"
+        raise Rejection("invalid-timestamp", f"{shorten(value)} is in {found.year}. {cause}")
+    return found
