@@ -1,6 +1,7 @@
 """Small bridges between Arrow columns and numpy arrays."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -109,20 +110,25 @@ class Lookup:
 
     def __init__(self, keys: Column) -> None:
         self._keys = whole(keys)
+
+    @cached_property
+    def _index(self) -> tuple[Ints, Hashes]:
         hashes = hash_text(self._keys)
-        self._order = np.argsort(hashes)
-        self._hashes = hashes[self._order]
+        order = np.argsort(hashes)
+        return order, hashes[order]
 
     def find(self, column: Column) -> Ints:
         """Each value's position among the keys, or -1."""
-        codes, values = encode(column)
-        if not len(self._keys):
-            return np.full(len(codes), -1)
-        hashes = hash_text(values)
-        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._keys) - 1)
-        same_hash = self._hashes[places] == hashes
-        found = self._order[places]
-        same_text = numbers(pc.equal(self._keys.take(found), values))
-        if (same_hash & ~same_text).any():  # two strings share a hash
-            return numbers(pc.index_in(column, value_set=self._keys).fill_null(-1))
-        return np.where(same_text, found, -1)[codes]
+        if len(self._keys) <= len(column):
+            return self._find_directly(column)
+        (order, known), hashes = self._index, hash_text(column)
+        by_hash = np.argsort(hashes)  # a search for sorted values stays in the CPU's cache
+        places = np.searchsorted(known[:-1], hashes[by_hash])[inverse(by_hash)]
+        found = order[places]
+        same_text = numbers(pc.equal(self._keys.take(found), column))
+        if ((known[places] == hashes) & ~same_text).any():  # two strings share a hash
+            return self._find_directly(column)
+        return np.where(same_text, found, -1)
+
+    def _find_directly(self, column: Column) -> Ints:
+        return numbers(pc.index_in(column, value_set=self._keys).fill_null(-1))

@@ -1,13 +1,19 @@
 """Arrow tables set aside on disk between two passes."""
 
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 
+from longeval_cli.columns import Ints
+
 Ticket = tuple[int, int]
+
+_BATCH_BYTES = 24 * 2**20
 
 
 class Spool:
@@ -30,3 +36,23 @@ def spooling() -> Iterator[Spool]:
     """The file has no name, so that not even a crash leaves a copy of the log behind."""
     with tempfile.TemporaryFile() as file:
         yield Spool(file)
+
+
+def regrouped(tables: Iterable[tuple[pa.Table, Ints]]) -> Iterator[Iterator[pa.Table]]:
+    """Given each row's group number: the rows of one group after another, in bounded batches."""
+    with spooling() as spool:
+        groups: dict[int, list[Ticket]] = defaultdict(list)
+        for table, group in tables:
+            ordered, start = table.take(np.argsort(group, kind="stable")), 0
+            for number, size in enumerate(np.bincount(group).tolist()):
+                if size:
+                    groups[number].append(spool.put(ordered.slice(start, size)))
+                start += size
+        for number in sorted(groups):
+            yield _batches(spool, groups[number])
+
+
+def _batches(spool: Spool, tickets: list[Ticket]) -> Iterator[pa.Table]:
+    ends = np.cumsum([size for _, size in tickets]) // _BATCH_BYTES
+    for batch in np.split(np.array(tickets), np.flatnonzero(np.diff(ends)) + 1):
+        yield pa.concat_tables(map(spool.get, batch.tolist())).combine_chunks()

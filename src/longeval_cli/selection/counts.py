@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from longeval_cli.columns import (
     Flags,
     Ints,
-    encode,
+    encode_sorted,
     inverse,
     numbers,
     places_within,
@@ -77,10 +77,10 @@ class Counts:
 
 
 def count(sessions: QuerySessions) -> Counts:
-    """The counts of one batch. They are in order only after `merge`."""
+    """The counts of one batch."""
     session = np.repeat(np.arange(len(sessions.query), dtype=np.int32), sessions.length)
-    doc, doc_ids = encode(sessions.doc_id)
-    pair, keys = encode(pa.array(sessions.query.astype(np.int64)[session] << 32 | doc))
+    doc, doc_ids = encode_sorted(sessions.doc_id)
+    pair, keys = encode_sorted(pa.array(sessions.query.astype(np.int64)[session] << 32 | doc))
     pairs = pa.table(
         {
             "query": (numbers(keys) >> 32).astype(np.int32),
@@ -105,11 +105,13 @@ def count(sessions: QuerySessions) -> Counts:
     )
     clicks = _sums(clicked, offsets[:-1])
     volume = _volume(sessions.query, sessions.time // DAY, np.ones_like(clicks), clicks)
-    return Counts(pairs, cells, sample, volume)
+    return Counts(pairs, cells, lowest_draws(sample), volume)
 
 
 def merge(parts: Sequence[Counts]) -> Counts:
     """Add up counts whose queries are numbered alike."""
+    if len(parts) == 1:
+        return parts[0]
     listed = pa.concat_tables(part.pairs for part in parts).combine_chunks()
     order = numbers(pc.sort_indices(listed, [(n, "ascending") for n in listed.column_names]))
     ordered = listed.take(order)
@@ -139,7 +141,19 @@ def count_all(batches: Iterable[QuerySessions]) -> Counts:
     return merge(parts or [count(empty)])
 
 
-_CELLS_BEFORE_MERGING = 8_000_000
+_CELLS_BEFORE_MERGING = 2_000_000
+
+
+def concatenate(parts: Iterable[Counts]) -> Counts:
+    """`merge`, where each part's queries all come after those of the part before."""
+    shifted, pairs = [count_all(())], 0
+    for part in parts:
+        new_pair = np.arange(pairs, pairs + part.pairs.num_rows, dtype=np.int32)
+        cells = part.cells.set_column(0, "pair", [new_pair[numbers(part.cells["pair"])]])
+        shifted.append(Counts(part.pairs, cells, _with_pairs(part.sample, new_pair), part.volume))
+        pairs += part.pairs.num_rows
+    tables = zip(*(vars(part).values() for part in shifted), strict=True)
+    return Counts(*map(pa.concat_tables, tables))
 
 
 def lowest_draws(sample: pa.Table) -> pa.Table:

@@ -1,14 +1,13 @@
 """A selection's sessions in the order of time, sorted on disk."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import among, encode, numbers
+from longeval_cli.columns import Ints, among, encode, numbers
 from longeval_cli.selection.select import Selected
-from longeval_cli.spool import Ticket, spooling
+from longeval_cli.spool import regrouped
 
 _WINDOW_BYTES = 16 * 2**20
 
@@ -33,19 +32,15 @@ def in_time_order(selected: Selected) -> Iterator[pa.Table]:
     session[named] = encode(session_id.take(named))[0] + 1
     per_window = max(len(order) * _WINDOW_BYTES // max(size, 1), 1)
     del keys, time, session_id, order, named
-    with spooling() as spool:
-        windows: dict[int, list[Ticket]] = defaultdict(list)
+
+    def placed() -> Iterator[tuple[pa.Table, Ints]]:
         done = 0
         for table in selected.sessions():
             rows, done = slice(done, done + table.num_rows), done + table.num_rows
             table = table.drop_columns("session_id").append_column("place", [place[rows]])
             table = table.append_column("session", pa.array(session[rows], mask=session[rows] == 0))
-            table = table.take(np.argsort(place[rows]))
-            cuts = np.unique(
-                numbers(table["place"]) // per_window, return_index=True, return_counts=True
-            )
-            for window, start, count in zip(*cuts, strict=True):
-                windows[window].append(spool.put(table.slice(start, count)))
-        for window in sorted(windows):
-            table = pa.concat_tables(map(spool.get, windows[window]))
-            yield table.take(np.argsort(numbers(table["place"])))
+            yield table, place[rows] // per_window
+
+    for window in regrouped(placed()):
+        table = pa.concat_tables(window)
+        yield table.take(np.argsort(numbers(table["place"])))

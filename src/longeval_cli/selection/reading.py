@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Lookup, encode_sorted, numbers, run_starts
+from longeval_cli.columns import Lookup, run_starts
 from longeval_cli.errors import StaleError
 from longeval_cli.progress import bar
 from longeval_cli.selection.linking import Linked, link
@@ -28,12 +28,9 @@ class LogReader:
     @cached_property
     def _spelled(self) -> tuple[pa.Table, Lookup, np.ndarray]:
         spellings = log.read_spellings(self.db).combine_chunks()
-        codes, ids = encode_sorted(spellings["query_id"])
-        keys = pa.table({"code": codes, "time": spellings["time"], "query": spellings["query"]})
-        ordered = keys.sort_by([(name, "ascending") for name in keys.column_names])
-        earliest = ordered.filter(run_starts(numbers(ordered["code"])))
-        queries = pa.table({"query_id": ids, "query": earliest["query"]})
-        return queries, Lookup(spellings["query"]), codes
+        earliest = run_starts(spellings["query_id"])
+        queries = spellings.filter(earliest)
+        return queries, Lookup(spellings["query"]), np.cumsum(earliest, dtype=np.int32) - 1
 
     @property
     def queries(self) -> pa.Table:

@@ -14,16 +14,19 @@ from longeval_cli.errors import InputError
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.ingest.records import IMPRESSION
 from longeval_cli.progress import notice
-from longeval_cli.selection.counts import count_all
+from longeval_cli.selection.counts import Counts, concatenate, count_all
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.gate import final_totals, narrow, require_some
 from longeval_cli.selection.reading import PAGE, LogReader
 from longeval_cli.selection.rules import Check, load_rules, rules_state
 from longeval_cli.selection.screening import Screened, screen, unpacked
 from longeval_cli.selection.summary import Summary, load_summary, save_summary
-from longeval_cli.spool import Spool, Ticket, spooling
+from longeval_cli.spool import Spool, Ticket, regrouped, spooling
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
+
+_SEARCHES_PER_GROUP = 16_000
+_MOST_GROUPS = 400
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,15 @@ class Selected:
             query = self._new_query[numbers(table["query"])]
             yield table.set_column(2, "query", [query]).filter(query >= 0)
 
+    def counts(self) -> Counts:
+        """A few queries at a time: their documents fit the CPU's cache, and nothing is merged."""
+        searches = np.cumsum(numbers(self.queries["searches"]))
+        size = max(_SEARCHES_PER_GROUP, searches[-1] // _MOST_GROUPS)
+        group = (searches // size).astype(np.int16)
+        tables = (table.drop_columns("session_id") for table in self.sessions())
+        groups = regrouped((table, group[numbers(table["query"])]) for table in tables)
+        return concatenate(count_all(map(unpacked, batches)) for batches in groups)
+
 
 def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) -> Summary:
     """The filter's summary: the stored one if nothing has changed, else a new one."""
@@ -54,7 +66,7 @@ def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) 
     summary = load_summary(db, snapshot_filter.snapshot, basis)
     if summary is None:
         with selecting(db, snapshot_filter) as selected:
-            counts = count_all(map(unpacked, selected.sessions()))
+            counts = selected.counts()
         summary = Summary(selected.selection, selected.funnel, selected.queries, counts)
         save_summary(db, snapshot_filter.snapshot, basis, summary)
     if need_clicks:

@@ -54,7 +54,10 @@ def require_whole(db: Database) -> None:
 
 
 def read_spellings(db: Database) -> pa.Table:
-    return bulk.read(db, sa.select(spellings.c.query_id, spellings.c.time, spellings.c.query))
+    """query_id and query, by id. Of one query's spellings the earliest comes first."""
+    row = spellings.c
+    statement = sa.select(row.query_id, row.query).order_by(row.query_id, row.time, row.query)
+    return bulk.read(db, statement)
 
 
 def interaction_types(db: Database) -> dict[str, int]:
