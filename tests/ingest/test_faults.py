@@ -158,3 +158,8 @@ def test_an_import_that_waits_too_long_is_told_so(cli, db, db_url, logs, expecte
         assert "Wait until it ends" in cli(*importing(db_url, *logs), status=1).stderr
     cli(*importing(db_url, *logs))
     assert state(db_url) == expected
+
+
+def test_a_file_name_that_is_not_utf_8_is_imported(cli, db_url, logs, expected):
+    cli(*importing(db_url, logs[0], logs[1].rename("caf\udce9.jsonl")))
+    assert state(db_url) == expected

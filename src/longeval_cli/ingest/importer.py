@@ -78,7 +78,7 @@ def import_logs(
     its end, it is marked as unfinished, and later stages refuse to run.
     """
     files = find_files(paths)
-    marks = {file: {(str(file.resolve()), kind) for kind in kinds} for file in files}
+    marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
     new_marks = set().union(*marks.values()) - log.unfinished(db)
     with ExitStack() as stack:
         write = stack.enter_context(sheet_writer(rejects, _REJECTS_HEADER)) if rejects else None
@@ -103,6 +103,10 @@ def import_logs(
     if failure:  # raised only now, so that the rejects file is kept
         raise failure
     return reading.summary
+
+
+def _stored_path(file: Path) -> str:
+    return bytes(file.resolve()).decode(errors="backslashreplace")  # a name need not be UTF-8
 
 
 def _report_rejects(summary: ImportSummary, listed_in: Path | None) -> None:
