@@ -101,7 +101,8 @@ def test_wrong_ids(tool, db):
 def test_what_was_computed_is_stale(tool):
     load(tool, OTHERS + HERS)
     write_filter("sessions: {exclude: {bot: bot}}\n")
-    export = ("export", "snapshot", "filter.yaml", "out", "--scores", "s.parquet")
+    export = ["export", "snapshot", "filter.yaml", "out", "--scores", "s.parquet"]
+    export += ["--discretizer", "any-click"]
     tool("classify", "--filter", "filter.yaml")
     tool("train", "filter.yaml", "--output", "s.parquet")
     forget(tool)

@@ -65,14 +65,14 @@ def database_status(db: Database, page: int = PAGE) -> Status:
     linked = tally.clicks.total()
     # A record of which two readings both fit a search is two clicks, here as in a snapshot.
     clicks = max(counts["interactions"] - types.get(IMPRESSION, 0), linked)
-    first, last = [to_datetime(time).isoformat() for time in tally.span] or [None, None]
+    span = [to_datetime(time).isoformat() for time in tally.span]
     return Status(
         db.name,
         counts,
         dict.fromkeys(LEVELS, 0) | verdicts.verdict_counts(db),
         sorted({path for path, _ in log.unfinished(db)}),
-        first,
-        last,
+        span[0] if span else None,
+        span[1] if span else None,
         [
             Month(str(np.datetime64(month, "M")), searches, tally.clicks[month])
             for month, searches in sorted(tally.searches.items())
