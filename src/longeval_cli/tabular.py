@@ -1,6 +1,7 @@
 """Streaming records out of JSON lines, CSV, TSV and Parquet, and picking fields from them."""
 
 import io
+import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -69,7 +70,7 @@ class Table:
         return self._json() if is_json or not start or text.startswith(b"{") else self._sheet()
 
     def _json(self) -> Rows:
-        read, decode = partial(self._stream.readline, MAX_LINE + 1), msgspec.json.decode
+        read = partial(self._stream.readline, MAX_LINE + 1)
         for number, line in enumerate(iter(read, b""), 1):
             if len(line) > MAX_LINE and not line.endswith(b"\n"):
                 while (rest := read()) and not rest.endswith(b"\n"):
@@ -77,10 +78,10 @@ class Table:
                 yield number, Unreadable("line-too-long", f"over {MAX_LINE // 2**20} MiB")
             elif line := line.removeprefix(_BOM).strip():
                 try:
-                    record = decode(line)
+                    record = _decode(line)
                 except UnicodeDecodeError:
                     record = Unreadable("invalid-utf-8", "the line is not UTF-8")
-                except (msgspec.DecodeError, RecursionError) as error:
+                except (ValueError, RecursionError) as error:
                     record = Unreadable("invalid-json", str(error))
                 if not isinstance(record, dict | Unreadable):
                     record = Unreadable("invalid-json", "the line is not a JSON object")
@@ -117,6 +118,11 @@ class Table:
                 yield from enumerate((row for batch in batches for row in _rows(batch)), 1)
             except pa.ArrowException as error:
                 raise OSError(f"{self._name} is not a whole Parquet file ({error})") from error
+
+
+def _decode(line: bytes) -> Any:
+    """Python writes a data frame's nulls as a bare NaN, which only its own reader accepts."""
+    return json.loads(line) if b"NaN" in line else msgspec.json.decode(line)
 
 
 def _rows(batch: pa.RecordBatch) -> list[Record]:

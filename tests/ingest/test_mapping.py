@@ -179,6 +179,13 @@ def test_times(tool, db, extra, written, utc):
     assert column(db, "time") == [datetime.fromisoformat(utc).replace(tzinfo=UTC).timestamp() * 1e6]
 
 
+def test_a_bare_nan_is_a_null_and_a_broken_line_is_counted(tool, db):
+    log = Path(write("log.jsonl", [SEARCHES[0] | {"user": float("nan")}]))
+    log.write_text(log.read_text() + '{"id": "s2", "ts\n')
+    assert run(tool, TWO_TABLES, log)["rejected"] == {"invalid-json": 1}
+    assert column(db, "user_id") == [""]
+
+
 def test_numbers_that_are_not_epoch_times(tool):
     rows = [SEARCHES[0] | {"ts": time} for time in (MARCH, 45717.4, 202503011200, "02/03/2025")]
     assert run(tool, TWO_TABLES, write("log.csv", rows))["rejected"] == {"invalid-timestamp": 3}
