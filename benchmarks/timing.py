@@ -1,5 +1,6 @@
 """Measures a whole process: CPU seconds, wall seconds and peak memory."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -39,3 +40,20 @@ def measure(command: Sequence[object], repeats: int = 1) -> Cost:
                 sys.exit(f"{command} failed:\n{errors.read().decode()}")
         costs.append(Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024))
     return min(costs, key=lambda cost: cost.cpu)
+
+
+def log_options() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument("--searches", type=int, default=1_000_000, help="how many to simulate")
+    options.add_argument(
+        "--log", type=Path, nargs=2, metavar=("LOG", "FILTER"), help="or use these"
+    )
+    return options
+
+
+def simulated_log(options: argparse.Namespace, scratch: Path) -> tuple[Path, Path]:
+    """The log and the filter that `log_options` ask for."""
+    if options.log:
+        return options.log[0], options.log[1]
+    measure([sys.executable, Path(__file__).with_name("simulate.py"), options.searches, scratch])
+    return scratch / "log.jsonl", scratch / "filter.yaml"

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHARED, sessions, write_filter, write_log
+from support import SHARED, selected, sessions, write_filter, write_log
 
 from longeval_cli.ingest.formats import ubi
 from longeval_cli.ingest.importer import import_logs
@@ -199,3 +199,16 @@ def test_the_demo_log_against_a_plain_count(db):
     )
     found = [i for i in linked.interactions.to_pylist() if i["type"] == "click"]
     assert Counter((rows[i["search"]]["search_id"], i["slot"]) for i in found) == slots
+
+
+def test_one_persons_browsers_count_as_one_user_at_the_gate(tool):
+    records = []
+    for browser in "ab":  # the search for tea has no event that names its user
+        records += [
+            query(f"tea-{browser}", ["d"], client_id=browser),
+            query(f"rain-{browser}", ["d"], client_id=browser, user_query="rain"),
+            event("click", "d", 1, f"rain-{browser}", client_id=browser, user_id="ann"),
+        ]
+    records.append(query("rain-c", ["d"], client_id="c", user_query="rain"))
+    tool("import", write_log("log.jsonl", records), "--parser", "ubi")
+    assert selected(tool, write_filter(privacy="{min_users: 2}")) == ["rain"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Flags, numbers
+from longeval_cli.columns import Flags, first_of_each, numbers
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.errors import EmptySelectionError
 from longeval_cli.selection.funnel import Step, funnel_table
@@ -42,6 +42,12 @@ def narrow(
     return funnel, keep
 
 
+def aliases(searches: pa.Table) -> pa.Table:
+    """user_id and known_as. Browsers count as one user where events tell that they share one."""
+    named = searches.select(["user_id", "known_as"]).drop_null()
+    return first_of_each(named, ["user_id"], ["known_as"])
+
+
 def step(name: str, keep: Flags, searches: np.ndarray, clicks: np.ndarray) -> Step:
     return Step(name, int(keep.sum()), int(searches[keep].sum()), int(clicks[keep].sum()))
 
@@ -59,7 +65,7 @@ def require_some(funnel: Sequence[Step], snapshot_filter: Filter, what: str = "q
     if culprit is None:
         return
     if culprit == DATES and what == "clicks":
-        advice = "Import the clicks with `longeval-cli import-clicks`, and check `click_types`."
+        advice = "Import the clicks with `longeval-cli import`, and check `click_types`."
     elif culprit == DATES:
         advice = "Check `from` and `to`: `longeval-cli database-status` shows the log's dates."
     elif culprit.startswith(_MIN_USERS):

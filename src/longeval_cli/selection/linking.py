@@ -1,6 +1,7 @@
 """Joining interactions to their searches. Pure functions of one batch."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,8 @@ from longeval_cli.ingest.records import IMPRESSION, MAX_RANKING
 class Linked:
     """Searches, and all their interactions but the impressions.
 
-    searches: the stored columns. An empty place in a ranking is a result that is not known.
+    searches: the stored columns, and known_as: another user id that its interactions give, or
+              null. An empty place in a ranking is a result that is not known.
     interactions: search (a row of `searches`), doc_id, type, time, and slot: the document's first
                   place in the ranking, from 0, or -1 if the search did not show it.
     """
@@ -45,22 +47,29 @@ def link(searches: pa.Table, interactions: pa.Table) -> Linked:
     slots = _slots(searches["ranking"], numbers(actions["search"]), actions["doc_id"])
     linked = actions.select(["search", "doc_id", "type", "time"]).append_column("slot", [slots])
     real = (slots >= 0) | (numbers(actions["alternative"]) == 0)
-    return Linked(searches, linked.filter(real).combine_chunks())
+    return Linked(_with_known_users(searches, known), linked.filter(real).combine_chunks())
 
 
 def _slots(rankings: pa.ChunkedArray, search: Ints, doc_ids: pa.ChunkedArray) -> Ints:
     needed, which = np.unique(search, return_inverse=True)
-    padded = _padded(rankings.take(needed))
-    slots = [
-        -1 if (place := padded[row].find(doc)) < 0 else padded[row].count(" ", 0, place)
-        for row, doc in zip(which.tolist(), _padded(doc_ids), strict=True)
-    ]
-    return np.array(slots, np.int32)
+    shown = _padded(rankings.take(needed))[which].tolist()
+    places = [*map(str.find, shown, _padded(doc_ids).tolist())]
+    spaces = map(str.count, shown, repeat(" "), repeat(0), places)
+    return np.where(np.array(places) < 0, -1, np.fromiter(spaces, np.int32)).astype(np.int32)
 
 
-def _padded(texts: pa.ChunkedArray) -> list[str]:
-    padded: list[str] = pc.binary_join_element_wise("", texts, "", " ").to_pylist()
-    return padded
+def _padded(texts: pa.ChunkedArray) -> Ints:
+    return numbers(pc.binary_join_element_wise("", texts, "", " "))
+
+
+def _with_known_users(searches: pa.Table, interactions: pa.Table) -> pa.Table:
+    user = interactions["user_id"]
+    named = interactions.select(["search", "user_id"]).filter(pc.not_equal(user, ""))
+    named = named.filter(pc.not_equal(named["user_id"], searches["user_id"].take(named["search"])))
+    least = first_of_each(named, ["search"], ["user_id"])
+    row = np.full(searches.num_rows, -1)
+    row[numbers(least["search"])] = np.arange(least.num_rows)
+    return searches.append_column("known_as", least["user_id"].take(pa.array(row, mask=row < 0)))
 
 
 def _with_assembled_rankings(

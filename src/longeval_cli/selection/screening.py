@@ -56,7 +56,7 @@ class Screened:
         search, slot = self._results(self.clicks[-1])
         offsets = np.searchsorted(search, np.arange(searches.num_rows + 1))
         clicked = pa.ListArray.from_arrays(offsets, slot.astype(np.int16))
-        table = searches.drop_columns("user_id").append_column("clicked", [clicked])
+        table = searches.drop_columns(["user_id", "known_as"]).append_column("clicked", [clicked])
         return table.filter(self.searches[-1] & ~among(searches["ranking"], [""]))
 
     def _results(self, clicks: Flags) -> tuple[Ints, Ints]:
