@@ -1,6 +1,7 @@
 """The command line. Each command parses options, calls the library, and prints the result."""
 
 import gc
+import os
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +9,9 @@ import click
 
 from longeval_cli import __version__
 from longeval_cli.cli.output import reporting
+
+# Set before numpy loads: idle BLAS threads spin, and cost more than our small products gain.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # In the order of the pipeline. A command's module is loaded only when the command is called.
 _COMMANDS = {

@@ -1,15 +1,10 @@
 """The `eval` command, which is also the executable `longeval-eval`."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 import click
-
-# No measure uses linear algebra, and the idle threads that numpy starts for it on import
-# would burn a quarter of a small run's processor time.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from longeval_cli import __version__
 from longeval_cli.cli.measure_help import ExplainingCommand, explain_measure, list_measures

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import itemgetter, lt
 from pathlib import Path
 
 import numpy as np
@@ -203,9 +205,9 @@ class _Reading:
 
     def _note_spellings(self, searches: list[SearchRow]) -> None:
         earliest = self.earliest
-        for row in searches:
-            if row[1] < earliest.setdefault(row[2], row[1]):
-                earliest[row[2]] = row[1]
+        times, texts = [*map(itemgetter(1), searches)], [*map(itemgetter(2), searches)]
+        earlier = map(lt, times, map(earliest.setdefault, texts, times))  # seldom, in a log
+        earliest.update(compress(zip(texts, times, strict=True), earlier))
         if len(earliest) > _SPELLINGS_HELD:
             self._stage_spellings()
 

@@ -6,8 +6,8 @@ from itertools import chain, compress
 from typing import Any, BinaryIO, TextIO
 
 from longeval_cli.ingest.records import Interaction, Rejection, Search
+from longeval_cli.tabular import MAX_LINE
 
-MAX_LINE = 16 * 2**20
 _BLOCK = 2**16
 
 Record = Search | Interaction | Rejection

@@ -27,7 +27,7 @@ KINDS: tuple[Kind, ...] = ("searches", "interactions")
 # A mistake in a plug-in's code, as opposed to a line that its code did not expect.
 _BUGS = (NameError, ImportError, OSError, MemoryError)
 _BATCH_BYTES = 32 * 2**20
-_GROUP_BYTES = 2**16
+_GROUP_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ class _Group:
 
     def read(self, parse: Callable[[Any], Parsed], records: Iterable[tuple[int, Any]]) -> int:
         """Parse records until the group is full, and say how many. This is the hottest loop."""
-        count = weight = 0
+        count = weight = skipped = 0
+        unwanted_kind = next((kind for kind in KINDS if kind not in self._kinds), "")
+        unwanted = {"searches": Search, "interactions": Interaction}.get(unwanted_kind)
         for line, record in records:
             try:
                 result = record if type(record) is Rejection else parse(record)
@@ -100,7 +102,9 @@ class _Group:
             except Exception as error:
                 results = (_as_rejection(error, self._place, line),)
             for item in results:  # copied, since a parser may use its objects again
-                if type(item) is Search:
+                if type(item) is unwanted:
+                    skipped += not (type(item) is Interaction and item.alternative)
+                elif type(item) is Search:
                     if type(item.doc_ids) is list:
                         item = replace(item, doc_ids=tuple(item.doc_ids))
                     self._searches.append(astuple(item))
@@ -111,10 +115,12 @@ class _Group:
                 else:
                     self._pass_over(item, line)
             count += 1
-            weight += len(record) if type(record) is str else _GROUP_BYTES // 64
+            weight += len(record) if type(record) is str else _GROUP_BYTES // 128
             if weight > _GROUP_BYTES:
                 break
         self._batch.records += count
+        if skipped:
+            self._batch.skipped[unwanted_kind] += skipped
         return count
 
     def _pass_over(self, item: object, line: int) -> None:
@@ -133,23 +139,19 @@ class _Group:
     def check(self) -> int:
         """Add the rows to the batch, and say how much text the searches hold."""
         batch, weight = self._batch, 0
-        if self._searches and "searches" in self._kinds:
+        if self._searches:
             rows, bad = search_rows(self._searches)
             batch.searches += rows
             weight = sum(map(len, chain.from_iterable(map(_LONG_FIELDS, rows))))
             for place, rejection in bad.items():
                 self._pass_over(rejection, self._search_lines[place])
-        elif self._searches:
-            batch.skipped["searches"] += len(self._searches)
-        if self._interactions and "interactions" in self._kinds:
+        if self._interactions:
             rows, bad = interaction_rows(self._interactions)
             batch.interactions += filterfalse(_ROW_IS_ALTERNATIVE, rows)
             batch.alternatives += filter(_ROW_IS_ALTERNATIVE, rows)
             for place, rejection in bad.items():
                 if not _IS_ALTERNATIVE(self._interactions[place]):
                     self._pass_over(rejection, self._interaction_lines[place])
-        elif count := len([*filterfalse(_IS_ALTERNATIVE, self._interactions)]):
-            batch.skipped["interactions"] += count
         return weight
 
 

@@ -154,6 +154,7 @@ def _tune(database: Database) -> None:
             "PRAGMA page_size = 16384",
             f"PRAGMA cache_size = -{_CACHE_KIB}",
             "PRAGMA temp.secure_delete = 0",  # Debian's build would zero dropped scratch tables
+            f"PRAGMA threads = {min((os.cpu_count() or 1) - 1, 3)}",  # they help with sorting
         ]
     else:
         settings = [

@@ -69,7 +69,7 @@ def interaction_types(db: Database) -> dict[str, int]:
 def read_pages(
     db: Database, start: int | None, end: int | None, size: int
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """The searches of `[start, end)` in the order of their ids, with their interactions."""
+    """The searches of `[start, end)` in the order of their ids, with at least their interactions."""
     dates = [
         *([] if start is None else [searches.c.time >= start]),
         *([] if end is None else [searches.c.time < end]),
@@ -78,11 +78,14 @@ def read_pages(
     search, clicked = searches.c.search_id, interactions.c.search_id
     page = sa.select(searches).where(search > after, *dates).order_by(search).limit(size)
     in_dates = sa.exists().where(search == clicked, search > after, search <= last, *dates)
-    theirs = sa.select(interactions).where(clicked > after, clicked <= last, in_dates)
+    nearby = sa.select(interactions).where(clicked > after, clicked <= last)
+    how_many, theirs = nearby.with_only_columns(sa.func.count()), nearby.where(in_dates)
     position = ""
     while (found := bulk.read(db, page, after=position)).num_rows:
         reached = found["search_id"][-1].as_py()
-        yield found, bulk.read(db, theirs, after=position, last=reached)
+        # Looking up each one's date pays only where many could belong to other searches.
+        few = db.execute(how_many, after=position, last=reached).scalar_one() <= size
+        yield found, bulk.read(db, nearby if few else theirs, after=position, last=reached)
         position = reached
 
 
