@@ -14,6 +14,7 @@ from longeval_cli import __version__
 from longeval_cli.columns import Column, Ints, inverse, text_bytes, whole
 from longeval_cli.config.filters import Filter
 from longeval_cli.files import Json, sha256, write_bytes, write_folder, write_json
+from longeval_cli.labels.exported import FORMAT, FORMAT_VERSION
 from longeval_cli.progress import bar
 from longeval_cli.selection.counts import FOLDS, QuerySessions
 from longeval_cli.selection.funnel import Step
@@ -25,7 +26,6 @@ from longeval_cli.selection.select import require_click_types, selecting
 from longeval_cli.selection.summary import left_out
 from longeval_cli.store.database import Database
 
-FORMAT, FORMAT_VERSION = "longeval-sci-query-sessions", 1
 _WARNING = "Not for publication: times and session numbers can tell who searched for what."
 
 

@@ -69,7 +69,7 @@ def interaction_types(db: Database) -> dict[str, int]:
 def read_pages(
     db: Database, start: int | None, end: int | None, size: int
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """The searches of `[start, end)` in the order of their ids, with at least their interactions."""
+    """The searches of `[start, end)` by id, with their interactions and perhaps a few others."""
     dates = [
         *([] if start is None else [searches.c.time >= start]),
         *([] if end is None else [searches.c.time < end]),

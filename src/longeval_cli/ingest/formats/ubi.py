@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from longeval_cli.ingest.parser import MAX_LINE, BaseLogParser, Parsed, as_text, lines
+from longeval_cli.ingest.parser import BaseLogParser, Parsed, as_text, lines
 from longeval_cli.ingest.records import (
     IMPRESSION,
     MAX_RANK,
@@ -16,6 +16,7 @@ from longeval_cli.ingest.records import (
     Rejection,
     Search,
 )
+from longeval_cli.tabular import MAX_LINE
 
 _BULK_ACTIONS = {"index", "create", "delete"}
 _HIT_LISTS = (
