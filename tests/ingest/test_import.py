@@ -124,6 +124,13 @@ def test_of_two_searches_under_one_id_the_earliest_stays(tool):
     assert selected(tool, write_filter()) == ["Later", "earlier"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_searches_at_one_moment_the_one_with_results_stays(tool, db, order):
+    for twin in [search("s1", "a", []), search("s1", "a", [7])][::order]:
+        load(tool, [twin])
+    assert stored_log(db)["searches"][0][-1] == "7"
+
+
 @pytest.mark.parametrize(
     ("extra", "options"),
     [

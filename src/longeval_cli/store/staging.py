@@ -1,7 +1,8 @@
 """Adding to the log. Rows wait in temporary tables, and enter in one sorted transaction.
 
 Of different rows under one key the least stays, comparing the columns in order. That is the
-earliest, and it does not depend on the order in which the rows arrive.
+earliest, and it does not depend on the order in which the rows arrive. Of two searches at one
+moment, one with results comes first, so that its clicks are kept.
 """
 
 from collections.abc import Iterable, Iterator
@@ -82,10 +83,11 @@ class Staging:
                     stack.enter_context(log.respelling(db, _CONTESTED_QUERIES))
                 return rivals, db.execute(
                     f"INSERT INTO {target.name} SELECT {_listed(target.columns)} FROM ("
-                    f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {_listed(rest)}) "
+                    f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {_precedence(rest)}) "
                     f"AS place FROM rivals) ranked WHERE place = 1 ON CONFLICT ({key}) "
                     f"DO UPDATE SET ({_listed(rest)}) = ({_listed(rest, 'excluded.')}) "
-                    f"WHERE ({_listed(rest, 'excluded.')}) < ({_listed(rest, target.name + '.')})"
+                    f"WHERE ({_precedence(rest, 'excluded.')}) "
+                    f"< ({_precedence(rest, target.name + '.')})"
                 ).rowcount
 
 
@@ -96,6 +98,13 @@ _CONTESTED_QUERIES = (
 
 def _listed(columns: Iterable[sa.Column[object]], prefix: str = "") -> str:
     return ", ".join(prefix + column.name for column in columns)
+
+
+def _precedence(columns: list[sa.Column[object]], prefix: str = "") -> str:
+    terms = [prefix + column.name for column in columns]
+    if "ranking" in (column.name for column in columns):
+        terms.insert(1, f"{prefix}ranking = ''")
+    return ", ".join(terms)
 
 
 @contextmanager
