@@ -24,6 +24,7 @@ _PUBLIC = {
     "classify.behaviour": "ClicksClassifier ClickDelayClassifier SearchBurstClassifier",
     "classify.manual": "ManualLabelsClassifier",
     "classify.registry": "load_classifiers",
+    "labels": "QueryDocIdMap loaders_from_db loaders_from_file",
     "labels.training": "train",
     "labels.qrels": "LabelSettings",
     "documents.source": "BaseDocumentSource DocumentRecord DocumentSourceError",
