@@ -8,6 +8,7 @@ import numpy as np
 
 from longeval_cli.columns import Floats, Ints, numbers, run_starts
 from longeval_cli.files import Json
+from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.selection.counts import Counts
 
 
@@ -18,6 +19,7 @@ class Fit:
     score: Floats
     evidence: dict[str, Ints | Floats]  # further columns of the scores file
     parameters: Json = field(default_factory=dict)  # what was fitted or assumed
+    browsing: Browsing | None = None  # predicts clicks: for the held-out check, and once saved
 
 
 ClickModel = Callable[[Counts], Fit]
