@@ -2,6 +2,7 @@
 
 from longeval_cli.labels.mixture import Evidence, fit_mixture
 from longeval_cli.labels.models.base import Fit, Showings
+from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.examination import estimate_examination
 from longeval_cli.progress import notice
 from longeval_cli.selection.counts import Counts
@@ -27,4 +28,5 @@ def fit_pbm(counts: Counts) -> Fit:
         "shares": mixture.shares.tolist(),
         "gradable": mixture.distinct,
     }
-    return Fit(mixture.attraction(), evidence, parameters)
+    score = mixture.attraction()
+    return Fit(score, evidence, parameters, Browsing(score, examination.curve))
