@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import click, search, write_log
+from support import click, load, search, write_filter, write_log
 
 from longeval_cli.errors import InputError
 from longeval_cli.labels.models import MODELS
@@ -105,9 +105,10 @@ def test_train_writes_and_stores_the_same_bytes_every_time(tool, db):
 
     tool("train", "f.yaml", "--output", "rates", "--model", "dctr")
     rates = read_scores(Path("rates"))
-    assert rates.model == {"name": "dctr"}
+    assert rates.model["name"] == "dctr"
     assert rates.table.schema.field("query_sessions").type == pa.int32()
-    assert rates.table.drop_columns("query_id").to_pydict() == {
+    columns = ["doc_id", "score", "query_sessions", "clicks", "mean_rank"]
+    assert rates.table.select(columns).to_pydict() == {
         "doc_id": ["a", "b", "c"],
         "score": [2 / 4, 1 / 3, 0],
         "query_sessions": [4, 3, 1],
@@ -115,3 +116,34 @@ def test_train_writes_and_stores_the_same_bytes_every_time(tool, db):
         "mean_rank": [5 / 4, 5 / 3, 2],
     }
     assert [stored.model for stored in stored_runs(db)] == ["dctr", "pbm"]
+
+
+def test_an_export_gives_the_same_scores_and_figures_with_no_database(cli):
+    searches = [search(f"s{n}", f"query {n % 3}", [*"abcd"[n % 2 :], "b"]) for n in range(90)]
+    load(cli, searches + [click(f"s{n}", "bcd"[n % 7 % 3]) for n in range(0, 90, 2)])
+    cli("export", "clicks", "export", "--filter", write_filter())
+    options = ("--model", "dbn", "--compare", "--json", "--output")
+    stored = json.loads(cli("train", "filter.yaml", *options, "stored").stdout)
+    for file in Path().glob("longeval.sqlite3*"):
+        file.unlink()
+    read = json.loads(cli("train", "--from-export", "export", *options, "read").stdout)
+    assert Path("read").read_bytes() == Path("stored").read_bytes()
+    assert read == stored | {"run": None}
+    assert {each["model"] for each in read["held_out"]["models"]} == set(MODELS)
+    printed = cli("train", "--from-export", "export", "--output", "read").stdout
+    assert f"{read['held_out']['baseline']['perplexity']:.4f}" in printed
+    assert not list(Path().glob("longeval.sqlite3*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["filter.yaml", "--model", "ccm"], 1, "Use --engine clax"),
+        (["filter.yaml", "--model", "coec", "--engine", "clax"], 1, "Use --engine native"),
+        (["filter.yaml", "--from-export", "."], 2, "neither FILTER"),
+        ([], 2, "Name a FILTER"),
+    ],
+)
+def test_a_request_that_cannot_work_names_the_remedy(cli, arguments, status, message):
+    write_filter()
+    assert message in cli("train", *arguments, "--output", "scores", status=status).stderr

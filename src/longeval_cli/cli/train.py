@@ -2,54 +2,107 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
-from longeval_cli.cli.options import NEW_FILE, filter_argument, with_database
+from longeval_cli.cli.options import FILTER, FOLDER, NEW_FILE, database_option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.files import Json
 from longeval_cli.labels import training
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
+from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, HeldOut
+from longeval_cli.layout import table
 from longeval_cli.selection.funnel import funnel_table
-from longeval_cli.store.database import Database
+from longeval_cli.store.database import open_database
 
 _RANKS_SHOWN = 10
+_SOURCES = {
+    "assumed": "assumed to be 1/rank",
+    "smoothed": "estimated, and smoothed towards 1/rank^{exponent:g}",
+    "implied": "as the model implies",
+}
 
 
 @click.command()
-@filter_argument
+@click.argument("snapshot_filter", metavar="[FILTER]", type=FILTER, required=False)
 @click.option("--output", required=True, type=NEW_FILE, help="The scores file (Parquet).")
 @click.option(
     "--model",
-    type=click.Choice(MODELS),
+    type=click.Choice(dict.fromkeys(name for names in ENGINES.values() for name in names)),
     default=DEFAULT_MODEL,
     help=" ".join(
         f"{name}: {(fit.__doc__ or name).splitlines()[0]}" for name, fit in MODELS.items()
-    ),
+    )
+    + " ccm: The click chain model, with --engine clax.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    default=DEFAULT_ENGINE,
+    help="clax trains the CLAX library's models, and needs the extra of that name.",
+)
+@click.option("--compare", is_flag=True, help="Judge all models on the same held-out sessions.")
+@click.option(
+    "--from-export",
+    type=FOLDER,
+    help="Train on a folder of `export clicks`, in place of FILTER and the database.",
 )
 @json_option
-@with_database
-def train(db: Database, snapshot_filter: Filter, output: Path, model: str, as_json: bool) -> None:
+@database_option
+def train(
+    snapshot_filter: Filter | None,
+    output: Path,
+    from_export: Path | None,
+    as_json: bool,
+    database_url: str | None,
+    **choices: Any,
+) -> None:
     """Fit a click model, and score every pair that was shown.
 
+    A second fit leaves out a tenth of the sessions, and is judged on those.
     `export qrels` and `export snapshot` turn the scores into labels.
     """
-    result = training.train(db, snapshot_filter, output, model=model)
-    done = f"\nWrote {model} scores for {result.pairs:,} pairs to {output}."
-    show(result, as_json, funnel_table(result.funnel), done, *_fitted(result.model))
+    if from_export and (snapshot_filter or database_url):
+        raise click.UsageError(
+            "--from-export takes neither FILTER nor --database-url: the export is the selection."
+        )
+    if from_export:
+        result = training.train_from_export(from_export, output, **choices)
+    elif snapshot_filter:
+        with open_database(database_url) as db:
+            result = training.train(db, snapshot_filter, output, **choices)
+    else:
+        raise click.UsageError("Name a FILTER, or a folder with --from-export.")
+    show(
+        result,
+        as_json,
+        funnel_table(result.funnel) + "\n" if result.funnel else "",
+        _held_out(result.held_out),
+        f"\nWrote {result.model['name']} scores for {result.pairs:,} pairs to {output}.",
+        *_fitted(result.model),
+    )
+
+
+def _held_out(held_out: HeldOut | None) -> str:
+    if held_out is None:
+        return "There are too few sessions to hold some out."
+    rows = [vars(each).values() for each in (*held_out.models, held_out.baseline)]
+    title = f"on {held_out.sessions:,} held-out sessions"
+    return table((title, "log-likelihood", "perplexity"), map(list, rows))
 
 
 def _fitted(model: Json) -> Iterator[str]:
     if examination := model.get("examination"):
         curve = " ".join(f"{value:.2f}" for value in examination["curve"][:_RANKS_SHOWN])
         more = " ..." if len(examination["curve"]) > _RANKS_SHOWN else ""
-        source = {
-            "assumed": "assumed to be 1/rank",
-            "smoothed": f"estimated, and smoothed towards 1/rank^{examination['exponent']:g}",
-            "estimated": "estimated",
-        }[examination["source"]]
+        source = _SOURCES.get(examination["source"], examination["source"]).format(**examination)
         yield f"Examination by rank ({source}): {curve}{more}"
+    if "stop_after_click" in model:
+        yield f"Chance that a click ends the search: {model['stop_after_click']:.2f}"
+    if onward := model.get("perseverance"):
+        yield f"Chance to read on otherwise ({onward['source']}): {onward['value']:.2f}"
     if "levels" in model:
         levels = zip(model["levels"], model["shares"], strict=True)
         listed = ", ".join(f"{level:.3f} ({share:.0%} of pairs)" for level, share in levels)

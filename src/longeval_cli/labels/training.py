@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
 
+from longeval_cli.columns import numbers
 from longeval_cli.config.filters import Filter
 from longeval_cli.errors import InputError, one_of
+from longeval_cli.extras import require
 from longeval_cli.files import Json, fingerprint, is_gzip, write_bytes
+from longeval_cli.labels.clax import CLAX_MODELS
+from longeval_cli.labels.exported import summary_of_export
+from longeval_cli.labels.held_out import Prediction, split
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.models.base import ClickModel, Fit
+from longeval_cli.labels.saved import to_save
 from longeval_cli.labels.scores import scores_bytes
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.select import summarize
@@ -18,55 +26,141 @@ from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.store.results import StoredRun, write_run
 
+ENGINES = {"native": tuple(MODELS), "clax": CLAX_MODELS}  # and the models of each
+DEFAULT_ENGINE = "native"
+
 _ROW_GROUP = 131_072  # query ids are spelt out for only this many rows at once
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    sessions: int
+    baseline: Prediction
+    models: list[Prediction]  # the best first
+
+
+@dataclass(frozen=True)
 class Training:
-    run: str  # its key in the database
+    run: str | None  # its key in the database
     funnel: tuple[Step, ...]
     model: Json  # the name, and what was fitted or assumed
     pairs: int
+    held_out: HeldOut | None  # None if it was not asked for, or the log is too small
 
 
 def train(
-    db: Database, snapshot_filter: Filter, output: Path, *, model: str = DEFAULT_MODEL
+    db: Database,
+    snapshot_filter: Filter,
+    output: Path | str,
+    *,
+    model: str = DEFAULT_MODEL,
+    engine: str = DEFAULT_ENGINE,
+    check: bool = True,
+    compare: bool = False,
 ) -> Training:
-    """Fit `model` to what the filter selects, store the run, and write the scores file."""
-    _model_named(model)  # before the slow part
-    if is_gzip(output):
-        raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
+    """Fit `model` to what the filter selects, store the run, and write the scores file.
+
+    `check` also judges the model on held-out sessions, and `compare` all models of the engine.
+    The scores come from all sessions either way.
+    """
+    _check_request(output := Path(output), model, engine)
     summary = summarize(db, snapshot_filter, need_clicks=True)
-    fitted, content = fit_scores(summary, model)
-    key = fingerprint(snapshot_filter.snapshot, summary.selection, summary.digest, model)
+    held_out = _held_out(summary, model, engine, compare) if check or compare else None
+    fitted, content = fit_scores(summary, model, engine)
+    key = fingerprint(snapshot_filter.snapshot, summary.selection, summary.digest, model, engine)
     run = StoredRun(key, snapshot_filter.snapshot, model, summary.counts.pairs.num_rows)
     details = {"digest": summary.digest, "selection": summary.selection, "model": fitted}
     with write_bytes(output) as stream:
         stream.write(content)
         write_run(db, run, details, content)
-    return Training(key, summary.funnel, fitted, run.pairs)
+    return Training(key, summary.funnel, fitted, run.pairs, held_out)
 
 
-def fit_scores(summary: Summary, model: str = DEFAULT_MODEL) -> tuple[Json, bytes]:
+def train_from_export(
+    folder: Path | str,
+    output: Path | str,
+    *,
+    model: str = DEFAULT_MODEL,
+    engine: str = DEFAULT_ENGINE,
+    check: bool = True,
+    compare: bool = False,
+) -> Training:
+    """`train` on a folder that `export clicks` wrote, with no database."""
+    _check_request(output := Path(output), model, engine)
+    summary = summary_of_export(folder)
+    if not numbers(summary.counts.cells["clicks"]).any():
+        raise InputError(f"{folder} holds no click. Check the `click_types` of its filter.")
+    held_out = _held_out(summary, model, engine, compare) if check or compare else None
+    fitted, content = fit_scores(summary, model, engine)
+    with write_bytes(output) as stream:
+        stream.write(content)
+    return Training(None, summary.funnel, fitted, summary.counts.pairs.num_rows, held_out)
+
+
+def fit_scores(
+    summary: Summary, model: str = DEFAULT_MODEL, engine: str = DEFAULT_ENGINE
+) -> tuple[Json, bytes]:
+    """What was fitted, and the scores file."""
+    return scores_of(summary, _model_named(model, engine)(summary.counts), model, engine)
+
+
+def scores_of(summary: Summary, fit: Fit, model: str, engine: str) -> tuple[Json, bytes]:
     """What was fitted, and the scores file, with its rows in the order of the ids."""
-    fit = _model_named(model)(summary.counts)
-    fitted = {"name": model, **fit.parameters}
-    parts = _row_groups(summary, fit)
+    columns, saved = to_save(fit)
+    fitted = {"name": model, "engine": engine, **fit.parameters, **saved}
+    table = pa.table(
+        {"doc_id": summary.counts.pairs["doc_id"], "score": fit.score, **fit.evidence, **columns}
+    )
     return fitted, scores_bytes(
-        parts, digest=summary.digest, selection=summary.selection, model=fitted
+        _row_groups(summary, table),
+        digest=summary.digest,
+        selection=summary.selection,
+        model=fitted,
     )
 
 
-def _model_named(name: str) -> ClickModel:
-    if name not in MODELS:
-        raise InputError(f"There is no click model {name!r}. {one_of(name, MODELS)}")
-    return MODELS[name]
+def check_names(model: str, engine: str) -> None:
+    """Refuse an unknown engine, and a model that the engine does not have."""
+    if engine not in ENGINES:
+        raise InputError(f"There is no engine {engine!r}. {one_of(engine, ENGINES)}")
+    if model in ENGINES[engine]:
+        return
+    for other, models in ENGINES.items():
+        if model in models:
+            raise InputError(
+                f"Only the {other} engine has the model {model}. "
+                f"Use --engine {other}, or `engine: {other}` in a collection file."
+            )
+    raise InputError(f"There is no click model {model!r}. {one_of(model, ENGINES[engine])}")
 
 
-def _row_groups(summary: Summary, fit: Fit) -> Iterator[pa.Table]:
-    pairs = summary.counts.pairs
-    table = pa.table({"doc_id": pairs["doc_id"], "score": fit.score, **fit.evidence})
-    for start in range(0, pairs.num_rows, _ROW_GROUP):
-        query_id = summary.queries["query_id"].take(pairs["query"].slice(start, _ROW_GROUP))
+def _check_request(output: Path, model: str, engine: str) -> None:
+    """Before the slow part."""
+    _model_named(model, engine)
+    if is_gzip(output):
+        raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
+
+
+def _model_named(model: str, engine: str) -> ClickModel:
+    check_names(model, engine)
+    if engine == "native":
+        return MODELS[model]
+    require("clax", extra="clax")
+    return partial(import_module("longeval_cli.labels.clax.engine").fit_clax, model=model)
+
+
+def _held_out(summary: Summary, model: str, engine: str, compare: bool) -> HeldOut | None:
+    if (parts := split(summary.counts)) is None:
+        return None
+    names = ENGINES[engine] if compare else (model,)
+    checked = [parts.check(name, _model_named(name, engine)) for name in names]
+    checked.sort(key=lambda each: each.perplexity)
+    return HeldOut(len(parts.held_out.length), parts.baseline(), checked)
+
+
+def _row_groups(summary: Summary, table: pa.Table) -> Iterator[pa.Table]:
+    query = summary.counts.pairs["query"]
+    for start in range(0, table.num_rows, _ROW_GROUP):
+        query_id = summary.queries["query_id"].take(query.slice(start, _ROW_GROUP))
         # Where Parquet's pages end depends on the chunks, and the bytes must not.
         yield table.slice(start, _ROW_GROUP).add_column(0, "query_id", query_id).combine_chunks()

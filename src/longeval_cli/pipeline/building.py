@@ -161,19 +161,18 @@ class _Build:
                 self.ledger.announce(f"{snapshot_filter.snapshot}: classify ({', '.join(names)})")
 
     def _label(self, snapshot_filter: Filter, summary: Summary) -> tuple[Path, Path]:
-        name, model, labels = (
-            snapshot_filter.snapshot,
-            self.collection.model,
-            self.collection.labels,
-        )
+        name, labels = snapshot_filter.snapshot, self.collection.labels
+        model, engine = self.collection.model, self.collection.engine
         scores, qrels = (
             self.output / "private" / name / f for f in ("scores.parquet", "qrels.trec")
         )
         trained = self.ledger.step(
             f"{name}: train",
-            (summary.digest, summary.selection, model),
+            (summary.digest, summary.selection, model, engine),
             partial(checksums, scores),
-            lambda: train(self.db, snapshot_filter, scores, model=model),
+            lambda: train(
+                self.db, snapshot_filter, scores, model=model, engine=engine, check=False
+            ),
         )
         self.ledger.step(
             f"{name}: label",

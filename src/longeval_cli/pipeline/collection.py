@@ -12,8 +12,9 @@ from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.ingest.registry import PARSERS
-from longeval_cli.labels.models import MODELS as CLICK_MODELS
+from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
+from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
 from longeval_cli.retrieval.models import MODELS, model_named
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
@@ -38,7 +39,8 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     classifiers: _Names = ()
     source: str
     snapshots: _Names
-    model: str = "pbm"
+    model: str = DEFAULT_MODEL
+    engine: str = DEFAULT_ENGINE
     labels: LabelSettings
     documents: DocumentSettings = DocumentSettings()
     baselines: _Names = tuple(MODELS)
@@ -55,6 +57,7 @@ class Collection:
     source: Path
     snapshots: tuple[Filter, ...]  # in the order of time
     model: str
+    engine: str
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
@@ -80,8 +83,11 @@ def load_collection(path: Path) -> Collection:
     def plugin(key: str, name: str, built_in: tuple[str, ...]) -> str | Path:
         return name if name in built_in else existing(key, name, built_in)
 
-    if written.model not in CLICK_MODELS:
-        raise file.error(("model",), f"unknown model. {one_of(written.model, CLICK_MODELS)}")
+    try:
+        check_names(written.model, written.engine)
+    except InputError as error:
+        key = "model" if written.engine in ENGINES else "engine"
+        raise file.error((key,), str(error)) from None
     filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
     return Collection(
         written.name,
@@ -91,6 +97,7 @@ def load_collection(path: Path) -> Collection:
         existing("source", written.source),
         _in_order(file, filters),
         written.model,
+        written.engine,
         written.labels,
         written.documents,
         baselines,

@@ -71,7 +71,7 @@ class Counts:
         return type(self)(
             kept(self.pairs, "query", new_query),
             kept(self.cells, "pair", new_pair),
-            _with_pairs(kept(self.sample, "query", new_query), new_pair),
+            with_pairs(kept(self.sample, "query", new_query), new_pair),
             kept(self.volume, "query", new_query),
         )
 
@@ -123,7 +123,7 @@ def merge(parts: Sequence[Counts]) -> Counts:
     return Counts(
         ordered.filter(starts),
         _merge_cells([(part.cells, new) for part, new in moved]),
-        lowest_draws(pa.concat_tables(_with_pairs(part.sample, new) for part, new in moved)),
+        lowest_draws(pa.concat_tables(with_pairs(part.sample, new) for part, new in moved)),
         _volume(*map(numbers, volume.columns)),
     )
 
@@ -150,7 +150,7 @@ def concatenate(parts: Iterable[Counts]) -> Counts:
     for part in parts:
         new_pair = np.arange(pairs, pairs + part.pairs.num_rows, dtype=np.int32)
         cells = part.cells.set_column(0, "pair", [new_pair[numbers(part.cells["pair"])]])
-        shifted.append(Counts(part.pairs, cells, _with_pairs(part.sample, new_pair), part.volume))
+        shifted.append(Counts(part.pairs, cells, with_pairs(part.sample, new_pair), part.volume))
         pairs += part.pairs.num_rows
     tables = zip(*(vars(part).values() for part in shifted), strict=True)
     return Counts(*map(pa.concat_tables, tables))
@@ -232,7 +232,7 @@ def _sums(values: Ints, starts: Ints) -> Ints:
     return totals
 
 
-def _with_pairs(sample: pa.Table, new_pair: Ints) -> pa.Table:
+def with_pairs(sample: pa.Table, new_pair: Ints) -> pa.Table:
     lists = whole(sample["pairs"])
     offsets = numbers(lists.offsets)
     renumbered = pa.ListArray.from_arrays(offsets - offsets[0], new_pair[numbers(lists.flatten())])

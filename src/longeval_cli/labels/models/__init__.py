@@ -1,8 +1,12 @@
-"""Click models. A new one is a module with a `ClickModel`, and an entry in `MODELS`."""
+"""Click models. A new one is a `ClickModel`, and an entry in `MODELS`."""
 
 from longeval_cli.labels.models.base import ClickModel
-from longeval_cli.labels.models.dctr import fit_dctr
 from longeval_cli.labels.models.pbm import fit_pbm
+from longeval_cli.labels.models.rates import fit_coec, fit_dctr
 
-MODELS: dict[str, ClickModel] = {"pbm": fit_pbm, "dctr": fit_dctr}
+MODELS: dict[str, ClickModel] = {
+    "dctr": fit_dctr,
+    "coec": fit_coec,
+    "pbm": fit_pbm,
+}
 DEFAULT_MODEL = "pbm"

@@ -1,6 +1,7 @@
 """How users read a ranking. Every click model is a special case, so one function predicts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -43,6 +44,24 @@ class Browsing:
             more = left > 1
             item, left, reading = item[more] + 1, left[more] - 1, reading[more]
         return chance
+
+    def predict_any(self, sessions: Sessions, mean_rank: Floats) -> Floats:
+        """`predict`, where the pair -1 is unknown: it is like the mean pair of its rank."""
+        wider = self._with_typical_pairs(np.rint(mean_rank).astype(np.intp) - 1)
+        typical = clipped(len(mean_rank) - 1 + sessions.rank.astype(np.intp), len(wider.attraction))
+        pair = np.where(sessions.pair < 0, typical, sessions.pair)
+        return wider.predict(replace(sessions, pair=pair))
+
+    def _with_typical_pairs(self, place: Ints) -> Self:
+        pairs = np.bincount(place)
+        filled = np.flatnonzero(pairs)
+
+        def extended(values: Floats) -> Floats:
+            means = np.bincount(place, values)[filled] / pairs[filled]
+            return np.concatenate([values, np.interp(np.arange(len(pairs)), filled, means)])
+
+        satisfaction = None if self.satisfaction is None else extended(self.satisfaction)
+        return replace(self, attraction=extended(self.attraction), satisfaction=satisfaction)
 
     def _examined(self, sessions: Sessions) -> Floats:
         table = self.examination
