@@ -54,6 +54,12 @@ class Mixture:
         """Each pair's posterior mean level."""
         return self._mean(self.levels)
 
+    def interval(self) -> tuple[Floats, Floats]:
+        """The levels at the 5th and the 95th percentile of each pair's posterior."""
+        below = self._posterior.cumsum(axis=0)[:-1]
+        low, high = (self.levels[(below < p).sum(axis=0)][self._kind] for p in (0.05, 0.95))
+        return low, high
+
     def grade(self) -> Floats:
         """Each pair's posterior mean grade."""
         return self._mean(np.arange(len(self.levels), dtype=np.float64))
