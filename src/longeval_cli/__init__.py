@@ -24,7 +24,7 @@ _PUBLIC = {
     "classify.behaviour": "ClicksClassifier ClickDelayClassifier SearchBurstClassifier",
     "classify.manual": "ManualLabelsClassifier",
     "classify.registry": "load_classifiers",
-    "labels": "QueryDocIdMap loaders_from_db loaders_from_file",
+    "labels": "QueryDocIdMap loaders_from_db loaders_from_file write_clax_scores",
     "labels.training": "train train_from_export",
     "labels.saved": "load_model",
     "labels.qrels": "LabelSettings",

@@ -7,6 +7,7 @@ _HOMES = {
     "QueryDocIdMap": "ids",
     "loaders_from_db": "loaders",
     "loaders_from_file": "loaders",
+    "write_clax_scores": "scoring",
 }
 __all__ = sorted(_HOMES)
 

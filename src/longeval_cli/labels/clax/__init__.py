@@ -1,3 +1,3 @@
-"""Click models of the CLAX library. The modules that need its extra load it on first use."""
+"""Click models of the CLAX library. `engine`, `models` and `optimizer` need the `clax` extra."""
 
 CLAX_MODELS = ("pbm", "dctr", "cm", "dcm", "sdbn", "ubm", "dbn", "ccm")

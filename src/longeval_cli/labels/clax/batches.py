@@ -12,6 +12,7 @@ Rows = NDArray[np.void]
 
 # CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts.
 LEAST = 2
+LEAST_EXAMINED = 1e-4  # share of a pair's impressions
 
 
 def row_type(width: int) -> np.dtype[np.void]:

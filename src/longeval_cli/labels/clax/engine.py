@@ -1,0 +1,127 @@
+"""`train --engine clax`: CLAX's model classes, trained on weighted counts in one batch."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from longeval_cli.columns import Floats, Ints, numbers, places_within
+from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
+from longeval_cli.labels.clax.models import browsing_of, build
+from longeval_cli.labels.clax.optimizer import optimize
+from longeval_cli.labels.models.base import Fit, Showings
+from longeval_cli.labels.models.browsing import Browsing, clipped
+from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.labels.shrinkage import shrink
+from longeval_cli.selection.counts import Counts
+
+_ON_CELLS = ("dctr", "pbm", "ubm")
+_MOST_RANKS = 100  # deeper ranks share this one's parameters
+_MOST_RESULTS = 20  # per session: CLAX compiles a step for each
+
+
+def fit_clax(counts: Counts, model: str) -> Fit:
+    """The trained model says how often each pair was examined, and the scores follow from that."""
+    showings = Showings.of(counts)
+    totals, ranks = showings.totals(), min(int(showings.rank.max()), _MOST_RANKS)
+    click_rate = (totals["clicks"].sum() + 1) / (totals["query_sessions"].sum() + 2)
+    network = build(model, counts.pairs.num_rows, ranks, click_rate)
+    sessions = None if model in _ON_CELLS else Sessions.of(counts)
+    batch = _session_batch(sessions, ranks) if sessions else _cell_batch(counts, ranks, model)
+    group = np.r_[0, totals["mean_rank"].round().clip(1, _MOST_RESULTS)].astype(np.int32)
+    convergence = optimize(network, _at_least_two(batch), group)
+    browsing = browsing_of(model, network)
+    if sessions:
+        examinations, curve = _examined_in_sessions(browsing, sessions, showings)
+    else:
+        examinations, curve = _examined_in_cells(browsing, counts)
+    shown = totals["query_sessions"]
+    fit = shrink(counts, examinations.clip(shown * LEAST_EXAMINED, shown))
+    parameters = {
+        "training": vars(convergence),
+        "examination": {"curve": curve.tolist(), "source": "implied"},
+    }
+    return replace(
+        fit,
+        parameters=parameters | fit.parameters,
+        browsing=replace(browsing, attraction=fit.score),
+    )
+
+
+def _cell_batch(counts: Counts, ranks: int, model: str) -> Batch:
+    """A row per cell: the click above it, which only sets the scene, and its own click rate."""
+    columns = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
+    sums = [("impressions", "sum"), ("clicks", "sum")]
+    cells = counts.cells.group_by(columns[model], use_threads=False).aggregate(sums)
+    pair, rank, above, impressions, clicks = (
+        numbers(cells[name]) if name in cells.column_names else np.zeros(cells.num_rows, np.int32)
+        for name in ("pair", "rank", "previous_click", "impressions_sum", "clicks_sum")
+    )
+    position = np.minimum(rank, ranks)
+    above = np.where(above > 0, np.maximum(position - (rank - above), 1), 0)
+
+    def beside(first: object, second: object, kind: type) -> Floats:
+        return np.stack(np.broadcast_arrays(first, second), axis=1).astype(kind)
+
+    weight = beside(0, impressions, np.float32)
+    return {
+        "query_doc_ids": beside(0, pair + 1, np.int32),
+        "positions": beside(above, position, np.int32),
+        "clicks": beside(above > 0, clicks / impressions, np.float32),
+        "mask": weight > 0,
+        "weight": weight,
+    }
+
+
+def _session_batch(sessions: Sessions, ranks: int) -> Batch:
+    """A row per distinct session."""
+    session = np.repeat(np.arange(len(sessions.length)), sessions.length)
+    top = places_within(sessions.length) < _MOST_RESULTS
+    items = (session, sessions.pair, np.minimum(sessions.rank, ranks), sessions.clicked)
+    width = min(int(sessions.length.max()), _MOST_RESULTS)
+    rows = padded(*(values[top] for values in items), width=width)  # type: ignore[misc]
+    _, first, which = np.unique(rows.view(f"V{rows.itemsize}"), True, True)
+    weight = np.bincount(which, sessions.weight).astype(np.float32)
+    return as_batch(rows[first]) | {"weight": weight[:, None]}
+
+
+def _at_least_two(batch: Batch) -> Batch:
+    if len(batch["weight"]) >= LEAST:
+        return batch
+    halved = batch | {"weight": batch["weight"] / 2}
+    return {name: values.repeat(2, axis=0) for name, values in halved.items()}
+
+
+def _examined_in_cells(browsing: Browsing, counts: Counts) -> tuple[Floats, Floats]:
+    """(examinations per pair, the share examined per rank)."""
+    pair, rank, above, impressions = (
+        numbers(counts.cells[name]) for name in ("pair", "rank", "previous_click", "impressions")
+    )
+    table = browsing.examination.reshape(len(browsing.examination), -1)
+    distance = np.where(above > 0, rank - above, 0)
+    examined = impressions * table[clipped(rank - 1, len(table)), clipped(distance, table.shape[1])]
+    curve = _by_rank(rank, examined, impressions, int(rank.max()))
+    return np.bincount(pair, examined).astype(np.float64), curve
+
+
+def _examined_in_sessions(
+    browsing: Browsing, sessions: Sessions, showings: Showings
+) -> tuple[Floats, Floats]:
+    """Showings outside the sample count as the pair's other ones do, or else as its ranks do."""
+    chance = browsing.predict(sessions)
+    curve = _by_rank(
+        sessions.rank, chance / browsing.attraction[sessions.pair], None, int(showings.rank.max())
+    )
+    # A click that the model rules out (the cascade's second) counts as one that it expected.
+    examined = np.where(sessions.clicked & (chance == 0), 1, chance)
+    examined /= browsing.attraction[sessions.pair]
+    shown = showings.per_pair(showings.impressions)
+    usual = showings.per_pair(showings.impressions * curve[showings.rank - 1]) / shown
+    seen, known = (np.bincount(sessions.pair, values, len(shown)) for values in (None, examined))
+    return known + (shown - seen) * (known + usual) / (seen + 1), curve
+
+
+def _by_rank(rank: Ints, examined: Floats, shown: Ints | None, deepest: int) -> Floats:
+    totals = np.bincount(rank, shown)
+    used = np.flatnonzero(totals)
+    shares = np.bincount(rank, examined)[used] / totals[used]
+    return np.interp(np.arange(1, deepest + 1), used, shares).clip(0, 1)
