@@ -1,10 +1,11 @@
 """The position-based model: a click needs an examined rank and an attractive document."""
 
-from longeval_cli.labels.mixture import Evidence, fit_mixture
+from dataclasses import replace
+
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.examination import estimate_examination
-from longeval_cli.progress import notice
+from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 
 
@@ -18,15 +19,6 @@ def fit_pbm(counts: Counts) -> Fit:
     showings = Showings.of(counts)
     examination = estimate_examination(showings)
     examinations = showings.per_pair(showings.impressions * examination.curve[showings.rank - 1])
-    evidence = showings.totals() | {"examinations": examinations}
-    mixture = fit_mixture(Evidence(**evidence))
-    if not mixture.distinct:
-        notice("The log is too small to grade. Export its labels with --discretizer any-click.")
-    parameters = {
-        "examination": examination.describe(),
-        "levels": mixture.levels.tolist(),
-        "shares": mixture.shares.tolist(),
-        "gradable": mixture.distinct,
-    }
-    score = mixture.attraction()
-    return Fit(score, evidence, parameters, Browsing(score, examination.curve))
+    fit = shrink(counts, examinations)
+    parameters = {"examination": examination.describe(), **fit.parameters}
+    return replace(fit, parameters=parameters, browsing=Browsing(fit.score, examination.curve))
