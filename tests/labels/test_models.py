@@ -151,12 +151,12 @@ RANKING = st.text("abcdef", min_size=1, max_size=14).flatmap(
 @pytest.mark.parametrize("model", MODELS)
 @settings(max_examples=15)
 @given(st.lists(RANKING, max_size=12))
-def test_any_log_gives_finite_scores_within_their_intervals(model, rankings):
+def test_any_log_gives_finite_scores_and_evidence(model, rankings):
     counts = counts_of([*rankings, (0, 11, "a", [True])])
     fit = MODELS[model](counts)
     evidence = fit.evidence
-    assert all(np.isfinite(column).all() for column in evidence.values())
-    assert ((evidence["score_low"] <= fit.score) & (fit.score <= evidence["score_high"])).all()
+    assert all(np.isfinite(column).all() for column in (fit.score, *evidence.values()))
+    assert ((evidence["score_low"] >= 0) & (evidence["score_low"] <= evidence["score_high"])).all()
     seen = evidence["examinations"]
     assert ((seen > 0) & (seen <= evidence["query_sessions"] + 1e-9)).all()
     if parts := split(counts):

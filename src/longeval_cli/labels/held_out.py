@@ -18,6 +18,7 @@ from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
 BASELINE = "rank only"
 
 _SUREST = 1e-6  # so that a click which a model rules out has a finite cost
+_AMPLE_CELLS = 700_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Split:
         total = (np.add.reduceat(np.log(outcome), sessions.starts) * sessions.weight).sum()
         mean = float(total / (sessions.length * sessions.weight).sum())
         return Prediction(name, mean, float(np.exp(-mean)))
+
+
+def thinned(counts: Counts) -> Counts:
+    """Every nth query of a large log, with all its sessions. Their order is that of a hash."""
+    step = counts.cells.num_rows // _AMPLE_CELLS + 1
+    if step == 1:
+        return counts
+    query = np.arange(numbers(counts.pairs["query"])[-1] + 1)
+    return counts.renumbered(np.where(query % step == 0, query, -1))
 
 
 def split(counts: Counts) -> Split | None:

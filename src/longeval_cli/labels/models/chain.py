@@ -15,8 +15,9 @@ _LEAST_INFORMATION = 300.0  # three times the prior's
 _LONGEST_STEP = 0.15
 _PRIOR_EXAMINATIONS = 4.0  # per pair: the weight of its rank's mean attraction
 _PRIOR_CLICKS = 8.0  # per pair or rank: the weight of the mean chance to stop
+_KINDS = 5  # bands of attraction, since what attracts more tends to satisfy more
 _MOST_ROUNDS = 12
-_STOP_ROUNDS = 8
+_STOP_ROUNDS = 15
 _TOLERANCE = 3e-3
 _TINY = 1e-12
 
@@ -87,10 +88,12 @@ def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: b
     for _ in range(_MOST_ROUNDS):
         usual = _pooled(usual_rank, clicks, seen, 0.1)
         per_pair = (clicks + _PRIOR_EXAMINATIONS * usual) / (seen + _PRIOR_EXAMINATIONS)
-        attraction = np.minimum(per_pair, 0.99).astype(np.float32)[steps.pair]
-        before = mean_stop
+        per_pair = np.minimum(per_pair, 0.99)
+        attraction = per_pair.astype(np.float32)[steps.pair]
+        kind = np.zeros(len(stop), np.intp) if by_rank else (per_pair * _KINDS).astype(np.intp)
         quiet = steps.quiet_after_clicks(attraction, onward)
-        stop, mean_stop = _stopping(group, quiet, stop, mean_stop)
+        stop = _stopping(group, quiet, stop, kind)
+        before, mean_stop = mean_stop, float((stop[group].sum() + 0.5) / (len(group) + 1))
         reach, slope = steps.forward(attraction, stop[group], onward)
         seen, change = np.bincount(steps.pair, reach, pairs), 0.0
         if tiring:
@@ -114,20 +117,26 @@ def _pooled(group: Ints, hits: Ints, trials: Ints, otherwise: float) -> Floats:
     return rates[group]
 
 
-def _stopping(group: Ints, quiet: Floats, stop: Floats, mean: float) -> tuple[Floats, float]:
-    """EM for the chance to stop. Only a session's last click can have been a stop."""
+def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
+    """EM for each group's chance to stop, drawn towards the mean of its kind.
+
+    Only a session's last click can have been a stop.
+    """
     clicks, last = np.bincount(group, minlength=len(stop)), quiet > 0
     used = np.flatnonzero(clicks)
     member, quiet, clicks = (np.cumsum(clicks > 0) - 1)[group[last]], quiet[last], clicks[used]
-    chance = stop[used]
+    chance, own_kind = stop[used], kind[used]
+    kind_clicks = np.bincount(own_kind, clicks, _KINDS)
     for _ in range(_STOP_ROUNDS):
         own = chance[member]
         stops = np.bincount(member, own / (own + (1 - own) * quiet), len(used))
-        mean = float((stops.sum() + 1) / (len(group) + 2))
-        chance = (stops + _PRIOR_CLICKS * mean) / (clicks + _PRIOR_CLICKS)
-    stop = np.full(len(stop), mean)
+        mean = (stops.sum() + 1) / (len(group) + 2)
+        kind_stops = np.bincount(own_kind, stops, _KINDS)
+        usual = (kind_stops + _PRIOR_CLICKS * mean) / (kind_clicks + _PRIOR_CLICKS)
+        chance = (stops + _PRIOR_CLICKS * usual[own_kind]) / (clicks + _PRIOR_CLICKS)
+    stop = usual[kind]
     stop[used] = chance
-    return stop, mean
+    return stop
 
 
 def _newton_step(onward: float, gradient: float, information: float) -> float:
