@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from longeval_cli.labels import held_out
 from longeval_cli.labels.held_out import split
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.models.browsing import Browsing
@@ -175,3 +176,11 @@ def test_a_saved_model_predicts_as_the_fitted_one(model, tmp_path):
     chance = saved.predict_clicks("q1", ["2", "0", "5", "2"], [*clicks, False])
     assert chance == [*fit.browsing.predict(session), 0]
     assert 0 < saved.predict_clicks("new", ["0"])[0] < 1
+
+
+def test_a_large_log_is_checked_on_whole_queries(monkeypatch):
+    counts = simulate("pbm", queries=7, sessions=50)[0]
+    monkeypatch.setattr(held_out, "_AMPLE_CELLS", counts.cells.num_rows // 2)
+    fewer = held_out.thinned(counts)
+    assert fewer.sample["query"].to_pylist() == [0] * 50 + [3] * 50 + [6] * 50
+    assert fewer.cells["impressions"].to_numpy().sum() == 3 * 50 * 6

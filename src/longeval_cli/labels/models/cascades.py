@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from longeval_cli.columns import Floats, numbers
+from longeval_cli.columns import Floats, Ints, numbers
 from longeval_cli.files import Json
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing
@@ -73,7 +73,7 @@ def _fit(counts: Counts, *, by_rank: bool, tiring: bool) -> tuple[Fit, Chain]:
     return _scored(counts, totals["query_sessions"], chain.examined, chain.curve, stopping), chain
 
 
-def _scored(counts: Counts, shown: Floats, share: Floats, curve: Floats, parameters: Json) -> Fit:
+def _scored(counts: Counts, shown: Ints, share: Floats, curve: Floats, parameters: Json) -> Fit:
     fit = shrink(counts, shown * np.clip(share, _LEAST_EXAMINED, 1))
     examination = {"curve": curve.tolist(), "source": "implied"}
     return replace(fit, parameters={"examination": examination, **parameters, **fit.parameters})

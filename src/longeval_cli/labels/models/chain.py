@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from longeval_cli.columns import Floats, Ints
+from longeval_cli.labels.models.browsing import clipped
 from longeval_cli.labels.models.sessions import Sessions
 
 USUAL_PERSEVERANCE = 0.9
@@ -84,13 +85,14 @@ def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: b
     stop, mean_stop = np.full(int(steps.rank.max()) if by_rank else pairs, 0.5), 0.5
     onward, information = USUAL_PERSEVERANCE if tiring else 1.0, 0.0
     shown = np.bincount(steps.pair, minlength=pairs)
-    seen = shown.astype(np.float64)
+    seen: Ints = shown.astype(np.float64)
     for _ in range(_MOST_ROUNDS):
         usual = _pooled(usual_rank, clicks, seen, 0.1)
         per_pair = (clicks + _PRIOR_EXAMINATIONS * usual) / (seen + _PRIOR_EXAMINATIONS)
-        per_pair = np.minimum(per_pair, 0.99)
-        attraction = per_pair.astype(np.float32)[steps.pair]
-        kind = np.zeros(len(stop), np.intp) if by_rank else (per_pair * _KINDS).astype(np.intp)
+        attraction = np.minimum(per_pair, 0.99).astype(np.float32)[steps.pair]
+        # Less one click, or a rare pair's only click would lift it among the attractive ones.
+        band = (per_pair - (clicks > 0) / (seen + _PRIOR_EXAMINATIONS)) * _KINDS
+        kind = np.zeros(len(stop), np.intp) if by_rank else clipped(band.astype(np.intp), _KINDS)
         quiet = steps.quiet_after_clicks(attraction, onward)
         stop = _stopping(group, quiet, stop, kind)
         before, mean_stop = mean_stop, float((stop[group].sum() + 0.5) / (len(group) + 1))
@@ -134,9 +136,9 @@ def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
         kind_stops = np.bincount(own_kind, stops, _KINDS)
         usual = (kind_stops + _PRIOR_CLICKS * mean) / (kind_clicks + _PRIOR_CLICKS)
         chance = (stops + _PRIOR_CLICKS * usual[own_kind]) / (clicks + _PRIOR_CLICKS)
-    stop = usual[kind]
-    stop[used] = chance
-    return stop
+    fitted: Floats = usual[kind]
+    fitted[used] = chance
+    return fitted
 
 
 def _newton_step(onward: float, gradient: float, information: float) -> float:

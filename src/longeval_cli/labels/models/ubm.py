@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from longeval_cli.columns import Floats, numbers
+from longeval_cli.columns import Floats, Ints, numbers
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing, clipped
 from longeval_cli.labels.models.examination import estimate_examination
@@ -46,7 +46,7 @@ def fit_ubm(counts: Counts) -> Fit:
     )
 
 
-def _examination(shown: csr_array, pair_clicks: Floats, clicks: Floats, prior: Floats) -> Floats:
+def _examination(shown: csr_array, pair_clicks: Ints, clicks: Ints, prior: Floats) -> Floats:
     """Alternate the factors of clicks = impressions * attraction * examination."""
     table = prior
     for _ in range(_MOST_ROUNDS):
