@@ -99,6 +99,7 @@ def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):
         ("april.yaml", "march.yaml", "its own `snapshot` name"),
         ("any-click", "any-clik", "line 5"),
         ("bm25", "bm26", "collection.yaml"),
+        ("logs\n", "logs\nmodel: ccm\n", "engine: clax"),
     ],
 )
 def test_a_bad_collection_file_names_the_place(build, cli, old, new, message):

@@ -6,11 +6,11 @@ import numpy as np
 
 from longeval_cli.columns import Floats, Ints, numbers
 from longeval_cli.files import Json
+from longeval_cli.labels import shrinkage  # as a module, since it imports this package
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.chain import Chain, fit_chain
 from longeval_cli.labels.models.sessions import Sessions
-from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.progress import notice
 from longeval_cli.selection.counts import Counts
 
@@ -74,6 +74,6 @@ def _fit(counts: Counts, *, by_rank: bool, tiring: bool) -> tuple[Fit, Chain]:
 
 
 def _scored(counts: Counts, shown: Ints, share: Floats, curve: Floats, parameters: Json) -> Fit:
-    fit = shrink(counts, shown * np.clip(share, _LEAST_EXAMINED, 1))
+    fit = shrinkage.shrink(counts, shown * np.clip(share, _LEAST_EXAMINED, 1))
     examination = {"curve": curve.tolist(), "source": "implied"}
     return replace(fit, parameters={"examination": examination, **parameters, **fit.parameters})

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from longeval_cli.labels import shrinkage  # as a module, since it imports this package
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.examination import estimate_examination
-from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 
 
@@ -19,6 +19,6 @@ def fit_pbm(counts: Counts) -> Fit:
     showings = Showings.of(counts)
     examination = estimate_examination(showings)
     examinations = showings.per_pair(showings.impressions * examination.curve[showings.rank - 1])
-    fit = shrink(counts, examinations)
+    fit = shrinkage.shrink(counts, examinations)
     parameters = {"examination": examination.describe(), **fit.parameters}
     return replace(fit, parameters=parameters, browsing=Browsing(fit.score, examination.curve))

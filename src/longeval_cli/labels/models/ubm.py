@@ -6,10 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from longeval_cli.columns import Floats, Ints, numbers
+from longeval_cli.labels import shrinkage  # as a module, since it imports this package
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing, clipped
 from longeval_cli.labels.models.examination import estimate_examination
-from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 
 _DISTANCES = 11  # no click above, 1 to 9 ranks below one, and further
@@ -35,7 +35,7 @@ def fit_ubm(counts: Counts) -> Fit:
     table = _examination(
         shown[clicked], pair_clicks[clicked], np.bincount(place, clicks, len(prior)), prior
     )
-    fit = shrink(counts, shown @ table)
+    fit = shrinkage.shrink(counts, shown @ table)
     table, weights = table.reshape(-1, _DISTANCES), shown.sum(axis=0).reshape(-1, _DISTANCES)
     curve = np.average(table, axis=1, weights=weights + 1e-9)
     examination = by_rank.describe() | {"curve": curve.tolist()}
