@@ -10,11 +10,13 @@ from longeval_cli.labels.clax.models import browsing_of, build
 from longeval_cli.labels.clax.optimizer import optimize
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing, clipped
+from longeval_cli.labels.models.examination import estimate_examination
 from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 
 _ON_CELLS = ("dctr", "pbm", "ubm")
+_SIZES = 7  # shown once, twice, up to 4 times, ..., over 32 times
 _MOST_RANKS = 100  # deeper ranks share this one's parameters
 _MOST_RESULTS = 20  # per session: CLAX compiles a step for each
 
@@ -27,9 +29,11 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     network = build(model, counts.pairs.num_rows, ranks, click_rate)
     sessions = None if model in _ON_CELLS else Sessions.of(counts)
     batch = _session_batch(sessions, ranks) if sessions else _cell_batch(counts, ranks, model)
-    group = np.r_[0, totals["mean_rank"].round().clip(1, _MOST_RESULTS)].astype(np.int32)
-    convergence = optimize(network, _at_least_two(batch), group)
-    browsing = browsing_of(model, network)
+    convergence = optimize(network, _at_least_two(batch), _groups(totals))
+    browsing, source = browsing_of(model, network), "implied"
+    # Unless documents change rank, every curve fits alike, and training ends on an arbitrary one.
+    if model in ("pbm", "ubm") and (bias := estimate_examination(showings)).source == "assumed":
+        browsing, source = replace(browsing, examination=bias.curve), bias.source
     if sessions:
         examinations, curve = _examined_in_sessions(browsing, sessions, showings)
     else:
@@ -38,13 +42,20 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     fit = shrink(counts, examinations.clip(shown * LEAST_EXAMINED, shown))
     parameters = {
         "training": vars(convergence),
-        "examination": {"curve": curve.tolist(), "source": "implied"},
+        "examination": {"curve": curve.tolist(), "source": source},
     }
     return replace(
         fit,
         parameters=parameters | fit.parameters,
         browsing=replace(browsing, attraction=fit.score),
     )
+
+
+def _groups(totals: dict[str, Ints]) -> Ints:
+    """Pairs alike in mean rank and in how often they were shown. Row 0 is CLAX's padding."""
+    rank = totals["mean_rank"].round().clip(1, _MOST_RESULTS)
+    shown = np.ceil(np.log2(totals["query_sessions"])).clip(0, _SIZES - 1)
+    return np.r_[0, rank * _SIZES + shown].astype(np.int32)
 
 
 def _cell_batch(counts: Counts, ranks: int, model: str) -> Batch:

@@ -1,8 +1,10 @@
 """Training a CLAX model on one weighted batch, until it has converged.
 
-CLAX has no prior, so the likelihood alone sends a pair that was seen once to 0 or 1. Each logit gets
-a wide normal prior here. A pair's is centred on a level that it shares with the pairs of the same
-mean rank: around a single centre, the ranker's skill would pass for position bias.
+CLAX has no prior. A point estimate per pair fits the noise of pairs seen once or twice, and that
+makes deep ranks look about twice as often examined as they are. So each pair's logit gets a normal
+prior and a normal posterior here (variational Bayes), and the loss is CLAX's own, averaged over one
+standard deviation to either side. The prior's centre is shared within a group of pairs: around a
+single centre, the ranker's skill would pass for position bias.
 """
 
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 
@@ -18,10 +21,10 @@ from longeval_cli.errors import LongevalError
 from longeval_cli.labels.clax.batches import Batch
 from longeval_cli.progress import bar, notice
 
-_SPREAD = 1.5  # of the priors, in logits
+_SPREAD = 2.0  # of the priors, in logits
 _FIRST_RATE, _LAST_RATE = 0.2, 0.01
 _PATIENCE = 10  # epochs without progress, before the rate is cut
-_PROGRESS = 2e-6  # per epoch, as a share of the loss
+_PROGRESS = 1e-5  # per epoch, as a share of the loss
 _MOST_EPOCHS = 2000
 
 
@@ -33,59 +36,76 @@ class Convergence:
 
 
 def optimize(model: Any, batch: Batch, group: Ints) -> Convergence:
-    """Minimise the loss times `batch["weight"]`, and leave the best epoch's parameters in `model`.
+    """Fit to the loss times `batch["weight"]`, and leave the best epoch's parameters in `model`.
 
-    `group` numbers the prior's level for each row of the tables of pairs. The other priors are
-    centred on the values that the model comes with.
+    `group` has a number for each row of the tables of pairs. The priors of all other parameters
+    are centred on the values that the model comes with.
     """
-    structure, start = nnx.split(model)
-    paths, leaves = zip(*jax.tree.leaves_with_path(start), strict=True)
-    per_pair = [_is_per_pair(jax.tree_util.keystr(path)) for path in paths]
-    shifts = [jnp.zeros_like(leaf) for leaf in leaves]
-    levels = [jnp.zeros((int(group.max()) + 1, 1)) if flag else None for flag in per_pair]
+    structure, state = nnx.split(model)
+    named, tree = jax.tree.flatten_with_path(state)
+    start = [leaf for _, leaf in named]
+    tables = [n for n, (path, _) in enumerate(named) if _is_per_pair(jax.tree_util.keystr(path))]
+    rng = np.random.default_rng(0)
+    signs = {n: rng.choice(np.array([-1, 1], np.float32), start[n].shape) for n in tables}
+
+    def state_of(moves: Any, side: Any, start: Any, group: Any, signs: Any) -> Any:
+        values = [value + shift for value, shift in zip(start, moves["shift"], strict=True)]
+        for n in tables:
+            deviation = _SPREAD * jnp.exp(moves["log_width"][n])
+            values[n] += moves["level"][n][group] + side * signs[n] * deviation
+        return jax.tree.unflatten(tree, values)
+
+    def objective(moves: Any, batch: Any, *fixed: Any) -> Any:
+        def loss(side: Any) -> Any:
+            moved = nnx.merge(structure, state_of(moves, side, *fixed))
+            return (moved.compute_loss(batch, aggregate=False) * batch["weight"]).sum()
+
+        means = sum((x**2).sum() for x in jax.tree.leaves([moves["shift"], moves["level"]]))
+        widths = sum((jnp.expm1(2 * x) / 2 - x).sum() for x in moves["log_width"].values())
+        return jax.lax.map(loss, jnp.array([-1.0, 1.0])).mean() + means / (2 * _SPREAD**2) + widths
+
+    moves = {
+        "shift": [np.zeros_like(value) for value in start],
+        "level": {n: np.zeros((group.max() + 1, 1), np.float32) for n in tables},
+        "log_width": {n: np.full_like(start[n], -0.5) for n in tables},
+    }
+    data = jax.device_put((batch, start, group, signs))  # on the GPU, if JAX has one
+    best, convergence = minimize(objective, moves, data)
+    if not convergence.best_epoch:
+        raise LongevalError(f"CLAX's {model.name} has no finite loss on this log. Try another.")
+    if not convergence.converged:
+        notice(f"CLAX's {model.name} was still improving after {convergence.epochs:,} epochs.")
+    nnx.update(model, state_of(best, 0, start, group, signs))
+    return convergence
+
+
+def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Convergence]:
+    """The best point that Adam visits. Its rate is cut whenever progress stalls."""
     adam = optax.scale_by_adam(b1=0.8, b2=0.95)
 
-    def state_of(moves: Any, leaves: Any, group: Any) -> Any:
-        moved = (
-            leaf + shift + (0 if level is None else level[group])
-            for leaf, shift, level in zip(leaves, *moves, strict=True)
-        )
-        return jax.tree.unflatten(jax.tree.structure(start), moved)
-
-    def objective(moves: Any, leaves: Any, group: Any, batch: Any) -> Any:
-        moved = nnx.merge(structure, state_of(moves, leaves, group))
-        loss = (moved.compute_loss(batch, aggregate=False) * batch["weight"]).sum()
-        return loss + sum((move**2).sum() for move in jax.tree.leaves(moves)) / (2 * _SPREAD**2)
-
     @jax.jit
-    def step(moves: Any, momentum: Any, rate: float, *data: Any) -> Any:
-        loss, gradient = jax.value_and_grad(objective)(moves, *data)
+    def step(point: Any, momentum: Any, rate: float, data: Any) -> Any:
+        loss, gradient = jax.value_and_grad(objective)(point, *data)
         direction, momentum = adam.update(gradient, momentum)
-        return loss, jax.tree.map(lambda at, by: at - rate * by, moves, direction), momentum
+        return loss, jax.tree.map(lambda at, by: at - rate * by, point, direction), momentum
 
-    data = jax.device_put((leaves, group, batch))  # on the GPU, if JAX has one
-    moves = best = (shifts, levels)
-    momentum, rate = adam.init(moves), _FIRST_RATE
+    point = best = start
+    momentum, rate = jax.jit(adam.init)(start), _FIRST_RATE
     least = checkpoint = float("inf")
     epoch = best_epoch = 0
     with bar("Training", "epochs") as progress:
         while rate >= _LAST_RATE and epoch < _MOST_EPOCHS:
-            loss, following, momentum = step(moves, momentum, rate, *data)
+            loss, following, momentum = step(point, momentum, rate, data)
             epoch += 1
             if float(loss) < least:
-                least, best, best_epoch = float(loss), moves, epoch
-            moves = following
+                least, best, best_epoch = float(loss), point, epoch
+            point = following
             if epoch % _PATIENCE == 0:
                 if not least < checkpoint * (1 - _PROGRESS * _PATIENCE):
                     rate /= 3
                 checkpoint = least
             progress.update()
-    if not best_epoch:
-        raise LongevalError(f"CLAX's {model.name} has no finite loss on this log. Try another.")
-    if rate >= _LAST_RATE:
-        notice(f"CLAX's {model.name} was still improving after {epoch:,} epochs.")
-    nnx.update(model, state_of(best, leaves, group))
-    return Convergence(epoch, best_epoch, rate < _LAST_RATE)
+    return best, Convergence(epoch, best_epoch, rate < _LAST_RATE and bool(np.isfinite(loss)))
 
 
 def _is_per_pair(path: str) -> bool:
