@@ -49,7 +49,8 @@ def test_labels_follow_the_formula(settings, values, expected):
 
 @given(st.lists(st.floats(0, 1), min_size=1), st.sampled_from(["threshold", "chapelle"]))
 def test_a_higher_score_never_gets_a_lower_label(values, discretizer):
-    found = labels(scores(sorted(values)), discretizer=discretizer, keep_all_queries=True)
+    values = sorted([0, *values, 1])
+    found = labels(scores(values), discretizer=discretizer, keep_all_queries=True)
     assert len(found) == len(values)
     assert found == sorted(found)
 
@@ -77,7 +78,7 @@ def test_every_query_and_pair_that_is_left_out_is_counted():
     settings = LabelSettings(discretizer="threshold")
     result = make_qrels(given_scores, settings, available=pa.array(["a", "b"]))
     assert result.table["doc_id"].to_pylist() == ["b", "a"]
-    assert result.counts == LabelCounts(7, 2, 1, 1, 2, 2, {0: 1, 2: 1})
+    assert result.counts == LabelCounts(7, 2, 1, 1, 2, 2, {0: 1, 2: 1}, 0, {10: 4})
     everything = labels(given_scores, discretizer="threshold", keep_all_queries=True, min_clicks=29)
     assert everything == [0, 2, 2, 1, 0, 1, 0]
     with pytest.raises(InputError, match="none of the relevant documents"):
@@ -90,6 +91,8 @@ def test_every_query_and_pair_that_is_left_out_is_counted():
         ({"clicks": [3, 4]}, {"discretizer": "chapelle"}, "needs 30 clicks.* is 7. Lower --min-c"),
         ({}, {"discretizer": "chapelle", "min_clicks": 5}, "no column `clicks`"),
         ({}, {"discretizer": "threshold", "thresholds": (0.6,)}, "Lower --thresholds"),
+        ({}, {"discretizer": "threshold"}, "every pair the grade 1.*Choose --thresholds"),
+        ({}, {"discretizer": "threshold", "thresholds": (1,), "keep_all_queries": True}, "grade 0"),
         ({"x": [0, 1.5]}, {"discretizer": "chapelle", "score_column": "x"}, "row 2.*x is 1.5"),
         ({}, {"discretizer": "chapelle", "score_column": "x"}, "needs one column 'x'"),
         ({"query_sessions": [1, 1]}, {}, "works from: clicks, examinations, mean_rank"),
@@ -122,6 +125,22 @@ def test_a_bad_scores_file_is_refused(tmp_path, content, message):
     pq.write_table(content, tmp_path / "s")
     with pytest.raises(InputError, match=message):
         read_scores(tmp_path / "s")
+
+
+@pytest.mark.parametrize("values", [[0.2, 0.9], [0.2, 3.0]])
+def test_chapelle_refuses_the_ratios_of_coec(values):
+    ratios = Scores(Path("s"), table(values), model={"name": "coec"})
+    with pytest.raises(InputError, match=r"coec gives ratios.*--discretizer threshold"):
+        labels(ratios, discretizer="chapelle")
+
+
+def test_the_command_says_what_a_lower_floor_would_keep(cli):
+    pq.write_table(table([0.9, 0, 1, 1], query_id=[*"aabc"], clicks=[30, 0, 10, 4]), "s")
+    printed = cli("export", "qrels", "s", "--output", "q", "--discretizer", "chapelle").stdout
+    assert "1 of grade 0 (50%), 1 of grade 2 (50%)" in printed
+    assert "Left out 2 queries below the evidence floor" in printed
+    assert "--min-clicks 10, 2 queries" in printed
+    assert "--min-clicks 1, 3 queries" in printed
 
 
 def test_a_file_that_is_not_parquet_is_refused(tmp_path):

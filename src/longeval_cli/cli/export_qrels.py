@@ -86,14 +86,23 @@ def describe_labels(counts: LabelCounts) -> str:
         f"for {counts.queries:,} queries."
     ]
     if counts.grades:
-        grades = ", ".join(f"{n:,} of grade {label}" for label, n in counts.grades.items())
+        grades = ", ".join(
+            f"{n:,} of grade {label} ({n / counts.qrels_pairs:.0%})"
+            for label, n in counts.grades.items()
+        )
         lines.append(f"Labels: {grades}.")
     left_out = {
         "queries below the evidence floor (--min-clicks)": counts.queries_below_floor,
+        "pairs that the clicks leave unjudged": counts.unjudged_pairs,
         "pairs whose document is missing": counts.qrels_pairs_without_document,
         "queries with no label above 0": counts.queries_without_positive_label,
     }
-    return "\n".join(lines + [f"Left out {n:,} {what}." for what, n in left_out.items() if n])
+    lines += [f"Left out {n:,} {what}." for what, n in left_out.items() if n]
+    lines += [
+        f"With --min-clicks {floor}, {n:,} queries would reach the floor, on less evidence."
+        for floor, n in counts.queries_at_lower_floor.items()
+    ]
+    return "\n".join(lines)
 
 
 @click.command()

@@ -7,14 +7,15 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-from longeval_cli.columns import Ints
+from longeval_cli.columns import Ints, encode
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.labels.mixture import Evidence, fit_mixture
+from longeval_cli.labels.rounding import UNJUDGED, round_by_quota
 from longeval_cli.labels.scores import Scores
 from longeval_cli.progress import notice
 
-UNJUDGED = -1  # the pair is left out of the qrels
 ROUNDINGS = {"nearest": 0.5, "floor": 0.0}
 
 _HIGHEST_GMAX = 20
@@ -31,7 +32,9 @@ class Discretizer(ABC):
     name: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ("score",)  # it reads the first that the file has
     has_floor: ClassVar[bool] = True
+    is_graded: ClassVar[bool] = True  # so labels that are all alike are a fault
     when_none_is_positive: ClassVar[str]
+    when_all_alike: ClassVar[str] = "Use --discretizer any-click"
 
     @abstractmethod
     def labels(self, scores: Scores, column: str) -> Ints:
@@ -44,6 +47,7 @@ class ThresholdDiscretizer(Discretizer):
 
     name = "threshold"
     when_none_is_positive = "Lower --thresholds"
+    when_all_alike = "Choose --thresholds that lie among the scores"
 
     thresholds: tuple[float, ...] = (0.1, 0.9)
 
@@ -67,6 +71,7 @@ class ChapelleDiscretizer(Discretizer):
 
     name = "chapelle"
     when_none_is_positive = "Raise --gmax"
+    when_all_alike = "The scores lie too close together. Use --discretizer threshold or any-click"
 
     gmax: int = 2
     rounding: str = "nearest"
@@ -80,6 +85,10 @@ class ChapelleDiscretizer(Discretizer):
     def labels(self, scores: Scores, column: str) -> Ints:
         values = scores.column(column)
         remedy = "chapelle needs scores from 0 to 1. For others, use --discretizer threshold."
+        if column == "score" and (scores.model or {}).get("name") == "coec":
+            remedy = f"The model coec gives ratios, not chances, and {remedy}"
+            if values.max() <= 1:  # in range by luck, and no more fit for that
+                raise InputError(f"{scores.path}: {remedy}")
         scores.refuse((values < 0) | (values > 1), column, remedy)
         grades = np.floor(np.log2(values * 2**self.gmax + 1) + ROUNDINGS[self.rounding])
         labels: Ints = np.minimum(grades, self.gmax).astype(np.int64)
@@ -93,6 +102,7 @@ class AnyClickDiscretizer(Discretizer):
     name = "any-click"
     columns = ("clicks", "score")
     has_floor = False
+    is_graded = False
     when_none_is_positive = "Check --score-column"
 
     def labels(self, scores: Scores, column: str) -> Ints:
@@ -110,7 +120,7 @@ class AnyClickDiscretizer(Discretizer):
 
 @dataclass(frozen=True)
 class PosteriorDiscretizer(Discretizer):
-    """The expected grade, given the pair's clicks, examinations and rank, rounded."""
+    """A grade from the pair's clicks, examinations and rank; doubtful pairs stay unjudged."""
 
     name = "posterior"
     columns = ()
@@ -122,7 +132,8 @@ class PosteriorDiscretizer(Discretizer):
         _check_gmax(self.gmax)
 
     def labels(self, scores: Scores, column: str) -> Ints:
-        mixture = fit_mixture(_evidence(scores), self.gmax + 1)
+        evidence = _evidence(scores)
+        mixture = fit_mixture(evidence, self.gmax + 1)
         if not mixture.distinct:
             levels = ", ".join(f"{level:.3f}" for level in mixture.levels)
             fewer = "a lower --gmax, " if self.gmax > 1 else ""
@@ -131,7 +142,10 @@ class PosteriorDiscretizer(Discretizer):
                 f"{self.gmax + 1} levels of attraction apart (the best fit is {levels}). "
                 f"Use {fewer}a longer period, or --discretizer any-click."
             )
-        return np.floor(mixture.grade() + 0.5).astype(np.int64)
+        # Pairs compete with those at their rank whose queries have clicks within a factor of 4.
+        volume = np.log2(np.bincount(scores.query, evidence.clicks).clip(1)) // 2
+        group = np.floor(evidence.mean_rank + 0.5) * 64 + volume[scores.query]
+        return round_by_quota(mixture.posterior(), encode(pa.array(group))[0], evidence.clicks > 0)
 
 
 DISCRETIZERS: dict[str, type[Discretizer]] = {

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from longeval_cli.columns import Floats, Ints, encode
 
-_ROUNDS = 60
+_ROUNDS = 60  # fixed: on sparse logs the likelihood is too flat for a test of convergence
 _START = (0.2, 1.0, 2.5)  # the lowest, middle and highest level, in units of the log's mean
 _LEVEL_RANGE = (1e-6, 0.99)
 _PRIOR_PAIRS = 1.0  # so that a rank with few pairs rules out no grade
@@ -50,23 +50,9 @@ class Mixture:
         apart = (self.levels[1:] >= _LEAST_RATIO * self.levels[:-1]).all()
         return bool(apart) and self.gain >= _LEAST_GAIN
 
-    def attraction(self) -> Floats:
-        """Each pair's posterior mean level."""
-        return self._mean(self.levels)
-
-    def interval(self) -> tuple[Floats, Floats]:
-        """The levels at the 5th and the 95th percentile of each pair's posterior."""
-        below = self._posterior.cumsum(axis=0)[:-1]
-        low, high = (self.levels[(below < p).sum(axis=0)][self._kind] for p in (0.05, 0.95))
-        return low, high
-
-    def grade(self) -> Floats:
-        """Each pair's posterior mean grade."""
-        return self._mean(np.arange(len(self.levels), dtype=np.float64))
-
-    def _mean(self, values: Floats) -> Floats:
-        means: Floats = (self._posterior * values[:, None]).sum(axis=0)[self._kind]
-        return means
+    def posterior(self) -> Floats:
+        """The chance of each grade, for each pair: grades by pairs."""
+        return self._posterior[:, self._kind]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From a scores file to TREC qrels, with a count of all that is left out."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,14 @@ import pyarrow as pa
 from longeval_cli.columns import Column, Flags, among, rows
 from longeval_cli.errors import InputError
 from longeval_cli.files import write_text
-from longeval_cli.labels.discretizers import UNJUDGED
+from longeval_cli.labels.rounding import UNJUDGED
 from longeval_cli.labels.scores import IDS, Scores
 from longeval_cli.labels.settings import LabelSettings
 from longeval_cli.progress import notice
 
 __all__ = ["LabelCounts", "LabelSettings", "Qrels", "make_qrels", "write_qrels"]
+
+_LOWER_FLOORS = (100, 30, 10, 5, 1)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class LabelCounts:
     queries_without_positive_label: int
     qrels_pairs_without_document: int
     grades: dict[int, int]  # empty with no discretizer
+    unjudged_pairs: int  # of the kept queries
+    queries_at_lower_floor: dict[int, int]  # by a floor: all queries that would reach it
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def make_qrels(
     discretizer, query = settings.chosen(), scores.query
     column = settings.column(scores) or ""
     labels = discretizer.labels(scores, column) if discretizer else scores.column(column)
-    above_floor = _above_floor(scores, settings)
+    above_floor, at_lower_floor = _apply_floor(scores, settings)
     judged = above_floor[query] & (labels != UNJUDGED if discretizer else True)
     keep = judged if available is None else judged & among(scores.table["doc_id"], available)
     without_document = int(judged.sum() - keep.sum())
@@ -61,7 +66,15 @@ def make_qrels(
             f"{scores.path} gives no qrels: the collection has none of the relevant documents. "
             "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids."
         )
-    queries = int(np.count_nonzero(np.bincount(query[keep])))
+    if discretizer and discretizer.is_graded and np.ptp(labels[keep]) == 0:
+        label = labels[keep][0]
+        remedy = discretizer.when_all_alike if label else discretizer.when_none_is_positive
+        raise InputError(
+            f"{scores.path} gives no qrels: {discretizer.name} gives every pair the grade {label}, "
+            f"so the labels cannot tell documents apart. {remedy}."
+        )
+    kept = np.bincount(query[keep], minlength=len(above_floor)) > 0
+    queries = int(kept.sum())
     grades = np.bincount(labels[keep].astype(np.int64)).tolist() if discretizer else []
     counts = LabelCounts(
         scored_pairs=len(keep),
@@ -71,6 +84,8 @@ def make_qrels(
         queries_without_positive_label=int(above_floor.sum()) - queries,
         qrels_pairs_without_document=without_document,
         grades={label: pairs for label, pairs in enumerate(grades) if pairs},
+        unjudged_pairs=int((kept[query] & ~judged).sum()),
+        queries_at_lower_floor=at_lower_floor,
     )
     table = scores.table.select(IDS).replace_schema_metadata().filter(keep)
     return Qrels(table.append_column("label", [labels[keep]]), counts)
@@ -84,13 +99,16 @@ def write_qrels(qrels: Qrels, path: Path) -> None:
         )
 
 
-def _above_floor(scores: Scores, settings: LabelSettings) -> Flags:
-    """Per query. A floor per pair would leave only the logging ranker's top results judged."""
+def _apply_floor(scores: Scores, settings: LabelSettings) -> tuple[Flags, dict[int, int]]:
+    """Which queries reach the floor, and how many would reach the next lower ones that add any.
+
+    A floor per pair would leave only the logging ranker's top results judged.
+    """
     floor = settings.floor(scores)
     if not floor:
         if floor is None and settings.floor():
             notice(f"{scores.path} has no column `clicks`, so no evidence floor applies.")
-        return np.ones(scores.query.max() + 1, bool)
+        return np.ones(scores.query.max() + 1, bool), {}
     if not scores.has("clicks"):
         raise InputError(f"{scores.path} has no column `clicks`. Leave out --min-clicks.")
     clicks = np.bincount(scores.query, scores.column("clicks"))
@@ -100,4 +118,9 @@ def _above_floor(scores: Scores, settings: LabelSettings) -> Flags:
             f"has is {clicks.max():,.0f}. Lower --min-clicks (min_clicks in a collection file), "
             "or use --discretizer any-click."
         )
-    return clicks >= floor
+    above = clicks >= floor
+    reach: dict[int, int] = {}
+    for lower in _LOWER_FLOORS:
+        if (queries := int((clicks >= lower).sum())) > max(reach.values(), default=above.sum()):
+            reach[lower] = queries
+    return above, dict(islice(reach.items(), 2))

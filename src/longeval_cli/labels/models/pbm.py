@@ -14,7 +14,7 @@ def fit_pbm(counts: Counts) -> Fit:
 
     P(click) = examination(rank) * attraction(pair). The examination curve comes first, since
     fitting it jointly with a prior on attraction overestimates it. A score is the posterior mean
-    attraction under a mixture of three levels, so it is above 0 even without a click.
+    attraction, so it is above 0 even without a click.
     """
     showings = Showings.of(counts)
     examination = estimate_examination(showings)
