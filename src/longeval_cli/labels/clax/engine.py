@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from longeval_cli.columns import Floats, Ints, numbers, places_within
 from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
@@ -15,7 +16,7 @@ from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 
-_ON_CELLS = ("dctr", "pbm", "ubm")
+_ON_CELLS = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
 _SIZES = 7  # shown once, twice, up to 4 times, ..., over 32 times
 _MOST_RANKS = 100  # deeper ranks share this one's parameters
 _MOST_RESULTS = 20  # per session: CLAX compiles a step for each
@@ -28,7 +29,12 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     click_rate = (totals["clicks"].sum() + 1) / (totals["query_sessions"].sum() + 2)
     network = build(model, counts.pairs.num_rows, ranks, click_rate)
     sessions = None if model in _ON_CELLS else Sessions.of(counts)
-    batch = _session_batch(sessions, ranks) if sessions else _cell_batch(counts, ranks, model)
+    if model == "cm":
+        batch = _cascade_batch(counts)
+    elif sessions:
+        batch = _session_batch(sessions, ranks)
+    else:
+        batch = _cell_batch(counts.cells, _ON_CELLS[model], ranks)
     convergence = optimize(network, _at_least_two(batch), _groups(totals))
     browsing, source = browsing_of(model, network), "implied"
     # Unless documents change rank, every curve fits alike, and training ends on an arbitrary one.
@@ -58,11 +64,13 @@ def _groups(totals: dict[str, Ints]) -> Ints:
     return np.r_[0, rank * _SIZES + shown].astype(np.int32)
 
 
-def _cell_batch(counts: Counts, ranks: int, model: str) -> Batch:
+def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
     """A row per cell: the click above it, which only sets the scene, and its own click rate."""
-    columns = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
     sums = [("impressions", "sum"), ("clicks", "sum")]
-    cells = counts.cells.group_by(columns[model], use_threads=False).aggregate(sums)
+    cells = cells.group_by(keys, use_threads=False).aggregate(sums)
+    # A pair with one cell says nothing of examination, and its noise would bend the curve.
+    moved = np.bincount(numbers(cells["pair"]))[numbers(cells["pair"])] > 1
+    cells = cells.filter(moved) if moved.any() else cells
     pair, rank, above, impressions, clicks = (
         numbers(cells[name]) if name in cells.column_names else np.zeros(cells.num_rows, np.int32)
         for name in ("pair", "rank", "previous_click", "impressions_sum", "clicks_sum")
@@ -81,6 +89,15 @@ def _cell_batch(counts: Counts, ranks: int, model: str) -> Batch:
         "mask": weight > 0,
         "weight": weight,
     }
+
+
+def _cascade_batch(counts: Counts) -> Batch:
+    """The results with no click above them, each as the first of a list.
+
+    Further down a list, CLAX's loss for this model does not use that there was no click above.
+    """
+    read = counts.cells.filter(numbers(counts.cells["previous_click"]) == 0)
+    return {name: values[:, ::-1] for name, values in _cell_batch(read, ["pair"], 1).items()}
 
 
 def _session_batch(sessions: Sessions, ranks: int) -> Batch:

@@ -18,7 +18,6 @@ from longeval_cli.labels.clax.loaders import Loader
 from longeval_cli.labels.scores import scores_bytes
 
 _SESSIONS_AT_ONCE = 32_768
-_RULED_OUT = 1e-7  # CLAX's cascade model gives a second click the chance 1e-8
 
 
 def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Path | str) -> None:
@@ -70,8 +69,10 @@ def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
         logs = {"relevance": model.predict_relevance(batch | {"labels": batch["clicks"]})}
         if isinstance(model, clax.DocumentCTRModel) or hasattr(model, "attraction"):
             attraction = model.attraction if hasattr(model, "attraction") else model.ctr
-            logs["attraction"] = attraction.log_prob(batch)
-            logs["click"] = model.predict_conditional_clicks(batch)
+            # The cascade model rules out a second click, which is evidence all the same.
+            cascade = isinstance(model, clax.CascadeModel)
+            click = model.predict_clicks if cascade else model.predict_conditional_clicks
+            logs["examined"] = click(batch) - attraction.log_prob(batch)
         return logs
 
     compiled = nnx.jit(predict)
@@ -79,14 +80,9 @@ def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
     halves = (replace(loader, batch_size=_SESSIONS_AT_ONCE, validates=v) for v in (False, True))
     for batch in chain(*halves):
         real = batch["mask"]
-        logs = {k: np.asarray(v, np.float64)[real] for k, v in compiled(model, batch).items()}
-        clicks = batch["clicks"][real]
-        values = {"shown": None, "clicks": clicks, "rank": batch["positions"][real]}
-        values["relevance"] = np.exp(logs["relevance"])
-        if "click" in logs:
-            # A click that the model rules out counts as one that it expected.
-            click = np.where((clicks > 0) & (logs["click"] < np.log(_RULED_OUT)), 0, logs["click"])
-            values["examined"] = np.exp(click - logs["attraction"])
+        logs = compiled(model, batch)
+        values = {name: np.exp(np.asarray(log, np.float64)[real]) for name, log in logs.items()}
+        values |= {"shown": None, "clicks": batch["clicks"][real], "rank": batch["positions"][real]}
         for name, each in values.items():
             sums[name] += np.bincount(batch["query_doc_ids"][real] - 1, each, pairs)
     return sums
