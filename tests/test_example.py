@@ -107,6 +107,7 @@ def test_labels_follow_papers_that_age(built):
 def test_the_baselines_differ_and_are_neither_lost_nor_perfect(built, cli, snapshot):
     qrels = built / "release" / snapshot / "qrels.trec.gz"
     runs = [built / "retrieval" / snapshot / "runs" / model / "run.txt" for model in MODELS]
-    scores = {float(cli("eval", "-m", "ndcg_cut.10", qrels, run).stdout.split()[2]) for run in runs}
-    assert len(scores) == len(MODELS)
+    printed = {cli("eval", "-q", "-m", "ndcg_cut.10", qrels, run).stdout for run in runs}
+    assert len(printed) == len(MODELS)  # by query, since two means can tie by chance
+    scores = [float(each.split()[-1]) for each in printed]
     assert 0.4 < min(scores) < max(scores) < 0.9

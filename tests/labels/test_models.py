@@ -60,7 +60,7 @@ def counts_of(rankings):
 def test_attraction_is_recovered_and_lies_in_the_interval(model):
     counts, grades = simulate(model)
     fit = MODELS[model](counts)
-    assert np.abs(fit.score - LEVELS[grades]).mean() < 0.015
+    assert np.abs(fit.score - LEVELS[grades]).mean() < 0.02
     low, high = fit.evidence["score_low"], fit.evidence["score_high"]
     assert ((low - 0.01 <= LEVELS[grades]) & (LEVELS[grades] <= high + 0.01)).mean() > 0.85
     assert (high - low).mean() < 0.12

@@ -114,7 +114,7 @@ def test_scores_of_another_snapshot_are_refused(cli, export):
     write_filter(SECOND)
     assert "row 2" in export(status=1)
     cli("train", "f.yaml", "--model", "dctr", "--output", "s.parquet")
-    export("--min-clicks", 1)
+    export("--discretizer", "any-click")
     write_filter(FIRST)
     assert "trained for the snapshot 'two'" in export("--min-clicks", 1, status=1)
 
@@ -141,5 +141,5 @@ def test_a_query_keeps_its_spelling_across_a_gap(cli, export):
     import_log(cli, [earlier])
     write_filter("snapshot: january\nfrom: 2025-01-01\nto: 2025-02-01\n")
     write_scores((QUOTED, "9", 1.0))
-    export()
+    export("--discretizer", "any-click")
     assert lines("release/january/queries.tsv.gz") == lines("release/one/queries.tsv.gz")

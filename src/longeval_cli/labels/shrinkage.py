@@ -1,10 +1,12 @@
 """From clicks and expected examinations to scores: the step that the click models share.
 
 A pair's attraction is the typical one at its mean rank, times a factor for its query, times a
-factor of its own. Both factors have a gamma prior with mean 1, and a shape fitted to the log.
+factor of its own. Both factors have a gamma prior with mean 1, and a variance fitted to the log.
 Without the rank, a document that nobody looked at would outrank one that people passed over.
 Without the query, the top results of a query that draws few clicks would sink below the rest.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -19,7 +21,7 @@ from longeval_cli.selection.counts import Counts
 _LEAST_EXAMINATION = 1e-6  # per showing: a cascade model may hold that nobody got this far
 _PRIOR_RANGE = (1e-6, 0.9)
 _EXPONENTS = np.arange(151) / 50
-_MOST_SHAPE = 1000.0  # no spread to speak of
+_VARIANCE_RANGE = (0.001, 10.0)
 _SAMPLE = 50_000  # ample to fit one number
 _ROUNDS = 2
 
@@ -34,24 +36,25 @@ def shrink(counts: Counts, examinations: Floats) -> Fit:
     examinations = np.clip(examinations, _LEAST_EXAMINATION * shown, shown)
     evidence = totals | {"examinations": examinations}
     typical = _typical_at_rank(clicks, examinations, totals["mean_rank"])
-    factor, shape, query_shape = _query_factors(clicks, typical * examinations, numbers(query))
-    prior = np.clip(typical * factor, *_PRIOR_RANGE)
+    factors = _fit_factors(clicks, typical * examinations, shown, numbers(query))
+    shape = 1 / factors.pair_variance
+    imagined = shape / np.clip(typical * factors.query, *_PRIOR_RANGE)  # the prior, in examinations
     # A clicked result was examined, whatever was expected. This keeps the score below 1.
-    rate = shape / prior + np.maximum(examinations, clicks)
+    rate = imagined + np.maximum(examinations, clicks)
     score = (shape + clicks) / rate
-    distinct, place = np.unique(clicks, return_inverse=True)
-    low, high = (gammaincinv(shape + distinct, p)[place] / rate for p in (0.05, 0.95))
+    inherited = factors.doubt * (imagined / rate) ** 2
+    low, high = _interval(score, _shape(1 / (shape + clicks), inherited))
     mixture = fit_mixture(Evidence(**evidence))
     if not mixture.distinct:
         notice("The log is too small to grade. Export its labels with --discretizer any-click.")
     parameters = {
-        "pair_spread": shape**-0.5,
-        "query_spread": query_shape**-0.5,
+        "pair_spread": factors.pair_variance**0.5,
+        "query_spread": factors.query_variance**0.5,
         "levels": mixture.levels.tolist(),
         "shares": mixture.shares.tolist(),
         "gradable": mixture.distinct,
     }
-    return Fit(score, evidence | {"score_low": low, "score_high": np.minimum(high, 1)}, parameters)
+    return Fit(score, evidence | {"score_low": low, "score_high": high}, parameters)
 
 
 def _typical_at_rank(clicks: Ints, examinations: Floats, mean_rank: Floats) -> Floats:
@@ -67,29 +70,52 @@ def _typical_at_rank(clicks: Ints, examinations: Floats, mean_rank: Floats) -> F
     return typical
 
 
-def _query_factors(clicks: Ints, expected: Floats, query: Ints) -> tuple[Floats, float, float]:
-    """The factor of each pair's query, and the shapes of the pairs' and of the queries' prior."""
-    factor, shape, query_shape = np.ones(len(query)), 1.0, 1.0
+@dataclass(frozen=True)
+class _Factors:
+    query: Floats  # per pair: the posterior mean of its query's factor
+    doubt: Floats  # per pair: that posterior's variance, over its squared mean
+    pair_variance: float
+    query_variance: float
+
+
+def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _Factors:
+    others, own = np.ones(len(query)), 1.0
     for _ in range(_ROUNDS):
         # However often it is shown, a pair is only one draw from its query.
-        weight = shape / (shape + expected * factor)
+        weight = 1 / (1 + own * expected * others)
         found, due = (np.bincount(query, weight * each) for each in (clicks, expected))
-        query_shape = _fit_shape(found, due)
-        factor = ((query_shape + found) / (query_shape + due))[query]
-        shape = _fit_shape(clicks, expected * factor)
-    return factor, shape, query_shape
+        shared = _fit_variance(found, due, np.zeros(len(due)))
+        found, due = (1 / shared + found)[query], (1 / shared + due)[query]
+        # Measured against a factor that it had helped to set, a pair would seem to vary less.
+        support = found - weight * clicks
+        others = support / (due - weight * expected)
+        # With at most one click per showing, counts vary less than Poisson counts do.
+        own = _fit_variance(clicks, expected * others, (1 + 1 / support) * (1 - 1 / shown) - 1)
+    return _Factors(found / due, 1 / found, own, shared)
 
 
-def _fit_shape(clicks: Ints | Floats, expected: Floats) -> float:
-    """Of the gamma factor that makes these Poisson counts likeliest. Scant data gives about 1."""
+def _shape(variance: float | Floats, other: Floats) -> Floats:
+    """Of the gamma distribution that matches a product of two factors with these variances."""
+    return 1 / np.maximum((1 + variance) * (1 + other) - 1, 1e-7)
+
+
+def _fit_variance(clicks: Ints | Floats, expected: Floats, other: Floats) -> float:
+    """Of the factor that, beside another, makes the counts likeliest. Scant data gives about 1."""
     every = len(clicks) // _SAMPLE + 1
-    clicks, expected = clicks[::every], expected[::every]
+    clicks, expected, other = clicks[::every], expected[::every], other[::every]
 
-    def cost(log_shape: float) -> float:
-        shape = np.exp(log_shape)
-        terms = gammaln(clicks + shape) - gammaln(shape) - clicks * log_shape
+    def cost(log_variance: float) -> float:
+        shape = _shape(np.exp(log_variance), other)
+        terms = gammaln(clicks + shape) - gammaln(shape) - clicks * np.log(shape)
         terms -= (clicks + shape) * np.log1p(expected / shape)
-        return float(log_shape**2 / 2 - terms.sum())
+        return float(log_variance**2 / 2 - terms.sum())
 
-    bounds = np.log((0.1, _MOST_SHAPE))
-    return float(np.exp(minimize_scalar(cost, bounds=bounds, options={"xatol": 0.01}).x))
+    best = minimize_scalar(cost, bounds=np.log(_VARIANCE_RANGE), options={"xatol": 0.01})
+    return float(np.exp(best.x))
+
+
+def _interval(mean: Floats, shape: Floats) -> tuple[Floats, Floats]:
+    """From the 5th to the 95th percentile of gamma distributions, and at most 1."""
+    shapes = np.geomspace(shape.min(), shape.max(), 256)  # exact quantiles take too long
+    low, high = (np.interp(shape, shapes, gammaincinv(shapes, p) / shapes) for p in (0.05, 0.95))
+    return mean * low, np.minimum(mean * high, 1)
