@@ -35,8 +35,8 @@ def log_likelihood(chance: np.ndarray, clicked: np.ndarray) -> float:
     return float(np.log(np.where(clicked, chance, 1 - chance)).mean())
 
 
-def stock_trainer(name: str, pairs: int, train: list, validation: list) -> tuple[float, float, str]:
-    """CLAX's defaults, with the optimiser of its README: (CPU s, log-likelihood, a remark)."""
+def stock_trainer(name: str, pairs: int, train: list, validation: list) -> tuple[float, float, int]:
+    """CLAX's defaults, with the optimiser of its README: (CPU s, log-likelihood, epochs)."""
     sizes = {"query_doc_pairs": pairs, "rngs": nnx.Rngs(0)}
     if name == "pbm":
         model = clax.PositionBasedModel(positions=RANKS, **sizes)
@@ -48,8 +48,7 @@ def stock_trainer(name: str, pairs: int, train: list, validation: list) -> tuple
     seconds = time.process_time() - start
     predict = nnx.jit(lambda model, batch: model.predict_conditional_clicks(batch))
     logs = np.concatenate([np.asarray(predict(model, b), float)[b["mask"]] for b in validation])
-    remark = f"{len(epochs)} epochs, at best {-epochs['val_loss'].astype(float).min():.5f}"
-    return seconds, log_likelihood(np.exp(logs), items(validation, "clicks") > 0), remark
+    return seconds, log_likelihood(np.exp(logs), items(validation, "clicks") > 0), len(epochs)
 
 
 def items(batches: list, name: str) -> np.ndarray:
@@ -91,8 +90,8 @@ def benchmark(export: Path) -> None:
         ours = time.process_time() - start
         chance = fit.browsing.predict_any(held_out, fit.evidence["mean_rank"])
         print(f"{name}, ours {ours:10.1f}{log_likelihood(chance, clicked):16.5f}", flush=True)
-        theirs, reached, remark = stock_trainer(name, len(ids), train, validation)
-        print(f"{name}, CLAX {theirs:10.1f}{reached:16.5f}  ({remark})")
+        theirs, reached, epochs = stock_trainer(name, len(ids), train, validation)
+        print(f"{name}, CLAX {theirs:10.1f}{reached:16.5f}  ({epochs} epochs)")
         print(
             f"  1/{theirs / ours:.0f} of its time; 1/{theirs / (ours + counting):.0f} with counting"
         )

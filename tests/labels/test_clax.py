@@ -54,6 +54,8 @@ def simulate(model, sessions, noise=1.5):
     if model == "dbn":
         onwards = rng.random(docs.shape) < PERSEVERANCE * np.where(clicked, 0.5, 1)
         clicked[:, 1:] &= np.logical_and.accumulate(onwards, axis=1)[:, :-1]
+    elif model == "cm":
+        clicked &= clicked.cumsum(axis=1) == 1
     else:
         clicked &= rng.random(docs.shape) < CURVE
     return counts_of(query, docs, clicked), LEVELS[grades].ravel()
@@ -91,6 +93,27 @@ def test_both_engines_recover_the_same_parameters(name):
         assert theirs.browsing.after_skip == pytest.approx(PERSEVERANCE, abs=0.03)
     else:
         assert theirs.parameters["examination"]["curve"] == pytest.approx(CURVE, abs=0.04)
+
+
+def test_the_cascade_model_is_recovered():
+    counts, truth = simulate("cm", [1000] * 30)
+    theirs, ours = fit_clax(counts, "cm"), MODELS["cm"](counts)
+    assert np.abs(theirs.score - truth).mean() < 0.02
+    assert theirs.evidence["examinations"] == pytest.approx(ours.evidence["examinations"], rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["ubm", "dcm"])
+def test_long_lists_and_later_pages_are_scored(name, monkeypatch):
+    monkeypatch.setattr("longeval_cli.labels.clax.engine._MOST_RESULTS", 4)  # compiles faster
+    rng, length = np.random.default_rng(0), np.tile([130, 10], 20)
+    rank = np.tile(np.r_[1:131, 201:211], 20)
+    docs = np.concatenate([rng.permutation(130)[:n] for n in length])
+    number, ids = np.arange(40), pa.array(docs).cast(pa.string())
+    sessions = QuerySessions(number * 0, number, number, length, ids, rank, docs % 13 == 0)
+    fit = fit_clax(count_all([sessions]), name)
+    assert len(fit.parameters["examination"]["curve"]) == 210
+    clicked = fit.evidence["clicks"] > 0
+    assert fit.score[clicked].min() > fit.score[~clicked].max()
 
 
 def test_rare_queries_do_not_flatten_the_examination_curve():

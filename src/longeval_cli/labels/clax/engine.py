@@ -1,9 +1,11 @@
 """`train --engine clax`: CLAX's model classes, trained on weighted counts in one batch."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 
 from longeval_cli.columns import Floats, Ints, numbers, places_within
 from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
@@ -61,7 +63,7 @@ def _groups(totals: dict[str, Ints]) -> Ints:
     """Pairs alike in mean rank and in how often they were shown. Row 0 is CLAX's padding."""
     rank = totals["mean_rank"].round().clip(1, _MOST_RESULTS)
     shown = np.ceil(np.log2(totals["query_sessions"])).clip(0, _SIZES - 1)
-    return np.r_[0, rank * _SIZES + shown].astype(np.int32)
+    return np.concatenate([[0], rank * _SIZES + shown]).astype(np.int32)
 
 
 def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
@@ -78,7 +80,7 @@ def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
     position = np.minimum(rank, ranks)
     above = np.where(above > 0, np.maximum(position - (rank - above), 1), 0)
 
-    def beside(first: object, second: object, kind: type) -> Floats:
+    def beside(first: ArrayLike, second: ArrayLike, kind: type) -> NDArray[Any]:
         return np.stack(np.broadcast_arrays(first, second), axis=1).astype(kind)
 
     weight = beside(0, impressions, np.float32)
@@ -104,9 +106,9 @@ def _session_batch(sessions: Sessions, ranks: int) -> Batch:
     """A row per distinct session."""
     session = np.repeat(np.arange(len(sessions.length)), sessions.length)
     top = places_within(sessions.length) < _MOST_RESULTS
-    items = (session, sessions.pair, np.minimum(sessions.rank, ranks), sessions.clicked)
+    position = np.minimum(sessions.rank[top], ranks)
     width = min(int(sessions.length.max()), _MOST_RESULTS)
-    rows = padded(*(values[top] for values in items), width=width)  # type: ignore[misc]
+    rows = padded(session[top], sessions.pair[top], position, sessions.clicked[top], width)
     _, first, which = np.unique(rows.view(f"V{rows.itemsize}"), True, True)
     weight = np.bincount(which, sessions.weight).astype(np.float32)
     return as_batch(rows[first]) | {"weight": weight[:, None]}

@@ -83,19 +83,18 @@ def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Convergen
     """The best point that Adam visits. Its rate is cut whenever progress stalls."""
     adam = optax.scale_by_adam(b1=0.8, b2=0.95)
 
-    @jax.jit
     def step(point: Any, momentum: Any, rate: float, data: Any) -> Any:
         loss, gradient = jax.value_and_grad(objective)(point, *data)
         direction, momentum = adam.update(gradient, momentum)
         return loss, jax.tree.map(lambda at, by: at - rate * by, point, direction), momentum
 
-    point = best = start
+    compiled, point, best = jax.jit(step), start, start
     momentum, rate = jax.jit(adam.init)(start), _FIRST_RATE
     least = checkpoint = float("inf")
     epoch = best_epoch = 0
     with bar("Training", "epochs") as progress:
         while rate >= _LAST_RATE and epoch < _MOST_EPOCHS:
-            loss, following, momentum = step(point, momentum, rate, data)
+            loss, following, momentum = compiled(point, momentum, rate, data)
             epoch += 1
             if float(loss) < least:
                 least, best, best_epoch = float(loss), point, epoch

@@ -82,7 +82,11 @@ def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
         real = batch["mask"]
         logs = compiled(model, batch)
         values = {name: np.exp(np.asarray(log, np.float64)[real]) for name, log in logs.items()}
-        values |= {"shown": None, "clicks": batch["clicks"][real], "rank": batch["positions"][real]}
+        values |= {
+            "shown": real[real],
+            "clicks": batch["clicks"][real],
+            "rank": batch["positions"][real],
+        }
         for name, each in values.items():
             sums[name] += np.bincount(batch["query_doc_ids"][real] - 1, each, pairs)
     return sums
