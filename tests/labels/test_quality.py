@@ -108,6 +108,12 @@ def test_quality_on_clara(cli):
     assert len({query for query, _ in labels}) > 600
     assert kappa(*both.clip(0, 2).T) > 0.4
 
+    options = ("--discretizer", "posterior", "--min-clicks", 5, "--gmax", 3)
+    cli("export", "qrels", "s", "--output", "finer", *options)
+    finer = read(Path("finer").read_text())
+    assert set(finer.values()) == {0, 1, 2, 3}
+    assert {pair for pair in finer if finer[pair]} == {pair for pair in labels if labels[pair]}
+
     gains = {}
     for row in pq.read_table("s").sort_by([("score", "descending")]).to_pylist():
         if (pair := (row["query_id"], row["doc_id"])) in reference:

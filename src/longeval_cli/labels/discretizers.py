@@ -133,13 +133,22 @@ class PosteriorDiscretizer(Discretizer):
 
     def labels(self, scores: Scores, column: str) -> Ints:
         evidence = _evidence(scores)
-        mixture = fit_mixture(evidence, self.gmax + 1)
+        labels = self._grades(scores, evidence, self.gmax)
+        if self.gmax <= 2:
+            return labels
+        # Further levels may split the irrelevant pairs, and so call most of them relevant.
+        coarse = self._grades(scores, evidence, 2)
+        return np.where(coarse > 0, np.maximum(labels, 1), coarse)
+
+    @staticmethod
+    def _grades(scores: Scores, evidence: Evidence, gmax: int) -> Ints:
+        mixture = fit_mixture(evidence, gmax + 1)
         if not mixture.distinct:
             levels = ", ".join(f"{level:.3f}" for level in mixture.levels)
-            fewer = "a lower --gmax, " if self.gmax > 1 else ""
+            fewer = "a lower --gmax, " if gmax > 1 else ""
             raise InputError(
                 f"{scores.path}: the log is too small to grade. Its clicks do not tell "
-                f"{self.gmax + 1} levels of attraction apart (the best fit is {levels}). "
+                f"{gmax + 1} levels of attraction apart (the best fit is {levels}). "
                 f"Use {fewer}a longer period, or --discretizer any-click."
             )
         # Pairs compete with those at their rank whose queries have clicks within a factor of 4.
