@@ -73,10 +73,10 @@ def retrieve(
     Writes one TREC run per model to OUTPUT_DIR/runs/MODEL/run.txt. The index and the runs are
     reused while the snapshot and the settings stay the same.
     """
+    from longeval_cli.indexing.analysis import Analysis
+    from longeval_cli.indexing.models import MODELS
+    from longeval_cli.indexing.stopwords import read_stopwords
     from longeval_cli.retrieval import baselines
-    from longeval_cli.retrieval.analysis import Analysis
-    from longeval_cli.retrieval.models import MODELS
-    from longeval_cli.retrieval.stopwords import read_stopwords
 
     analysis = Analysis(
         language=language.lower(),

@@ -1,1 +1,1 @@
-"""Lexical baselines: text analysis, an index on disk, and weighting models."""
+"""Baseline runs on a released snapshot."""

@@ -9,12 +9,12 @@ from pathlib import Path
 from longeval_cli import __version__, progress
 from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.files import Json, fingerprint, sha256, write_folder, write_json
+from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis, library_versions
+from longeval_cli.indexing.index import FORMAT_VERSION, Index, build_index, own_manifest
+from longeval_cli.indexing.models import MODELS, Model, Values, model_named
+from longeval_cli.indexing.search import DEPTH, check_depth, search
 from longeval_cli.release.contents import document_files, read_documents, read_queries
-from longeval_cli.retrieval.analysis import DEFAULT_FIELDS, Analysis, library_versions
-from longeval_cli.retrieval.index import FORMAT_VERSION, Index, build_index, own_manifest
-from longeval_cli.retrieval.models import MODELS, Model, Values, model_named
 from longeval_cli.retrieval.runs import write_run
-from longeval_cli.retrieval.search import DEPTH, check_depth, search
 
 _RUN_FORMAT = "longeval-run"
 

@@ -14,8 +14,8 @@ from longeval_cli.columns import Ints, among, encode, hash_text, numbers
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.files import Json
 from longeval_cli.hashing import Hashes
-from longeval_cli.retrieval.stopwords import ENGLISH
-from longeval_cli.retrieval.words import pieces, without_accents, words
+from longeval_cli.indexing.stopwords import ENGLISH
+from longeval_cli.indexing.words import pieces, without_accents, words
 
 DEFAULT_FIELDS = ("title", "abstract")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")

@@ -1,0 +1,1 @@
+"""The search engine: text analysis, the index on disk, and the weighting models."""
