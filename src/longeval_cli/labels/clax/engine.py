@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from longeval_cli.columns import Floats, Ints, numbers, places_within
+from longeval_cli.columns import Flags, Floats, Ints, numbers, places_within
 from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
 from longeval_cli.labels.clax.models import browsing_of, build
 from longeval_cli.labels.clax.optimizer import optimize
@@ -20,6 +20,8 @@ from longeval_cli.selection.counts import Counts
 
 _ON_CELLS = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
 _SIZES = 7  # shown once, twice, up to 4 times, ..., over 32 times
+_FREQUENT = 20  # sessions of a query
+_AMPLE_SESSIONS = 5000
 _MOST_RANKS = 100  # deeper ranks share this one's parameters
 _MOST_RESULTS = 20  # per session: CLAX compiles a step for each
 
@@ -34,7 +36,7 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     if model == "cm":
         batch = _cascade_batch(counts)
     elif sessions:
-        batch = _session_batch(sessions, ranks)
+        batch = _session_batch(Sessions.of(counts, _of_frequent_queries(counts)), ranks)
     else:
         batch = _cell_batch(counts.cells, _ON_CELLS[model], ranks)
     convergence = optimize(network, _at_least_two(batch), _groups(totals))
@@ -43,6 +45,7 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     if model in ("pbm", "ubm") and (bias := estimate_examination(showings)).source == "assumed":
         browsing, source = replace(browsing, examination=bias.curve), bias.source
     if sessions:
+        browsing = _filled(browsing, batch, totals["mean_rank"])
         examinations, curve = _examined_in_sessions(browsing, sessions, showings)
     else:
         examinations, curve = _examined_in_cells(browsing, counts)
@@ -100,6 +103,27 @@ def _cascade_batch(counts: Counts) -> Batch:
     """
     read = counts.cells.filter(numbers(counts.cells["previous_click"]) == 0)
     return {name: values[:, ::-1] for name, values in _cell_batch(read, ["pair"], 1).items()}
+
+
+def _of_frequent_queries(counts: Counts) -> Flags | None:
+    """Rare queries say little of how users browse, and their noise would bend the estimate."""
+    query = numbers(counts.sample["query"])
+    frequent: Flags = np.bincount(query)[query] >= _FREQUENT
+    return frequent if frequent.sum() >= _AMPLE_SESSIONS else None
+
+
+def _filled(browsing: Browsing, batch: Batch, mean_rank: Floats) -> Browsing:
+    """A pair that was not trained on is like the mean trained pair of its rank."""
+    trained = np.zeros(len(mean_rank), bool)
+    trained[batch["query_doc_ids"][batch["mask"]] - 1] = True
+    rank = mean_rank.round().astype(np.intp)
+
+    def filled(values: Floats) -> Floats:
+        typical = _by_rank(rank[trained], values[trained], None, int(rank.max()))
+        return np.where(trained, values, typical[rank - 1])
+
+    satisfaction = None if browsing.satisfaction is None else filled(browsing.satisfaction)
+    return replace(browsing, attraction=filled(browsing.attraction), satisfaction=satisfaction)
 
 
 def _session_batch(sessions: Sessions, ranks: int) -> Batch:
