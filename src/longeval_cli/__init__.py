@@ -33,6 +33,7 @@ _PUBLIC = {
     "release.queries": "export_queries",
     "release.clicks": "export_clicks",
     "release.snapshot": "export_snapshot",
+    "release.opening": "Snapshot open_snapshot open_release",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",

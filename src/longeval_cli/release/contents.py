@@ -1,6 +1,6 @@
 """Reading the queries and documents of a snapshot folder. It needs no manifest and no database."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -70,9 +70,14 @@ def document_files(folder: Path) -> list[Path]:
 
 def read_documents(folder: Path) -> Iterator[Json]:
     """Stream the documents. Each has an `id` that is a string, distinct and without whitespace."""
+    return documents_in(document_files(folder))
+
+
+def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
+    """`read_documents` for the given files."""
     decode = msgspec.json.Decoder(Json).decode
     seen: set[str] = set()
-    for path in document_files(folder):
+    for path in paths:
         for number, line in _lines(path):
             try:
                 document = decode(line)
