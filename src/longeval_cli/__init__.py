@@ -34,6 +34,8 @@ _PUBLIC = {
     "release.clicks": "export_clicks",
     "release.snapshot": "export_snapshot",
     "release.opening": "Snapshot open_snapshot open_release",
+    "release.datasets": "as_ir_dataset",
+    "release.converters.converting": "convert",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",

@@ -28,6 +28,7 @@ _COMMANDS = {
     "select-documents": "documents:select_documents",
     "fetch-documents": "documents:fetch_documents",
     "export": "export:export",
+    "convert": "convert:convert",
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
     "validate": "validate:validate",

@@ -20,6 +20,7 @@ _MANIFEST, _QRELS = "manifest.json", "qrels.trec.gz"
 
 class _Shard(msgspec.Struct):
     path: str
+    records: int
 
 
 class _Documents(msgspec.Struct):
@@ -77,9 +78,14 @@ class Snapshot:
         return read_queries(self.folder)
 
     @property
+    def is_withheld(self) -> bool:
+        """Whether it was released without its qrels."""
+        return self._listed.withheld is not None
+
+    @property
     def has_qrels(self) -> bool:
         """False if they are withheld, and their folder was not given."""
-        return self._listed.withheld is None or self._withheld is not None
+        return not self.is_withheld or self._withheld is not None
 
     @property
     def qrels_path(self) -> Path:
@@ -103,6 +109,10 @@ class Snapshot:
     @property
     def has_documents(self) -> bool:
         return self._listed.documents is not None
+
+    @property
+    def document_count(self) -> int:
+        return sum(shard.records for shard in self._packed().shards)
 
     def documents(self) -> Iterator[Json]:
         """Stream the documents, in the order of their ids."""
@@ -133,12 +143,16 @@ class Snapshot:
                     break
         return found
 
-    def _shards(self) -> list[str]:
-        if (documents := self._listed.documents) is None:
+    def _packed(self) -> _Documents:
+        if self._listed.documents is None:
             raise InputError(
                 f"{self.name} was released without documents. "
                 "Its publisher can add them with: longeval-cli export snapshot --documents"
             )
+        return self._listed.documents
+
+    def _shards(self) -> list[str]:
+        documents = self._packed()
         return [f"{documents.path}/{shard.path}" for shard in documents.shards]
 
     def _read(self, shards: Iterable[str]) -> Iterator[Json]:
