@@ -36,6 +36,7 @@ _PUBLIC = {
     "release.opening": "Snapshot open_snapshot open_release",
     "release.datasets": "as_ir_dataset",
     "release.converters.converting": "convert",
+    "release.verifying": "verify",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",

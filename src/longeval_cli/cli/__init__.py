@@ -29,6 +29,7 @@ _COMMANDS = {
     "fetch-documents": "documents:fetch_documents",
     "export": "export:export",
     "convert": "convert:convert",
+    "verify": "verify:verify",
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
     "validate": "validate:validate",

@@ -43,6 +43,16 @@ def documents(
     help="Leave out the qrels of documents that are not in the collection.",
 )
 @click.option("--document-shard-size", type=POSITIVE, default=1000, help="Documents per file.")
+@click.option("--name", help="The collection's name, for the manifest and the data card.")
+@click.option(
+    "--licence", "--license", help="The licence, such as CC-BY-4.0.  [default: none is stated]"
+)
+@click.option(
+    "--withhold-qrels",
+    metavar="DIR",
+    type=NEW_FOLDER,
+    help="Put the qrels, and all that reveals them, in DIR/<snapshot>, outside the release.",
+)
 @json_option
 @with_database
 def snapshot(db: Database, snapshot_filter: Filter, as_json: bool, **options: Any) -> None:
@@ -55,6 +65,7 @@ def snapshot(db: Database, snapshot_filter: Filter, as_json: bool, **options: An
         f"{steps_table(result.document_steps)}\n" if result.documents else "",
         describe_labels(result.labels),
         f"Wrote {result.path}{'' if result.documents else ', without documents'}.",
+        f"The qrels are withheld in {result.withheld}." if result.withheld else "",
     )
 
 

@@ -24,7 +24,9 @@ from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.progress import notice
+from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
+from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
@@ -63,6 +65,7 @@ def build(collection: Path | str, output: Path | str, *, database_url: str | Non
         run = _Build(db, settings, output)
         run.import_logs(may_clear=not database_url)
         run.remove_withdrawn()
+        run.remove_stale_labels()
         snapshots: list[BuiltSnapshot] = []
         for snapshot_filter in settings.snapshots:
             extends = snapshots[-1].snapshot if snapshots and settings.documents.extend else None
@@ -78,6 +81,10 @@ class _Build:
         self.parser = load_parser(collection.parser)
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
         self.source = load_source(collection.source)
+        self.withheld = {
+            name: withheld_folder(output / "release", folder, name)
+            for name, folder in collection.withheld.items()
+        }
 
     @cached_property
     def source_version(self) -> str | None:
@@ -116,6 +123,16 @@ class _Build:
                     shutil.rmtree(self.output / folder / name, ignore_errors=True)
         self.ledger.set("snapshots", wanted)
 
+    def remove_stale_labels(self) -> None:
+        """Remove labels that this build withheld earlier, where the collection no longer does."""
+        here = str(self.output.resolve())  # a copy of the output must not remove the original's
+        folders = [str(folder.resolve()) for folder in self.withheld.values()]
+        for folder in self.ledger.entries.get("withheld", {}).get(here, ()):
+            if folder not in folders:
+                notice(f"Removed the labels in {folder}, which are no longer withheld there.")
+                remove_withheld(Path(folder))
+        self.ledger.set("withheld", {here: folders})
+
     def snapshot(self, snapshot_filter: Filter, extends: str | None) -> BuiltSnapshot:
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
         classifiers = [*self.classifiers, *built_ins_for(snapshot_filter, self.classifiers)]
@@ -124,8 +141,9 @@ class _Build:
         scores, qrels = self._label(snapshot_filter, summary)
         self._collect(snapshot_filter, summary, qrels, extends)
         self._classify(snapshot_filter, [c for c in classifiers if c.level == "documents"])
-        folder = self.output / "release" / name
+        folder, withheld = self.output / "release" / name, self.withheld.get(name)
         inputs = (
+            (collection.name, collection.licence, bool(withheld)),
             (replace(snapshot_filter, path=None), collection.labels, collection.documents),
             (sha256(scores), summary.funnel, summary.queries["query"].to_pylist()),
             (documents.read_members(db, name), rules_state(db, snapshot_filter, "documents")),
@@ -136,21 +154,24 @@ class _Build:
         self.ledger.step(
             f"{name}: export",
             inputs,
-            partial(checksums, folder),
+            lambda: (checksums(folder), withheld and checksums(withheld)),
             partial(
                 export,
                 documents=True,
                 drop_missing_documents=collection.documents.drop_missing,
+                name=collection.name,
+                licence=collection.licence,
+                withhold_qrels=collection.withheld.get(name),
                 replace=True,
             ),
         )
-        counts = read_json(folder / "manifest.json")["counts"]
+        counts = read_json(withheld / LABELS if withheld else folder / MANIFEST)["counts"]
         return BuiltSnapshot(
             name,
             counts["queries"],
             counts["qrels_pairs"],
             counts["documents"],
-            self._baselines(folder),
+            self._baselines(folder, (withheld or folder) / QRELS),
         )
 
     def _classify(self, snapshot_filter: Filter, classifiers: list[Classifier]) -> None:
@@ -222,7 +243,7 @@ class _Build:
             collect,
         )
 
-    def _baselines(self, folder: Path) -> dict[str, dict[str, float]]:
+    def _baselines(self, folder: Path, qrels: Path) -> dict[str, dict[str, float]]:
         if not self.collection.baselines:
             return {}
         output = self.output / "retrieval" / folder.name
@@ -231,6 +252,6 @@ class _Build:
             self.ledger.announce(f"{folder.name}: retrieve")
         if len(found.queries_without_results) == found.queries:  # an empty run cannot be scored
             return {model: dict.fromkeys(MEASURES, 0.0) for model in found.runs}
-        evaluator = Evaluator(folder / "qrels.trec.gz", MEASURES, complete=True)
+        evaluator = Evaluator(qrels, MEASURES, complete=True)
         means = {model: evaluator.evaluate(run).mean for model, run in found.runs.items()}
         return {model: {m: float(mean[m]) for m in MEASURES} for model, mean in means.items()}

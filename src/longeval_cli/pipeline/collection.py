@@ -16,6 +16,7 @@ from longeval_cli.ingest.registry import PARSERS
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
+from longeval_cli.release.manifest import imprint
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -34,6 +35,9 @@ class DocumentSettings(Settings, frozen=True):
 
 class _CollectionFile(Settings, frozen=True, kw_only=True):
     name: str | None = None
+    licence: str | None = None
+    withhold_qrels: str | None = None
+    withhold_snapshots: _Names | None = None
     logs: _Names
     parser: str = "longeval"
     classifiers: _Names = ()
@@ -61,14 +65,19 @@ class Collection:
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
+    licence: str | None
+    withheld: dict[str, Path]  # by snapshot, its `withhold_qrels`
 
 
 def load_collection(path: Path) -> Collection:
     file = SettingsFile(path)
     if isinstance(labels := file.content.setdefault("labels", {}), dict):
         labels.setdefault("discretizer", "posterior")
+    if "license" in file.content and "licence" not in file.content:
+        file.content["licence"] = file.content.pop("license")
     try:
         written = file.read(_CollectionFile)
+        imprint(written.name, written.licence)
         baselines = tuple(model_named(name).name for name in as_tuple(written.baselines))
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
@@ -101,7 +110,29 @@ def load_collection(path: Path) -> Collection:
         written.labels,
         written.documents,
         baselines,
+        written.licence,
+        _withheld(file, written, path.parent, [each.named() for each in filters]),
     )
+
+
+def _withheld(
+    file: SettingsFile, written: _CollectionFile, home: Path, snapshots: list[str]
+) -> dict[str, Path]:
+    """A slip here would publish labels, so a key that is present must say what to withhold."""
+    if not {"withhold_qrels", "withhold_snapshots"} & file.content.keys():
+        return {}
+    if not written.withhold_qrels:
+        raise file.error(("withhold_qrels",), "should name a folder outside the release.")
+    names = (
+        snapshots if written.withhold_snapshots is None else as_tuple(written.withhold_snapshots)
+    )
+    if not names:
+        raise file.error(("withhold_snapshots",), "is empty. Name snapshots, or remove it.")
+    for name in names:
+        if name not in snapshots:
+            problem = f"there is no snapshot {name!r}. {one_of(name, snapshots)}"
+            raise file.error(("withhold_snapshots",), problem)
+    return dict.fromkeys(names, home / Path(written.withhold_qrels).expanduser())
 
 
 def _in_order(file: SettingsFile, filters: list[Filter]) -> tuple[Filter, ...]:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from longeval_cli.errors import InputError, StaleError, some
 from longeval_cli.files import Json, sha256, write_folder, write_json, write_text
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels, write_qrels
 from longeval_cli.labels.scores import IDS, Scores, read_scores
+from longeval_cli.release.card import data_card
 from longeval_cli.release.contents import read_queries
 from longeval_cli.release.documents import (
     Collection,
@@ -23,7 +25,18 @@ from longeval_cli.release.documents import (
     read_collection,
     write_documents,
 )
+from longeval_cli.release.manifest import (
+    CARD,
+    MANIFEST,
+    QRELS,
+    QUERIES,
+    QUERIES_HEADER,
+    checksums,
+    imprint,
+)
+from longeval_cli.release.statistics import statistics
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION, check_fits, read_spans, span_of
+from longeval_cli.release.withholding import REVEALING, withheld_folder, withhold
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
@@ -39,6 +52,7 @@ class ExportedSnapshot:
     labels: LabelCounts
     documents: int | None  # None if they were not packed
     document_steps: tuple[DocumentStep, ...]
+    withheld: Path | None
 
 
 def export_snapshot(
@@ -51,15 +65,23 @@ def export_snapshot(
     documents: bool = False,
     drop_missing_documents: bool = False,
     document_shard_size: int = 1000,
+    name: str | None = None,
+    licence: str | None = None,
+    withhold_qrels: Path | None = None,
     replace: bool = False,
 ) -> ExportedSnapshot:
-    """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes."""
+    """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
+
+    With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
+    """
     if not settings.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
     if drop_missing_documents and not documents:
         raise InputError("--drop-missing-documents needs --documents.")
     span = span_of(snapshot_filter)
     target = root / span.snapshot
+    chosen = imprint(name, licence)
+    withheld = withhold_qrels and withheld_folder(root, withhold_qrels, span.snapshot)
     siblings = {path: other for path, other in read_spans(root).items() if path != target}
     check_fits(span, list(siblings.values()), root)
     summary = summarize(db, snapshot_filter)
@@ -67,14 +89,21 @@ def export_snapshot(
     _check_scores(scored, summary, snapshot_filter)
     collection = read_collection(db, snapshot_filter) if documents else None
     qrels = _qrels(scored, settings, collection, drop_missing_documents)
-    with write_folder(target, replace=replace) as folder:
-        write_qrels(qrels, folder / "qrels.trec.gz")
-        _write_queries(folder / "queries.tsv.gz", summary.queries, qrels, siblings)
+    with ExitStack() as stack:
+        folder = stack.enter_context(write_folder(target, replace=replace))
+        hidden = withheld and stack.enter_context(write_folder(withheld, replace=replace))
+
+        def place(file: str) -> Path:
+            return (hidden if hidden and file in REVEALING else folder) / file
+
+        write_qrels(qrels, place(QRELS))
+        _write_queries(place(QUERIES), summary.queries, qrels, siblings)
         packed = collection and _pack(db, collection, folder, document_shard_size)
-        manifest = {
+        manifest: Json = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "tool": {"name": "longeval-cli", "version": __version__},
+            **chosen,
             "snapshot": span.snapshot,
             "from": to_text(span.start),
             "to": to_text(span.end),
@@ -91,12 +120,15 @@ def export_snapshot(
                 **vars(qrels.counts),
                 "documents": packed and packed["counts"]["documents"],
             },
+            "statistics": statistics(summary, qrels, span),
             "documents": packed,
-            "files": _checksums(folder),
+            "withheld": None,
         }
-        write_json(folder / "manifest.json", manifest)
+        _write_manifest(withhold(manifest, hidden) if hidden else manifest, folder)
     size, steps = (len(collection.versions), collection.steps) if collection else (None, ())
-    return ExportedSnapshot(span.snapshot, target, summary.funnel, qrels.counts, size, steps)
+    return ExportedSnapshot(
+        span.snapshot, target, summary.funnel, qrels.counts, size, steps, withheld
+    )
 
 
 def _check_scores(scores: Scores, summary: Summary, snapshot_filter: Filter) -> None:
@@ -151,7 +183,7 @@ def _write_queries(path: Path, queries: pa.Table, qrels: Qrels, siblings: Iterab
     released = {key: text for folder in siblings for key, text in read_queries(folder).items()}
     judged = queries.filter(among(queries["query_id"], qrels.table["query_id"]))
     with write_text(path) as stream:
-        stream.write("query_id\tquery\n")
+        stream.write(f"{QUERIES_HEADER}\n")
         for query_id, text in rows(judged.select(["query_id", "query"])):
             stream.write(f"{query_id}\t{released.get(query_id, text)}\n")
 
@@ -161,6 +193,7 @@ def _pack(db: Database, collection: Collection, folder: Path, shard_size: int) -
     return {"id_field": "id", "text_fields": TEXT_FIELDS, "path": "documents", **manifest}
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): sha256(path) for path in files}
+def _write_manifest(manifest: Json, folder: Path) -> None:
+    with write_text(folder / CARD) as stream:
+        stream.write(data_card(manifest))
+    write_json(folder / MANIFEST, manifest | {"files": checksums(folder)})

@@ -1,15 +1,16 @@
 """The snapshots of one release share a period and a time grid, and do not overlap."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.config.periods import add_period
 from longeval_cli.errors import InputError
 from longeval_cli.files import read_json
-from longeval_cli.times import to_micros, to_text
+from longeval_cli.times import DAY, to_micros, to_text
 
 FORMAT, FORMAT_VERSION = "longeval-snapshot", 2
 
@@ -77,9 +78,21 @@ def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
             raise InputError(f"{new} overlaps {other} in {root}. {_ELSEWHERE}")
     first, *later = sorted([new, *others], key=lambda span: span.start)
     for span in later:
-        grid = (add_period(first.start, new.period, times) for times in count())
-        if next(start for start in grid if start >= span.start) != span.start:
+        if not on_grid(span, first):
             raise InputError(
                 f"{span} is off the time grid of {root}: it does not start a whole number of "
                 f"periods ({new.period}) after {first}. {_ELSEWHERE}"
             )
+
+
+def on_grid(span: Span, first: Span) -> bool:
+    """Whether `span` starts a whole number of periods after `first`."""
+
+    def start(times: int) -> float:
+        try:
+            return add_period(first.start, first.period, times)
+        except (ValueError, OverflowError):  # after the year 9999
+            return math.inf
+
+    most = (span.start - first.start) // DAY + 1
+    return start(bisect_left(range(most), span.start, key=start)) == span.start
