@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import sys
 from math import log2
 from pathlib import Path
 
@@ -178,3 +179,38 @@ def test_map_on_vaswani_is_that_of_terriers_models(retrieve):
         run = pytrec_eval.parse_run(Path(result["runs"][name]).read_text().splitlines())
         found.append(sum(row["map"] for row in evaluator.evaluate(run).values()) / len(qrels))
     assert found == pytest.approx([0.2965, 0.1960, 0.2836, 0.2535, 0.2763], abs=0.002)
+
+
+@pytest.mark.needs("repro_eval")
+def test_repro_eval_reads_the_metadata(retrieve, cli, tmp_path, monkeypatch):
+    # Setuptools has dropped this module. repro_eval imports it, but uses it only to write.
+    monkeypatch.setitem(sys.modules, "pkg_resources", object())
+    from repro_eval.metadata import MetadataHandler
+
+    name = "März #1: a\nb"
+    Path("snapshot").rename(name)
+    Path("stop.txt").write_text("a\nthe\n")
+    options = "--metadata --model BM25 --param BM25.k1=0.9 --depth 1 --stopwords stop.txt"
+    cli("retrieve", tmp_path / name, "out", *options.split())
+    found = MetadataHandler.read_metadata(RUN)
+    assert (found["tag"], found["data"]) == ("BM25", {"test collection": {"name": name}})
+    assert found["method"]["retrieval"] == [
+        {"name": "BM25", "method": "longeval-cli", "k1": 0.9, "b": 0.75, "k3": 8, "depth": 1}
+    ]
+    assert found["method"]["indexing"]["stopwords"].startswith("2 words")
+    assert MetadataHandler.strip_metadata(RUN) == {"q1": {"9": pytest.approx(log2(3.5 / 2.5))}}
+
+
+def test_a_header_changes_no_result_and_does_not_depend_on_the_place(retrieve, cli, tmp_path):
+    Path("qrels").write_text("q1 0 10 1\n")
+    retrieve()
+    plain, scores = RUN.read_text(), cli("eval", "qrels", RUN).stdout
+    assert retrieve("--metadata")["reused"] == []
+    assert RUN.read_text().partition("# ir_metadata.end\n")[2] == plain
+    assert cli("eval", "qrels", RUN).stdout == scores
+    cli("validate", "--run", RUN)
+    shutil.copytree("snapshot", "moved/snapshot")
+    cli("retrieve", tmp_path / "moved/snapshot", "elsewhere", "--metadata")
+    assert outputs() == outputs("elsewhere")
+    retrieve()
+    assert RUN.read_text() == plain

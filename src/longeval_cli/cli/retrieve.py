@@ -53,6 +53,13 @@ def _parameters(
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Stop words, one a line, in place of the language's.",
 )
+@click.option("--metadata", is_flag=True, help="Start each run with an ir_metadata header.")
+@click.option(
+    "--backend",
+    type=click.Choice(["builtin", "tira"], case_sensitive=False),
+    default="builtin",
+    help="tira runs PyTerrier's models, in privileged Docker containers.",
+)
 @click.option("--recompute", is_flag=True, help="Rebuild the index and runs even if current.")
 @json_option
 def retrieve(
@@ -65,6 +72,8 @@ def retrieve(
     language: str,
     stemmer: str | None,
     stopwords: Path | None,
+    metadata: bool,
+    backend: str,
     recompute: bool,
     as_json: bool,
 ) -> None:
@@ -91,6 +100,8 @@ def retrieve(
         parameters=parameters,
         analysis=analysis,
         depth=depth,
+        backend=backend,
+        metadata=metadata,
         recompute=recompute,
     )
     rows = [
