@@ -13,6 +13,7 @@ from longeval_cli.documents.candidates import collect_candidates
 from longeval_cli.documents.fetching import fetch_documents
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.selecting import select_documents
+from longeval_cli.documents.sources.remote import RemoteSource
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.files import read_json, sha256
 from longeval_cli.ingest.importer import import_logs
@@ -23,7 +24,7 @@ from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.ledger import Ledger, checksums
-from longeval_cli.progress import notice
+from longeval_cli.progress import logger, notice
 from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
@@ -89,6 +90,11 @@ class _Build:
     @cached_property
     def source_version(self) -> str | None:
         return self.source.version()
+
+    @cached_property
+    def source_file(self) -> str:
+        """Its settings and hooks shape the pools, even where the documents stay the same."""
+        return sha256(self.collection.source)
 
     def import_logs(self, *, may_clear: bool) -> None:
         db, parser = self.db, self.collection.parser
@@ -211,10 +217,12 @@ class _Build:
 
         def collect() -> None:
             # A snapshot that the database has from elsewhere keeps its versions of a live source.
-            adopted = self.source_version is None and documents.version_ids(db, name)
+            live = self.source_version is None or isinstance(self.source, RemoteSource)
+            adopted = live and documents.version_ids(db, name)
             known = self.ledger.entries.get(f"{name}: source", content if adopted else None)
-            collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
-            select_documents(
+            if not settings.all:
+                collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
+            selected = select_documents(
                 db,
                 snapshot_filter,
                 qrels,
@@ -222,6 +230,11 @@ class _Build:
                 published_ratio=settings.published_ratio,
                 negative_ratio=settings.negative_ratio,
                 seed=settings.seed,
+                whole=self.source if settings.all else None,
+            )
+            logger.info(
+                f"{name}: {selected.judged_share:.1%} of the {selected.documents:,} "
+                "selected documents are judged"
             )
             if known != content:  # the snapshot is new, or its source has changed
                 documents.mark_outdated(db, name)
@@ -238,7 +251,7 @@ class _Build:
         inputs = (sha256(qrels), summary.digest, replace(snapshot_filter, path=None), settings)
         self.ledger.step(
             f"{name}: documents",
-            (inputs, inherited, content),
+            (inputs, inherited, content, self.source_file),
             lambda: [member[:4] for member in documents.read_members(db, name)],
             collect,
         )

@@ -26,6 +26,7 @@ _Names = str | tuple[str, ...]
 class DocumentSettings(Settings, frozen=True):
     published_ratio: _Ratio = 0.5
     negative_ratio: _Ratio = 0.5
+    all: bool = False
     seed: int = 0
     extend: bool = True
     drop_missing: bool = False
@@ -121,7 +122,8 @@ def _withheld(
     """A slip here would publish labels, so a key that is present must say what to withhold."""
     if not {"withhold_qrels", "withhold_snapshots"} & file.content.keys():
         return {}
-    if not written.withhold_qrels:
+    folder = written.withhold_qrels or ""
+    if folder.lower() in ("", "true", "false", "yes", "no"):
         raise file.error(("withhold_qrels",), "should name a folder outside the release.")
     names = (
         snapshots if written.withhold_snapshots is None else as_tuple(written.withhold_snapshots)
@@ -132,7 +134,7 @@ def _withheld(
         if name not in snapshots:
             problem = f"there is no snapshot {name!r}. {one_of(name, snapshots)}"
             raise file.error(("withhold_snapshots",), problem)
-    return dict.fromkeys(names, home / Path(written.withhold_qrels).expanduser())
+    return dict.fromkeys(names, home / Path(folder).expanduser())
 
 
 def _in_order(file: SettingsFile, filters: list[Filter]) -> tuple[Filter, ...]:

@@ -20,6 +20,7 @@ from longeval_cli.release.manifest import is_litter
 
 _MIB = 2**20
 _LARGEST_JSON, _LONGEST_LINE = 64 * _MIB, 256 * _MIB
+_ALWAYS_READ, _MOST_PACKED = 32 * _MIB, 200  # real text shrinks far less
 _UNREADABLE = (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError)
 _CACHE = "documents/docstore.pklz4"
 
@@ -115,8 +116,11 @@ class Folder:
 
     def lines(self, name: str) -> Iterator[tuple[int, str]]:
         """The numbered lines of a gzipped file. Call it inside `reading`."""
+        left = _ALWAYS_READ + _MOST_PACKED * (self.path / name).stat().st_size
         with gzip.open(self.path / name) as stream:
             for number, line in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
                 if len(line) == _LONGEST_LINE:
                     raise ValueError(f"line {number} is longer than {_LONGEST_LINE // _MIB} MiB")
+                if (left := left - len(line)) < 0:
+                    raise ValueError(f"it unpacks to more than {_MOST_PACKED} times its size")
                 yield number, line.decode().removesuffix("\n")

@@ -36,7 +36,13 @@ from longeval_cli.release.manifest import (
 )
 from longeval_cli.release.statistics import statistics
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION, check_fits, read_spans, span_of
-from longeval_cli.release.withholding import REVEALING, withheld_folder, withhold
+from longeval_cli.release.withholding import (
+    REVEALING,
+    notice_hints,
+    remove_unfinished,
+    withheld_folder,
+    withhold,
+)
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
@@ -126,6 +132,9 @@ def export_snapshot(
         }
         _write_manifest(withhold(manifest, hidden) if hidden else manifest, folder)
     size, steps = (len(collection.versions), collection.steps) if collection else (None, ())
+    if withheld:
+        remove_unfinished(target)
+        notice_hints(qrels, size, siblings)
     return ExportedSnapshot(
         span.snapshot, target, summary.funnel, qrels.counts, size, steps, withheld
     )

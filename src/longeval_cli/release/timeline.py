@@ -1,6 +1,5 @@
 """The snapshots of one release share a period and a time grid, and do not overlap."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -88,11 +87,11 @@ def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
 def on_grid(span: Span, first: Span) -> bool:
     """Whether `span` starts a whole number of periods after `first`."""
 
-    def start(times: int) -> float:
+    def start(times: int) -> int:
         try:
             return add_period(first.start, first.period, times)
         except (ValueError, OverflowError):  # after the year 9999
-            return math.inf
+            return span.start + 1
 
     most = (span.start - first.start) // DAY + 1
     return start(bisect_left(range(most), span.start, key=start)) == span.start

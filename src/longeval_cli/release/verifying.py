@@ -34,7 +34,7 @@ class Verification:
 
 
 def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verification:
-    """Check a release or one snapshot. Whatever is wrong with it is a fault, never an exception.
+    """Check a release or one snapshot. Damage is reported as faults, not raised.
 
     `withheld` is the folder that was given as `withhold_qrels`, or one snapshot's folder in it.
     """

@@ -1,10 +1,17 @@
 """Keeping all that reveals a snapshot's labels in a folder outside its release."""
 
+import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+
+import pyarrow.compute as pc
 
 from longeval_cli.errors import InputError, some
 from longeval_cli.files import Json, write_json
+from longeval_cli.labels.qrels import Qrels
+from longeval_cli.progress import notice
+from longeval_cli.release.contents import read_queries
 from longeval_cli.release.manifest import QRELS, checksums, is_litter
 
 LABELS = "labels.json"  # the manifest's sections in full
@@ -58,6 +65,29 @@ def remove_withheld(folder: Path) -> None:
     elif (folder / LABELS).exists():
         for name in REVEALING:
             (folder / name).unlink(missing_ok=True)
+
+
+def remove_unfinished(target: Path) -> None:
+    """An export that was killed leaves a hidden folder in the release, with its qrels."""
+    for path in target.parent.glob(".*.partial"):
+        if re.fullmatch(rf"\.{re.escape(target.name)}\.\d+\.partial", path.name):
+            shutil.rmtree(path)
+
+
+def notice_hints(qrels: Qrels, documents: int | None, siblings: Iterable[Path]) -> None:
+    """Tell the publisher of hints at the labels that no withholding can remove."""
+    judged = pc.count_distinct(qrels.table["doc_id"]).as_py()
+    if documents and judged >= documents / 2:
+        notice(
+            f"{judged / documents:.0%} of the released documents are judged, so being in the "
+            "collection hints at a withheld label. Select more unjudged documents to hide that."
+        )
+    public = {key for each in siblings if (each / QRELS).exists() for key in read_queries(each)}
+    if shared := public.intersection(pc.unique(qrels.table["query_id"]).to_pylist()):
+        notice(
+            f"{len(shared):,} of the {qrels.counts.queries:,} queries with withheld qrels have "
+            "public qrels in another snapshot, which hint at theirs."
+        )
 
 
 def _other_files(folder: Path) -> list[str]:
