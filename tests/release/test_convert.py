@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import socket
 from datetime import datetime
 from importlib import import_module
@@ -42,15 +43,19 @@ def read_rows(path, delimiter):
 @pytest.mark.needs("ir_datasets_longeval", "ir_measures")
 def test_the_example_loads_in_both_ways_and_scores_as_in_eval(cli, offline):
     ir_measures = offline("ir_measures")
-    cli("build", EXAMPLE / "collection.yaml", "--output", "demo")
-    cli("convert", "demo/release", "out", "--to", "ir-datasets-longeval")
+    shutil.copytree(EXAMPLE, "example")
+    with open("example/collection.yaml", "a") as collection:
+        collection.write("withhold_qrels: ../secret\nwithhold_snapshots: [snapshot-3]\n")
+    cli("build", "example/collection.yaml", "--output", "demo")
+    assert [snapshot.has_qrels for snapshot in open_release("demo/release")] == [True, True, False]
+    cli("convert", "demo/release", "out", "--to", "ir-datasets-longeval", "--withheld", "secret")
     last = offline("ir_datasets_longeval").load("out/snapshot-3")
     loaded = [*reversed(last.get_prior_datasets()), last]
     assert [theirs.get_timestamp() for theirs in loaded] == [
         datetime(2025, m, 1) for m in (1, 2, 3)
     ]
     measures = {"ndcg_cut_10": ir_measures.nDCG @ 10, "map": ir_measures.AP}
-    for snapshot, theirs in zip(open_release("demo/release"), loaded, strict=True):
+    for snapshot, theirs in zip(open_release("demo/release", "secret"), loaded, strict=True):
         run = f"demo/retrieval/{snapshot.name}/runs/BM25/run.txt"
         printed = cli("eval", "-m", "ndcg_cut.10", "-m", "map", snapshot.qrels_path, run).stdout
         expected = {name: value for name, _, value in map(str.split, printed.splitlines())}
