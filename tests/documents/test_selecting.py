@@ -3,13 +3,15 @@ import random
 from pathlib import Path
 
 import pytest
-from support import search, write_log
+from support import click, search, write_filter, write_log
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.candidates import collect_candidates
 from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.errors import StaleError
+from longeval_cli.ingest.records import query_id
+from longeval_cli.release.contents import read_documents
 from longeval_cli.store.documents import read_members, read_pool, write_pool
 
 
@@ -71,3 +73,42 @@ def test_extending_keeps_the_earlier_documents(db, qrels, tmp_path):
     assert result.reasons == {"relevant": 2, "inherited": 99, "published": 0, "negative": 0}
     with pytest.raises(StaleError, match="Did you mean 'one'"):
         select_documents(db, Filter("two"), qrels, extends="onee")
+
+
+def test_the_retrieved_pool_is_each_judged_querys_top(tool, db):
+    write_log("log.jsonl", [search("s", "cats", ["r"]), search("t", "dogs", ["r"])])
+    titles = {"r": "lion", "a": "cat cat", "b": "cat cat toy", "c": "cat on a mat in my flat"}
+    titles |= dict.fromkeys("defghi", "dog")
+    write_log("d.jsonl", [{"id": doc, "title": title} for doc, title in titles.items()])
+    Path("qrels").write_text(f"{query_id('cats')} 0 r 1\n")
+    tool("import-queries", "log.jsonl", "--parser", "longeval")
+    write_filter(retrieved_depth=2, click_types=None)
+    tool("collect-document-candidates", "filter.yaml", "--source", "d.jsonl", "--qrels", "qrels")
+    select = ("select-documents", "filter.yaml", "--qrels", "qrels")
+    assert "33.3% of them are judged" in tool(*select).stdout
+    assert chosen(db, "march", "retrieved") == {"a", "b"}
+    write_filter(retrieved_depth=3)
+    assert "no retrieved pool of depth 3" in tool(*select).stderr
+    assert "10.0% of them are judged" in tool(*select, "--all", "--source", "d.jsonl").stdout
+    assert chosen(db, "march", "all") == titles.keys() - {"r"}
+    tool(*select, "--all", status=2)
+
+
+def test_build_takes_a_source_whole_and_notices_its_changes(cli):
+    records = [search(f"s{n}", "cats", ["a", "b"][:: 1 if n % 2 else -1]) for n in range(40)]
+    write_log("log.jsonl", records + [click(f"s{n}", "a") for n in range(40)])
+    write_filter()
+    Path("c.yaml").write_text(
+        "{logs: log.jsonl, source: s.yaml, snapshots: filter.yaml, baselines: [],"
+        " documents: {all: true}}"
+    )
+
+    def released(ids, title):
+        write_log("d.jsonl", [{"id": doc, "en": "cat", "fr": "chat"} for doc in ids])
+        Path("s.yaml").write_text(f"type: local\npath: d.jsonl\nfields: {{title: {title}}}")
+        cli("build", "c.yaml", "--output", "out")
+        return {doc["id"]: doc["title"] for doc in read_documents(Path("out/release/march"))}
+
+    assert released("abc", "en") == dict.fromkeys("abc", "cat")
+    assert released("abc", "fr") == dict.fromkeys("abc", "chat")
+    assert released("abd", "fr") == dict.fromkeys("abd", "chat")

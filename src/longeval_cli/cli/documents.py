@@ -19,7 +19,7 @@ _source_option = click.option(
     "--source",
     required=True,
     type=FILE,
-    help="A Python file that defines `source`, or a JSON-lines file of documents.",
+    help="A YAML source file, a file of documents, or a Python file that defines `source`.",
 )
 
 
@@ -27,16 +27,17 @@ _source_option = click.option(
 @filter_argument
 @_source_option
 @click.option("--qrels", type=FILE, help="The snapshot's qrels. The negative pool needs them.")
-@click.option("--only", type=click.Choice(candidates.POOLS), help="Collect one pool, not both.")
+@click.option("--only", type=click.Choice(candidates.POOLS), help="Collect one pool, not all.")
 @json_option
 @with_database
 def collect_document_candidates(
     db: Database, snapshot_filter: Filter, source: Path, as_json: bool, **options: Any
 ) -> None:
-    """Store the pools that unjudged documents are sampled from.
+    """Store the pools that unjudged documents come from.
 
     `published` holds what the source lists for the filter's publication dates. `negative` holds
     what the source derives from the qrels, or else the unjudged documents that searches showed.
+    `retrieved` holds what the source finds for each query, to the filter's `retrieved_depth`.
     """
     result = candidates.collect_candidates(db, snapshot_filter, load_source(source), **options)
     rows = result.pools | dict.fromkeys(result.skipped, "skipped")
@@ -50,17 +51,29 @@ def collect_document_candidates(
 @click.option("--published-ratio", type=_RATIO, default=0.5, help="Published per judged document.")
 @click.option("--negative-ratio", type=_RATIO, default=0.5, help="Negatives per judged document.")
 @click.option("--seed", type=int, default=0, help="Seeds the samples.")
+@click.option("--all", "take_all", is_flag=True, help="Select all of --source, not the pools.")
+@click.option("--source", type=FILE, help="The local source that --all takes.")
 @json_option
 @with_database
-def select_documents(db: Database, snapshot_filter: Filter, as_json: bool, **options: Any) -> None:
+def select_documents(
+    db: Database,
+    snapshot_filter: Filter,
+    take_all: bool,
+    source: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Choose a snapshot's documents, in place of any earlier choice."""
-    result = selecting.select_documents(db, snapshot_filter, **options)
+    if take_all != bool(source):
+        raise click.UsageError("--all and --source go together.")
+    whole = load_source(source) if source else None
+    result = selecting.select_documents(db, snapshot_filter, whole=whole, **options)
     show(
         result,
         as_json,
         layout.table(("reason", "documents"), result.reasons.items()),
         f"\nSelected {result.documents:,} documents for {result.snapshot}. "
-        f"{result.judged_share:.0%} of them are judged.",
+        f"{result.judged_share:.1%} of them are judged.",
     )
 
 
@@ -92,6 +105,7 @@ def fetch_documents(
         result,
         as_json,
         f"Fetched {result.fetched:,} documents.",
+        f"{result.changed:,} changed." if options["refresh"] else "",
         f"The source does not have {result.not_found:,}." if result.not_found else "",
         f"Skipped {result.skipped:,} that were fetched or missing before."
         if result.skipped

@@ -1,6 +1,5 @@
-"""The pools from which a snapshot's unjudged documents are sampled."""
+"""The pools from which a snapshot's unjudged documents come."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,16 +7,17 @@ import pyarrow.compute as pc
 
 from longeval_cli import plugins
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.ids import document_id, judged_ids
+from longeval_cli.documents.ids import checked_ids, judged_ids, judged_queries
+from longeval_cli.documents.retrieved import pool_name, search_all
 from longeval_cli.documents.source import BaseDocumentSource
-from longeval_cli.errors import InputError, PluginError, one_of
+from longeval_cli.errors import InputError, one_of
 from longeval_cli.progress import notice
 from longeval_cli.selection.select import summarize
 from longeval_cli.store.database import Database
-from longeval_cli.store.documents import write_pool
+from longeval_cli.store.documents import clear_pools, write_pool
 from longeval_cli.times import to_datetime
 
-POOLS = ("published", "negative")
+POOLS = ("published", "negative", "retrieved")
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,24 @@ def collect_candidates(
     collectors = {
         "published": lambda: _published(snapshot_filter, source),
         "negative": lambda: _negative(db, snapshot_filter, source, qrels),
+        "retrieved": lambda: _retrieved(db, snapshot_filter, source, qrels),
     }
     if only and only not in POOLS:
         raise InputError(f"There is no pool {only!r}. {one_of(only, POOLS)}")
-    pools: dict[str, set[str]] = {}
+    depth = snapshot_filter.retrieved_depth or 0
+    pools: dict[str, int] = {}
     skipped: dict[str, str] = {}
-    for pool in [only] if only else POOLS:
+    for pool in [only] if only else [name for name in POOLS if depth or name != "retrieved"]:
         try:
-            pools[pool] = collectors[pool]()
+            ids = collectors[pool]()
+            pools[pool] = len(ids)
         except _NoPoolError as why:
-            skipped[pool] = str(why)
+            ids, skipped[pool] = set(), str(why)
             notice(f"The {pool} pool of {snapshot} is skipped: {why}.")
-    with db.writing():
-        for pool in (*pools, *skipped):
-            write_pool(db, snapshot, pool, pools.get(pool, ()))
-    return Candidates(snapshot, {pool: len(ids) for pool, ids in pools.items()}, skipped)
+        with db.writing():
+            clear_pools(db, snapshot, pool)
+            write_pool(db, snapshot, pool_name(depth) if pool == "retrieved" else pool, ids)
+    return Candidates(snapshot, pools, skipped)
 
 
 def _published(snapshot_filter: Filter, source: BaseDocumentSource) -> set[str]:
@@ -68,8 +71,8 @@ def _published(snapshot_filter: Filter, source: BaseDocumentSource) -> set[str]:
     with plugins.guard():
         listed = source.iter_published_ids(to_datetime(start), to_datetime(end))
         if listed is not None:
-            return _checked(listed, "iter_published_ids")
-    raise _NoPoolError("the source has no `iter_published_ids`")
+            return checked_ids(listed, "iter_published_ids")
+    raise _NoPoolError("the source cannot list documents by date")
 
 
 def _negative(
@@ -81,14 +84,23 @@ def _negative(
     with plugins.guard():
         derived = source.negative_candidate_ids(judged)
         if derived is not None:
-            return _checked(derived, "negative_candidate_ids") - judged
+            return checked_ids(derived, "negative_candidate_ids") - judged
     shown = summarize(db, snapshot_filter).counts.pairs["doc_id"]
     return set(pc.unique(shown).to_pylist()) - judged
 
 
-def _checked(values: Iterable[object], hook: str) -> set[str]:
-    listed = list(values)  # a generator's own errors are not about ids
-    try:
-        return set(map(document_id, listed))
-    except ValueError as error:
-        raise PluginError(f"The source's `{hook}` gave a bad id: {error}.") from None
+def _retrieved(
+    db: Database, snapshot_filter: Filter, source: BaseDocumentSource, qrels: Path | None
+) -> set[str]:
+    if not (depth := snapshot_filter.retrieved_depth):
+        raise _NoPoolError("it needs `retrieved_depth` in the filter")
+    passed = summarize(db, snapshot_filter).queries  # nothing else may leave this machine
+    queries = dict(zip(passed["query_id"].to_pylist(), passed["query"].to_pylist(), strict=True))
+    if qrels:
+        queries = {key: queries[key] for key in sorted(queries.keys() & judged_queries(qrels))}
+    if not queries:
+        raise _NoPoolError(f"the filter selects no query of {qrels}")
+    found = search_all(db, snapshot_filter.named(), source, queries, depth)
+    if found is None:
+        raise _NoPoolError("the source cannot search")
+    return found

@@ -18,6 +18,7 @@ from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
 @dataclass(frozen=True)
 class FetchedDocuments:
     fetched: int
+    changed: int  # documents whose version a refresh replaced
     not_found: int
     failed: int
     skipped: int  # fetched before, or known to be missing
@@ -59,6 +60,7 @@ def fetch_documents(
         wanted = set(ids)
         settled = {FETCHED} if retry_not_found else {FETCHED, NOT_FOUND}
         due = wanted - {doc for doc, status in documents.statuses(db).items() if status in settled}
+    before = _pins(db, names) if refresh else {}
     outcomes: dict[str, str] = {}
     left_out: Counter[str] = Counter()
     failures: dict[str, str] = {}  # by the batch's first id
@@ -85,6 +87,7 @@ def fetch_documents(
     tally = Counter(outcomes.values())
     result = FetchedDocuments(
         fetched=tally[FETCHED],
+        changed=len(before.items() - _pins(db, names).items()) if refresh else 0,
         not_found=tally[NOT_FOUND],
         failed=tally[FAILED],
         skipped=len(wanted) - len(due),
@@ -93,6 +96,11 @@ def fetch_documents(
     if failures:
         raise IncompleteFetchError(result, len(failures), failures.popitem()[1])
     return result
+
+
+def _pins(db: Database, names: list[str]) -> dict[str, str]:
+    members = (member for name in names for member in documents.read_members(db, name))
+    return {member.doc_id: member.version for member in members if member.version is not None}
 
 
 def _snapshots(db: Database, snapshot: str | None, *, by_id: bool, refresh: bool) -> list[str]:

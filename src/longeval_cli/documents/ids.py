@@ -1,11 +1,12 @@
 """Document ids, checked where they enter."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.errors import InputError, shorten
+from longeval_cli.errors import InputError, PluginError, shorten
 from longeval_cli.evaluation.trec.layouts import QRELS
 from longeval_cli.evaluation.trec.reading import read
 from longeval_cli.files import read_text
@@ -23,6 +24,15 @@ def document_id(value: object) -> str:
     return text
 
 
+def checked_ids(values: Iterable[object], hook: str) -> set[str]:
+    """The ids that a source's `hook` gave."""
+    listed = list(values)  # a generator's own errors are not about ids
+    try:
+        return set(map(document_id, listed))
+    except ValueError as error:
+        raise PluginError(f"The source's `{hook}` gave a bad id: {error}.") from None
+
+
 def read_ids(path: Path) -> set[str]:
     """The ids of a file that has one per line."""
     ids = set()
@@ -34,6 +44,10 @@ def read_ids(path: Path) -> set[str]:
             except ValueError as error:
                 raise InputError(f"{path}, line {number}: {error}. Give one id a line.") from None
     return ids
+
+
+def judged_queries(qrels: Path) -> set[str]:
+    return set(read(qrels, replace(QRELS, whole=False)).topics.names)
 
 
 def judged_ids(qrels: Path) -> set[str]:

@@ -1,12 +1,14 @@
 """Finding the source that `--source` names."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from longeval_cli import plugins
 from longeval_cli.documents.source import BaseDocumentSource
-from longeval_cli.documents.sources.jsonl import JsonLinesSource
+from longeval_cli.documents.sources.local import LocalSource
+from longeval_cli.documents.sources.settings import load_source_file
 from longeval_cli.errors import InputError, PluginError, shorten
+
+_DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 def _from_python(path: Path) -> BaseDocumentSource:
@@ -22,22 +24,18 @@ def _from_python(path: Path) -> BaseDocumentSource:
     return source
 
 
-SOURCES: dict[str, Callable[[Path], BaseDocumentSource]] = {
-    ".py": _from_python,
-    **{
-        ending + zipped: JsonLinesSource
-        for ending in (".jsonl", ".ndjson", ".json")
-        for zipped in ("", ".gz")
-    },
-}
-
-
 def load_source(path: Path | str) -> BaseDocumentSource:
-    """The `source` of a Python file, or the built-in source for the file's ending."""
+    """The source that a YAML file describes, a Python file defines, or a file of documents is."""
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
-    for ending, load in SOURCES.items():
-        if path.name.lower().endswith(ending):
-            return load(path)
-    raise InputError(f"{path} is no document source. Its name should end in {', '.join(SOURCES)}.")
+    name = path.name.lower()
+    if name.endswith(".py"):
+        return _from_python(path)
+    if name.endswith((".yaml", ".yml")):
+        return load_source_file(path)
+    if name.removesuffix(".gz").removesuffix(".zst").endswith(_DATA):
+        return LocalSource([path])
+    raise InputError(
+        f"{path} is no document source. Its name should end in .yaml, .py, {', '.join(_DATA)}."
+    )

@@ -1,4 +1,4 @@
-"""Choosing a snapshot's documents: the judged ones, an earlier snapshot's, and samples of pools."""
+"""Choosing a snapshot's documents: the judged ones, an earlier snapshot's, and pools."""
 
 import math
 import random
@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
+from longeval_cli import plugins
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.ids import judged_ids
+from longeval_cli.documents.ids import checked_ids, judged_ids
+from longeval_cli.documents.retrieved import pool_name
+from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.errors import InputError, StaleError, one_of
 from longeval_cli.progress import notice
 from longeval_cli.store import documents
@@ -32,17 +35,22 @@ def select_documents(
     published_ratio: float = 0.5,
     negative_ratio: float = 0.5,
     seed: int = 0,
+    whole: BaseDocumentSource | None = None,
 ) -> SelectedDocuments:
     """Replace the snapshot's selection.
 
-    Each pool adds floor(ratio * judged documents) that are not selected yet, or all that it has.
+    The retrieved pool is taken as it is. Each other pool adds floor(ratio * judged documents) that
+    are not selected yet, or all that it has. With `whole`, that source replaces the pools.
     """
     snapshot = snapshot_filter.named()
-    ratios = {"published": published_ratio, "negative": negative_ratio}
+    ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
     reasons = dict.fromkeys(judged_ids(qrels), "relevant")
     judged = len(reasons)
     if extends:
         reasons = dict.fromkeys(_inherited(db, snapshot, extends), "inherited") | reasons
+    taken = {"all": _all(whole)} if whole else _retrieved(db, snapshot_filter)
+    for reason, ids in taken.items():
+        reasons = dict.fromkeys(ids, reason) | reasons
     generator = random.Random(seed)
     for pool, ratio in ratios.items():
         if not 0 <= ratio < math.inf:
@@ -57,7 +65,7 @@ def select_documents(
         reasons |= dict.fromkeys(generator.sample(candidates, min(wanted, len(candidates))), pool)
     documents.write_members(db, snapshot, reasons)
     tally = Counter(reasons.values())
-    counts = {reason: tally[reason] for reason in ("relevant", "inherited", *ratios)}
+    counts = {reason: tally[reason] for reason in ("relevant", "inherited", *taken, *ratios)}
     return SelectedDocuments(snapshot, len(reasons), counts, judged / len(reasons))
 
 
@@ -68,6 +76,28 @@ def require_selected(db: Database, snapshot: str) -> None:
             "Run `longeval-cli select-documents` with its filter."
             + (f" Or is the name wrong? {one_of(snapshot, known)}" if known else "")
         )
+
+
+def _all(source: BaseDocumentSource) -> set[str]:
+    with plugins.guard():
+        if (ids := source.all_ids()) is not None:
+            return checked_ids(ids, "all_ids")
+    raise InputError(
+        "Only local files, and plug-ins with `all_ids`, can be taken whole. "
+        "For more documents from this source, set `retrieved_depth` in the filter."
+    )
+
+
+def _retrieved(db: Database, snapshot_filter: Filter) -> dict[str, set[str]]:
+    if not (depth := snapshot_filter.retrieved_depth):
+        return {}
+    ids = documents.read_pool(db, snapshot_filter.snapshot, pool_name(depth))
+    if not ids:
+        notice(
+            f"{snapshot_filter.snapshot} has no retrieved pool of depth {depth:,}. If the source "
+            "can search, run `longeval-cli collect-document-candidates` and select again."
+        )
+    return {"retrieved": ids}
 
 
 def _inherited(db: Database, snapshot: str, extends: str) -> list[str]:

@@ -63,6 +63,14 @@ class BaseDocumentSource(ABC):
         """Ids that are unlikely to be relevant, or None to use those that the searches showed."""
         return None
 
+    def search(self, query: str, depth: int) -> Iterable[str] | None:
+        """The best `depth` ids for a query as a user typed it, or None if it cannot search."""
+        return None
+
+    def all_ids(self) -> Iterable[str] | None:
+        """The id of every document, or None if the source cannot be taken whole."""
+        return None
+
     def version(self) -> str | None:
         """Text that changes whenever the documents do, or None if that cannot be known."""
         return None

@@ -12,6 +12,7 @@ from longeval_cli import plugins
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
 from longeval_cli.errors import PluginError, shorten
 from longeval_cli.store.bulk import chunks
+from longeval_cli.waiting import StoppedError, pause, stopped_by
 
 Reply = list[DocumentRecord] | DocumentSourceError
 
@@ -38,9 +39,8 @@ def fetch_all(
                 batch, error = in_flight.pop(future), future.exception()
                 if error is None:
                     receive(batch, future.result())
-                elif not isinstance(error, _StoppedError):
+                elif not isinstance(error, StoppedError):
                     errors.append(error)
-                    stopping.set()
 
     with _interrupt_deferred(stopping), ThreadPoolExecutor(max_workers) as pool:
         try:
@@ -81,31 +81,27 @@ def _interrupt_deferred(stopping: threading.Event) -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-class _StoppedError(Exception):
-    """The run is ending, so the source is asked nothing more."""
-
-
-def _ask(source: BaseDocumentSource, batch: list[str], stopping: threading.Event) -> Reply:
-    def attempt() -> list[DocumentRecord]:
-        if stopping.is_set():
-            raise _StoppedError
-        return _records(source.fetch_batch(list(batch)))
-
-    def sleep(seconds: float) -> None:
-        stopping.wait(seconds)
-
-    retrying = tenacity.Retrying(
+def retrying(source: BaseDocumentSource) -> tenacity.Retrying:
+    """Calls a function until it gets past `DocumentSourceError`, as often as the source says."""
+    return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(DocumentSourceError),
         stop=tenacity.stop_after_attempt(source.attempts),
         wait=tenacity.wait_exponential(source.retry_seconds, max=_LONGEST_WAIT),
-        sleep=sleep,
+        sleep=pause,
         reraise=True,
     )
-    with plugins.guard():
+
+
+def _ask(source: BaseDocumentSource, batch: list[str], stopping: threading.Event) -> Reply:
+    with stopped_by(stopping), plugins.guard():
         try:
-            return retrying(attempt)
+            pause()
+            return retrying(source)(lambda: _records(source.fetch_batch(list(batch))))
         except DocumentSourceError as error:
             return error
+        except BaseException:
+            stopping.set()  # here, before this thread can begin its next batch
+            raise
 
 
 def _records(reply: object) -> list[DocumentRecord]:

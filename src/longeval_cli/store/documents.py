@@ -50,6 +50,13 @@ def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -
         bulk.load(db, candidates, ((snapshot, pool, doc_id) for doc_id in sorted(doc_ids)))
 
 
+def clear_pools(db: Database, snapshot: str, prefix: str) -> None:
+    """Empty the pools whose names begin with `prefix`."""
+    statement = candidates.delete().filter_by(snapshot=snapshot)
+    with db.writing():
+        db.execute(statement.where(candidates.c.pool.startswith(prefix)))
+
+
 def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
     statement = sa.select(candidates.c.doc_id).filter_by(snapshot=snapshot, pool=pool)
     return set(db.execute(statement).scalars())

@@ -1,0 +1,2 @@
+type: core
+api_key_env: CORE_API_KEY

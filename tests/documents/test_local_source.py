@@ -1,0 +1,134 @@
+import gzip
+import json
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import write_log
+
+from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.errors import InputError, PluginError
+
+
+def test_keys_become_fields_and_the_rest_details(tmp_path):
+    path = tmp_path / "documents.jsonl.gz"
+    line = b'{"id": 7, "title": "T", "fullText": "F", "publishedDate": "1965-02-03", "doi": "x"}'
+    path.write_bytes(gzip.compress(line + b"\n\n"))
+    source = load_source(path)
+    details = {"publishedDate": "1965-02-03", "doi": "x"}
+    assert source.fetch_batch(["7", "8"]) == [
+        DocumentRecord("7", "T", None, "F", datetime(1965, 2, 3, tzinfo=UTC), details)
+    ]
+
+
+def test_the_publication_range_is_half_open(tmp_path):
+    dates = {"a": "2023-12-31", "b": 2024, "c": "2024-06", "d": "2025-01-01", "e": None}
+    records = [{"id": name, "publishedDate": date} for name, date in dates.items()]
+    source = load_source(write_log(tmp_path / "d.jsonl", records))
+    bounds = (datetime(year, 1, 1, tzinfo=UTC) for year in (2024, 2025))
+    assert sorted(source.iter_published_ids(*bounds)) == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("{oops", "line 2: invalid json"),
+        ('{"title": "T"}', 'line 2: the document has no "id"'),
+        ('{"id": "a b"}', "line 2: .* holds whitespace"),
+        ('{"id": "b", "title": {}}', "line 2: {} should be text"),
+        ('{"id": "b", "publishedDate": "soon"}', "line 2: 'soon' is not a date"),
+        ('{"id": "a"}', "line 2: the id 'a' occurs twice, first in .*line 1"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, message):
+    (tmp_path / "d.jsonl").write_text('{"id": "a"}\n' + line)
+    with pytest.raises(InputError, match=f"d.jsonl, {message}"):
+        load_source(tmp_path / "d.jsonl").fetch_batch(["a"])
+
+
+def test_a_python_file_must_define_a_source(tmp_path):
+    (tmp_path / "source.py").write_text("source = 3")
+    with pytest.raises(PluginError, match="instance of a BaseDocumentSource"):
+        load_source(tmp_path / "source.py")
+
+
+MAPPING = """\
+type: local
+path: {path}
+fields: {{id: sku, title: name, abstract: about.en, published_at: since, details: {{maker: brand}}}}
+"""
+ROWS = [
+    {"sku": "007", "name": 'Café, "noir"', "about": {"en": "a\nb"}, "since": "2024", "brand": "X"},
+    {"sku": "8", "name": "NA", "about": {"en": None}, "since": None, "brand": "Y"},
+]
+SHEET = (
+    "\ufeffProducts\r\n\r\nSKU;Name;about.en;Since;Brand;cost\r\n"
+    '007;"Café, ""noir""";"a\nb";2024;X;3\r\n;;;;;\r\n8;NA;;NULL;Y;4\r\n'
+)
+
+
+def mapped(folder, path, mapping=MAPPING):
+    (folder / "source.yaml").write_text(mapping.format(path=path))
+    return load_source(folder / "source.yaml")
+
+
+@pytest.mark.parametrize("name", ["d.jsonl", "d.csv", "d.tsv.gz", "d.parquet", "shards"])
+def test_every_format_gives_the_same_documents_and_only_the_named_fields(tmp_path, name):
+    rows = [row | {"cost": 3} for row in ROWS]
+    write_log(tmp_path / "d.jsonl", rows)
+    (tmp_path / "d.csv").write_bytes(SHEET.encode())
+    (tmp_path / "d.tsv.gz").write_bytes(gzip.compress(SHEET.replace(";", "\t").encode()))
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "d.parquet")
+    for row in rows:
+        write_log(tmp_path / "shards" / f"{row['sku']}.jsonl", [row])
+    since = datetime(2024, 1, 1, tzinfo=UTC)
+    assert mapped(tmp_path, name).fetch_batch(["007", "7", "8"]) == [
+        DocumentRecord("007", 'Café, "noir"', "a\nb", None, since, {"maker": "X"}),
+        DocumentRecord("8", "NA", details={"maker": "Y"}),
+    ]
+
+
+def test_a_table_with_the_usual_columns_needs_no_mapping(tmp_path):
+    (tmp_path / "d.csv").write_text('"",ID,Title,Full text,doi\n0,a,T,F,x\n')
+    columns = {"ID": ["a"], "title": ["T"], "fullText": ["F"], "doi": ["x"]}
+    pq.write_table(pa.table(columns), tmp_path / "d.parquet")
+    for name in ("d.csv", "d.parquet"):
+        assert load_source(tmp_path / name).fetch_batch(["a"]) == [
+            DocumentRecord("a", "T", None, "F", details={"doi": "x"})
+        ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("d.jsonl", b"", "no documents"),
+        ("d.jsonl", b"\n \n", "no documents"),
+        ("d.csv", b"", "no documents"),
+        ("d.csv", b"id,title\n", "no documents"),
+        ("d.csv", "id,title\na,caf\xe9\n".encode("latin-1"), "line 2: this is not UTF-8"),
+        ("d.jsonl.gz", gzip.compress(b'{"id": "a"}', mtime=0)[:-6], "cannot be read"),
+        ("d.jsonl", b'{"_id": "a"}', "Did you mean '_id'"),
+    ],
+)
+def test_an_empty_or_broken_file_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        load_source(tmp_path / name).fetch_batch(["a"])
+
+
+def test_a_misspelt_field_is_refused(tmp_path):
+    write_log(tmp_path / "d.jsonl", ROWS)
+    source = mapped(tmp_path, "d.jsonl", MAPPING.replace("name", "nmae"))
+    with pytest.raises(InputError, match=r"field 'nmae'\. Did you mean 'name'"):
+        source.fetch_batch(["8"])
+
+
+def test_the_version_follows_the_data_and_the_mapping(tmp_path):
+    path = write_log(tmp_path / "d.jsonl", ROWS)
+    first = mapped(tmp_path, "d.jsonl").version()
+    assert mapped(tmp_path, "d.jsonl", MAPPING + "# a remark").version() == first
+    assert mapped(tmp_path, "d.jsonl", MAPPING.replace("maker", "firm")).version() != first
+    path.write_text(json.dumps(ROWS[0]))
+    assert mapped(tmp_path, "d.jsonl").version() != first

@@ -1,0 +1,98 @@
+import socket
+import time
+from types import SimpleNamespace
+
+import pytest
+from stand_in import serving
+
+from longeval_cli import http
+from longeval_cli.http import HttpClient, HttpError, RequestFailedError
+
+NOON = "Sat, 01 Mar 2025 12:00:00 GMT"
+
+
+@pytest.fixture
+def server():
+    with serving(lambda request: {"ok": 1}) as server:
+        yield server
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only in the client's waits, which are listed."""
+    waits = []
+    fake = SimpleNamespace(monotonic=lambda: sum(waits), time=time.time)
+    monkeypatch.setattr(http, "time", fake)
+    monkeypatch.setattr(http, "pause", lambda seconds=0: seconds and waits.append(seconds))
+    return waits
+
+
+def ask(url, **options):
+    return HttpClient(url, **options).get("/", {}, lambda reply: reply["ok"])
+
+
+def test_passing_faults_are_retried_with_doubling_waits(server, clock):
+    server.faults += [(500, {}), (429, {}), "drop", "cut", "html", "hang", lambda reply: {}]
+    assert ask(server.url, attempts=8, timeout=0.5) == 1
+    assert clock == [2, 4, 8, 16, 32, 60, 60]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (429, {"Retry-After": "600"}),
+        (503, {"Retry-After": "Sat, 01 Mar 2025 12:10:00 GMT"}),
+        (429, {"X-RateLimit-Retry-After": "600"}),
+        (429, {"X-RateLimit-Retry-After": "2025-03-01T12:10:00+0000"}),
+        (429, {"X-RateLimit-Retry-After": "1740831000", "Retry-After": "soon"}),
+    ],
+)
+def test_the_wait_is_as_long_as_the_headers_say(server, clock, caplog, status, headers):
+    server.faults.append((status, headers | {"Date": NOON}))
+    assert ask(server.url) == 1
+    assert sum(clock) == 600
+    assert "wait 10 minutes" in caplog.text
+
+
+@pytest.mark.parametrize(("left", "waits"), [("0", [30]), ("1", [])])
+def test_a_spent_quota_delays_the_next_request(server, clock, left, waits):
+    server.faults.append((200, {"X-RateLimitRemaining": left, "X-RateLimit-Retry-After": 30}))
+    client = HttpClient(server.url)
+    client.get("/", {}, dict)
+    assert not clock
+    client.get("/", {}, dict)
+    assert clock == waits
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ((401, {}), "refuses access"),
+        ((403, {}), "refuses access"),
+        ((400, {}, "bad key s3cret"), r"HTTP 400: .*bad key \*\*\*"),
+        ((429, {"Retry-After": 360_000}), "100 hours"),
+    ],
+)
+def test_a_refusal_is_final(server, fault, message):
+    server.faults.append(fault)
+    with pytest.raises(HttpError, match=message):
+        ask(server.url, authorization="Bearer s3cret")
+    assert len(server.requests) == 1
+
+
+def test_a_redirect_is_not_followed(server):
+    with serving(lambda request: {"ok": 1}) as other:
+        server.faults.append((307, {"Location": other.url}))
+        with pytest.raises(HttpError, match="no redirect is followed"):
+            ask(server.url, authorization="Bearer s3cret")
+        assert not other.requests
+
+
+def test_no_connection_is_worse_than_one_failed_request(server, clock):
+    server.faults += [(502, {})] * 5
+    with pytest.raises(RequestFailedError, match=r"5 times\. The last: HTTP 502"):
+        ask(server.url)
+    with socket.socket() as ours, pytest.raises(HttpError, match="no connection") as failure:
+        ours.bind(("127.0.0.1", 0))  # and does not listen
+        ask(f"http://127.0.0.1:{ours.getsockname()[1]}")
+    assert not isinstance(failure.value, RequestFailedError)
