@@ -123,7 +123,7 @@ class HttpClient:
             reraise=True,
         )
         try:
-            return retrying(self._attempt, method, path, read, content)
+            return retrying(lambda: self._attempt(method, path, read, content))
         except BadReplyError as error:
             kind = HttpError if isinstance(error, _UnavailableError) else RequestFailedError
             raise kind(f"{self.url} failed {self._attempts} times. The last: {error}.") from None

@@ -285,6 +285,8 @@ def test_the_example_builds_and_notices_a_changed_source(cli, works):
     shutil.copytree(SCI, "sci")
     with open("sci/source.yaml", "a") as source:
         source.write(f"url: {works.url}\n")
+    with open("sci/collection.yaml", "a") as collection:
+        collection.write("labels: {discretizer: threshold}\n")  # for so small a log
     assert load_source("sci/source.yaml").client.url == works.url
     clicks = {"tides": 31, "moon": 30, "title:tides": 31, "10.1000/x": 31, "a AND b": 31}
     records = []
@@ -312,3 +314,17 @@ def test_the_example_builds_and_notices_a_changed_source(cli, works):
         Path("sci/source.yaml").write_text(f"type: core\nurl: {moved.url}")
         cli(*build)
         assert any(request.params["q"].startswith("id:1 ") for request in moved.requests)
+
+
+def test_the_documented_source_files_load(engine, monkeypatch):
+    page = (ROOT / "docs" / "sources.md").read_text("utf-8")
+    local, *remote = re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S)
+    Path("products.parquet").touch()
+    Path("source.yaml").write_text(local)
+    assert load_source("source.yaml").paths == [Path("products.parquet")]
+    assert len(remote) == 2
+    for variable in ("SEARCH_PASSWORD", "CORE_API_KEY"):
+        monkeypatch.setenv(variable, SECRET)
+    for text in remote:
+        Path("source.yaml").write_text(re.sub("url: .*", "", text) + f"url: {engine.url}")
+        assert load_source("source.yaml").client.url == engine.url

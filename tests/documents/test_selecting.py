@@ -100,7 +100,7 @@ def test_build_takes_a_source_whole_and_notices_its_changes(cli):
     write_filter()
     Path("c.yaml").write_text(
         "{logs: log.jsonl, source: s.yaml, snapshots: filter.yaml, baselines: [],"
-        " documents: {all: true}}"
+        " documents: {all: true}, labels: {discretizer: threshold}}"
     )
 
     def released(ids, title):

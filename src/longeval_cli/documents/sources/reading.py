@@ -97,4 +97,4 @@ def _usual(record: Record, present: set[str]) -> DocumentRecord:
 @lru_cache(1024)
 def _usual_name(key: str) -> str:
     """`Title` and `Full text` are the usual fields, as people type them."""
-    return _USUAL.get(column_key(key).replace("_", ""), key)
+    return _USUAL.get(column_key(key).replace("_", ""), key) if key[:1] != "_" else key
