@@ -39,6 +39,7 @@ def test_the_publication_range_is_half_open(tmp_path):
         ('{"id": "a b"}', "line 2: .* holds whitespace"),
         ('{"id": "b", "title": {}}', "line 2: {} should be text"),
         ('{"id": "b", "publishedDate": "soon"}', "line 2: 'soon' is not a date"),
+        ('{"id": "b", "publishedDate": 45366}', "line 2: the date 45366 is a number"),
         ('{"id": "a"}', "line 2: the id 'a' occurs twice, first in .*line 1"),
     ],
 )

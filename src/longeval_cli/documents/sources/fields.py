@@ -84,6 +84,8 @@ def to_date(value: object) -> datetime | None:
         value = f"{partial[1]}-{partial[2] or '01'}-01"
     elif re.fullmatch(r"[12]\d{7}", str(value)):
         value = str(value)
+    elif re.fullmatch(r"\d{1,7}(\.\d+)?", str(value)):  # a spreadsheet's day number, not 1970
+        raise ValueError(f"the date {shorten(value)} is a number. Write it as in 2025-03-01")
     try:
         return to_datetime(to_micros(value))
     except (ValueError, OverflowError):
