@@ -158,6 +158,14 @@ def test_a_refusal_stops_the_run_at_once(cli, engine, fault, message):
     assert statuses() == {"a": "fetched", "b": "fetched"}
 
 
+def test_a_detail_outside_the_mapping_and_a_long_query_stop_nothing(engine, caplog):
+    describe(engine, fields={"title": "name", "details": ["raw.x"]})
+    source = load_source("source.yaml")
+    assert source.fetch_batch(["a"])[0].details == {"raw.x": None}
+    assert "no field 'raw.x'" in caplog.text
+    assert source.search("a " * 150 + "b", 5) == ["a"]
+
+
 def test_a_misspelt_field_stores_nothing(cli, engine):
     describe(engine, fields={"title": "nmae"})
     assert "Did you mean 'name'" in cli(*FETCH, status=1).stderr

@@ -9,7 +9,13 @@ from typing import Any
 
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.sources.fields import to_date, to_text
-from longeval_cli.documents.sources.remote import Page, RemoteSource, failing_alone, scrolled
+from longeval_cli.documents.sources.remote import (
+    LONGEST_QUERY,
+    Page,
+    RemoteSource,
+    failing_alone,
+    scrolled,
+)
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.http import BadReplyError
@@ -62,7 +68,7 @@ class CoreSource(RemoteSource):
     def search(self, query: str, depth: int) -> list[str]:
         if depth > _DEEPEST:
             raise InputError(f"CORE gives {_DEEPEST:,} results at most. Lower `retrieved_depth`.")
-        words = plain_words(query)
+        words = plain_words(query[:LONGEST_QUERY])
         ids: list[str] = []
         while words and len(ids) < depth:
             ids += (page := self._ranked(words, len(ids), limit := min(PAGE, depth - len(ids))))

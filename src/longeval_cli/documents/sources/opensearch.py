@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -9,14 +11,22 @@ import msgspec
 
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.sources.fields import Fields, Mapper
-from longeval_cli.documents.sources.remote import Page, RemoteSource, failing_alone, scrolled
+from longeval_cli.documents.sources.remote import (
+    LONGEST_QUERY,
+    Page,
+    RemoteSource,
+    failing_alone,
+    scrolled,
+)
 from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.http import BadReplyError, HttpClient, HttpError
+from longeval_cli.progress import notice
 
 _PAGE = 5000
 _KEEP_SCROLL = "5m"
 _LASTING_ERRORS = (
+    "index_closed_exception",
     "index_not_found_exception",
     "illegal_argument_exception",  # an alias of several indices
     "routing_missing_exception",
@@ -29,7 +39,6 @@ class OpenSearchSource(RemoteSource):
         super().__init__(client, batch_size)
         self._index, self._fields, self._mapper = index, fields, Mapper(fields)
         self._path = f"/{quote(index, safe='')}"
-        self._checked = False
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         answers: dict[str, Json | None] = {}  # kept from attempt to attempt
@@ -38,8 +47,8 @@ class OpenSearchSource(RemoteSource):
             problem = "it leaves documents out"
             for entry in reply["docs"]:
                 if error := entry.get("error"):
-                    problem = self.client.quote(error)
-                    if isinstance(error, dict) and error.get("type") in _LASTING_ERRORS:
+                    problem = self.client.quote(error.get("reason") or error)
+                    if error.get("type") in _LASTING_ERRORS:
                         raise HttpError(f"The index {self._index!r} cannot be read: {problem}")
                 elif entry.get("found") is False:
                     answers[entry["_id"]] = None
@@ -56,7 +65,7 @@ class OpenSearchSource(RemoteSource):
             self.client.post(path, {"ids": list(document_ids)}, read)
             found = ((doc, answers[doc]) for doc in document_ids)
             documents = [self._document(doc, record) for doc, record in found if record is not None]
-            self._check_fields()
+            self._check_fields(sorted(self._mapper.unseen.copy()))
         return documents
 
     def iter_published_ids(self, start: datetime, end: datetime) -> Iterable[str] | None:
@@ -72,14 +81,14 @@ class OpenSearchSource(RemoteSource):
             later = {"scroll": _KEEP_SCROLL, "scroll_id": scroll_id}
             return self.client.post("/_search/scroll", later, _page)
 
-        self._check_fields()
+        self._check_fields([field])
         return scrolled(self.client.url, ask)
 
     def search(self, query: str, depth: int) -> list[str]:
         # Unlike `query_string`, `multi_match` gives no character a meaning.
-        match = {"multi_match": {"query": query, "fields": self._fields.texts}}
-        body = {"query": match, "size": depth, "_source": False}
-        self._check_fields()
+        match = {"query": query[:LONGEST_QUERY], "fields": self._fields.texts, "lenient": True}
+        body = {"query": {"multi_match": match}, "size": depth, "_source": False}
+        self._check_fields(self._fields.texts)
         return self.client.post(f"{self._path}/_search", body, _page).ids
 
     def version(self) -> str:
@@ -94,19 +103,26 @@ class OpenSearchSource(RemoteSource):
                 "Check `fields` in the source file."
             ) from None
 
-    def _check_fields(self) -> None:
-        """A field that no document has shown must be in the index, or it is a slip of the pen."""
-        if self._checked or not (unseen := sorted(self._mapper.unseen.copy())):
-            return
+    def _check_fields(self, names: Iterable[str]) -> None:
+        """Refuse a slip of the pen, which would release empty fields."""
+        for name in names:
+            known = self._indexed_fields
+            leaves = known - {each.rpartition(".")[0] for each in known}
+            if name in known or name.startswith(tuple(f"{leaf}." for leaf in leaves)):
+                continue
+            problem = f"The index {self._index!r} has no field {name!r}"
+            needed = name in (*self._fields.texts, self._fields.published_at)
+            if needed or get_close_matches(name, known):
+                raise InputError(f"{problem}. {one_of(name, known)}")
+            # A detail may be stored without being indexed, and be rare.
+            notice(f"{problem} in its mapping, and no document so far has it.")
+            self._mapper.unseen.discard(name)
+
+    @cached_property
+    def _indexed_fields(self) -> set[str]:
         path = f"{self._path}/_field_caps"
-        known = self.client.get(path, {"fields": "*"}, lambda reply: set(reply["fields"]))
-        parents = {name.rpartition(".")[0] for name in known}
-        opaque = tuple(f"{name}." for name in known - parents)  # objects that are not indexed
-        for name in unseen:
-            if name not in known and not name.startswith(opaque):
-                choices = one_of(name, (each for each in known if not each.startswith("_")))
-                raise InputError(f"The index {self._index!r} has no field {name!r}. {choices}")
-        self._checked = True
+        names = self.client.get(path, {"fields": "*"}, lambda reply: set(reply["fields"]))
+        return {name for name in names if not name.startswith("_")}
 
 
 def _page(reply: Any) -> Page:

@@ -8,6 +8,8 @@ from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceErro
 from longeval_cli.http import HttpClient, HttpError, RequestFailedError
 from longeval_cli.progress import bar
 
+LONGEST_QUERY = 300  # characters; search engines refuse a query of too many terms
+
 _LISTINGS = 3
 
 
