@@ -74,6 +74,10 @@ class SettingsFile:
                 raise self.error(place, "has no value.")
         return content
 
+    def mentions(self, key: str) -> bool:
+        """Whether the top-level key is written, even if with no value."""
+        return (key,) in self._lines
+
     def error(self, keys: Keys, message: str) -> InputError:
         known = next(keys[:n] for n in range(len(keys), -1, -1) if keys[:n] in self._lines)
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)[1:]

@@ -120,7 +120,7 @@ def _withheld(
     file: SettingsFile, written: _CollectionFile, home: Path, snapshots: list[str]
 ) -> dict[str, Path]:
     """A slip here would publish labels, so a key that is present must say what to withhold."""
-    if not {("withhold_qrels",), ("withhold_snapshots",)} & file._lines.keys():  # even if empty
+    if not (file.mentions("withhold_qrels") or file.mentions("withhold_snapshots")):
         return {}
     folder = written.withhold_qrels or ""
     if folder.lower() in ("", "true", "false", "yes", "no"):
