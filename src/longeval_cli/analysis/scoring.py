@@ -1,0 +1,186 @@
+"""From qrels and named runs to per-topic scores, and the summaries that every analysis shares."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from longeval_cli.errors import InputError, some
+from longeval_cli.evaluation import Evaluator, Interval
+from longeval_cli.evaluation.arrays import Ints, Reals
+from longeval_cli.evaluation.measures.choosing import choose
+from longeval_cli.evaluation.measures.measure import mean
+from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.progress import notice
+
+MEASURES = ("map", "recip_rank", "ndcg_cut.10")
+TOP = 10
+TIE = 1e-12  # scores this close differ only by rounding
+_COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
+_ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
+_RUN_FILES = ("run.txt", "run.txt.gz")
+
+Runs = Mapping[str, Source] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Every array has a row for each of `systems` and a column for each of `topics`."""
+
+    systems: list[str]
+    topics: list[str]
+    values: dict[str, Reals]  # by row name, such as `ndcg_cut_10`
+    retrieved: Ints  # documents in the top 10; 0 where the run lacks the topic
+    judged: Ints  # how many of those are judged
+
+    def on(self, topics: Collection[str]) -> "Scores":
+        """The scores of those of `topics` that are here."""
+        wanted = set(topics)
+        kept = [place for place, topic in enumerate(self.topics) if topic in wanted]
+        return Scores(
+            self.systems,
+            [self.topics[place] for place in kept],
+            {name: values[:, kept] for name, values in self.values.items()},
+            self.retrieved[:, kept],
+            self.judged[:, kept],
+        )
+
+    def of(self, system: str, measure: str) -> Reals:
+        row: Reals = self.values[measure][self.systems.index(system)]
+        return row
+
+    def means(self, measure: str) -> dict[str, float]:
+        """By system. There must be a topic."""
+        return dict(zip(self.systems, map(mean, self.values[measure]), strict=True))
+
+
+def score_runs(
+    qrels: Source, runs: Runs, measures: Iterable[str] = MEASURES, *, level: int = 1
+) -> Scores:
+    """Score runs on every judged topic. One that a run lacks is an empty ranking, and scores 0.
+
+    `runs` are paths, or sources by name. `level` is the lowest relevant grade.
+    """
+    named = name_runs(runs)
+    if not named:
+        raise InputError("Name at least one run.")
+    requests = [measures] if isinstance(measures, str) else list(measures)
+    names = mean_measures(requests)
+    evaluator = Evaluator(qrels, [*requests, *_COVERAGE], complete=True, level=level)
+    results = [evaluator.evaluate(run) for run in named.values()]
+
+    def stacked(name: str) -> Reals:
+        return np.array([result.values[name] for result in results], np.float64)
+
+    retrieved = np.minimum(stacked("num_ret"), TOP).astype(np.intp)
+    judged = retrieved - np.rint(stacked(f"unj_{TOP}") * TOP).astype(np.intp)
+    values = {name: stacked(name) for name in names}
+    return Scores(list(named), results[0].topics, values, retrieved, judged)
+
+
+def mean_measures(requests: Sequence[str]) -> list[str]:
+    """The names of the requested rows that are means over topics, in trec_eval's order."""
+    rows = choose(requests)
+    means = [
+        row.name
+        for row in rows
+        if row.measure.aggregate is mean and row.measure.per_topic and row.measure.summary
+    ]
+    if others := ", ".join(row.name for row in rows if row.name not in means):
+        message = f"Only means over topics can be compared, which leaves out {others}."
+        if not means:
+            raise InputError(f"{message} Choose a measure such as map or ndcg@10.")
+        notice(message)
+    return means
+
+
+def name_runs(runs: Runs) -> dict[str, Source]:
+    """Name each path by its file, and `run.txt` by its folder.
+
+    Equal names get as many of the folders above them as tell them apart.
+    """
+    if isinstance(runs, Mapping):
+        return dict(runs)
+    paths = [Path(runs)] if isinstance(runs, str | os.PathLike) else [Path(run) for run in runs]
+    whole = [Path(os.path.abspath(path)) for path in paths]
+    if repeated := [str(path) for path, count in Counter(whole).items() if count > 1]:
+        raise InputError(f"The run {repeated[0]} is given twice. Name each run once.")
+    choices = [_names_for(path) for path in whole]
+    while clashes := {n for n, count in Counter(c[0] for c in choices).items() if count > 1}:
+        choices = [names[1:] or names if names[0] in clashes else names for names in choices]
+    return {names[0]: path for names, path in zip(choices, paths, strict=True)}
+
+
+def _names_for(path: Path) -> list[str]:
+    """From the shortest to the whole path, which no other run has."""
+    if path.name in _RUN_FILES:
+        parts = path.parts[1:-1]
+    else:
+        bare = Path(path.name.removesuffix(".gz"))
+        parts = (*path.parts[1:-1], bare.stem if bare.suffix in _ENDINGS else bare.name)
+    return [*("/".join(parts[-n:]) for n in range(1, len(parts) + 1)), path.as_posix()]
+
+
+def find_runs(folder: str | Path, snapshots: Sequence[str]) -> dict[str, dict[str, Path]]:
+    """Each snapshot's `SNAPSHOT/runs/SYSTEM/run.txt` by system, in `folder` or its `retrieval`.
+
+    A snapshot without runs has an empty dict.
+    """
+    for root in (Path(folder), Path(folder) / "retrieval"):
+        found = {name: _runs_in(root / name / "runs") for name in snapshots}
+        if any(found.values()):
+            return found
+    raise InputError(
+        f"{folder} holds no run for {some(snapshots)}. Lay runs out as `build` does, such as "
+        f"{Path(folder, snapshots[0], 'runs', 'BM25', 'run.txt')}."
+    )
+
+
+def _runs_in(folder: Path) -> dict[str, Path]:
+    runs = {}
+    for system in sorted(folder.glob("[!.]*")):
+        files = [system / name for name in _RUN_FILES if (system / name).is_file()]
+        if len(files) > 1:
+            raise InputError(f"{system} holds both {' and '.join(_RUN_FILES)}. Remove one.")
+        if files:
+            runs[system.name] = files[0]
+        else:
+            notice(f"{system} is left out, because it is not a folder with a run.txt.")
+    return runs
+
+
+def interval(values: Reals, confidence: float = 0.95) -> Interval | None:
+    """Student's confidence interval of the mean. One value has none."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2 or not np.isfinite(values).all():
+        return None
+    error = float(values.std(ddof=1)) / math.sqrt(len(values))
+    reach = float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * error
+    return Interval(mean(values) - reach, mean(values) + reach)
+
+
+def kendall_tau(first: Mapping[str, float], second: Mapping[str, float]) -> float | None:
+    """Tau-b between two orderings by score, of the systems that both have.
+
+    It is undefined for fewer than two systems, and if either ordering is all ties.
+    """
+    shared = [system for system in first if system in second]
+    ours, theirs = (_pair_signs([scores[s] for s in shared]) for scores in (first, second))
+    pairs = math.sqrt(np.abs(ours).sum() * np.abs(theirs).sum())
+    return float((ours * theirs).sum() / pairs) if pairs > 0 else None
+
+
+def _pair_signs(scores: ArrayLike) -> Reals:
+    signs: Reals = np.sign(without_noise(np.subtract.outer(scores, scores)))
+    return signs
+
+
+def without_noise(differences: ArrayLike) -> Reals:
+    """Differences of scores, with 0 for those that rounding alone explains."""
+    return np.where(np.abs(differences) <= TIE, 0.0, differences)
