@@ -40,6 +40,8 @@ _PUBLIC = {
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",
+    "analysis.agreement": "agreement",
+    "analysis.diff": "diff",
     "pipeline.building": "build",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

@@ -33,6 +33,8 @@ _COMMANDS = {
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
     "validate": "validate:validate",
+    "agreement": "agreement:agreement",
+    "diff": "diff:diff",
 }
 
 

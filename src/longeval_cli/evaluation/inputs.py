@@ -5,10 +5,10 @@ import numpy as np
 from longeval_cli.evaluation.ordering import ranks_of
 from longeval_cli.evaluation.trec.blocks import FilePath
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
-from longeval_cli.evaluation.trec.reading import read
+from longeval_cli.evaluation.trec.reading import Source, read
 
 
-def read_qrels(path: FilePath) -> dict[str, dict[str, int]]:
+def read_qrels(path: Source) -> dict[str, dict[str, int]]:
     """The grade of each judged document, by topic. Topics are in byte order."""
     qrels = read(path, QRELS)
     grades: list[dict[str, int]] = [{} for _ in qrels.topics.names]
