@@ -42,6 +42,10 @@ _PUBLIC = {
     "evaluation.validation": "validate",
     "analysis.agreement": "agreement",
     "analysis.diff": "diff",
+    "analysis.comparing": "compare",
+    "analysis.persistence": "compare_release",
+    "analysis.significance": "Significance",
+    "analysis.tables": "format_comparison",
     "pipeline.building": "build",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

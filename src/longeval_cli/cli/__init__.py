@@ -33,6 +33,7 @@ _COMMANDS = {
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
     "validate": "validate:validate",
+    "compare": "compare:compare",
     "agreement": "agreement:agreement",
     "diff": "diff:diff",
 }

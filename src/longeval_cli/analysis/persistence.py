@@ -1,0 +1,220 @@
+"""Whether a system's quality, and its lead over the baseline, last from snapshot to snapshot."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+
+from longeval_cli.analysis.comparing import Comparison, compare_scores, defined, no_such_baseline
+from longeval_cli.analysis.overlap import rank_biased_overlap
+from longeval_cli.analysis.scoring import (
+    MEASURES,
+    TIE,
+    Scores,
+    find_runs,
+    kendall_tau,
+    score_runs,
+    without_noise,
+)
+from longeval_cli.analysis.significance import Significance
+from longeval_cli.errors import InputError, one_of, some
+from longeval_cli.evaluation.trec.layouts import RUN
+from longeval_cli.evaluation.trec.reading import read
+from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.progress import notice
+from longeval_cli.release.opening import Snapshot, open_release
+
+QUERIES = ("all", "shared")
+PIVOT = "BM25"
+
+Overlaps = Mapping[tuple[str, str], Mapping[str, float]]  # by later snapshot and system, by topic
+
+
+@dataclass(frozen=True)
+class Change:
+    """One system from the first snapshot to a later one. `rmse` and `rbo` use shared topics."""
+
+    snapshot: str
+    system: str
+    measure: str
+    shared_topics: int
+    relative_drop: float | None = None
+    effect_ratio: float | None = None
+    delta_ri: float | None = None
+    rmse: float | None = None
+    rbo: float | None = None
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """How alike two snapshots order the systems that both have."""
+
+    earlier: str
+    later: str
+    measure: str
+    systems: int
+    tau: float | None
+
+
+@dataclass(frozen=True)
+class ReleaseComparison:
+    """None stands for an undefined value."""
+
+    queries: str
+    baseline: str
+    snapshots: dict[str, Comparison]  # earliest first
+    changes: list[Change]
+    correlations: list[Correlation]
+
+
+def compare_release(
+    release: str | Path,
+    runs: str | Path,
+    measures: Iterable[str] = MEASURES,
+    *,
+    baseline: str | None = None,
+    queries: str = "all",
+    significance: Significance | None = None,
+    level: int = 1,
+    withheld: str | Path | None = None,
+) -> ReleaseComparison:
+    """Compare the systems in `runs/SNAPSHOT/runs/SYSTEM/run.txt`, in each snapshot and over time.
+
+    `baseline` is by default BM25, or else the first system. `queries` is `all`, or `shared` for
+    those judged in every snapshot.
+    """
+    if queries not in QUERIES:
+        raise InputError(f"There are no queries {queries!r}. {one_of(queries, QUERIES)}")
+    measures = [measures] if isinstance(measures, str) else list(measures)
+    everything = open_release(release, withheld)
+    found = find_runs(runs, [snapshot.name for snapshot in everything])
+    snapshots = _comparable(everything, found)
+    systems = sorted({system for snapshot in snapshots for system in found[snapshot.name]})
+    if baseline is None:
+        baseline = PIVOT if PIVOT in systems else systems[0]
+    elif baseline not in systems:
+        raise no_such_baseline(baseline, systems)
+
+    overlaps = {}
+    for system in systems:
+        first = None
+        for snapshot in snapshots:
+            if system not in found[snapshot.name]:
+                notice(f"{snapshot.name} has no run of {system}, so its figures are undefined.")
+                continue
+            run = _own_run(found[snapshot.name][system], snapshot, everything)
+            if snapshot is snapshots[0]:
+                first = run
+            elif first is not None:
+                overlaps[snapshot.name, system] = rank_biased_overlap(first, run)
+    scores = {
+        s.name: score_runs(s.qrels_path, found[s.name], measures, level=level) for s in snapshots
+    }
+    return compare_over_time(scores, overlaps, baseline, queries, significance or Significance())
+
+
+def _comparable(
+    snapshots: list[Snapshot], runs: Mapping[str, Mapping[str, Path]]
+) -> list[Snapshot]:
+    with_runs = [snapshot for snapshot in snapshots if runs[snapshot.name]]
+    # If all are withheld, opening the first one's qrels says so.
+    usable = [snapshot for snapshot in with_runs if snapshot.has_qrels] or with_runs
+    for snapshot in snapshots:
+        if snapshot not in with_runs:
+            notice(f"{snapshot.name} is left out, because it has no runs.")
+        elif snapshot not in usable:
+            notice(f"{snapshot.name} is left out, because its qrels are withheld. See --withheld.")
+    return usable
+
+
+def _own_run(path: Path, snapshot: Snapshot, release: list[Snapshot]) -> Table:
+    """Snapshots share queries, so another one's run would get plausible but wrong scores."""
+    run = read(path, RUN)
+    if foreign := [topic for topic in run.topics.names if topic not in snapshot.queries]:
+        homes = [other.name for other in release if other.queries.keys() >= {*run.topics.names}]
+        hint = f" It fits {' and '.join(homes)}." if homes else ""
+        raise InputError(
+            f"{path} is not a run of {snapshot.name}, which lacks {len(foreign):,} of its "
+            f"{len(run.topics.names):,} queries ({some(foreign, 2, 20)}).{hint} "
+            f"Put a run of {snapshot.name}'s queries there."
+        )
+    return run
+
+
+def compare_over_time(
+    scores: Mapping[str, Scores],
+    overlaps: Overlaps,
+    baseline: str,
+    queries: str,
+    significance: Significance,
+) -> ReleaseComparison:
+    """The tables for scores by snapshot, earliest first, wherever they come from."""
+    if queries == "shared":
+        shared = set.intersection(*(set(part.topics) for part in scores.values()))
+        if not shared:
+            raise InputError(
+                f"No query is judged in all of {', '.join(scores)}. Compare with --queries all."
+            )
+        scores = {name: part.on(shared) for name, part in scores.items()}
+    first, *later = scores
+    systems = sorted({system for part in scores.values() for system in part.systems})
+    snapshots = {
+        name: compare_scores(part, baseline if baseline in part.systems else None, significance)
+        for name, part in scores.items()
+    }
+    changes = [
+        change
+        for name in later
+        for change in _changes(scores[first], scores[name], name, systems, baseline, overlaps)
+    ]
+    correlations = [
+        Correlation(
+            a,
+            b,
+            measure,
+            len({*scores[a].systems} & {*scores[b].systems}),
+            kendall_tau(scores[a].means(measure), scores[b].means(measure)),
+        )
+        for measure in scores[first].values
+        for a, b in combinations(scores, 2)
+    ]
+    return ReleaseComparison(queries, baseline, snapshots, changes, correlations)
+
+
+def _changes(
+    before: Scores, after: Scores, name: str, systems: list[str], baseline: str, overlaps: Overlaps
+) -> Iterable[Change]:
+    shared_before, shared_after = before.on(after.topics), after.on(before.topics)
+    shared = shared_before.topics
+    for measure in before.values:
+        old, new = before.means(measure), after.means(measure)
+        # NaN for an absent baseline makes whatever rests on it undefined.
+        old_pivot, new_pivot = old.get(baseline, math.nan), new.get(baseline, math.nan)
+        for system in systems:
+            if system not in old or system not in new:
+                yield Change(name, system, measure, len(shared))
+                continue
+            old_lead, new_lead, drop = without_noise(
+                [old[system] - old_pivot, new[system] - new_pivot, old[system] - new[system]]
+            ).tolist()
+            errors = shared_before.of(system, measure) - shared_after.of(system, measure)
+            by_topic = overlaps.get((name, system), {})
+            overlap = [by_topic[topic] for topic in shared if topic in by_topic]
+            yield Change(
+                name,
+                system,
+                measure,
+                len(shared),
+                relative_drop=defined(_relative(drop, old[system])),
+                effect_ratio=defined(new_lead / old_lead + 0.0) if old_lead else None,  # not -0
+                delta_ri=defined(_relative(old_lead, old_pivot) - _relative(new_lead, new_pivot)),
+                rmse=defined(math.sqrt((errors**2).mean())) if shared else None,
+                rbo=fmean(overlap) if overlap else None,
+            )
+
+
+def _relative(difference: float, score: float) -> float:
+    """A negative score, as `utility` can be, would turn the sign round."""
+    return difference / score if score > TIE else math.nan

@@ -1,0 +1,101 @@
+"""Two-sided paired tests, and corrections for making many of them. NaN means undefined."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from longeval_cli.analysis.scoring import TIE
+from longeval_cli.errors import InputError, one_of
+from longeval_cli.evaluation.arrays import Reals
+
+TESTS = ("t", "permutation")
+CORRECTIONS = ("holm", "bonferroni", "none")
+MAX_PERMUTATIONS = 1_000_000
+_SIGNS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Significance:
+    """How differences are tested. `alpha` 0.05 also gives 95% intervals."""
+
+    test: str = "t"
+    correction: str = "holm"
+    alpha: float = 0.05
+    permutations: int = 10_000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("test", TESTS), ("correction", CORRECTIONS)):
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"There is no {name} {value!r}. {one_of(value, choices)}")
+        if not 0 < self.alpha <= 0.5:
+            raise InputError(
+                f"alpha must be above 0 and at most 0.5, not {self.alpha}. "
+                "For 95% intervals it is 0.05."
+            )
+        if not 1 <= self.permutations <= MAX_PERMUTATIONS:
+            raise InputError(
+                f"Choose from 1 to {MAX_PERMUTATIONS:,} permutations, not {self.permutations:,}."
+            )
+        if self.seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
+
+    def p_values(self, differences: Reals) -> Reals:
+        """One for each row of per-topic differences."""
+        if self.test == "t":
+            return _t_test(differences)
+        return _permutation_test(differences, self.permutations, self.seed)
+
+    def corrected(self, p: Reals) -> Reals:
+        """For one family of tests. An undefined one stays so, and counts towards the size."""
+        if self.correction == "none":
+            return p
+        if self.correction == "bonferroni":
+            return np.minimum(p * len(p), 1)
+        order = np.argsort(p)  # NaN comes last
+        holm = np.empty_like(p)
+        holm[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+        return np.minimum(holm, 1)
+
+
+def _t_test(differences: Reals) -> Reals:
+    """t divides by the differences' spread, so it is undefined if they are all the same."""
+    from scipy.special import stdtr
+
+    p, topics = np.full(len(differences), np.nan), differences.shape[1]
+    varied = np.ptp(differences, axis=1) > TIE
+    if varied.any():
+        rows = differences[varied]
+        t = rows.mean(axis=1) / rows.std(axis=1, ddof=1) * math.sqrt(topics)
+        p[varied] = 2 * stdtr(topics - 1, -np.abs(t))
+    return p
+
+
+def _permutation_test(differences: Reals, permutations: int, seed: int) -> Reals:
+    """Every row meets the same swaps, so that no p-value depends on the other rows."""
+    topics = differences.shape[1]
+    exact = topics < permutations.bit_length()
+    count = 2**topics if exact else permutations
+    # Sums that are equal on paper must count as equal, in whatever order they were added.
+    observed = np.abs(differences.sum(axis=1)) - TIE * np.abs(differences).sum(axis=1)
+    extreme = np.zeros(len(differences))
+    for signs in _signs(topics, count, None if exact else seed):
+        extreme += (np.abs(signs @ differences.T) >= observed).sum(axis=0)
+    # In a sample, the observed assignment counts too: p is never 0.
+    p = extreme / count if exact else (extreme + 1) / (count + 1)
+    return np.where(np.isfinite(observed), p, np.nan)
+
+
+def _signs(topics: int, count: int, seed: int | None) -> Iterator[Reals]:
+    """Blocks of rows of 1 and -1: random ones, or without a seed all that there are."""
+    generator = np.random.PCG64(seed or 0)  # numpy keeps its raw bits the same in every version
+    step, words = max(1, _SIGNS_AT_ONCE // topics), (topics + 63) // 64
+    for start in range(0, count, step):
+        rows = min(step, count - start)
+        bits = (
+            np.arange(start, start + rows) if seed is None else generator.random_raw(rows * words)
+        )
+        packed = bits.astype("<u8").view(np.uint8).reshape(rows, -1)
+        yield 1.0 - 2.0 * np.unpackbits(packed, axis=1, count=topics, bitorder="little")

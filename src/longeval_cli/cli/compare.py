@@ -1,0 +1,109 @@
+"""The `compare` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from longeval_cli.analysis import comparing, persistence, scoring, significance, tables
+from longeval_cli.cli.options import FOLDER
+from longeval_cli.cli.output import json_option
+
+_EXISTING = click.Path(exists=True, path_type=Path)
+_DEFAULT = significance.Significance()
+
+
+@click.command()
+@click.argument("labels", metavar="QRELS|RELEASE", type=_EXISTING)
+@click.argument("runs", metavar="RUN...|RUNS_DIR", type=_EXISTING, nargs=-1, required=True)
+@click.option(
+    "-m",
+    "--measure",
+    "measures",
+    metavar="NAME",
+    multiple=True,
+    default=scoring.MEASURES,
+    help="A measure, named as for eval, such as ndcg@10. Repeat it for more.",
+)
+@click.option(
+    "--baseline",
+    metavar="NAME",
+    help="The system that the others are tested against.  "
+    "[default: the first; for a release, BM25 if it is there]",
+)
+@click.option(
+    "--test", type=click.Choice(significance.TESTS), default=_DEFAULT.test, help="The paired test."
+)
+@click.option(
+    "--correction",
+    type=click.Choice(significance.CORRECTIONS),
+    default=_DEFAULT.correction,
+    help="The correction for testing several systems on one measure.",
+)
+@click.option(
+    "--alpha", default=_DEFAULT.alpha, help="The significance level. 0.05 gives 95% intervals."
+)
+@click.option(
+    "--permutations", default=_DEFAULT.permutations, help="How many, with --test permutation."
+)
+@click.option("--seed", default=_DEFAULT.seed, help="The seed of the permutations.")
+@click.option("-l", "--level", default=1, help="The lowest grade that counts as relevant.")
+@click.option(
+    "--queries",
+    type=click.Choice(persistence.QUERIES),
+    default="all",
+    help="For a release: all of each snapshot's queries, or those judged in every snapshot.",
+)
+@click.option(
+    "--withheld",
+    metavar="DIR",
+    type=FOLDER,
+    help="For a release: the folder that was given to --withhold-qrels.",
+)
+@click.option(
+    "--format", "style", type=click.Choice(tables.FORMATS), default="text", help="How to print."
+)
+@json_option
+def compare(
+    labels: Path,
+    runs: tuple[Path, ...],
+    measures: tuple[str, ...],
+    baseline: str | None,
+    level: int,
+    queries: str,
+    withheld: Path | None,
+    style: str,
+    as_json: bool,
+    **testing: Any,
+) -> None:
+    """Say which system is better, and whether that lasts.
+
+    `compare QRELS RUN...` gives means with intervals, and tests each run against the baseline.
+    A judged topic that a run lacks counts as 0.
+
+    `compare RELEASE RUNS_DIR` does so for each snapshot, and adds the change over time.
+    RUNS_DIR holds SNAPSHOT/runs/SYSTEM/run.txt, as `build` writes it.
+    """
+    chosen = significance.Significance(**testing)
+    given = click.get_current_context().get_parameter_source
+    for name in ("permutations", "seed"):
+        if chosen.test == "t" and given(name) is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name} needs --test permutation.")
+    if as_json and style not in ("text", "json"):
+        raise click.UsageError(f"Choose --json or --format {style}, not both.")
+    settings: dict[str, Any] = {"baseline": baseline, "significance": chosen, "level": level}
+    result: comparing.Comparison | persistence.ReleaseComparison
+    if labels.is_dir() and len(runs) == 1 and runs[0].is_dir():
+        result = persistence.compare_release(
+            labels, runs[0], measures, queries=queries, withheld=withheld, **settings
+        )
+    elif folder := next(filter(Path.is_dir, (labels, *runs)), None):
+        raise click.UsageError(
+            f"{folder} is a folder. Name a qrels file and run files, "
+            "or else a release's folder and one folder of runs."
+        )
+    elif withheld or queries != "all":
+        raise click.UsageError("--queries and --withheld need a release: compare RELEASE RUNS_DIR.")
+    else:
+        result = comparing.compare(labels, runs, measures, **settings)
+    click.echo(tables.format_comparison(result, "json" if as_json else style))
