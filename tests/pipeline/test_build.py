@@ -65,7 +65,7 @@ def edit(name, old, new):
             "march: train",
             "import",
         ),
-        (lambda: edit("collection.yaml", "april.yaml, ", ""), None, "march: export"),
+        (lambda: edit("collection.yaml", "april.yaml, ", ""), "report", "march: export"),
         (
             lambda: Path("out/release/march/qrels.trec.gz").unlink(),
             "march: export",
@@ -77,9 +77,11 @@ def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, red
     build()
     change()
     steps = build()["redone"]
-    assert spared not in steps and (redone in steps if redone else not steps)
+    assert spared not in steps and redone in steps
+    assert redone != "report" or steps == ["report"]
     build("fresh")
     assert contents("out/release") == contents("fresh/release")
+    assert Path("out/report.html").read_bytes() == Path("fresh/report.html").read_bytes()
 
 
 def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):

@@ -36,6 +36,7 @@ _COMMANDS = {
     "compare": "compare:compare",
     "agreement": "agreement:agreement",
     "diff": "diff:diff",
+    "report": "report:report",
 }
 
 

@@ -21,7 +21,7 @@ from longeval_cli.pipeline import building
 )
 @json_option
 def build(collection: Path, output: Path, database_url: str | None, as_json: bool) -> None:
-    """Run every stage for every snapshot of a collection file, and score the baselines.
+    """Run every stage for every snapshot of a collection file, score the baselines, and report.
 
     Run again, it redoes only what changed. A query without results scores 0.
     """
@@ -38,5 +38,6 @@ def build(collection: Path, output: Path, database_url: str | None, as_json: boo
         "" if built.redone else "Nothing has changed.",
         "\n" + layout.table(("snapshot", "queries", "labels", "documents"), sizes),
         "\n" + layout.table(("snapshot", "baseline", *building.MEASURES), scores, left=2),
-        f"\nThe release is in {built.release}. Do not publish {output / 'private'}.",
+        f"\nThe release is in {built.release}, and a page about it in {built.report}.",
+        f"Do not publish {output / 'private'}.",
     )

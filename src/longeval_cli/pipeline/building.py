@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from longeval_cli.analysis.report import write_report
 from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.registry import built_ins_for, load_classifiers
 from longeval_cli.classify.running import classify
@@ -50,12 +51,13 @@ class BuiltSnapshot:
 @dataclass(frozen=True)
 class Built:
     release: Path
+    report: Path
     snapshots: list[BuiltSnapshot]
     redone: list[str]
 
 
 def build(collection: Path | str, output: Path | str, *, database_url: str | None = None) -> Built:
-    """Write `output/release/<snapshot>/` and `output/retrieval/<snapshot>/runs/<model>/run.txt`.
+    """Write `release/<snapshot>/`, `retrieval/<snapshot>/runs/` and `report.html` in `output`.
 
     Without `database_url` the build keeps a database of its own in `output/private`, which holds
     exactly the logs that the collection names. From any other database nothing is removed.
@@ -71,13 +73,16 @@ def build(collection: Path | str, output: Path | str, *, database_url: str | Non
         for snapshot_filter in settings.snapshots:
             extends = snapshots[-1].snapshot if snapshots and settings.documents.extend else None
             snapshots.append(run.snapshot(snapshot_filter, extends))
-    return Built(output / "release", snapshots, run.ledger.done)
+    run.write_report()
+    return Built(output / "release", run.report, snapshots, run.ledger.done)
 
 
 class _Build:
     def __init__(self, db: Database, collection: Collection, output: Path) -> None:
         self.db, self.collection, self.output = db, collection, output
         self.ledger = Ledger(output / "private" / "ledger.json")
+        self.report = output / "report.html"
+        self.runs: dict[str, dict[str, Path]] = {}
         # Loaded first, so that a mistake in one shows before the long stages.
         self.parser = load_parser(collection.parser)
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
@@ -125,6 +130,7 @@ class _Build:
                 notice(
                     f"Removed the snapshot {name}, which the collection does not have as it was."
                 )
+                self.report.unlink(missing_ok=True)
                 for folder in ("release", "retrieval"):
                     shutil.rmtree(self.output / folder / name, ignore_errors=True)
         self.ledger.set("snapshots", wanted)
@@ -154,22 +160,29 @@ class _Build:
             (sha256(scores), summary.funnel, summary.queries["query"].to_pylist()),
             (documents.read_members(db, name), rules_state(db, snapshot_filter, "documents")),
         )
-        export = partial(
-            export_snapshot, db, snapshot_filter, folder.parent, scores, collection.labels
-        )
-        self.ledger.step(
-            f"{name}: export",
-            inputs,
-            lambda: (checksums(folder), withheld and checksums(withheld)),
-            partial(
-                export,
+
+        def export() -> None:
+            # Should the build fail later, no report may show what has now left the release.
+            self.report.unlink(missing_ok=True)
+            export_snapshot(
+                db,
+                snapshot_filter,
+                folder.parent,
+                scores,
+                collection.labels,
                 documents=True,
                 drop_missing_documents=collection.documents.drop_missing,
                 name=collection.name,
                 licence=collection.licence,
                 withhold_qrels=collection.withheld.get(name),
                 replace=True,
-            ),
+            )
+
+        self.ledger.step(
+            f"{name}: export",
+            inputs,
+            lambda: (checksums(folder), withheld and checksums(withheld)),
+            export,
         )
         counts = read_json(withheld / LABELS if withheld else folder / MANIFEST)["counts"]
         return BuiltSnapshot(
@@ -178,6 +191,20 @@ class _Build:
             counts["qrels_pairs"],
             counts["documents"],
             self._baselines(folder, (withheld or folder) / QRELS),
+        )
+
+    def write_report(self) -> None:
+        release = self.output / "release"
+        manifests = [sha256(path) for path in sorted(release.glob(f"[!.]*/{MANIFEST}"))]
+        runs = {
+            name: {model: sha256(run) for model, run in each.items()}
+            for name, each in self.runs.items()
+        }
+        self.ledger.step(
+            "report",
+            (manifests, runs),
+            partial(checksums, self.report),
+            partial(write_report, release, self.report, runs=self.runs),
         )
 
     def _classify(self, snapshot_filter: Filter, classifiers: list[Classifier]) -> None:
@@ -261,6 +288,7 @@ class _Build:
             return {}
         output = self.output / "retrieval" / folder.name
         found = retrieve(folder, output, models=self.collection.baselines)
+        self.runs[folder.name] = found.runs
         if len(found.reused) < len(found.runs):
             self.ledger.announce(f"{folder.name}: retrieve")
         if len(found.queries_without_results) == found.queries:  # an empty run cannot be scored

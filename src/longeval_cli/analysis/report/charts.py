@@ -1,0 +1,84 @@
+"""Where the marks of a chart go, in percent of its width and height.
+
+`templates/charts.html` draws them. Percentages let a chart take any width while its text keeps its
+size, which a drawing that is scaled as a whole cannot do on a phone.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+
+Point = tuple[float, float]
+Tick = tuple[float, str]
+
+_INTERVALS = 4  # between an axis's grid lines, at most
+_MOST_LABELS = 6  # that fit under a chart on a phone
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A vertical axis between round values."""
+
+    low: float
+    high: float
+    step: float
+    percent: bool
+
+    @classmethod
+    def over(
+        cls, values: Iterable[float], *, least_step: float = 1, percent: bool = False
+    ) -> "Axis":
+        values = list(values)
+        low, high = min(values), max(values)
+        rough = max((high - low) / _INTERVALS, least_step)
+        power = 10.0 ** floor(log10(rough))
+        step = next(n * power for n in (1, 2, 5, 10) if n * power >= rough * (1 - 1e-9))
+        if high == 1 and low == 0 and least_step < 1:
+            step = 0.25
+        first = floor(low / step + 1e-9)
+        return cls(first * step, max(ceil(high / step - 1e-9), first + 1) * step, step, percent)
+
+    def at(self, value: float) -> float:
+        return round(100 * (self.high - value) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[Tick]:
+        count = round((self.high - self.low) / self.step)
+        values = (self.low + n * self.step for n in range(count + 1))
+        return [(self.at(v), f"{v:.0%}" if self.percent else short(v)) for v in values]
+
+
+@dataclass(frozen=True)
+class Chart:
+    y: Axis
+    x: Sequence[Tick]
+    bars: Sequence[Point] = ()  # centre and top; they share the width equally
+    areas: Sequence[Sequence[Point]] = ()
+    line: Sequence[Point] = ()
+    behind: Sequence[Sequence[Point]] = ()  # lines to compare with
+    whiskers: Sequence[tuple[float, float, float]] = ()  # x, and both ends
+    dividers: Sequence[float] = ()
+
+
+def columns(labels: Sequence[str], values: Sequence[float], y: Axis) -> Chart:
+    bars = [(centre(n, len(values)), y.at(value)) for n, value in enumerate(values)]
+    return Chart(y, category_ticks(labels), bars=bars)
+
+
+def category_ticks(labels: Sequence[str]) -> list[Tick]:
+    """As many of the labels as fit side by side."""
+    widest = max(map(len, labels))
+    every = ceil(len(labels) / (10 if widest <= 2 else _MOST_LABELS if widest <= 5 else 4))
+    return [(centre(n, len(labels)), labels[n]) for n in range(0, len(labels), every)]
+
+
+def centre(place: int, count: int) -> float:
+    return round(100 * (place + 0.5) / count, 2)
+
+
+def short(value: float) -> str:
+    """1,500 as 1.5k."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:.3g}{suffix}"
+    return f"{round(value, 6):g}"

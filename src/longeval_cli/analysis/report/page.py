@@ -1,0 +1,77 @@
+"""The page: its sections in order, and their rendering."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from longeval_cli import __version__
+from longeval_cli.analysis.report import change, labels, log, scores, text
+from longeval_cli.analysis.report.release import Release, Runs
+from longeval_cli.errors import InputError
+from longeval_cli.files import Json, write_text
+
+
+@dataclass(frozen=True)
+class Section:
+    """`templates/<name>.html` gets `release`, and what `figures` returns."""
+
+    name: str
+    title: str
+    figures: Callable[[Release], Json] = lambda release: {}
+
+
+SECTIONS = (
+    Section("collection", "The collection"),
+    Section("scores", "Baseline scores", scores.scores),
+    Section("funnel", "From log to queries"),
+    Section("volume", "Volume over time", log.volume),
+    Section("ranks", "Clicks by rank", log.ranks),
+    Section("grades", "Grades and evidence", labels.grades),
+    Section("overlap", "Overlap between snapshots", change.overlap),
+    Section("changed", "Queries that changed most", change.changed),
+)
+
+
+def write_report(
+    release: Path | str, output: Path | str, *, runs: Path | str | Runs | None = None
+) -> None:
+    """Write one HTML file about a release or a snapshot. Equal inputs give equal bytes.
+
+    `runs` is a folder as `build` writes it, or paths by snapshot and system.
+    Withheld qrels are never read.
+    """
+    opened, output = Release.open(Path(release), runs), Path(output)
+    for snapshot in opened.snapshots:
+        if output.resolve().is_relative_to(snapshot.folder.resolve()):
+            raise InputError(
+                f"{output} is inside the snapshot {snapshot.folder}, whose files are fixed by its "
+                "manifest. Write the report to another folder."
+            )
+    template = _environment().get_template
+    sections = [
+        (each, Markup(template(f"{each.name}.html").render(each.figures(opened), release=opened)))
+        for each in SECTIONS
+    ]
+    page = template("page.html").render(release=opened, sections=sections, version=__version__)
+    with write_text(output) as stream:
+        stream.write(page)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: text.visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    filters = (text.clipped, text.counted, text.day, text.number, text.percent)
+    environment.filters.update({each.__name__: each for each in filters})
+    return environment
