@@ -83,9 +83,6 @@ def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: st
     topics = f"{result.topics:,} {kind}topic{'s' * (result.topics != 1)}"
     title = f"{place}Means of {topics}, with {100 * (1 - alpha):g}% intervals."
     starred = any(_is_significant(e) for s in result.systems.values() for e in s.measures.values())
-    if result.baseline is not None and len(result.systems) > 1:
-        verdict = "A star marks a difference" if starred else "No system differs significantly"
-        title += f" {verdict} from {result.baseline} ({_method(result)}, alpha {alpha:g})."
     header = ["system", *result.measures, f"judged@{TOP}", "missing"]
     rows = []
     for name in names:
@@ -98,7 +95,23 @@ def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: st
             for e in system.measures.values()
         ]
         rows.append([name, *cells, _figure(system.judged), f"{system.missing_topics:,}"])
-    return Table(title, header, rows)
+    return Table(title, header, rows, notes=list(_verdicts(result, starred)))
+
+
+def _verdicts(result: Comparison, starred: bool) -> Iterator[str]:
+    if result.baseline is None or len(result.systems) == 1:
+        return
+    verdict = "A star marks a significant difference" if starred else "No significant difference"
+    alpha = result.significance.alpha
+    yield f"{verdict} from {result.baseline} ({_method(result)}, alpha {alpha:g})."
+    untested = [
+        f"{name} on {measure}"
+        for name, system in result.systems.items()
+        for measure, estimate in system.measures.items()
+        if (c := estimate.against_baseline) and c.p is None and c.difference != 0
+    ]
+    if untested:
+        yield f"The test is undefined for {', '.join(untested)}."
 
 
 def _contrasts(result: Comparison) -> Table:

@@ -36,11 +36,17 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     names: int = 1
+    notes: Sequence[str] = ()
+
+    @property
+    def caption(self) -> str:
+        return " ".join((self.title, *self.notes))
 
 
 def text(table: Table) -> str:
     rows = [list(map(printable, row)) for row in table.rows]
-    return f"{printable(table.title)}\n\n{layout.table(table.header, rows, left=table.names)}"
+    caption = map(printable, (table.title, *table.notes))
+    return "\n".join([*caption, "", layout.table(table.header, rows, left=table.names)])
 
 
 def markdown(table: Table) -> str:
@@ -53,7 +59,7 @@ def markdown(table: Table) -> str:
         ["---"] * names + ["---:"] * (len(table.header) - names),
         *([*map(escaped, row[:names]), *map(str.strip, row[names:])] for row in table.rows),
     ]
-    return "\n".join([escaped(table.title), "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join([escaped(table.caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
 def latex(table: Table) -> str:
@@ -72,7 +78,7 @@ def latex(table: Table) -> str:
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{escaped(table.title)}}}",
+            rf"\caption{{{escaped(table.caption)}}}",
             rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(table.header) - names)}}}",
             r"\hline",
             line(map(escaped, table.header)),
