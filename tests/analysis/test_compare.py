@@ -128,7 +128,7 @@ def test_names_stay_text():
     assert (rows[1]["baseline"], rows[1]["difference"]) == ("'=1+1", "-0.25")
     assert '\n"a;=2",' in awkward("csv")
     latex = awkward("latex")
-    assert "\n{}[1]\\%\\_\\#\\$\\textasciicircum{}\\textasciitilde{}\\{\\}{-}{-} & " in latex
+    assert "\n{}[1]\\%\\_\\#\\$\\textasciicircum{}\\textasciitilde{}\\{\\}-{}- & " in latex
     assert "\na\\textbar{}b\\textbackslash{}\\textbar{} & " in latex
 
 

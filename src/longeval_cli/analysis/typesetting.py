@@ -13,10 +13,10 @@ from longeval_cli.sheets import as_text
 UNDEFINED = "undefined"
 
 # An underscore inside a word is no markup. The dot and the colon would make links.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$@#]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=\S)", re.I)
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=\S)", re.I)
+_LIGATURE = re.compile(r"([-',`])(?=\1)|[!?](?=`)")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
-    | {character: f"{{{character}}}" for character in "-`'"}  # no ligatures
     | {
         "\\": r"\textbackslash{}",
         "^": r"\textasciicircum{}",
@@ -64,7 +64,7 @@ def markdown(table: Table) -> str:
 
 def latex(table: Table) -> str:
     def escaped(cell: str) -> str:
-        return printable(cell).translate(_LATEX)
+        return _LIGATURE.sub(r"\g<0>{}", printable(cell).translate(_LATEX))
 
     def figure(cell: str) -> str:
         return cell.strip().replace("-", "$-$").replace("<", "$<$").replace(" *", r"\rlap{$^*$}")
