@@ -16,18 +16,15 @@ from longeval_cli.layout import table
 from longeval_cli.release.inspecting import printable
 
 
-class _Regrading(click.ParamType):
-    name = "OLD=NEW,..."
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> dict[int, int]:
-        grades: dict[int, int] = {}
-        for item in value.split(","):
-            if not (found := re.fullmatch(r"\s*(-?\d{1,9})\s*=\s*(-?\d{1,9})\s*", item)):
-                self.fail(f"{shorten(item)} is not OLD=NEW. Write whole numbers, as in -2=0,3=2.")
-            if int(found[1]) in grades:
-                self.fail(f"the grade {found[1]} is replaced twice. Keep one.")
-            grades[int(found[1])] = int(found[2])
-        return grades
+def _regrading(text: str) -> dict[int, int]:
+    grades: dict[int, int] = {}
+    for item in text.split(","):
+        if not (found := re.fullmatch(r"\s*(-?\d{1,9})\s*=\s*(-?\d{1,9})\s*", item)):
+            raise click.BadParameter(f"{shorten(item)} is not OLD=NEW, as in -2=0,3=2.")
+        if int(found[1]) in grades:
+            raise click.BadParameter(f"the grade {found[1]} is replaced twice. Keep one.")
+        grades[int(found[1])] = int(found[2])
+    return grades
 
 
 @click.command()
@@ -44,8 +41,13 @@ class _Regrading(click.ParamType):
     help="A measure to order the runs by, named as for eval. Repeatable.",
 )
 @click.option("-l", "--level", type=POSITIVE, default=1, help="The lowest relevant grade.")
-@click.option("--regrade-a", type=_Regrading(), help="Replace grades of A first, as in -2=0,3=2.")
-@click.option("--regrade-b", type=_Regrading(), help="The same for B.")
+@click.option(
+    "--regrade-a",
+    metavar="OLD=NEW,...",
+    type=_regrading,
+    help="Replace grades of A first, as in -2=0,3=2.",
+)
+@click.option("--regrade-b", metavar="OLD=NEW,...", type=_regrading, help="The same for B.")
 @json_option
 def agreement(
     qrels_a: Path, qrels_b: Path, runs: tuple[Path, ...], as_json: bool, **settings: Any
