@@ -12,12 +12,12 @@ Point = tuple[float, float]
 Tick = tuple[float, str]
 
 _INTERVALS = 4  # between an axis's grid lines, at most
-_MOST_LABELS = 6  # that fit under a chart on a phone
+_CHARACTERS = 33  # that fit under the narrowest chart
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A vertical axis between round values."""
+    """An axis between round values. Positions count from its high end, as SVG's do."""
 
     low: float
     high: float
@@ -45,7 +45,12 @@ class Axis:
     def ticks(self) -> list[Tick]:
         count = round((self.high - self.low) / self.step)
         values = (self.low + n * self.step for n in range(count + 1))
-        return [(self.at(v), f"{v:.0%}" if self.percent else short(v)) for v in values]
+        return [(self.at(value), self._label(value)) for value in values]
+
+    def _label(self, value: float) -> str:
+        if self.percent:
+            return f"{value:.0%}"
+        return short(value) if self.step >= 1 else f"{value:.2f}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def columns(labels: Sequence[str], values: Sequence[float], y: Axis) -> Chart:
 def category_ticks(labels: Sequence[str]) -> list[Tick]:
     """As many of the labels as fit side by side."""
     widest = max(map(len, labels))
-    every = ceil(len(labels) / (10 if widest <= 2 else _MOST_LABELS if widest <= 5 else 4))
+    every = ceil(len(labels) / max(_CHARACTERS // (max(widest, 2) + 1), 1))
     return [(centre(n, len(labels)), labels[n]) for n in range(0, len(labels), every)]
 
 
@@ -81,4 +86,4 @@ def short(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= size:
             return f"{value / size:.3g}{suffix}"
-    return f"{round(value, 6):g}"
+    return f"{value:.0f}"

@@ -1,8 +1,10 @@
 """The sections about the log: its volume, and clicks by rank."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import date
 from itertools import groupby
+from statistics import fmean
 
 from longeval_cli.analysis.report.charts import Axis, Chart, category_ticks, centre, columns
 from longeval_cli.analysis.report.release import Release
@@ -10,6 +12,7 @@ from longeval_cli.analysis.report.text import day
 from longeval_cli.files import Json
 
 _RANKS = 20
+_DAYS_IN_FULL = 200  # beyond this, single days are too narrow to see
 
 
 def volume(release: Release) -> Json:
@@ -20,14 +23,29 @@ def volume(release: Release) -> Json:
             searches[each.day] += each.searches
             clicks[each.day] += each.clicks
     starts = [snapshot.start.date() for snapshot in release.snapshots[1:]]
+    weekly = (max(searches) - min(searches)).days >= _DAYS_IN_FULL
+    charts = {
+        title: _daily(_weekly_means(counts) if weekly else counts, starts)
+        for title, counts in (("Searches", searches), ("Clicks", clicks))
+    }
     return {
+        "weekly": weekly,
         "searches": searches,
         "clicks": clicks,
-        "charts": {"Searches": _daily(searches, starts), "Clicks": _daily(clicks, starts)},
+        "charts": charts,
     }
 
 
-def _daily(counts: Counter[date], starts: list[date]) -> Chart:
+def _weekly_means(counts: Counter[date]) -> dict[date, float]:
+    """Each day with the mean of the recorded days of its week."""
+    means: dict[date, float] = {}
+    for _, week in groupby(sorted(counts), lambda when: when.isocalendar()[:2]):
+        days = list(week)
+        means |= dict.fromkeys(days, fmean(counts[when] for when in days))
+    return means
+
+
+def _daily(counts: Mapping[date, float], starts: list[date]) -> Chart:
     """A step a day. Days between snapshots stay empty."""
     days, y = sorted(counts), Axis.over([0, *counts.values()])
     length = (days[-1] - days[0]).days + 1

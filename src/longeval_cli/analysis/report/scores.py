@@ -1,6 +1,6 @@
 """The section about runs: nDCG@10 per snapshot, with intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +54,7 @@ def scores(release: Release) -> Json:
     return {
         "scored": table,
         "leaders": [system for system, mean in means[1].items() if best - mean <= TIE],
+        "scale": _axis(last.values()),
         "tau": kendall_tau(*means) if len(table) > 1 else None,
         "systems": systems,
         "panels": _panels(table, systems[:_PANELS]) if len(table) > 1 else {},
@@ -69,6 +70,11 @@ def _score(snapshot: Part, runs: Mapping[str, Path]) -> dict[str, Score]:
     return dict(sorted(found.items(), key=lambda each: (-each[1].mean, each[0])))
 
 
+def _axis(shown: Iterable[Score]) -> Axis:
+    ends = [end for score in shown for end in score.ends]
+    return Axis.over([min(*ends, 0.99), *ends], least_step=0.01)  # so that it cannot pass 1
+
+
 def _panels(table: Table, systems: list[str]) -> dict[str, Chart]:
     """A chart per system on shared axes, so that no line needs a colour to be told apart."""
     first, *_, last = table
@@ -76,8 +82,7 @@ def _panels(table: Table, systems: list[str]) -> dict[str, Chart]:
         s: round(4 + 92 * ((s.start - first.start) / (last.start - first.start)), 2) for s in table
     }
     series = {name: {x[s]: of[name] for s, of in table.items() if name in of} for name in systems}
-    ends = (end for each in series.values() for score in each.values() for end in score.ends)
-    y = Axis.over(ends, least_step=0.01)
+    y = _axis(score for each in series.values() for score in each.values())
     lines: dict[str, list[Point]] = {
         name: [(at, y.at(score.mean)) for at, score in each.items()]
         for name, each in series.items()
