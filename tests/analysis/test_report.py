@@ -51,7 +51,7 @@ def test_the_figures_equal_arithmetic(cli, two):
     assert "3 Feb 2024 640,000 320,000" in page["volume"]
     assert "2 2,000 250 0.125" in page["ranks"]
     assert "83% of the 12 labels" in page["grades"] and "m2 1 4 1" in page["grades"]
-    assert "m2 75% 3 25% 1 50% 3 67% 2" in page["overlap"]
+    assert "m2 75% (3) 25% (1) 50% (3) 67% (2)" in page["overlap"]
     # q1: (|2 - 1| + |1 - 0| + |0 - 2|) / (2 + 1 + 2)
     assert page["changed"].endswith("q2 m1 to m2 100% 1 1 0 text of q1 m1 to m2 80% 1 1 1")
     assert "2 of the 3 queries" in page["changed"]

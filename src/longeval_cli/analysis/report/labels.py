@@ -6,6 +6,7 @@ from longeval_cli.analysis.report.charts import Axis, Chart, columns, short
 from longeval_cli.analysis.report.release import Bin, Release
 from longeval_cli.files import Json
 
+_LONGEST_RANGE = 7  # in characters; with longer ones, too few bars would get a label
 _HISTOGRAMS = {
     "searches": "Searches per query",
     "clicks": "Clicks per query",
@@ -39,6 +40,8 @@ def grades(release: Release) -> Json:
 
 def _histogram(bins: list[Bin]) -> Chart:
     labels = [short(b.min) + (f"–{short(b.max)}" if b.max > b.min else "") for b in bins]
+    if max(map(len, labels)) > _LONGEST_RANGE:
+        labels = [f"{short(each.min)}+" for each in bins]
     heights = [each.queries for each in bins]
     return columns(labels, heights, Axis.over([0, *heights]))
 

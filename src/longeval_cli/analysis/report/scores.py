@@ -47,7 +47,7 @@ def scores(release: Release) -> Json:
     }
     if not table:
         return {"scored": {}}
-    first, *_, last = [*table.values()] * 2
+    first, last = table[next(iter(table))], table[next(reversed(table))]
     means = [{system: score.mean for system, score in each.items()} for each in (first, last)]
     systems = list(dict.fromkeys(system for each in reversed(table.values()) for system in each))
     best = max(means[1].values())
