@@ -25,8 +25,8 @@ def texts(*names: str) -> dict:
 
 
 def upgrade() -> None:
-    state = create("log_state", {"revision": BIG}, {}, {}, clustered=False)
-    op.bulk_insert(state, [{"revision": 0}])
+    state = create("log_state", {"revision": BIG}, {"aggregated": sa.Boolean}, {}, clustered=False)
+    op.bulk_insert(state, [{"revision": 0, "aggregated": False}])
     create("unfinished_imports", texts("path", "kind"), {}, {}, clustered=False)
     create("forgotten", texts("digest"), {}, {}, clustered=True)
     create(

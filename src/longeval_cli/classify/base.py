@@ -52,6 +52,10 @@ class Classifier:
     accumulates = False  # whether a run adds to the earlier verdicts, in place of replacing them
     origin = ""  # the Python file that defined this classifier
 
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return ("documents",) if self.level == "documents" else self.reads
+
     def parameters(self) -> Json:
         """What manifests publish about how this classifier was set up."""
         return {}

@@ -14,7 +14,7 @@ from longeval_cli.classify.registry import built_ins_for
 from longeval_cli.classify.scope import Scope
 from longeval_cli.columns import first_of_each, hash_text, numbers
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import PluginError
+from longeval_cli.errors import PluginError, some
 from longeval_cli.files import fingerprint, sha256
 from longeval_cli.hashing import mix
 from longeval_cli.progress import notice
@@ -62,6 +62,8 @@ def classify(
     names = [(each.level, each.name) for each in classifiers if not each.accumulates]
     if twice := [name for level, name in names if names.count((level, name)) > 1]:
         raise PluginError(f"Two classifiers are named {twice[0]!r}. Give one another name.")
+    if log.is_aggregated(db):
+        classifiers = _without_log_readers(db, classifiers)
     results = []
     with spooling() as spool, plugins.guard():
         scope = Scope(db, snapshot_filter, spool, batch_size)
@@ -81,7 +83,6 @@ def classify(
 
 
 def describe_run(db: Database, classifier: Classifier, snapshot_filter: Filter) -> VerdictSet:
-    reads = ("documents",) if classifier.level == "documents" else classifier.reads
     snapshot, parameters = snapshot_filter.snapshot, classifier.parameters()
     code = classifier.origin and sha256(Path(classifier.origin))
     return VerdictSet(
@@ -91,7 +92,7 @@ def describe_run(db: Database, classifier: Classifier, snapshot_filter: Filter) 
         parameters,
         classifier.origin,
         recipe=fingerprint(__version__, type(classifier).__name__, code, parameters),
-        basis={name: current(db, snapshot_filter, name, snapshot) for name in reads},
+        basis={name: current(db, snapshot_filter, name, snapshot) for name in classifier.inputs},
         complete=True,
         digest="",
     )
@@ -123,6 +124,15 @@ def _built_ins(db: Database, snapshot_filter: Filter) -> list[Classifier]:
         else:
             chosen.append(classifier)
     return chosen
+
+
+def _without_log_readers(db: Database, classifiers: Sequence[Classifier]) -> list[Classifier]:
+    if names := [each.name for each in classifiers if "log" in each.inputs]:
+        notice(
+            f"Skipped {some(names, 10)}: {db.name} holds no searches to classify. "
+            "`longeval-cli aggregate --classifier` runs such classifiers."
+        )
+    return [each for each in classifiers if "log" not in each.inputs]
 
 
 def _gather(tables: Iterable[pa.Table], limit: int | None) -> pa.Table:

@@ -58,11 +58,13 @@ def database_status(database_url: str | None, as_json: bool) -> None:
         if found.clicks
     ]
     first, last = found.first_search, found.last_search
+    aggregated = f" It holds aggregates for {some(found.aggregates, _MONTHS_SHOWN)}."
+    unstored = "No searches." + aggregated * bool(found.aggregates)
     show(
         found,
         as_json,
         f"Database: {found.database}",
-        f"Searches from {first[:10]} to {last[:10]} (UTC)." if first and last else "No searches.",
+        f"Searches from {first[:10]} to {last[:10]} (UTC)." if first and last else unstored,
         _section(("stored", "count"), rows, len(rows)),
         _section(("month", "searches", "clicks"), months, _MONTHS_SHOWN),
         _section(("interaction type", "count"), types),
@@ -97,6 +99,14 @@ def forget_user(user_id: str, database_url: str | None, as_json: bool) -> None:
         gone = forgetting.forget_user(db, user_id)
     if gone.already_forgotten:
         show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
+        return
+    if gone.aggregates is not None:
+        deleted = [("aggregates", gone.aggregates), ("stored training runs", gone.training_runs)]
+        advice = (
+            "\nRun `aggregate` again: it now leaves this user out. This database holds no user "
+            "ids, so the id could not be checked. Log files and earlier exports are not changed."
+        )
+        show(gone, as_json, layout.table(("deleted", "count"), deleted), advice)
         return
     rows = [
         ("searches", gone.searches),

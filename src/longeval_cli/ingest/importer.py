@@ -1,6 +1,5 @@
 """Importing log files. Doing it twice, in any order or under any name, changes nothing."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
@@ -12,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli import plugins
 from longeval_cli.columns import hash_text
 from longeval_cli.errors import InputError, LongevalError
-from longeval_cli.ingest.logfiles import READ_ERRORS, find_files, unpack
+from longeval_cli.ingest.logfiles import READ_ERRORS, find_files
 from longeval_cli.ingest.parser import BaseLogParser
-from longeval_cli.ingest.parsing import KINDS, ParsedBatch, Reject, parse_batches
+from longeval_cli.ingest.parsing import KINDS, ParsedBatch, Reject
+from longeval_cli.ingest.reading import cut_short, read_log
 from longeval_cli.ingest.records import Kind, SearchRow, query_id
 from longeval_cli.progress import bar, notice
 from longeval_cli.sheets import sheet_writer
@@ -28,18 +27,6 @@ from longeval_cli.store.staging import Merged, Staging, staging
 _EXAMPLES_PER_REASON = 3
 _MAX_EXAMPLES = 30
 _SPELLINGS_HELD = 250_000
-_SIGNATURES = {
-    b"\x1f\x8b": "it is gzipped, and its name should end in .gz",
-    b"\x28\xb5\x2f\xfd": "it is zstd-compressed, and its name should end in .zst",
-    b"\xff\xfe": "it is UTF-16, and should be saved as UTF-8",
-    b"\xfe\xff": "it is UTF-16, and should be saved as UTF-8",
-    b"PK\x03\x04": "it is a zip file or a workbook, and should be unpacked or saved as CSV",
-    b"BZh": "it is bzip2-compressed, and should be unpacked",
-    b"\xfd7zXZ": "it is xz-compressed, and should be unpacked",
-    b"PAR1": "it is Parquet, which needs a mapping file as --parser",
-    b"[": "it is one JSON array, and should have one record a line",
-    b"{\n": "its JSON is spread over lines, and should have one record a line",
-}
 
 
 @dataclass
@@ -79,6 +66,7 @@ def import_logs(
     or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
     its end, it is marked as unfinished, and later stages refuse to run.
     """
+    log.require_searches(db)
     files = find_files(paths)
     marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
     new_marks = set().union(*marks.values()) - log.unfinished(db)
@@ -149,8 +137,7 @@ class _Reading:
                 try:
                     batch = next(batches, None)
                 except READ_ERRORS as error:
-                    problem = f"{file} cannot be read to its end: {error}. Import a whole copy."
-                    self.problems.append(problem)
+                    self.problems.append(cut_short(file, error))
                     break
                 if batch is None:
                     return True
@@ -159,22 +146,10 @@ class _Reading:
         return False
 
     def _batches(self, file: Path) -> Iterator[ParsedBatch]:
+        size = self.batch_size if self.limit is None else 1  # to stop at the very record
         with open(file, "rb") as packed:
-            if file.suffix.lower() in (".gz", ".zst") and not packed.peek(1):
-                raise EOFError("it has no bytes, not even a header")  # a download that failed
-            for place, name, stream in unpack(packed, str(file), file.name):
-                start = stream.peek(8)[:8]  # type: ignore[attr-defined]
-                with plugins.guard():
-                    parser = copy.deepcopy(self.parser)
-                records = parser.records(stream, name)
-                first, understood = None, False
-                size = self.batch_size if self.limit is None else 1  # to stop at the very record
-                for batch in parse_batches(parser.parse, records, place, self.kinds, size):
-                    first = first or next(iter(batch.rejects), None)
-                    understood |= bool(batch.accepted or batch.skipped.keys() - {"other"})
-                    yield batch
-                if first and not understood:
-                    self.problems.append(_why_nothing_parsed(place, start, first))
+            report = self.problems.append
+            yield from read_log(packed, str(file), self.parser, report, self.kinds, size)
 
     def _stage(self, batch: ParsedBatch) -> None:
         if self.limit is not None:
@@ -228,10 +203,3 @@ class _Reading:
                 f"{conflicts:,} searches conflict with another of the same id, "
                 "so nothing was imported. Without --strict, the earliest of each is kept."
             )
-
-
-def _why_nothing_parsed(place: str, start: bytes, first: Reject) -> str:
-    start = start.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")
-    causes = (cause for signature, cause in _SIGNATURES.items() if start.startswith(signature))
-    cause = next(causes, "it is in another format than --parser reads")
-    return f"No line of {place} could be read. Most likely {cause}. The first: {first}"

@@ -56,6 +56,11 @@ class ParsedBatch:
     def accepted(self) -> int:
         return len(self.searches) + len(self.interactions)
 
+    @property
+    def understood(self) -> bool:
+        """Whether any record was in the parser's format."""
+        return bool(self.accepted or self.skipped.keys() - {"other"})
+
 
 def parse_batches(
     parse: Callable[[Any], Parsed],

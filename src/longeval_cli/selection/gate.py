@@ -42,6 +42,16 @@ def narrow(
     return funnel, keep
 
 
+def review(queries: pa.Table, checks: Sequence[Check]) -> tuple[list[Step], Flags]:
+    """The steps after the gate, and which of the `final_totals` that passed it pass those too."""
+    steps, keep = [], np.ones(queries.num_rows, bool)
+    searches, clicks = numbers(queries["searches"]), numbers(queries["clicks"])
+    for check in checks:
+        keep &= check.passes(queries["query_id"])
+        steps.append(step(str(check.rule), keep, searches, clicks))
+    return steps, keep
+
+
 def aliases(searches: pa.Table) -> pa.Table:
     """user_id and known_as. Browsers count as one user where events tell that they share one."""
     named = searches.select(["user_id", "known_as"]).drop_null()

@@ -13,7 +13,7 @@ from longeval_cli.ingest.records import IMPRESSION
 from longeval_cli.progress import bar
 from longeval_cli.selection.linking import Linked, link
 from longeval_cli.selection.reading import PAGE
-from longeval_cli.store import log, tables, verdicts
+from longeval_cli.store import log, results, tables, verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.times import to_datetime
 
@@ -53,6 +53,7 @@ class Status:
     clicks: int
     clicks_without_search: int
     clicks_not_shown: int
+    aggregates: list[str]  # the snapshots that `aggregate` has stored
 
 
 def database_status(db: Database, page: int = PAGE) -> Status:
@@ -85,6 +86,7 @@ def database_status(db: Database, page: int = PAGE) -> Status:
         clicks,
         clicks - linked,
         tally.not_shown,
+        results.summarized(db) if log.is_aggregated(db) else [],
     )
 
 

@@ -39,6 +39,7 @@ class LogReader:
 
     def batches(self, start: int | None = None, end: int | None = None) -> Iterator[Linked]:
         """The searches of `[start, end)`. Their column `query` is a row of `queries`."""
+        log.require_searches(self.db)
         pages, size = [], 0
         with bar("Reading the log", "searches") as progress:
             for searches, interactions in log.read_pages(self.db, start, end, self._page):

@@ -1,27 +1,27 @@
 """Running a filter over the stored log. Every later stage reads what this selects."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from longeval_cli.columns import Ints, hash_text, numbers, run_starts, total_by
+from longeval_cli.columns import Flags, Ints, numbers
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json, fingerprint
+from longeval_cli.errors import InputError, StaleError
+from longeval_cli.files import Json
 from longeval_cli.ingest.records import IMPRESSION
 from longeval_cli.progress import notice
 from longeval_cli.selection.counts import Counts, concatenate, count_all
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.gate import aliases, final_totals, narrow, require_some
+from longeval_cli.selection.gate import final_totals, narrow, require_some, review
+from longeval_cli.selection.phases import before_gate, checks_after_gate, gate_basis
 from longeval_cli.selection.reading import PAGE, LogReader
-from longeval_cli.selection.rules import Check, load_rules, rules_state
-from longeval_cli.selection.screening import Screened, screen, unpacked
+from longeval_cli.selection.rules import Check, load_rules
+from longeval_cli.selection.screening import screen, unpacked
 from longeval_cli.selection.summary import Summary, load_summary, save_summary
+from longeval_cli.selection.totals import Totals
 from longeval_cli.spool import Spool, Ticket, regrouped, spooling
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
@@ -58,30 +58,48 @@ class Selected:
 
 
 def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) -> Summary:
-    """The filter's summary: the stored one if nothing has changed, else a new one."""
+    """The filter's summary. The log is read only if something before the gate has changed."""
     if need_clicks:
         require_click_types(snapshot_filter)
     log.require_whole(db)
-    rules = rules_state(db, snapshot_filter, *SEARCH_LEVELS, "queries")
-    basis = fingerprint(log.revision(db), snapshot_filter.describe(), rules)
-    summary = load_summary(db, snapshot_filter.snapshot, basis)
-    if summary is None:
-        with selecting(db, snapshot_filter) as selected:
-            counts = selected.counts()
-        summary = Summary(selected.selection, selected.funnel, selected.queries, counts)
-        save_summary(db, snapshot_filter.snapshot, basis, summary)
+    early = before_gate(db, snapshot_filter)
+    late = checks_after_gate(db, snapshot_filter, early)
+    gated = gate_summary(db, early)
+    steps, keep = review(gated.queries, late)
+    require_some(funnel := (*gated.funnel, *steps), snapshot_filter)
     if need_clicks:
-        require_some(summary.funnel, snapshot_filter, "clicks")
+        require_some(funnel, snapshot_filter, "clicks")
+    selection = describe(snapshot_filter, gated.selection["classifiers"] | _parameters(late))
+    counts = gated.counts if keep.all() else gated.counts.renumbered(_renumbering(keep))
+    return Summary(selection, funnel, gated.queries.filter(keep), counts)
+
+
+def gate_summary(db: Database, early: Filter) -> Summary:
+    """Of a filter from `before_gate`: the stored summary if nothing has changed, else a new one."""
+    basis = gate_basis(db, early)
+    if summary := load_summary(db, early.snapshot, basis):
+        return summary
+    if log.is_aggregated(db):
+        raise StaleError(
+            f"{db.name} holds no aggregate for {early.source} as it is now, and no searches to "
+            "make one from. Run `longeval-cli aggregate` with this filter."
+        )
+    with selecting(db, early) as selected:
+        counts = selected.counts()
+    summary = Summary(selected.selection, selected.funnel, selected.queries, counts)
+    save_summary(db, early.snapshot, basis, summary)
     return summary
 
 
 @contextmanager
 def selecting(db: Database, snapshot_filter: Filter, page: int = PAGE) -> Iterator[Selected]:
-    reader = LogReader(db, page)
-    checks = load_rules(db, snapshot_filter, *SEARCH_LEVELS)
-    query_checks = load_rules(db, snapshot_filter, "queries")
+    log.require_searches(db)
+    reader, early = LogReader(db, page), before_gate(db, snapshot_filter)
+    checks = load_rules(db, early, *SEARCH_LEVELS)
+    query_checks = load_rules(db, early, "queries")
+    late = checks_after_gate(db, snapshot_filter, early)
     check_click_types(log.interaction_types(db), snapshot_filter)
-    totals = _Totals(reader.queries, f"{snapshot_filter.privacy.count_by}_id")
+    totals = Totals(reader.queries, f"{snapshot_filter.privacy.count_by}_id")
     with spooling() as spool:
         tickets = []
         for batch in reader.batches(snapshot_filter.start, snapshot_filter.end):
@@ -92,17 +110,26 @@ def selecting(db: Database, snapshot_filter: Filter, page: int = PAGE) -> Iterat
             require_some([Step("dates", 0, 0, 0)], snapshot_filter)
         table = totals.table()
         funnel, keep = narrow(table, snapshot_filter, query_checks)
-        require_some(funnel, snapshot_filter)
         queries = final_totals(table, snapshot_filter).filter(keep)
+        steps, reviewed = review(queries, late)
+        require_some(funnel := [*funnel, *steps], snapshot_filter)
+        keep[np.flatnonzero(keep)], queries = reviewed, queries.filter(reviewed)
         del reader, totals, table, batch, screened  # the caller needs the memory
-        new_query = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)
-        description = describe(snapshot_filter, [*checks, *query_checks])
-        yield Selected(description, tuple(funnel), queries, spool, tickets, new_query)
+        selection = describe(snapshot_filter, _parameters([*checks, *query_checks, *late]))
+        yield Selected(selection, tuple(funnel), queries, spool, tickets, _renumbering(keep))
 
 
-def describe(snapshot_filter: Filter, checks: Sequence[Check]) -> Json:
-    parameters = {check.rule.classifier: check.parameters for check in checks}
+def describe(snapshot_filter: Filter, parameters: dict[str, Json]) -> Json:
+    """A manifest's `selection`, given the parameters of the classifiers by their names."""
     return snapshot_filter.describe() | {"classifiers": dict(sorted(parameters.items()))}
+
+
+def _parameters(checks: Sequence[Check]) -> dict[str, Json]:
+    return {check.rule.classifier: check.parameters for check in checks}
+
+
+def _renumbering(keep: Flags) -> Ints:
+    return np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)
 
 
 def require_click_types(snapshot_filter: Filter) -> None:
@@ -124,39 +151,3 @@ def check_click_types(present: dict[str, int], snapshot_filter: Filter) -> None:
         raise InputError(f"{problem} The log has: {listed}.")
     if absent:
         notice(problem)
-
-
-class _Totals:
-    """Sums of the tallies, and distinct users, per query."""
-
-    def __init__(self, queries: pa.Table, who: str) -> None:
-        self._queries, self._who = queries, who
-        self._sums: dict[str, Ints] = defaultdict(lambda: np.zeros(queries.num_rows, np.int64))
-        self._users: list[Ints] = []
-        self._aliases: list[pa.Table] = []
-        self._bits = 63 - queries.num_rows.bit_length()
-
-    def add(self, screened: Screened) -> None:
-        searches, kept = screened.batch.searches, screened.searches[-1]
-        query = numbers(searches["query"])
-        for name, values in screened.tallies().items():
-            self._sums[name] += total_by(query, values, self._queries.num_rows)
-        self._users.append((query.astype(np.int64) << self._bits | self._hash(searches))[kept])
-        if self._who == "user_id":
-            self._aliases.append(aliases(searches))
-
-    def _hash(self, searches: pa.Table, column: str = "") -> Ints:
-        """Two users whose hashes agree count as one, which can only make the gate stricter."""
-        hashes = hash_text(searches[column or self._who]) >> np.uint64(64 - self._bits)
-        return hashes.astype(np.int64)
-
-    def table(self) -> pa.Table:
-        keys = np.concatenate(self._users)
-        if self._aliases and (known := aliases(pa.concat_tables(self._aliases))).num_rows:
-            user = keys & (1 << self._bits) - 1
-            row = numbers(pc.index_in(user, value_set=pa.array(self._hash(known))).fill_null(-1))
-            keys += np.where(row < 0, 0, self._hash(known, "known_as")[row] - user)
-        keys.sort()
-        users = np.bincount(keys[run_starts(keys)] >> self._bits, minlength=self._queries.num_rows)
-        columns = dict(zip(self._queries.column_names, self._queries.columns, strict=True))
-        return pa.table(columns | {"users": users} | self._sums)

@@ -44,6 +44,7 @@ class Forgotten:
     training_runs: int
     other_ids: list[str]
     already_forgotten: bool = False
+    aggregates: int | None = None  # None in a database of imported searches
 
 
 def forget_user(db: Database, user_id: str) -> Forgotten:
@@ -52,7 +53,7 @@ def forget_user(db: Database, user_id: str) -> Forgotten:
     if not user_id or not user_id.isprintable():
         raise InputError(f"{shorten(user_id)} is no user id. Give the id as the log writes it.")
     with db.writing():
-        result = _forget(db, user_id)
+        result = (_forget_aggregates if log.is_aggregated(db) else _forget)(db, user_id)
     _wipe_free_space(db)  # for a user who is gone too: this step may have been interrupted
     return result
 
@@ -78,7 +79,7 @@ def _forget(db: Database, user: str) -> Forgotten:
         )
         with log.respelling(db, "SELECT DISTINCT query FROM theirs"):
             removed = db.execute(f"DELETE FROM searches WHERE {_THEIRS}").rowcount
-        digest = _sha256(f"user {user}")
+        digest = user_digest(user)
         if not removed and not interactions:
             if db.count(tables.forgotten, tables.forgotten.c.digest == digest):
                 return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
@@ -90,11 +91,30 @@ def _forget(db: Database, user: str) -> Forgotten:
         _remember_searches(db)
         db.execute("DELETE FROM their_queries WHERE query_id IN (SELECT query_id FROM spellings)")
         queries = db.execute("SELECT count(*) FROM their_queries").scalar_one()
+        db.execute("DELETE FROM verdicts WHERE subject IN (SELECT query_id FROM their_queries)")
         runs = _delete_computed(db)
         other_ids = db.execute(
             "SELECT DISTINCT user_id FROM searches WHERE user_id IN (SELECT user_id FROM others)"
         )
         return Forgotten(removed, interactions, queries, runs, sorted(other_ids.scalars()))
+
+
+def _forget_aggregates(db: Database, user: str) -> Forgotten:
+    """No aggregate tells whose searches it holds, so all go. Later ones leave the user out."""
+    digest, aggregates = user_digest(user), db.count(tables.summaries)
+    if db.count(tables.forgotten, tables.forgotten.c.digest == digest):
+        return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
+    db.execute(tables.forgotten.insert(), digest=digest)
+    db.execute(spellings.delete())
+    return Forgotten(0, 0, 0, _delete_computed(db), [], aggregates=aggregates)
+
+
+def forgotten_digests(db: Database) -> frozenset[str]:
+    return frozenset(db.execute(sa.select(tables.forgotten.c.digest)).scalars())
+
+
+def user_digest(user: str) -> str:
+    return _sha256(f"user {user}")
 
 
 def _delete_computed(db: Database) -> int:
@@ -112,7 +132,6 @@ def _delete_computed(db: Database) -> int:
             db.execute(classifications.update().where(*named).values(basis=basis))
     on_searches = sa.select(row.id).where(row.level.in_(SEARCH_LEVELS))
     db.execute(tables.verdicts.delete().where(tables.verdicts.c.classification.in_(on_searches)))
-    db.execute("DELETE FROM verdicts WHERE subject IN (SELECT query_id FROM their_queries)")
     db.execute(tables.summaries.delete())
     db.execute(tables.blobs.delete())
     log.note_change(db)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import sqlalchemy as sa
 
-from longeval_cli.errors import StaleError, some
+from longeval_cli.errors import InputError, StaleError, some
 from longeval_cli.store import bulk, tables
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import interactions, searches, spellings, unfinished_imports
@@ -22,6 +22,40 @@ def revision(db: Database) -> int:
 
 def note_change(db: Database) -> None:
     db.execute(tables.log_state.update().values(revision=tables.log_state.c.revision + 1))
+
+
+def is_aggregated(db: Database) -> bool:
+    return bool(db.execute(sa.select(tables.log_state.c.aggregated)).scalar_one())
+
+
+def require_searches(db: Database) -> None:
+    if is_aggregated(db):
+        raise InputError(
+            f"{db.name} holds what `aggregate` made of a log, and no searches. "
+            "For this, import the log into another database, with --database-url."
+        )
+
+
+def require_no_searches(db: Database) -> None:
+    """A database never holds both, so there is no doubt which of them a release came from."""
+    stored = (searches, interactions, unfinished_imports)
+    if any(db.execute(sa.select(table).limit(1)).first() for table in stored):
+        raise InputError(
+            f"{db.name} holds an imported log. Aggregates need a database of their own: "
+            "name another with --database-url."
+        )
+
+
+def mark_aggregated(db: Database, queries: Iterable[bulk.Row]) -> None:
+    """`queries` are rows of `spellings`, by which a review sheet finds them."""
+    with db.writing(), bulk.scratch(db, "aggregated", spellings.columns) as staged:
+        require_no_searches(db)
+        bulk.load(db, staged, queries)
+        db.execute(
+            "INSERT INTO spellings SELECT * FROM aggregated WHERE true ON CONFLICT DO NOTHING"
+        )
+        db.execute(tables.log_state.update().values(aggregated=True))
+        note_change(db)
 
 
 def unfinished(db: Database) -> set[tuple[str, str]]:
@@ -115,4 +149,5 @@ def clear(db: Database) -> None:
     with db.writing():
         for table in (searches, interactions, spellings, unfinished_imports):
             db.execute(table.delete())
+        db.execute(tables.log_state.update().values(aggregated=False))
         note_change(db)

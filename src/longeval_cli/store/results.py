@@ -39,6 +39,10 @@ def summary_details(db: Database, snapshot: str) -> tuple[str, Json] | None:
     return None if row is None else (row.basis, row.details)
 
 
+def summarized(db: Database) -> list[str]:
+    return sorted(db.execute(sa.select(summaries.c.snapshot)).scalars())
+
+
 def summary_part(db: Database, snapshot: str, name: str) -> pa.Table:
     return pa.ipc.open_stream(bulk.read_blob(db, f"summary/{snapshot}/{name}")).read_all()
 

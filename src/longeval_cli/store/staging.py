@@ -48,6 +48,7 @@ class Staging:
 
     def merge(self) -> dict[str, Merged]:
         with self._db.writing():
+            log.require_searches(self._db)  # a cluster's job may have ended meanwhile
             dropped = forgetting.drop_forgotten(self._db, self._tables)
             self._counts = {kind: self._counts[kind] - dropped[kind] for kind in _TARGETS}
             return {kind: replace(self._merge(kind), forgotten=dropped[kind]) for kind in _TARGETS}
@@ -83,7 +84,8 @@ class Staging:
                     stack.enter_context(log.respelling(db, _CONTESTED_QUERIES))
                 return rivals, db.execute(
                     f"INSERT INTO {target.name} SELECT {_listed(target.columns)} FROM ("
-                    f"SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {_precedence(rest)}) "
+                    f"SELECT *, row_number() OVER (PARTITION BY {key} "
+                    f"ORDER BY {_precedence(rest)}) "
                     f"AS place FROM rivals) ranked WHERE place = 1 ON CONFLICT ({key}) "
                     f"DO UPDATE SET ({_listed(rest)}) = ({_listed(rest, 'excluded.')}) "
                     f"WHERE ({_precedence(rest, 'excluded.')}) "

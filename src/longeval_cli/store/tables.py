@@ -39,7 +39,10 @@ def _clustered(name: str, *columns: Column[Any]) -> Table:
     return Table(name, metadata, *columns, sqlite_with_rowid=False)
 
 
-log_state = Table("log_state", metadata, _key("revision", BigInteger))
+# `aggregated`: the searches stayed on a cluster, and only their summaries are here.
+log_state = Table(
+    "log_state", metadata, _key("revision", BigInteger), _value("aggregated", Boolean)
+)
 
 unfinished_imports = Table("unfinished_imports", metadata, _key("path"), _key("kind"))
 
