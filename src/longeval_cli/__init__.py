@@ -25,6 +25,7 @@ _PUBLIC = {
     "classify.manual": "ManualLabelsClassifier",
     "classify.registry": "load_classifiers",
     "labels": "QueryDocIdMap loaders_from_db loaders_from_file write_clax_scores",
+    "cluster.aggregating": "aggregate",
     "labels.training": "train train_from_export",
     "labels.saved": "load_model",
     "labels.qrels": "LabelSettings",

@@ -30,6 +30,10 @@ class DatabaseError(LongevalError):
     """The database cannot be reached, read or written."""
 
 
+class ClusterError(LongevalError):
+    """Spark did not start, or its job failed."""
+
+
 class MissingExtraError(LongevalError):
     """An optional dependency is not installed."""
 

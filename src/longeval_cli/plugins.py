@@ -31,6 +31,10 @@ def load(path: Path, name: str) -> object:
     return getattr(module, name)
 
 
+def loaded() -> list[ModuleType]:
+    return [module for name, module in sys.modules.items() if name.startswith(_MODULE_PREFIX)]
+
+
 def describe(error: BaseException) -> str | None:
     """The error with its last place in a plug-in file, or None if no plug-in was involved."""
     places = [

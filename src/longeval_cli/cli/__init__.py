@@ -23,6 +23,7 @@ _COMMANDS = {
     "import-clicks": "ingest:import_clicks",
     "forget-user": "database:forget_user",
     "classify": "classify:classify",
+    "aggregate": "aggregate:aggregate",
     "train": "train:train",
     "collect-document-candidates": "documents:collect_document_candidates",
     "select-documents": "documents:select_documents",

@@ -1,0 +1,127 @@
+"""Starting Spark, sending it our functions, and telling what went wrong there."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark import StorageLevel, cloudpickle
+from pyspark.errors import PySparkException, PySparkRuntimeError
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+import longeval_cli
+from longeval_cli import plugins
+from longeval_cli.errors import ClusterError, LongevalError, PluginError
+
+Tables = Iterator[pa.Table]
+
+_MARK = "longeval-cli says: "
+_ON_THIS_MACHINE = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}
+
+
+@contextmanager
+def spark_session(master: str | None = None) -> Iterator[SparkSession]:
+    """The running session if there is one, which is left running. Else a new one."""
+    running = SparkSession.getActiveSession()
+    try:
+        spark = running or _start(master)
+        try:
+            yield spark
+        finally:
+            if not running:
+                spark.stop()
+    except (PySparkException, Py4JError) as error:
+        raise ClusterError(f"{_cause(str(error))}\nThe database is as it was.") from error
+
+
+def _start(master: str | None) -> SparkSession:
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has made the settings
+    master = master or (None if submitted else "local[*]")
+    builder = SparkSession.Builder().appName("longeval-cli")
+    if master:
+        builder = builder.master(master)
+    if not submitted:
+        builder = builder.config("spark.log.level", "FATAL")
+        builder = builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
+    if master and master.startswith("local"):
+        builder = builder.config(map=dict(_ON_THIS_MACHINE))
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        spark = builder.getOrCreate()
+    except PySparkRuntimeError as error:
+        raise ClusterError(
+            f"Spark did not start: {error} Check the master's URL, and that `java` is 17 or later."
+        ) from error
+    # Or a stored table keeps 200 partitions, however small it is.
+    spark.conf.set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
+    return spark
+
+
+def _cause(report: str) -> str:
+    if ours := re.search(rf'{_MARK}(".*")', report):
+        return str(json.loads(ours[1]))
+    if missing := re.search(r"No module named '([\w.]+)'", report):
+        return f"The executors' Python lacks {missing[1]}. Install it there; see docs/scaling.md."
+    lines = [line.strip() for line in report.splitlines() if not line.startswith("\tat ")]
+    causes = [line for line in lines if re.match(r"(Caused by)?[:\w. ]*(Error|Exception)\b", line)]
+    return f"Spark failed: {(causes[-1] if causes else ' '.join(lines))[:1000]}"
+
+
+def check_sendable(plugin: object, name: str) -> None:
+    """A plug-in's file is not on the executors, so its code travels with each task."""
+    for module in plugins.loaded():
+        cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
+    try:
+        cloudpickle.dumps(plugin)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        raise PluginError(
+            f"{name} cannot be sent to the executors: {error}. "
+            "Open files, locks and connections where they are used, not when the file is loaded."
+        ) from error
+
+
+def mapped(
+    frame: DataFrame, function: Callable[[Tables], Iterable[pa.Table]], schema: pa.Schema
+) -> DataFrame:
+    """`mapInArrow` on tables that are never empty. Columns that a result lacks are null."""
+    version = longeval_cli.__version__
+
+    def on_executor(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        try:
+            if longeval_cli.__version__ != version:
+                raise ClusterError(f"The executors need longeval-cli {version}, as the driver has.")
+            with plugins.guard():
+                for table in function(pa.table(batch) for batch in batches if batch.num_rows):
+                    yield from _fitted(table, schema).to_batches()
+        except LongevalError as error:
+            raise RuntimeError(_MARK + json.dumps(str(error))) from None
+
+    return frame.mapInArrow(on_executor, from_arrow_schema(schema))
+
+
+def _fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = set(table.column_names)
+    columns = [
+        table[field.name] if field.name in present else pa.nulls(table.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema.names).cast(schema).combine_chunks()
+
+
+@contextmanager
+def stored(frame: DataFrame) -> Iterator[DataFrame]:
+    """Computed once, and kept on the executors' disks for several passes."""
+    try:
+        yield frame.persist(StorageLevel.DISK_ONLY)
+    finally:
+        frame.unpersist()
