@@ -84,18 +84,22 @@ def classify(
 
 def describe_run(db: Database, classifier: Classifier, snapshot_filter: Filter) -> VerdictSet:
     snapshot, parameters = snapshot_filter.snapshot, classifier.parameters()
-    code = classifier.origin and sha256(Path(classifier.origin))
     return VerdictSet(
         classifier.level,
         classifier.name,
         snapshot,
         parameters,
         classifier.origin,
-        recipe=fingerprint(__version__, type(classifier).__name__, code, parameters),
+        recipe=recipe_of(classifier),
         basis={name: current(db, snapshot_filter, name, snapshot) for name in classifier.inputs},
         complete=True,
         digest="",
     )
+
+
+def recipe_of(classifier: Classifier) -> str:
+    code = classifier.origin and sha256(Path(classifier.origin))
+    return fingerprint(__version__, type(classifier).__name__, code, classifier.parameters())
 
 
 def store(db: Database, new: VerdictSet, verdicts: pa.Table) -> None:

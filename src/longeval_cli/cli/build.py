@@ -19,13 +19,14 @@ from longeval_cli.pipeline import building
     envvar="LONGEVAL_DATABASE_URL",
     help="[default: $LONGEVAL_DATABASE_URL, else a database in OUTPUT/private]",
 )
+@click.option("--spark-master", metavar="URL", help="Aggregate the logs on this Spark master.")
 @json_option
-def build(collection: Path, output: Path, database_url: str | None, as_json: bool) -> None:
+def build(collection: Path, output: Path, as_json: bool, **options: str | None) -> None:
     """Run every stage for every snapshot of a collection file, score the baselines, and report.
 
     Run again, it redoes only what changed. A query without results scores 0.
     """
-    built = building.build(collection, output, database_url=database_url)
+    built = building.build(collection, output, **options)
     sizes = [(s.snapshot, s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
     scores = [
         (snapshot.snapshot, model, *means.values())

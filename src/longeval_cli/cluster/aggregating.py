@@ -46,16 +46,19 @@ def aggregate(
     classifiers: Sequence[Classifier] = (),
     master: str | None = None,
     max_errors: int | None = None,
+    replace_log: bool = False,
 ) -> Aggregated:
     """Run the filters over the logs on Spark, and replace their snapshots' aggregates: all or none.
 
-    A Spark session that is already running is used in place of `master`.
+    A Spark session that is already running is used in place of `master`. A database that holds an
+    imported log is refused, unless `replace_log` allows deleting that log.
     """
     names = [each.named() for each in filters]
     if len(set(names)) < len(names):
         raise InputError("Two filters have the same `snapshot`. Give each its own name.")
     plans = [plan_for(each, classifiers) for each in filters]
-    log.require_no_searches(db)
+    if not replace_log:
+        log.require_no_searches(db)
     require("pyspark", extra="spark")
     from longeval_cli.cluster.job import run_job
 
@@ -67,6 +70,8 @@ def aggregate(
     with db.writing():
         if forgotten_digests(db) != forgotten:
             raise StaleError("A user was forgotten while the job ran. Run `aggregate` again.")
+        if replace_log:
+            log.clear(db)
         for plan, (summary, times) in zip(plans, results, strict=True):
             name = plan.filter.snapshot
             log.mark_aggregated(db, _spellings(summary.queries, times))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlparse
 
 from pyspark.sql import SparkSession
 
@@ -37,7 +36,7 @@ def find_logs(spark: SparkSession, paths: Iterable[Path | str], *, stateless: bo
             raise InputError(f"{path} holds no files.")
         for uri, length in listed:
             if uri.startswith("file:"):
-                local.append(unquote(urlparse(uri).path))
+                local.append(uri.removeprefix("file:"))
             else:
                 remote[uri] = length
     files = LogFiles()
@@ -47,7 +46,7 @@ def find_logs(spark: SparkSession, paths: Iterable[Path | str], *, stateless: bo
         else:
             files.streamed.append(name)
     for uri, length in sorted(remote.items()):
-        literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", unquote(uri))
+        literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", uri)
         if stateless and not PurePosixPath(uri.removesuffix(".gz")).name.lower().endswith(_PACKED):
             files.split.append(literal)
         elif length <= _LARGEST_WHOLE:

@@ -17,14 +17,12 @@ from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.sources.remote import RemoteSource
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.files import read_json, sha256
-from longeval_cli.ingest.importer import import_logs
-from longeval_cli.ingest.logfiles import find_files
-from longeval_cli.ingest.registry import load_parser
 from longeval_cli.labels.qrels import make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.ledger import Ledger, checksums
+from longeval_cli.pipeline.logs import Logs
 from longeval_cli.progress import logger, notice
 from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
@@ -56,17 +54,28 @@ class Built:
     redone: list[str]
 
 
-def build(collection: Path | str, output: Path | str, *, database_url: str | None = None) -> Built:
+def build(
+    collection: Path | str,
+    output: Path | str,
+    *,
+    database_url: str | None = None,
+    spark_master: str | None = None,
+) -> Built:
     """Write `release/<snapshot>/`, `retrieval/<snapshot>/runs/` and `report.html` in `output`.
 
     Without `database_url` the build keeps a database of its own in `output/private`, which holds
     exactly the logs that the collection names. From any other database nothing is removed.
+    With `spark_master`, the logs are aggregated there, and not imported.
     """
     settings, output = load_collection(Path(collection)), Path(output)
     own_url = f"sqlite:///{output / 'private' / 'longeval.sqlite3'}"
     with open_database(database_url or own_url) as db:
         run = _Build(db, settings, output)
-        run.import_logs(may_clear=not database_url)
+        logs = Logs(db, settings, run.ledger, may_clear=not database_url)
+        if spark_master:
+            logs.aggregate(run.classifiers, spark_master)
+        else:
+            logs.import_new(rejects=output / "private" / "rejects.tsv")
         run.remove_withdrawn()
         run.remove_stale_labels()
         snapshots: list[BuiltSnapshot] = []
@@ -84,7 +93,6 @@ class _Build:
         self.report = output / "report.html"
         self.runs: dict[str, dict[str, Path]] = {}
         # Loaded first, so that a mistake in one shows before the long stages.
-        self.parser = load_parser(collection.parser)
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
         self.source = load_source(collection.source)
         self.withheld = {
@@ -100,27 +108,6 @@ class _Build:
     def source_file(self) -> str:
         """Its settings and hooks shape the pools, even where the documents stay the same."""
         return sha256(self.collection.source)
-
-    def import_logs(self, *, may_clear: bool) -> None:
-        db, parser = self.db, self.collection.parser
-        files = {sha256(file): file for file in find_files(self.collection.logs)}
-        recipe = sha256(parser) if isinstance(parser, Path) else parser
-        before = self.ledger.entries.get("log", {"parser": recipe, "files": []})
-        outdated = before["parser"] != recipe or set(before["files"]) - files.keys()
-        if outdated and may_clear:
-            notice("The parser or a log file has changed, so the logs are imported afresh.")
-            log.clear(db)
-        elif outdated:
-            notice(f"The parser or a log file has changed. {db.name} keeps what it had.")
-        in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
-        imported = before["files"] if in_step else []
-        if new := [file for digest, file in files.items() if digest not in imported]:
-            self.ledger.announce("import")
-            self.ledger.set("log", {"parser": recipe, "files": list(files)})
-            rejects = self.output / "private" / "rejects.tsv"
-            import_logs(db, new, self.parser, rejects=rejects)
-            state = [db.name, log.revision(db)]
-            self.ledger.set("log", {"parser": recipe, "files": list(files), "state": state})
 
     def remove_withdrawn(self) -> None:
         """Remove what earlier builds made for snapshots that are gone, or that have other dates."""
@@ -148,6 +135,8 @@ class _Build:
     def snapshot(self, snapshot_filter: Filter, extends: str | None) -> BuiltSnapshot:
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
         classifiers = [*self.classifiers, *built_ins_for(snapshot_filter, self.classifiers)]
+        if log.is_aggregated(db):  # the cluster has run the others
+            classifiers = [each for each in classifiers if "log" not in each.inputs]
         self._classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self._label(snapshot_filter, summary)

@@ -56,7 +56,7 @@ class Collection:
     """A parser or a classifier is a path, or the name of a built-in one."""
 
     name: str | None
-    logs: tuple[Path, ...]
+    logs: tuple[Path | str, ...]  # text is a URL, for Spark
     parser: str | Path
     classifiers: tuple[str | Path, ...]
     source: Path
@@ -101,7 +101,7 @@ def load_collection(path: Path) -> Collection:
     filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
     return Collection(
         written.name,
-        tuple(existing("logs", name) for name in as_tuple(written.logs)),
+        tuple(name if "://" in name else existing("logs", name) for name in as_tuple(written.logs)),
         plugin("parser", written.parser, tuple(PARSERS)),
         tuple(plugin("classifiers", n, tuple(BUILT_IN)) for n in as_tuple(written.classifiers)),
         existing("source", written.source),

@@ -147,7 +147,7 @@ def respelling(db: Database, queries: str) -> Iterator[None]:
 
 def clear(db: Database) -> None:
     with db.writing():
-        for table in (searches, interactions, spellings, unfinished_imports):
+        for table in (searches, interactions, spellings, unfinished_imports, tables.summaries):
             db.execute(table.delete())
         db.execute(tables.log_state.update().values(aggregated=False))
         note_change(db)

@@ -1,0 +1,84 @@
+"""Bringing a build's database in step with its logs: by importing them, or on a cluster."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from longeval_cli.classify.base import Classifier
+from longeval_cli.classify.running import recipe_of
+from longeval_cli.cluster.aggregating import aggregate
+from longeval_cli.cluster.plan import plan_for
+from longeval_cli.errors import InputError
+from longeval_cli.files import sha256
+from longeval_cli.ingest.importer import import_logs
+from longeval_cli.ingest.logfiles import find_files
+from longeval_cli.ingest.registry import load_parser
+from longeval_cli.pipeline.collection import Collection
+from longeval_cli.pipeline.ledger import Ledger
+from longeval_cli.progress import notice
+from longeval_cli.store import log, results
+from longeval_cli.store.database import Database
+
+
+class Logs:
+    """`may_clear` is for a database that is the build's own."""
+
+    def __init__(
+        self, db: Database, collection: Collection, ledger: Ledger, *, may_clear: bool
+    ) -> None:
+        self.db, self.collection, self.ledger, self.may_clear = db, collection, ledger, may_clear
+        self.parser = load_parser(name := collection.parser)
+        self.recipe = sha256(name) if isinstance(name, Path) else name
+        self.urls = [each for each in collection.logs if isinstance(each, str)]
+
+    def import_new(self, rejects: Path) -> None:
+        db, ledger = self.db, self.ledger
+        if self.urls:
+            raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
+        files = {sha256(file): file for file in find_files(self.collection.logs)}
+        wanted = {"parser": self.recipe, "files": list(files)}
+        before = ledger.entries.get("log", wanted)
+        outdated = before["parser"] != self.recipe or set(before["files"]) - files.keys()
+        if outdated and self.may_clear:
+            notice("The parser or a log file has changed, so the logs are imported afresh.")
+        elif outdated:
+            notice(f"The parser or a log file has changed. {db.name} keeps what it had.")
+        if self.may_clear and (outdated or log.is_aggregated(db)):
+            log.clear(db)
+        in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
+        imported = before["files"] if in_step else []
+        if new := [file for digest, file in files.items() if digest not in imported]:
+            ledger.announce("import")
+            ledger.set("log", wanted)
+            import_logs(db, new, self.parser, rejects=rejects)
+            ledger.set("log", wanted | {"state": [db.name, log.revision(db)]})
+
+    def aggregate(self, classifiers: Sequence[Classifier], master: str) -> None:
+        """Logs of this size are not read for a checksum, and those at a URL are always redone."""
+        db, filters = self.db, self.collection.snapshots
+        plans = [plan_for(each, classifiers) for each in filters]
+        files = find_files(each for each in self.collection.logs if isinstance(each, Path))
+        inputs = (
+            self.recipe,
+            [(file.resolve(), (s := file.stat()).st_size, s.st_mtime_ns) for file in files],
+            [
+                (replace(plan.filter, path=None), [*map(recipe_of, plan.classifiers.values())])
+                for plan in plans
+            ],
+        )
+        if self.urls:
+            self.ledger.entries.pop("aggregate", None)
+        self.ledger.step(
+            "aggregate",
+            inputs,
+            lambda: (db.name, log.revision(db), results.summarized(db)),
+            lambda: aggregate(
+                db,
+                self.collection.logs,
+                self.parser,
+                filters,
+                classifiers=classifiers,
+                master=master,
+                replace_log=self.may_clear,
+            ),
+        )
