@@ -133,8 +133,10 @@ def messy_records():
             records.append(
                 search(f"{text}{n}", text, [1, 2] * (text != "bare"), MARCH + 99 * n, user)
             )
-            records.append(click(f"{text}{n}", 2, MARCH + 999) | {"uid": user.replace("w", "x")[0]})
+            who = "signed in" if text == "browsers" else user
+            records.append(click(f"{text}{n}", 2, MARCH + 999) | {"uid": who})
     records += [search("s-1", "an earlier twin", [1], MARCH - 10**6), click("nobody", 1)]
+    records += [search("unclicked", "unclicked", [1])]
     records += [search("bare0", "bare", [2, 1], MARCH, "v0"), *records[:500]]
     rng.shuffle(records)
     return records

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Iterator
 from io import BufferedReader
 from pathlib import PurePath
+from typing import Any
 
 from longeval_cli import plugins
 from longeval_cli.ingest.logfiles import unpack
@@ -26,7 +27,7 @@ _SIGNATURES = {
 
 
 def read_log(
-    packed: BufferedReader,
+    packed: "BufferedReader[Any]",
     file: str,
     parser: BaseLogParser,
     report: Callable[[str], None],
