@@ -8,6 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
@@ -18,6 +19,7 @@ from longeval_cli.selection.screening import unpacked
 
 _SEARCHES_PER_GROUP = 16_000
 _MOST_SHARES = 256
+_GROUPS_PER_RESULT = 8  # Spark would size partitions by their compressed bytes, several times less
 _COUNTED = pa.schema([("group", pa.int64()), ("counts", pa.binary())])
 
 
@@ -39,7 +41,9 @@ def count_sessions(screened: DataFrame, queries: pa.Table) -> Counts:
     wanted = ("group", "query", "search_id", "time", "first_rank", "ranking", "clicked")
     sessions = sessions.select(*wanted, share).repartition("group", "share")
     shares = mapped(sessions.sortWithinPartitions("group"), _count, _COUNTED)
-    groups = mapped(shares.repartition("group").sortWithinPartitions("group"), _merge, _COUNTED)
+    results = pc.count_distinct(numbered["group"]).as_py() // _GROUPS_PER_RESULT + 1
+    together = shares.repartition(results, "group").sortWithinPartitions("group")
+    groups = mapped(together, _merge, _COUNTED)
     # One partition at a time, so that the driver's Java side never holds them all.
     parts = sorted(groups.toLocalIterator(prefetchPartitions=True), reverse=True)
     return concatenate(pickle.loads(parts.pop()["counts"]) for _ in range(len(parts)))
