@@ -44,9 +44,10 @@ def count_sessions(screened: DataFrame, queries: pa.Table) -> Counts:
     results = pc.count_distinct(numbered["group"]).as_py() // _GROUPS_PER_RESULT + 1
     together = shares.repartition(results, "group").sortWithinPartitions("group")
     groups = mapped(together, _merge, _COUNTED)
-    # One partition at a time, so that the driver's Java side never holds them all.
-    parts = sorted(groups.toLocalIterator(prefetchPartitions=True), reverse=True)
-    return concatenate(pickle.loads(parts.pop()["counts"]) for _ in range(len(parts)))
+    # With `collect` or `toLocalIterator`, the driver's Java heap would hold them all.
+    found = groups.toArrow()
+    parts = [cell.as_buffer() for cell in found["counts"]]
+    return concatenate(pickle.loads(parts[row]) for row in np.argsort(numbers(found["group"])))
 
 
 def _count(tables: Tables) -> Tables:

@@ -47,6 +47,7 @@ def _start(master: str | None) -> SparkSession:
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has made the settings
     master = master or (None if submitted else "local[*]")
     builder = SparkSession.Builder().appName("longeval-cli")
+    builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
     if master:
         builder = builder.master(master)
     if not submitted:
