@@ -35,6 +35,8 @@ _PUBLIC = {
     "release.clicks": "export_clicks",
     "release.snapshot": "export_snapshot",
     "release.opening": "Snapshot open_snapshot open_release",
+    "release.topics.base": "TopicGenerator TopicEvidence",
+    "release.topics.records": "Topic",
     "release.datasets": "as_ir_dataset",
     "release.converters.converting": "convert",
     "release.verifying": "verify",

@@ -197,7 +197,10 @@ def test_equal_texts_are_never_merged(cli, target):
     assert "are both 'cats'" in cli("convert", "s", "out", "--to", target, status=1).stderr
 
 
-@pytest.mark.parametrize("target", TARGETS)
+WITHOUT_TOPICS = [target for target in TARGETS if target != "trec-topics"]  # see test_topics.py
+
+
+@pytest.mark.parametrize("target", WITHOUT_TOPICS)
 def test_withheld_labels_appear_only_when_given(cli, target):
     write_snapshot("release/s", qrels={"q1": {"judged-id": 1}}, withhold="secret")
     cli("convert", "release", "public", "--to", target, status=int(target == "quepid"))
@@ -208,7 +211,7 @@ def test_withheld_labels_appear_only_when_given(cli, target):
     assert "lies inside" in cli("convert", "release/s", "release/out", *given, status=1).stderr
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WITHOUT_TOPICS)
 def test_equal_inputs_give_equal_bytes(tmp_path, target):
     for name in ("a", "b"):
         convert(write_snapshot(tmp_path / name / "s"), tmp_path / name / "out", to=target)

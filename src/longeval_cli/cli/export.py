@@ -53,6 +53,22 @@ def documents(
     type=NEW_FOLDER,
     help="Put the qrels, and all that reveals them, in DIR/<snapshot>, outside the release.",
 )
+@click.option(
+    "--topics",
+    is_flag=True,
+    help="Add topics.jsonl, by default from extracts of the documents. It reveals the qrels.",
+)
+@click.option(
+    "--topic-generator",
+    type=FILE,
+    help="Write the topics with a Python file, or with the endpoint that a YAML file names.",
+)
+@click.option(
+    "--topic-cache",
+    metavar="DIR",
+    type=NEW_FOLDER,
+    help="Where that generator's replies are kept.  [default: topic-cache beside --scores]",
+)
 @json_option
 @with_database
 def snapshot(db: Database, snapshot_filter: Filter, as_json: bool, **options: Any) -> None:

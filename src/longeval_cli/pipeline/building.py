@@ -26,6 +26,7 @@ from longeval_cli.pipeline.logs import Logs
 from longeval_cli.progress import logger, notice
 from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
+from longeval_cli.release.topics.registry import load_topic_generator
 from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.selection.rules import rules_state
@@ -95,6 +96,9 @@ class _Build:
         # Loaded first, so that a mistake in one shows before the long stages.
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
         self.source = load_source(collection.source)
+        self.topics = None
+        if collection.topics:
+            self.topics = load_topic_generator(collection.topic_generator)
         self.withheld = {
             name: withheld_folder(output / "release", folder, name)
             for name, folder in collection.withheld.items()
@@ -145,6 +149,7 @@ class _Build:
         folder, withheld = self.output / "release" / name, self.withheld.get(name)
         inputs = (
             (collection.name, collection.licence, bool(withheld)),
+            self.topics and (self.topics.name, self.topics.kind, self.topics.version),
             (replace(snapshot_filter, path=None), collection.labels, collection.documents),
             (sha256(scores), summary.funnel, summary.queries["query"].to_pylist()),
             (documents.read_members(db, name), rules_state(db, snapshot_filter, "documents")),
@@ -164,6 +169,8 @@ class _Build:
                 name=collection.name,
                 licence=collection.licence,
                 withhold_qrels=collection.withheld.get(name),
+                topic_generator=self.topics,
+                topic_cache=self.output / "private" / "topic-cache",
                 replace=True,
             )
 

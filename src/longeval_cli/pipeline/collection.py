@@ -49,6 +49,8 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     labels: LabelSettings
     documents: DocumentSettings = DocumentSettings()
     baselines: _Names = tuple(MODELS)
+    topics: bool | None = None
+    topic_generator: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Collection:
     baselines: tuple[str, ...]
     licence: str | None
     withheld: dict[str, Path]  # by snapshot, its `withhold_qrels`
+    topics: bool
+    topic_generator: Path | None
 
 
 def load_collection(path: Path) -> Collection:
@@ -113,6 +117,12 @@ def load_collection(path: Path) -> Collection:
         baselines,
         written.licence,
         _withheld(file, written, path.parent, [each.named() for each in filters]),
+        topics=bool(written.topic_generator) if written.topics is None else written.topics,
+        topic_generator=(
+            existing("topic_generator", written.topic_generator)
+            if written.topic_generator
+            else None
+        ),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from longeval_cli import layout
 from longeval_cli.files import Json
-from longeval_cli.release.manifest import MANIFEST, QRELS, QUERIES
+from longeval_cli.release.manifest import MANIFEST, QRELS, QUERIES, TOPICS
 
 
 def data_card(manifest: Json) -> str:
@@ -14,6 +14,7 @@ def data_card(manifest: Json) -> str:
         "How the queries were selected": _selection,
         "Privacy": _privacy,
         "How the labels were made": _labels,
+        "Topics": _topics,
         "Licence": _licence,
     }
     names = (manifest[key] for key in ("collection", "snapshot") if key in manifest)
@@ -25,7 +26,8 @@ def data_card(manifest: Json) -> str:
         f"but not including, {manifest['to']} (UTC).",
     ]
     for title, section in sections.items():
-        blocks += [f"## {title}", *section(manifest)]
+        if paragraphs := list(section(manifest)):
+            blocks += [f"## {title}", *paragraphs]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -99,6 +101,29 @@ def _labels(manifest: Json) -> Iterator[str]:
     yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
     if not manifest["withheld"]:
         yield _table(("grade", "labels"), map(list, manifest["counts"]["grades"].items()))
+
+
+def _topics(manifest: Json) -> Iterator[str]:
+    if not manifest["topics"]:
+        return
+    generator = manifest["topics"]["generator"]
+    how = (
+        "model-written: the generator {} wrote them from the query and its labelled documents, "
+        "and they may be wrong"
+        if generator["kind"] == "model"
+        else "extractive: the generator {} put them together from the query and passages of its "
+        "labelled documents, with no language model"
+    )
+    yield (
+        f"`{TOPICS}` has a topic for each query. Its title is the query. Its description and "
+        f"narrative are {how.format(_code(generator['name']))}. No searcher or assessor wrote them."
+    )
+    yield "The topics reveal the qrels, " + (
+        "so they are withheld along with them."
+        if manifest["withheld"]
+        else "so a run that reads a description or a narrative has seen the labels, and cannot be "
+        "compared with one that reads only the query."
+    )
 
 
 def _licence(manifest: Json) -> Iterator[str]:

@@ -115,9 +115,10 @@ class Folder:
         return None
 
     def lines(self, name: str) -> Iterator[tuple[int, str]]:
-        """The numbered lines of a gzipped file. Call it inside `reading`."""
+        """The numbered lines of a file, gzipped or not. Call it inside `reading`."""
         left = _ALWAYS_READ + _MOST_PACKED * (self.path / name).stat().st_size
-        with gzip.open(self.path / name) as stream:
+        opener = gzip.open if name.endswith(".gz") else open
+        with opener(self.path / name, "rb") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
                 if len(line) == _LONGEST_LINE:
                     raise ValueError(f"line {number} is longer than {_LONGEST_LINE // _MIB} MiB")

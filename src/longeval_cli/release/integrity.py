@@ -10,8 +10,10 @@ import msgspec
 from longeval_cli.config.periods import add_period
 from longeval_cli.errors import shorten, some
 from longeval_cli.release.inspecting import Findings, Folder
-from longeval_cli.release.manifest import CARD, MANIFEST, QRELS, QUERIES, QUERIES_HEADER
+from longeval_cli.release.manifest import CARD, MANIFEST, QRELS, QUERIES, QUERIES_HEADER, TOPICS
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION, Span
+from longeval_cli.release.topics.checking import check_topics
+from longeval_cli.release.topics.records import TopicsEntry
 from longeval_cli.release.withholding import LABELS, REVEALING
 from longeval_cli.times import to_micros
 
@@ -56,6 +58,7 @@ class _Manifest(msgspec.Struct, rename={"start": "from", "end": "to"}):
     documents: _Documents | None
     withheld: _Withheld | None
     files: dict[str, str]
+    topics: TopicsEntry | None = None
 
 
 class _Document(msgspec.Struct):
@@ -89,11 +92,15 @@ def check_snapshot(path: Path, withheld: Path | None, findings: Findings) -> Che
     queries, documents = _queries(folder), _documents(folder, manifest)
     if queries is not None:
         _compare(folder, QUERIES, "queries", len(queries), manifest.counts.queries)
+    if manifest.topics:
+        _require(folder, (manifest.withheld or manifest).files, TOPICS)
     labels = None
     if not manifest.withheld:
         labels = _qrels(folder, manifest.counts, queries, documents)
+        check_topics(folder, manifest.topics, queries)
     elif hidden := _hidden(folder, manifest.withheld, span, withheld):
         hidden.check_files(manifest.withheld.files)
+        check_topics(hidden, manifest.topics, queries)
         if full := hidden.json(LABELS, _Labels):
             labels = _qrels(hidden, full.counts, queries, documents)
     size = None if documents is None else len(documents)

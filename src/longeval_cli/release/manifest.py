@@ -6,6 +6,7 @@ from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, sha256
 
 MANIFEST, CARD, QUERIES, QRELS = "manifest.json", "README.md", "queries.tsv.gz", "qrels.trec.gz"
+TOPICS = "topics.jsonl"
 QUERIES_HEADER = "query_id\tquery"
 
 

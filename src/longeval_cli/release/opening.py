@@ -12,7 +12,9 @@ import msgspec
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, read_json, sha256
 from longeval_cli.release.contents import documents_in, queries_file, read_queries
+from longeval_cli.release.manifest import TOPICS
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION
+from longeval_cli.release.topics.records import Topic, read_topics
 from longeval_cli.times import to_datetime, to_micros
 
 _MANIFEST, _QRELS = "manifest.json", "qrels.trec.gz"
@@ -90,14 +92,17 @@ class Snapshot:
     @property
     def qrels_path(self) -> Path:
         """The verified TREC file, for `evaluate` and other tools."""
+        return self._revealing("qrels", _QRELS)
+
+    def _revealing(self, what: str, name: str) -> Path:
         if self._listed.withheld is None:
-            return self._verify(self.folder, _QRELS, self._listed.files)
+            return self._verify(self.folder, name, self._listed.files)
         if self._withheld is None:
             raise InputError(
-                f"The qrels of {self.name} are withheld. If you have them, name the folder that "
-                f"holds {self.name}/{_QRELS} with --withheld (in Python, withheld=)."
+                f"The {what} of {self.name} are withheld. If you have them, name the folder that "
+                f"holds {self.name}/{name} with --withheld (in Python, withheld=)."
             )
-        return self._verify(self._withheld / self.name, _QRELS, self._listed.withheld.files)
+        return self._verify(self._withheld / self.name, name, self._listed.withheld.files)
 
     @cached_property
     def qrels(self) -> dict[str, dict[str, int]]:
@@ -105,6 +110,21 @@ class Snapshot:
         from longeval_cli.evaluation.inputs import read_qrels  # loads numpy
 
         return read_qrels(self.qrels_path)
+
+    @property
+    def has_topics(self) -> bool:
+        """False if it has none, or they are withheld and their folder was not given."""
+        return bool(self.manifest.get("topics")) and self.has_qrels
+
+    @cached_property
+    def topics(self) -> dict[str, Topic]:
+        """Topics by query id. They reveal the qrels, and are withheld along with them."""
+        if not self.manifest.get("topics"):
+            raise InputError(
+                f"{self.name} was released without topics. "
+                "Its publisher can add them with: longeval-cli export snapshot --topics"
+            )
+        return read_topics(self._revealing("topics", TOPICS))
 
     @property
     def has_documents(self) -> bool:

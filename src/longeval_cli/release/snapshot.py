@@ -36,6 +36,8 @@ from longeval_cli.release.manifest import (
 )
 from longeval_cli.release.statistics import statistics
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION, check_fits, read_spans, span_of
+from longeval_cli.release.topics.base import TopicGenerator
+from longeval_cli.release.topics.writing import topic_writer
 from longeval_cli.release.withholding import (
     REVEALING,
     notice_hints,
@@ -74,6 +76,9 @@ def export_snapshot(
     name: str | None = None,
     licence: str | None = None,
     withhold_qrels: Path | None = None,
+    topics: bool = False,
+    topic_generator: TopicGenerator | Path | None = None,
+    topic_cache: Path | None = None,
     replace: bool = False,
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
@@ -84,10 +89,16 @@ def export_snapshot(
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
     if drop_missing_documents and not documents:
         raise InputError("--drop-missing-documents needs --documents.")
+    if (topics or topic_generator) and not documents:
+        raise InputError("Topics are made from released documents. Add --documents.")
     span = span_of(snapshot_filter)
     target = root / span.snapshot
     chosen = imprint(name, licence)
     withheld = withhold_qrels and withheld_folder(root, withhold_qrels, span.snapshot)
+    writer = None
+    if topics or topic_generator:
+        cache = topic_cache or scores.parent / "topic-cache"
+        writer = topic_writer(topic_generator, cache, root, withheld)
     siblings = {path: other for path, other in read_spans(root).items() if path != target}
     check_fits(span, list(siblings.values()), root)
     summary = summarize(db, snapshot_filter)
@@ -105,6 +116,7 @@ def export_snapshot(
         write_qrels(qrels, place(QRELS))
         _write_queries(place(QUERIES), summary.queries, qrels, siblings)
         packed = collection and _pack(db, collection, folder, document_shard_size)
+        written = writer and collection and writer.write(db, collection, folder, hidden or folder)
         manifest: Json = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -128,6 +140,7 @@ def export_snapshot(
             },
             "statistics": statistics(summary, qrels, span),
             "documents": packed,
+            "topics": written,
             "withheld": None,
         }
         _write_manifest(withhold(manifest, hidden) if hidden else manifest, folder)

@@ -12,10 +12,10 @@ from longeval_cli.files import Json, write_json
 from longeval_cli.labels.qrels import Qrels
 from longeval_cli.progress import notice
 from longeval_cli.release.contents import read_queries
-from longeval_cli.release.manifest import QRELS, checksums, is_litter
+from longeval_cli.release.manifest import QRELS, TOPICS, checksums, is_litter
 
 LABELS = "labels.json"  # the manifest's sections in full
-REVEALING = frozenset({QRELS, LABELS})  # the files that are withheld
+REVEALING = frozenset({QRELS, LABELS, TOPICS})  # the files that are withheld
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.
 _PUBLIC = {
@@ -36,7 +36,7 @@ _PUBLIC_OF_MODEL = ("name", "engine", "examination")
 def withheld_folder(root: Path, withhold_qrels: Path, snapshot: str) -> Path:
     """Where a snapshot's labels go: apart from the release, and over nothing but older labels."""
     folder = withhold_qrels / snapshot
-    if _within(withhold_qrels, root) or _within(folder, root) or _within(root, folder):
+    if within(withhold_qrels, root) or within(folder, root) or within(root, folder):
         raise InputError(
             f"{folder} is not apart from the release {root}, so the qrels would be published "
             "with it. Withhold them in a folder outside the release."
@@ -99,7 +99,7 @@ def _only(section: Json, keys: tuple[str, ...]) -> Json:
     return {key: value for key, value in section.items() if key in keys}
 
 
-def _within(path: Path, folder: Path) -> bool:
+def within(path: Path, folder: Path) -> bool:
     """Through links, and on file systems that ignore letter case."""
     path, folder = path.resolve(), folder.resolve()
     if folder.exists():

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from longeval_cli.release.converters import beir, ir_datasets_longeval, quepid, workbench
+from longeval_cli.release.converters import (
+    beir,
+    ir_datasets_longeval,
+    quepid,
+    trec_topics,
+    workbench,
+)
 from longeval_cli.release.converters.base import Job
 
 
@@ -19,4 +25,5 @@ TARGETS = {
     "beir": Target(beir.write, needs_documents=True),
     "quepid": Target(quepid.write, needs_qrels=True),
     "workbench": Target(workbench.write),
+    "trec-topics": Target(trec_topics.write, needs_qrels=True),
 }

@@ -1,0 +1,1 @@
+"""Topics: a title, a description and a narrative for each released query."""
