@@ -113,6 +113,14 @@ class AggregateClassifier(Classifier):
         return self._tables((getattr(row, subject, row), v) for row, v in self.classify(scope))
 
 
+class SummaryClassifier(Classifier):
+    """Gives a verdict on every query that passes the privacy gate, from `scope.summary` alone."""
+
+    level = "queries"
+    reads = ("summary",)
+    labels: tuple[str, ...]  # all that it can give
+
+
 def verdict_table(subjects: Any, labels: Any, values: Any, confidences: Any = None) -> pa.Table:
     """Verdicts from columns. One label may stand for all rows."""
     size = len(subjects)

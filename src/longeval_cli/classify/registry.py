@@ -4,19 +4,27 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from longeval_cli import plugins
-from longeval_cli.classify.base import AggregateClassifier, Classifier, RowClassifier
+from longeval_cli.classify.base import (
+    AggregateClassifier,
+    Classifier,
+    RowClassifier,
+    SummaryClassifier,
+)
 from longeval_cli.classify.behaviour import (
     ClickDelayClassifier,
     ClicksClassifier,
     SearchBurstClassifier,
 )
+from longeval_cli.classify.intent import IntentClassifier
 from longeval_cli.classify.manual import ManualLabelsClassifier
+from longeval_cli.classify.recency import RecencyClassifier
 from longeval_cli.classify.text import (
     AbstractLengthClassifier,
     IsBooleanClassifier,
     WordCountClassifier,
 )
-from longeval_cli.config.filters import LEVELS, Filter
+from longeval_cli.classify.trending import TrendingClassifier
+from longeval_cli.config.filters import LEVELS, Filter, Rule
 from longeval_cli.errors import InputError, PluginError, one_of, shorten
 
 BUILT_IN: dict[str, type[Classifier]] = {
@@ -25,6 +33,9 @@ BUILT_IN: dict[str, type[Classifier]] = {
         IsBooleanClassifier,
         WordCountClassifier,
         ClicksClassifier,
+        IntentClassifier,
+        RecencyClassifier,
+        TrendingClassifier,
         ClickDelayClassifier,
         SearchBurstClassifier,
         AbstractLengthClassifier,
@@ -62,6 +73,8 @@ def _checked(item: object, path: Path) -> Classifier:
         raise PluginError(f"{path}: {kind.__name__} needs a `name`.")
     if level not in LEVELS:
         raise PluginError(f"{path}: {name!r} has the level {level!r}. {one_of(str(level), LEVELS)}")
+    if "summary" in item.inputs and (level != "queries" or "log" in item.inputs):
+        raise PluginError(f"{path}: {name!r} reads the summary, so it can only judge its queries.")
     inherited = {RowClassifier.classify, AggregateClassifier.classify, Classifier.verdicts}
     methods = (getattr(kind, "classify", None), kind.verdicts)
     if inherited & set(methods) and getattr(kind, "judge", None) in (None, RowClassifier.judge):
@@ -86,4 +99,16 @@ def built_ins_for(snapshot_filter: Filter, besides: Iterable[Classifier] = ()) -
                     f"not {rule.level}. Move the rule under `{classifier.level}:`, then run: "
                     f"longeval-cli classify --filter {snapshot_filter.source}"
                 )
+            if isinstance(classifier, SummaryClassifier):
+                _check_labels(classifier, rule, snapshot_filter.source)
     return list(found.values())
+
+
+def _check_labels(classifier: SummaryClassifier, rule: Rule, source: str) -> None:
+    """A misspelt label would exclude nothing."""
+    for label in rule.labels:
+        if label not in classifier.labels:
+            raise InputError(
+                f"{source}: {classifier.name!r} has no label {label!r}. "
+                f"{one_of(label, classifier.labels)}"
+            )

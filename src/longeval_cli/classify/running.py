@@ -14,7 +14,7 @@ from longeval_cli.classify.registry import built_ins_for
 from longeval_cli.classify.scope import Scope
 from longeval_cli.columns import first_of_each, hash_text, numbers
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import PluginError, some
+from longeval_cli.errors import InputError, PluginError, some
 from longeval_cli.files import fingerprint, sha256
 from longeval_cli.hashing import mix
 from longeval_cli.progress import notice
@@ -53,9 +53,15 @@ def classify(
 ) -> list[Classified]:
     """Run `classifiers`, or if there are none, the built-in ones that the filter names.
 
-    Those that count under the filter's rules run after the others. Each replaces its verdicts for
-    the filter's snapshot, or its global ones without a filter. With `limit` it only adds to them.
+    Those that count under the filter's rules run after the others, and those that read its summary
+    last. Each replaces its verdicts for the filter's snapshot, or its global ones without a filter.
+    With `limit` it only adds to them.
     """
+    if snapshot_filter is None and (late := [c.name for c in classifiers if "summary" in c.inputs]):
+        raise InputError(
+            f"{late[0]!r} judges the queries that a filter selects, within its dates. "
+            "Add --filter FILE."
+        )
     snapshot_filter = snapshot_filter or Filter()
     log.require_whole(db)
     classifiers = classifiers or _built_ins(db, snapshot_filter)
@@ -67,7 +73,7 @@ def classify(
     results = []
     with spooling() as spool, plugins.guard():
         scope = Scope(db, snapshot_filter, spool, batch_size)
-        for classifier in sorted(classifiers, key=lambda each: "clicks" in each.reads):
+        for classifier in sorted(classifiers, key=_turn):
             new = describe_run(db, classifier, snapshot_filter)
             old = _stored(db, classifier, snapshot_filter)
             is_current = old is not None and replace(old, digest="", origin=new.origin) == new
@@ -80,6 +86,10 @@ def classify(
                 table = pa.concat_tables([table, read_verdicts(db, old)])
             store(db, replace(new, complete=is_current or not trial), table)
     return results
+
+
+def _turn(classifier: Classifier) -> tuple[bool, bool]:
+    return "summary" in classifier.inputs, "clicks" in classifier.inputs
 
 
 def describe_run(db: Database, classifier: Classifier, snapshot_filter: Filter) -> VerdictSet:

@@ -1,4 +1,4 @@
-"""What classifiers read: the log within a filter's dates, and the documents."""
+"""What classifiers read: the log within a filter's dates, its summary, and the documents."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -19,10 +19,12 @@ from longeval_cli.classify.views import (
 from longeval_cli.columns import numbers
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level
 from longeval_cli.selection.linking import Linked
+from longeval_cli.selection.phases import before_gate
 from longeval_cli.selection.reading import LogReader
 from longeval_cli.selection.rules import load_rules
 from longeval_cli.selection.screening import Screened, screen
-from longeval_cli.selection.select import check_click_types
+from longeval_cli.selection.select import check_click_types, gate_summary
+from longeval_cli.selection.summary import Summary
 from longeval_cli.spool import Spool, Ticket
 from longeval_cli.store import bulk, documents, log
 from longeval_cli.store.database import Database
@@ -60,6 +62,11 @@ class Scope:
     @cached_property
     def log(self) -> LogReader:
         return LogReader(self._db, self._page)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """What passes the privacy gate. It is for classifiers whose `reads` is ("summary",)."""
+        return gate_summary(self._db, before_gate(self._db, self.filter))
 
     def batches(self, *, all_dates: bool = False) -> Iterator[Linked]:
         """The database is read once: later passes come from the spool."""

@@ -1,7 +1,7 @@
 """Which rules come before the privacy gate, and which after it.
 
-A rule on verdicts that were computed from the log comes before. The others, such as a review
-sheet's, come after: they only drop queries from the gate's summary, and read no search.
+A rule on verdicts that were computed from the log comes before. The others, from a review
+sheet or from the gate's summary, come after: they only drop queries from that summary.
 """
 
 from dataclasses import replace
@@ -21,13 +21,14 @@ def before_gate(db: Database, snapshot_filter: Filter) -> Filter:
         applied = {step["step"] for step in details["funnel"]}
         early = [rule for rule in snapshot_filter.rules if str(rule) in applied]
     else:
-        from_log = {
-            found.name
+        sets = [
+            found
             for found in verdict_sets(db)
-            if found.level == "queries"
-            and found.snapshot in ("", snapshot_filter.snapshot)
-            and "log" in found.basis
-        }
+            if found.level == "queries" and found.snapshot in ("", snapshot_filter.snapshot)
+        ]
+        from_log = {found.name for found in sets if "log" in found.basis}
+        # The summary cannot depend on verdicts that were computed from it.
+        from_log -= {found.name for found in sets if "summary" in found.basis}
         early = [rule for rule in snapshot_filter.rules if rule.classifier in from_log]
     return with_query_rules(snapshot_filter, early)
 

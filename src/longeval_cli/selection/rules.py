@@ -17,12 +17,13 @@ from longeval_cli.store import documents, log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
 
-Input = Literal["log", "dates", "clicks", "documents"]
+Input = Literal["log", "dates", "clicks", "summary", "documents"]
 
 _WHAT_CHANGED = {
     "log": "the log has changed since",
     "dates": "they were computed for other dates",
     "clicks": "they were computed for another snapshot, other click types or other rules",
+    "summary": "the log, or the filter up to its privacy gate, has changed since",
     "documents": "the documents have changed since",
 }
 
@@ -78,6 +79,11 @@ def current(db: Database, snapshot_filter: Filter, name: str, stored_for: str) -
         return [snapshot_filter.start, snapshot_filter.end]
     if name == "documents":
         return documents.state(db, stored_for)
+    if name == "summary":
+        # Imported here, since the summary in turn depends on the verdicts before the gate.
+        from longeval_cli.selection.phases import before_gate, gate_basis
+
+        return fingerprint(log.revision(db), gate_basis(db, before_gate(db, snapshot_filter)))
     rules = rules_state(db, snapshot_filter, *SEARCH_LEVELS)
     return fingerprint(snapshot_filter.snapshot, snapshot_filter.click_types, rules)
 
