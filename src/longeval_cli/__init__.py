@@ -49,6 +49,7 @@ _PUBLIC = {
     "analysis.agreement": "agreement",
     "analysis.diff": "diff",
     "analysis.comparing": "compare",
+    "analysis.groups": "compare_by compare_release_by",
     "analysis.persistence": "compare_release",
     "analysis.significance": "Significance",
     "analysis.tables": "format_comparison",

@@ -77,12 +77,12 @@ def compare(
     first. `level` is the lowest relevant grade.
     """
     named = name_runs(runs)
-    chosen = None if baseline is None else _name_of(os.fspath(baseline), named)
+    chosen = None if baseline is None else name_of(os.fspath(baseline), named)
     scores = score_runs(qrels, named, measures, level=level)
     return compare_scores(scores, chosen or scores.systems[0], significance or Significance())
 
 
-def _name_of(baseline: str, runs: Mapping[str, Source]) -> str:
+def name_of(baseline: str, runs: Mapping[str, Source]) -> str:
     if baseline in runs:
         return baseline
     for name, run in runs.items():

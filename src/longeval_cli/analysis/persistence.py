@@ -69,6 +69,13 @@ class ReleaseComparison:
     correlations: list[Correlation]
 
 
+@dataclass(frozen=True)
+class ScoredRelease:
+    scores: dict[str, Scores]  # by snapshot, earliest first
+    overlaps: Overlaps
+    baseline: str
+
+
 def compare_release(
     release: str | Path,
     runs: str | Path,
@@ -85,10 +92,20 @@ def compare_release(
     `baseline` is by default BM25, or else the first system. `queries` is `all`, or `shared` for
     those judged in every snapshot.
     """
-    if queries not in QUERIES:
-        raise InputError(f"There are no queries {queries!r}. {one_of(queries, QUERIES)}")
+    scored = score_release(open_release(release, withheld), runs, measures, baseline, level)
+    return compare_over_time(
+        scored.scores, scored.overlaps, scored.baseline, queries, significance or Significance()
+    )
+
+
+def score_release(
+    everything: list[Snapshot],
+    runs: str | Path,
+    measures: Iterable[str],
+    baseline: str | None,
+    level: int,
+) -> ScoredRelease:
     measures = [measures] if isinstance(measures, str) else list(measures)
-    everything = open_release(release, withheld)
     found = find_runs(runs, [snapshot.name for snapshot in everything])
     snapshots = _comparable(everything, found)
     systems = sorted({system for snapshot in snapshots for system in found[snapshot.name]})
@@ -112,7 +129,21 @@ def compare_release(
     scores = {
         s.name: score_runs(s.qrels_path, found[s.name], measures, level=level) for s in snapshots
     }
-    return compare_over_time(scores, overlaps, baseline, queries, significance or Significance())
+    return ScoredRelease(scores, overlaps, baseline)
+
+
+def on_queries(scores: Mapping[str, Scores], queries: str) -> Mapping[str, Scores]:
+    """All of each snapshot's scores, or those of the queries that all share."""
+    if queries not in QUERIES:
+        raise InputError(f"There are no queries {queries!r}. {one_of(queries, QUERIES)}")
+    if queries == "all":
+        return scores
+    shared = set.intersection(*(set(part.topics) for part in scores.values()))
+    if not shared:
+        raise InputError(
+            f"No query is judged in all of {', '.join(scores)}. Compare with --queries all."
+        )
+    return {name: part.on(shared) for name, part in scores.items()}
 
 
 def _comparable(
@@ -151,13 +182,7 @@ def compare_over_time(
     significance: Significance,
 ) -> ReleaseComparison:
     """The tables for scores by snapshot, earliest first, wherever they come from."""
-    if queries == "shared":
-        shared = set.intersection(*(set(part.topics) for part in scores.values()))
-        if not shared:
-            raise InputError(
-                f"No query is judged in all of {', '.join(scores)}. Compare with --queries all."
-            )
-        scores = {name: part.on(shared) for name, part in scores.items()}
+    scores = on_queries(scores, queries)
     first, *later = scores
     systems = sorted({system for part in scores.values() for system in part.systems})
     snapshots = {

@@ -41,7 +41,10 @@ class Scores:
     def on(self, topics: Collection[str]) -> "Scores":
         """The scores of those of `topics` that are here."""
         wanted = set(topics)
-        kept = [place for place, topic in enumerate(self.topics) if topic in wanted]
+        return self.at([place for place, topic in enumerate(self.topics) if topic in wanted])
+
+    def at(self, kept: list[int]) -> "Scores":
+        """The scores of the topics at these places."""
         return Scores(
             self.systems,
             [self.topics[place] for place in kept],

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from longeval_cli.analysis import typesetting
 from longeval_cli.analysis.comparing import Comparison, Estimate, System
+from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import ReleaseComparison
 from longeval_cli.analysis.scoring import TOP
 from longeval_cli.analysis.typesetting import UNDEFINED, Table
@@ -28,10 +29,13 @@ _COLUMNS = (
     *("baseline", "difference", "difference_lower", "difference_upper", *_TESTED),
 )
 
+_NO_VALUE = "(no value)"
+
 Record = dict[str, object]
+Result = Comparison | ReleaseComparison | Breakdown
 
 
-def format_comparison(result: Comparison | ReleaseComparison, format: str = "text") -> str:
+def format_comparison(result: Result, format: str = "text") -> str:
     """As `text`, `json`, `csv`, `markdown` or `latex`."""
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. {one_of(format, FORMATS)}")
@@ -41,6 +45,8 @@ def format_comparison(result: Comparison | ReleaseComparison, format: str = "tex
         return _csv(result)
     if isinstance(result, Comparison):
         tables = [_systems(result, result.systems), _contrasts(result)]
+    elif isinstance(result, Breakdown):
+        tables = [_groups(result, snapshot) for snapshot in result.snapshots]
     else:
         tables = list(_release_tables(result))
     return "\n\n".join(_STYLES[format](table) for table in tables if table.rows)
@@ -89,21 +95,50 @@ def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: st
         if (system := result.systems.get(name)) is None:
             rows.append([name, *[UNDEFINED] * (len(header) - 1)])
             continue
-        cells = [
-            f"{_figure(e.mean)} {_span(e.interval)}"
-            + (" *" if _is_significant(e) else "  " * starred)
-            for e in system.measures.values()
-        ]
-        rows.append([name, *cells, _figure(system.judged), f"{system.missing_topics:,}"])
+        rows.append([name, *_cells(system, starred)])
     return Table(title, header, rows, notes=list(_verdicts(result, starred)))
+
+
+def _cells(system: System, starred: bool) -> list[str]:
+    means = (
+        f"{_figure(e.mean)} {_span(e.interval)}" + (" *" if _is_significant(e) else "  " * starred)
+        for e in system.measures.values()
+    )
+    return [*means, _figure(system.judged), f"{system.missing_topics:,}"]
+
+
+def _groups(result: Breakdown, snapshot: str) -> Table:
+    groups = result.snapshots[snapshot]
+    first = groups[0].comparison
+    systems = [(g, *each) for g in groups for each in g.comparison.systems.items()]
+    starred = any(_is_significant(e) for *_, system in systems for e in system.measures.values())
+    notes = []
+    if first.baseline is not None and len(first.systems) > 1:
+        notes = [_verdict(first, starred), "Each group is tested and corrected by itself."]
+    kind = " of shared topics" if result.queries == "shared" else ""
+    return Table(
+        f"{snapshot}: Means{kind} by {result.label}, "
+        f"with {100 * (1 - first.significance.alpha):g}% intervals.",
+        [result.label, "system", "topics", *first.measures, f"judged@{TOP}", "missing"],
+        [
+            [g.value or _NO_VALUE, name, f"{g.comparison.topics:,}", *_cells(system, starred)]
+            for g, name, system in systems
+        ],
+        names=2,
+        notes=notes,
+    )
+
+
+def _verdict(result: Comparison, starred: bool) -> str:
+    verdict = "A star marks a significant difference" if starred else "No significant difference"
+    alpha = result.significance.alpha
+    return f"{verdict} from {result.baseline} ({_method(result)}, alpha {alpha:g})."
 
 
 def _verdicts(result: Comparison, starred: bool) -> Iterator[str]:
     if result.baseline is None or len(result.systems) == 1:
         return
-    verdict = "A star marks a significant difference" if starred else "No significant difference"
-    alpha = result.significance.alpha
-    yield f"{verdict} from {result.baseline} ({_method(result)}, alpha {alpha:g})."
+    yield _verdict(result, starred)
     untested = [
         f"{name} on {measure}"
         for name, system in result.systems.items()
@@ -148,11 +183,19 @@ def _p(value: float | None) -> str:
     return "<0.0001" if value is not None and value < 0.0001 else _figure(value)
 
 
-def _csv(result: Comparison | ReleaseComparison) -> str:
+def _csv(result: Result) -> str:
     """One table, so that a spreadsheet can sort it. What a row lacks is undefined."""
     header: tuple[str, ...]
     if isinstance(result, Comparison):
         header, records = _COLUMNS, list(_records(result, result.systems))
+    elif isinstance(result, Breakdown):
+        header = ("snapshot", "label", "value", *_COLUMNS)
+        records = [
+            record | {"snapshot": name, "label": result.label, "value": group.value or ""}
+            for name, groups in result.snapshots.items()
+            for group in groups
+            for record in _records(group.comparison, group.comparison.systems)
+        ]
     else:
         header = ("snapshot", *_COLUMNS, "shared_topics", *_CHANGES, "tau")
         records = list(_release_records(result))

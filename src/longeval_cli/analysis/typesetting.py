@@ -46,7 +46,8 @@ class Table:
 def text(table: Table) -> str:
     rows = [list(map(printable, row)) for row in table.rows]
     caption = map(printable, (table.title, *table.notes))
-    return "\n".join([*caption, "", layout.table(table.header, rows, left=table.names)])
+    header = list(map(printable, table.header))
+    return "\n".join([*caption, "", layout.table(header, rows, left=table.names)])
 
 
 def markdown(table: Table) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from longeval_cli.analysis import comparing, persistence, scoring, significance, tables
+from longeval_cli.analysis import comparing, groups, persistence, scoring, significance, tables
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import json_option
 
@@ -61,6 +61,15 @@ _DEFAULT = significance.Significance()
     help="For a release: the folder that was given to --withhold-qrels.",
 )
 @click.option(
+    "--by", metavar="LABEL", help="Break the scores down by a query label, such as frequency."
+)
+@click.option(
+    "--labels-from",
+    metavar="SNAPSHOT",
+    type=FOLDER,
+    help="With --by and QRELS: the snapshot that has the label.  [default: the qrels' folder]",
+)
+@click.option(
     "--format", "style", type=click.Choice(tables.FORMATS), default="text", help="How to print."
 )
 @json_option
@@ -72,6 +81,8 @@ def compare(
     level: int,
     queries: str,
     withheld: Path | None,
+    by: str | None,
+    labels_from: Path | None,
     style: str,
     as_json: bool,
     **testing: Any,
@@ -91,12 +102,16 @@ def compare(
             raise click.UsageError(f"--{name} needs --test permutation.")
     if as_json and style not in ("text", "json"):
         raise click.UsageError(f"Choose --json or --format {style}, not both.")
+    if labels_from and (by is None or labels.is_dir()):
+        raise click.UsageError("--labels-from needs --by, and a qrels file.")
     settings: dict[str, Any] = {"baseline": baseline, "significance": chosen, "level": level}
-    result: comparing.Comparison | persistence.ReleaseComparison
+    result: tables.Result
     if labels.is_dir() and len(runs) == 1 and runs[0].is_dir():
-        result = persistence.compare_release(
-            labels, runs[0], measures, queries=queries, withheld=withheld, **settings
-        )
+        settings |= {"queries": queries, "withheld": withheld}
+        if by is None:
+            result = persistence.compare_release(labels, runs[0], measures, **settings)
+        else:
+            result = groups.compare_release_by(by, labels, runs[0], measures, **settings)
     elif folder := next(filter(Path.is_dir, (labels, *runs)), None):
         raise click.UsageError(
             f"{folder} is a folder. Name a qrels file and run files, "
@@ -104,6 +119,8 @@ def compare(
         )
     elif withheld or queries != "all":
         raise click.UsageError("--queries and --withheld need a release: compare RELEASE RUNS_DIR.")
+    elif by is not None:
+        result = groups.compare_by(by, labels, runs, measures, snapshot=labels_from, **settings)
     else:
         result = comparing.compare(labels, runs, measures, **settings)
     click.echo(tables.format_comparison(result, "json" if as_json else style))

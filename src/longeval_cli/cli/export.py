@@ -43,6 +43,14 @@ def documents(
     help="Leave out the qrels of documents that are not in the collection.",
 )
 @click.option("--document-shard-size", type=POSITIVE, default=1000, help="Documents per file.")
+@click.option(
+    "--query-label",
+    "query_labels",
+    metavar="NAME",
+    multiple=True,
+    help="Release a query classifier's labels, or with `frequency`, head, torso or tail. "
+    "Repeat it for more.",
+)
 @click.option("--name", help="The collection's name, for the manifest and the data card.")
 @click.option(
     "--licence", "--license", help="The licence, such as CC-BY-4.0.  [default: none is stated]"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from longeval_cli.analysis.report import write_report
 from longeval_cli.classify.base import Classifier
-from longeval_cli.classify.registry import built_ins_for, load_classifiers
+from longeval_cli.classify.registry import BUILT_IN, built_ins_for, load_classifiers
 from longeval_cli.classify.running import classify
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.candidates import collect_candidates
@@ -24,6 +24,7 @@ from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.logs import Logs
 from longeval_cli.progress import logger, notice
+from longeval_cli.release.labelling import check_name, label_sources
 from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.release.topics.registry import load_topic_generator
@@ -87,6 +88,15 @@ def build(
     return Built(output / "release", run.report, snapshots, run.ledger.done)
 
 
+def _labellers(collection: Collection, given: list[Classifier]) -> list[Classifier]:
+    """The built-in classifiers that only `query_labels` asks for."""
+    levels = [(each.name, each.level) for each in given]
+    for name in collection.query_labels:
+        check_name(name, levels, " Each of `query_labels` is built in, or among `classifiers`.")
+    wanted = set(collection.query_labels) - {each.name for each in given}
+    return [kind() for name, kind in BUILT_IN.items() if name in wanted]
+
+
 class _Build:
     def __init__(self, db: Database, collection: Collection, output: Path) -> None:
         self.db, self.collection, self.output = db, collection, output
@@ -95,6 +105,7 @@ class _Build:
         self.runs: dict[str, dict[str, Path]] = {}
         # Loaded first, so that a mistake in one shows before the long stages.
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
+        self.labellers = _labellers(collection, self.classifiers)
         self.source = load_source(collection.source)
         self.topics = None
         if collection.topics:
@@ -138,10 +149,12 @@ class _Build:
 
     def snapshot(self, snapshot_filter: Filter, extends: str | None) -> BuiltSnapshot:
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
-        classifiers = [*self.classifiers, *built_ins_for(snapshot_filter, self.classifiers)]
+        chosen = [*self.classifiers, *self.labellers]
+        classifiers = [*chosen, *built_ins_for(snapshot_filter, chosen)]
         if log.is_aggregated(db):  # the cluster has run the others
             classifiers = [each for each in classifiers if "log" not in each.inputs]
         self._classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
+        sources = label_sources(db, snapshot_filter, collection.query_labels)
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self._label(snapshot_filter, summary)
         self._collect(snapshot_filter, summary, qrels, extends)
@@ -153,6 +166,8 @@ class _Build:
             (replace(snapshot_filter, path=None), collection.labels, collection.documents),
             (sha256(scores), summary.funnel, summary.queries["query"].to_pylist()),
             (documents.read_members(db, name), rules_state(db, snapshot_filter, "documents")),
+            {n: [(s.digest, s.recipe) for s in sets] for n, sets in sources.items()},
+            summary.queries["searches"].to_pylist(),
         )
 
         def export() -> None:
@@ -171,6 +186,7 @@ class _Build:
                 withhold_qrels=collection.withheld.get(name),
                 topic_generator=self.topics,
                 topic_cache=self.output / "private" / "topic-cache",
+                query_labels=collection.query_labels,
                 replace=True,
             )
 

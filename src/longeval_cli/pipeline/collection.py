@@ -48,6 +48,7 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     engine: str = DEFAULT_ENGINE
     labels: LabelSettings
     documents: DocumentSettings = DocumentSettings()
+    query_labels: _Names = ()
     baselines: _Names = tuple(MODELS)
     topics: bool | None = None
     topic_generator: str | None = None
@@ -70,6 +71,7 @@ class Collection:
     baselines: tuple[str, ...]
     licence: str | None
     withheld: dict[str, Path]  # by snapshot, its `withhold_qrels`
+    query_labels: tuple[str, ...]
     topics: bool
     topic_generator: Path | None
 
@@ -117,6 +119,7 @@ def load_collection(path: Path) -> Collection:
         baselines,
         written.licence,
         _withheld(file, written, path.parent, [each.named() for each in filters]),
+        as_tuple(written.query_labels),
         topics=bool(written.topic_generator) if written.topics is None else written.topics,
         topic_generator=(
             existing("topic_generator", written.topic_generator)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from longeval_cli import layout
 from longeval_cli.files import Json
+from longeval_cli.release.label_file import MAKERS, QUERY_LABELS
 from longeval_cli.release.manifest import MANIFEST, QRELS, QUERIES, TOPICS
 
 
@@ -44,6 +45,13 @@ def _contents(manifest: Json) -> Iterator[str]:
             else "- Documents: not included.",
         ]
     )
+    if labels := manifest.get("query_labels"):
+        yield f"Query labels are in `{QUERY_LABELS}` (id, then a column for each label):"
+        yield "\n".join(
+            f"- {_code(name)}, for {label['queries']:,} of the queries: "
+            f"assigned {MAKERS[label['made_by']]}."
+            for name, label in labels.items()
+        )
     yield (
         f"`{MANIFEST}` has all settings, and each file's checksum. "
         "To check a copy, run `longeval-cli verify .` in this folder."

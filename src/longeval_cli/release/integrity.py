@@ -10,6 +10,7 @@ import msgspec
 from longeval_cli.config.periods import add_period
 from longeval_cli.errors import shorten, some
 from longeval_cli.release.inspecting import Findings, Folder
+from longeval_cli.release.label_file import QUERY_LABELS, Listed, parse_labels
 from longeval_cli.release.manifest import CARD, MANIFEST, QRELS, QUERIES, QUERIES_HEADER, TOPICS
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION, Span
 from longeval_cli.release.topics.checking import check_topics
@@ -58,6 +59,7 @@ class _Manifest(msgspec.Struct, rename={"start": "from", "end": "to"}):
     documents: _Documents | None
     withheld: _Withheld | None
     files: dict[str, str]
+    query_labels: dict[str, Listed] = {}
     topics: TopicsEntry | None = None
 
 
@@ -94,6 +96,7 @@ def check_snapshot(path: Path, withheld: Path | None, findings: Findings) -> Che
         _compare(folder, QUERIES, "queries", len(queries), manifest.counts.queries)
     if manifest.topics:
         _require(folder, (manifest.withheld or manifest).files, TOPICS)
+    _query_labels(folder, manifest, queries)
     labels = None
     if not manifest.withheld:
         labels = _qrels(folder, manifest.counts, queries, documents)
@@ -166,6 +169,24 @@ def _queries(folder: Folder) -> dict[str, str] | None:
                 queries[found[1]] = found[2]
             return queries
     return None
+
+
+def _query_labels(folder: Folder, manifest: _Manifest, queries: dict[str, str] | None) -> None:
+    if manifest.query_labels:
+        _require(folder, manifest.files, QUERY_LABELS)
+    if QUERY_LABELS in folder.files:
+        with folder.reading(QUERY_LABELS):
+            ids, labels = parse_labels(folder.lines(QUERY_LABELS))
+            found = {name: (len(of), len({*of.values()})) for name, of in labels.items()}
+            stated = {name: (of.queries, of.values) for name, of in manifest.query_labels.items()}
+            _compare(folder, QUERY_LABELS, "queries and values per label", found, stated)
+            if queries is not None and (unknown := sorted(ids - queries.keys())):
+                message = (
+                    f"names queries that are not released ({len(unknown):,}): {some(unknown)}."
+                )
+                folder.fault("unknown-query", QUERY_LABELS, message)
+            elif queries is not None:
+                _compare(folder, QUERY_LABELS, "queries", len(ids), len(queries))
 
 
 def _documents(folder: Folder, manifest: _Manifest) -> set[str] | None:

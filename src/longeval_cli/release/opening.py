@@ -10,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import Json, read_json, sha256
+from longeval_cli.files import Json, read_json, read_text, sha256
 from longeval_cli.release.contents import documents_in, queries_file, read_queries
 from longeval_cli.release.manifest import TOPICS
+from longeval_cli.release.label_file import QUERY_LABELS, QueryLabels, parse_labels
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION
 from longeval_cli.release.topics.records import Topic, read_topics
 from longeval_cli.times import to_datetime, to_micros
@@ -78,6 +79,18 @@ class Snapshot:
         """Query texts by id."""
         self._verify(self.folder, queries_file(self.folder).name, self._listed.files)
         return read_queries(self.folder)
+
+    @cached_property
+    def query_labels(self) -> QueryLabels:
+        """Values by label and query id, such as `["frequency"][query_id]`. Often there are none."""
+        if not self.manifest.get("query_labels"):
+            return {}
+        path = self._verify(self.folder, QUERY_LABELS, self._listed.files)
+        with read_text(path) as stream:
+            try:
+                return parse_labels(enumerate(stream, 1))[1]
+            except ValueError as error:
+                raise InputError(f"{path}: {error}. Export the snapshot again.") from error
 
     @property
     def is_withheld(self) -> bool:

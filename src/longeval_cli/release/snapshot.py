@@ -25,6 +25,7 @@ from longeval_cli.release.documents import (
     read_collection,
     write_documents,
 )
+from longeval_cli.release.labelling import label_sources, release_labels
 from longeval_cli.release.manifest import (
     CARD,
     MANIFEST,
@@ -79,6 +80,7 @@ def export_snapshot(
     topics: bool = False,
     topic_generator: TopicGenerator | Path | None = None,
     topic_cache: Path | None = None,
+    query_labels: Iterable[str] = (),
     replace: bool = False,
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
@@ -102,6 +104,7 @@ def export_snapshot(
     siblings = {path: other for path, other in read_spans(root).items() if path != target}
     check_fits(span, list(siblings.values()), root)
     summary = summarize(db, snapshot_filter)
+    sources = label_sources(db, snapshot_filter, query_labels)
     scored = read_scores(scores)
     _check_scores(scored, summary, snapshot_filter)
     collection = read_collection(db, snapshot_filter) if documents else None
@@ -139,6 +142,7 @@ def export_snapshot(
                 "documents": packed and packed["counts"]["documents"],
             },
             "statistics": statistics(summary, qrels, span),
+            "query_labels": release_labels(db, sources, summary.queries, qrels.table, folder),
             "documents": packed,
             "topics": written,
             "withheld": None,

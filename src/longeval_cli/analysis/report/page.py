@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from longeval_cli import __version__
-from longeval_cli.analysis.report import change, labels, log, scores, text
+from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
 from longeval_cli.analysis.report.release import Release, Runs
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json, write_text
@@ -27,6 +27,7 @@ class Section:
 SECTIONS = (
     Section("collection", "The collection"),
     Section("scores", "Baseline scores", scores.scores),
+    Section("kinds", "Kinds of query", kinds.kinds),
     Section("funnel", "From log to queries"),
     Section("volume", "Volume over time", log.volume),
     Section("ranks", "Clicks by rank", log.ranks),

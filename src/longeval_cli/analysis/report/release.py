@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 
 from longeval_cli.analysis.scoring import find_runs
 from longeval_cli.errors import InputError
+from longeval_cli.release.label_file import Listed
 from longeval_cli.release.manifest import MANIFEST
 from longeval_cli.release.opening import Snapshot, open_release
 
@@ -94,6 +95,7 @@ class Facts(Struct):
     statistics: Statistics
     collection: str | None = None
     licence: str | None = None
+    query_labels: dict[str, Listed] = {}
 
 
 class Part(Snapshot):

@@ -61,12 +61,18 @@ def scores(release: Release) -> Json:
     }
 
 
-def _score(snapshot: Part, runs: Mapping[str, Path]) -> dict[str, Score]:
+def per_query(snapshot: Part, runs: Mapping[str, Path]) -> tuple[list[str], dict[str, Reals]]:
+    """The queries, and each system's scores for them."""
     # A baseline that finds nothing leaves an empty file, which the evaluator refuses.
-    found = {system: Score.of(np.zeros(snapshot.facts.counts.queries)) for system in runs}
+    topics, found = list(snapshot.queries), {}
     if filled := {system: path for system, path in runs.items() if path.stat().st_size}:
         scored = score_runs(snapshot.qrels_path, filled, [_MEASURE])
-        found |= {system: Score.of(scored.of(system, _MEASURE)) for system in filled}
+        topics, found = scored.topics, {system: scored.of(system, _MEASURE) for system in filled}
+    return topics, {system: found.get(system, np.zeros(len(topics))) for system in runs}
+
+
+def _score(snapshot: Part, runs: Mapping[str, Path]) -> dict[str, Score]:
+    found = {system: Score.of(values) for system, values in per_query(snapshot, runs)[1].items()}
     return dict(sorted(found.items(), key=lambda each: (-each[1].mean, each[0])))
 
 

@@ -1,0 +1,124 @@
+"""Comparing systems within each group of queries that share a label's value."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from longeval_cli.analysis.comparing import Comparison, compare_scores, name_of
+from longeval_cli.analysis.persistence import on_queries, score_release
+from longeval_cli.analysis.scoring import MEASURES, Runs, Scores, name_runs, score_runs
+from longeval_cli.analysis.significance import Significance
+from longeval_cli.errors import InputError, one_of, shorten
+from longeval_cli.progress import notice
+from longeval_cli.release.label_file import BANDS
+from longeval_cli.release.opening import Snapshot, is_snapshot, open_release, open_snapshot
+
+
+@dataclass(frozen=True)
+class Group:
+    value: str | None  # None for the queries without one
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    label: str
+    queries: str
+    snapshots: dict[str, list[Group]]  # earliest first
+
+
+def compare_by(
+    label: str,
+    qrels: str | Path,
+    runs: Runs,
+    measures: Iterable[str] = MEASURES,
+    *,
+    snapshot: str | Path | None = None,
+    baseline: str | os.PathLike[str] | None = None,
+    significance: Significance | None = None,
+    level: int = 1,
+) -> Breakdown:
+    """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
+    if snapshot is None and not is_snapshot(snapshot := Path(qrels).parent):
+        raise InputError(
+            f"{qrels} does not lie in a snapshot, so its queries have no labels. "
+            "Name the snapshot with --labels-from (in Python, snapshot=)."
+        )
+    opened = open_snapshot(snapshot)
+    _require(label, [opened])
+    named = name_runs(runs)
+    chosen = None if baseline is None else name_of(os.fspath(baseline), named)
+    scores = score_runs(qrels, named, measures, level=level)
+    if foreign := set(scores.topics) - opened.queries.keys():
+        raise InputError(
+            f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "
+            f"{qrels}. Take the labels from the snapshot that these qrels judge."
+        )
+    groups = _groups(scores, opened.query_labels[label], chosen or scores.systems[0], significance)
+    return Breakdown(label, "all", {opened.name: groups})
+
+
+def compare_release_by(
+    label: str,
+    release: str | Path,
+    runs: str | Path,
+    measures: Iterable[str] = MEASURES,
+    *,
+    baseline: str | None = None,
+    queries: str = "all",
+    significance: Significance | None = None,
+    level: int = 1,
+    withheld: str | Path | None = None,
+) -> Breakdown:
+    """The systems of `compare_release`, in each snapshot, for each value of a query label."""
+    snapshots = {snapshot.name: snapshot for snapshot in open_release(release, withheld)}
+    _require(label, list(snapshots.values()))
+    scored = score_release(list(snapshots.values()), runs, measures, baseline, level)
+    _require(label, [snapshots[name] for name in scored.scores])
+    groups = {}
+    for name, scores in on_queries(scored.scores, queries).items():
+        if (values := snapshots[name].query_labels.get(label)) is None:
+            notice(f"{name} is left out, because it does not carry the query label {label!r}.")
+        else:
+            groups[name] = _groups(scores, values, scored.baseline, significance)
+    return Breakdown(label, queries, groups)
+
+
+def places_by_value(
+    topics: Sequence[str], values: Mapping[str, str]
+) -> dict[str | None, list[int]]:
+    """Head, torso and tail in that order, numbers by size, then text, and None last."""
+    places: dict[str | None, list[int]] = {}
+    for place, topic in enumerate(topics):
+        places.setdefault(values.get(topic), []).append(place)
+    return {value: places[value] for value in sorted(places, key=_order)}
+
+
+def _order(value: str | None) -> tuple[int, int, str]:
+    if value is None:
+        return 3, 0, ""
+    if value in BANDS:
+        return 0, BANDS.index(value), value
+    return (1, len(value), value) if value.isdecimal() else (2, 0, value)
+
+
+def _groups(
+    scores: Scores, values: Mapping[str, str], baseline: str, significance: Significance | None
+) -> list[Group]:
+    present = baseline if baseline in scores.systems else None
+    return [
+        Group(value, compare_scores(scores.at(places), present, significance or Significance()))
+        for value, places in places_by_value(scores.topics, values).items()
+    ]
+
+
+def _require(label: str, snapshots: list[Snapshot]) -> None:
+    carried = sorted({name for snapshot in snapshots for name in snapshot.query_labels})
+    if label not in carried:
+        choices = f" {one_of(label, carried)}" if carried else ""
+        raise InputError(
+            f"There is no query label {shorten(label)} in "
+            f"{', '.join(snapshot.name for snapshot in snapshots)}.{choices} "
+            "A publisher adds one with: longeval-cli export snapshot --query-label NAME"
+        )
