@@ -34,6 +34,8 @@ _COMMANDS = {
     "retrieve": "retrieve:retrieve",
     "eval": "evaluate:evaluate",
     "validate": "validate:validate",
+    "sample": "sample:sample",
+    "sample-qrels": "sample:sample_qrels",
     "compare": "compare:compare",
     "agreement": "agreement:agreement",
     "diff": "diff:diff",

@@ -3,7 +3,6 @@
 import numpy as np
 
 from longeval_cli.evaluation.ordering import ranks_of
-from longeval_cli.evaluation.trec.blocks import FilePath
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 
@@ -19,7 +18,7 @@ def read_qrels(path: Source) -> dict[str, dict[str, int]]:
     return dict(zip(qrels.topics.names, grades, strict=True))
 
 
-def read_rankings(path: FilePath) -> dict[str, list[str]]:
+def read_rankings(path: Source) -> dict[str, list[str]]:
     """Each topic's documents by falling score, ties by falling id. Topics are in byte order."""
     run = read(path, RUN)
     order = np.lexsort((ranks_of(run, np.arange(len(run))), run.topics.codes))

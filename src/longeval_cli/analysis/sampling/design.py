@@ -1,0 +1,147 @@
+"""Which query-document pairs to judge: a stratified sample, or a pool."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from longeval_cli.errors import InputError
+from longeval_cli.evaluation.arrays import Ints
+
+Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
+
+_FIRST = 2**24  # the weight of rank 1. Whole weights add up alike in any order of the runs.
+_DRAWS = 2  # from a stratum. With one, no two of its pairs could meet, and AP needs them to.
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One of `drawn` pairs taken at random from the `size` in a stratum of its topic."""
+
+    topic: str
+    document: str
+    stratum: int = 0
+    drawn: int = 1
+    size: int = 1
+
+    @property
+    def probability(self) -> float:
+        return self.drawn / self.size
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """By topic: every retrieved document, and its sum of 1 / rank over the runs, heaviest first."""
+
+    documents: dict[str, list[str]]
+    weights: dict[str, Ints]
+
+    @classmethod
+    def of(cls, runs: Iterable[Rankings], depth: int | None = None) -> Self:
+        sums: dict[str, Counter[str]] = defaultdict(Counter)
+        for run in runs:
+            for topic, ranking in run.items():
+                for rank, document in enumerate(ranking[:depth], 1):
+                    sums[topic][document] += _FIRST // rank or 1
+        documents = {
+            topic: sorted(sorted(sums[topic]), key=sums[topic].__getitem__, reverse=True)
+            for topic in sorted(sums)
+        }
+        weights = {t: np.array([sums[t][d] for d in found]) for t, found in documents.items()}
+        return cls(documents, weights)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.documents.values()))
+
+    def pool(self) -> list[Pair]:
+        """Every pair, each a stratum of its own."""
+        return [
+            Pair(topic, document, place)
+            for topic, documents in self.documents.items()
+            for place, document in enumerate(documents)
+        ]
+
+
+class Design:
+    """Strata that depend on the frame and the budget alone, so that probabilities are exact.
+
+    Topics share the budget equally. A topic's heaviest pairs are certain. The others are cut into
+    strata of about equal weight, and two pairs are drawn from each (three from the last, if odd).
+    """
+
+    def __init__(self, frame: Frame, budget: int) -> None:
+        sizes = [len(documents) for documents in frame.documents.values()]
+        if budget > sum(sizes):
+            raise InputError(
+                f"The budget is {budget:,}, but the runs retrieve only {sum(sizes):,} pairs. "
+                f"To judge them all, set it to {sum(sizes)}."
+            )
+        if budget < (least := sum(min(size, _DRAWS) for size in sizes)):
+            raise InputError(
+                f"A budget of {budget:,} is too small for {len(sizes):,} queries, which need "
+                f"{_DRAWS} pairs each. Raise it to {least} or more, or use runs with fewer queries."
+            )
+        self._frame = frame
+        self._strata = [
+            (topic, start, size, drawn)
+            for topic, share in zip(frame.documents, _shares(sizes, budget), strict=True)
+            for start, size, drawn in _strata(frame.weights[topic], share)
+        ]
+
+    def strata(self) -> list[list[Pair]]:
+        """Every pair of the frame, by stratum."""
+        return [
+            [self._pair(stratum, place) for place in range(size)]
+            for stratum, (_, _, size, _) in enumerate(self._strata)
+        ]
+
+    def draw(self, seed: int) -> list[Pair]:
+        """A simple random sample without replacement from each stratum."""
+        if seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {seed}.")
+        random = np.random.default_rng(seed)
+        sizes, draws = np.array([stratum[2:] for stratum in self._strata]).T
+        taken = np.zeros((len(sizes), 0), np.intp)
+        for turn in range(draws.max()):
+            places = random.integers(np.maximum(sizes - turn, 1))
+            for earlier in np.sort(taken).T:  # count only the places that are still free
+                places += places >= earlier
+            taken = np.column_stack((taken, places))
+        return [
+            self._pair(stratum, place)
+            for stratum, (places, drawn) in enumerate(zip(taken.tolist(), draws, strict=True))
+            for place in places[:drawn]
+        ]
+
+    def _pair(self, stratum: int, place: int) -> Pair:
+        topic, start, size, drawn = self._strata[stratum]
+        return Pair(topic, self._frame.documents[topic][start + place], stratum, drawn, size)
+
+
+def _shares(sizes: Sequence[int], budget: int) -> list[int]:
+    """As equal as the sizes allow. What does not divide goes to the largest topics."""
+    shares = [0] * len(sizes)
+    for done, topic in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        shares[topic] = min(sizes[topic], budget // (len(sizes) - done))
+        budget -= shares[topic]
+    return shares
+
+
+def _strata(weights: Ints, budget: int) -> list[tuple[int, int, int]]:
+    """(start, size, draws) of each stratum of one topic."""
+    if budget == len(weights):
+        return [(place, 1, 1) for place in range(budget)]
+    rest = np.cumsum(weights[::-1])[::-1]
+    certain = 0
+    while budget - certain > _DRAWS and weights[certain] * (budget - certain) >= rest[certain]:
+        certain += 1
+    draws = budget - certain
+    # No pair left is due a whole draw, so the weight of two draws spans at least two pairs.
+    due = np.cumsum(weights[certain:]) * draws
+    limits = np.arange(_DRAWS, draws - 1, _DRAWS) * rest[certain]
+    starts = [certain, *(certain + np.searchsorted(due, limits, "right")).tolist()]
+    sizes = np.diff(starts, append=len(weights)).tolist()
+    counts = [_DRAWS] * len(limits) + [draws - _DRAWS * len(limits)]
+    return [(place, 1, 1) for place in range(certain)] + [*zip(starts, sizes, counts, strict=True)]
