@@ -17,9 +17,19 @@ def extractive_generator() -> TopicGenerator:
 
 
 def _write(evidence: TopicEvidence, analyzer: Analyzer) -> Texts:
-    relevant = _titles(evidence.relevant)
+    wanted = set(analyzer.terms(evidence.query))
+
+    def matches(text: str) -> int:
+        return len(wanted.intersection(analyzer.terms(text)))
+
+    def fit(excerpt: Excerpt) -> tuple[int, int]:
+        return excerpt.grade, matches(f"{excerpt.title} {excerpt.text}")
+
+    # Labels from clicks are noisy, so those that the text bears out are quoted first.
+    best = sorted(evidence.relevant, key=fit, reverse=True)
+    relevant, worst = _titles(best), _titles(sorted(evidence.not_relevant, key=fit))
     # A title that documents on both sides share would make the narrative contradict itself.
-    others = [title for title in _titles(evidence.not_relevant) if title not in relevant]
+    others = [title for title in worst if title not in relevant]
     example = f", such as {_quoted(relevant[:1])}" if relevant else ""
     narrative = []
     if relevant:
@@ -28,7 +38,9 @@ def _write(evidence: TopicEvidence, analyzer: Analyzer) -> Texts:
         narrative.append("The relevant documents have no text to quote.")
     else:
         narrative.append("No document is labelled relevant.")
-    if sentence := _best_sentence(evidence, analyzer, besides=relevant):
+    sentences = (text for each in best for text in _SENTENCE_END.split(each.text))
+    sentence = max((text for text in sentences if text not in relevant), key=matches, default="")
+    if matches(sentence):
         narrative.append(f"A relevant document says: {_quoted([sentence])}")
     if others:
         narrative.append(f"Documents labelled not relevant include {_quoted(others)}.")
@@ -39,18 +51,6 @@ def _titles(excerpts: Iterable[Excerpt]) -> list[str]:
     """A document without a title goes by its first sentence."""
     titles = (each.title or _SENTENCE_END.split(each.text)[0] for each in excerpts)
     return list(dict.fromkeys(filter(None, titles)))
-
-
-def _best_sentence(evidence: TopicEvidence, analyzer: Analyzer, besides: list[str]) -> str | None:
-    """The first sentence that has the most of the query's terms, if any has one."""
-    wanted = set(analyzer.terms(evidence.query))
-    matches = {
-        sentence.strip(): count
-        for excerpt in evidence.relevant
-        for sentence in _SENTENCE_END.split(excerpt.text)
-        if sentence not in besides and (count := len(wanted.intersection(analyzer.terms(sentence))))
-    }
-    return max(matches, key=matches.__getitem__, default=None)
 
 
 def _quoted(texts: list[str]) -> str:
