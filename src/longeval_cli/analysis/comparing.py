@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longeval_cli.analysis.sampling.estimating import score_labels
 from longeval_cli.analysis.scoring import (
     MEASURES,
     Runs,
     Scores,
     interval,
     name_runs,
-    score_runs,
     without_noise,
 )
 from longeval_cli.analysis.significance import Significance
@@ -74,11 +74,11 @@ def compare(
     """Score runs on every judged topic, and test each against the baseline.
 
     `runs` are paths, or paths or dicts by name. `baseline` is one's name or path, by default the
-    first. `level` is the lowest relevant grade.
+    first. `level` is the lowest relevant grade. A filled sheet of `sample` can stand for `qrels`.
     """
     named = name_runs(runs)
     chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_runs(qrels, named, measures, level=level)
+    scores = score_labels(qrels, named, measures, level=level)
     return compare_scores(scores, chosen or scores.systems[0], significance or Significance())
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores, name_of
 from longeval_cli.analysis.persistence import on_queries, score_release
-from longeval_cli.analysis.scoring import MEASURES, Runs, Scores, name_runs, score_runs
+from longeval_cli.analysis.sampling.estimating import score_labels
+from longeval_cli.analysis.scoring import MEASURES, Runs, Scores, name_runs
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.progress import notice
@@ -49,7 +50,7 @@ def compare_by(
     _require(label, [opened])
     named = name_runs(runs)
     chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_runs(qrels, named, measures, level=level)
+    scores = score_labels(qrels, named, measures, level=level)
     if foreign := set(scores.topics) - opened.queries.keys():
         raise InputError(
             f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "

@@ -90,7 +90,8 @@ def compare(
     """Say which system is better, and whether that lasts.
 
     `compare QRELS RUN...` gives means with intervals, and tests each run against the baseline.
-    A judged topic that a run lacks counts as 0.
+    A judged topic that a run lacks counts as 0. QRELS may be a filled sheet of `sample`, which
+    gives estimates, by default of map, P@10 and ndcg@10.
 
     `compare RELEASE RUNS_DIR` does so for each snapshot, and adds the change over time.
     RUNS_DIR holds SNAPSHOT/runs/SYSTEM/run.txt, as `build` writes it.
@@ -100,6 +101,8 @@ def compare(
     for name in ("permutations", "seed"):
         if chosen.test == "t" and given(name) is click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name} needs --test permutation.")
+    if given("measures") is click.core.ParameterSource.DEFAULT:
+        measures = scoring.MEASURES  # itself, so that a sample can put its own defaults in place
     if as_json and style not in ("text", "json"):
         raise click.UsageError(f"Choose --json or --format {style}, not both.")
     if labels_from and (by is None or labels.is_dir()):

@@ -1,32 +1,42 @@
-"""Scoring runs against a filled sheet."""
+"""Scoring runs against labels that may be a filled sheet."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from longeval_cli.analysis.sampling.design import Pair
-from longeval_cli.analysis.sampling.estimators import MEASURES, Estimator
-from longeval_cli.analysis.sampling.sheet import read_grades
-from longeval_cli.analysis.scoring import TOP, Runs, Scores, name_runs, score_runs
+from longeval_cli.analysis.sampling.estimators import Estimator
+from longeval_cli.analysis.sampling.sheet import is_sheet, read_grades
+from longeval_cli.analysis.scoring import MEASURES, TOP, Runs, Scores, name_runs, score_runs
 from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
+from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.progress import notice
 
+_ESTIMATED = ("map", "P.10", "ndcg_cut.10")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
 
 
-def score_sheet(
-    sheet: str | Path, runs: Runs, measures: Iterable[str] = MEASURES, *, level: int = 1
+def score_labels(
+    labels: Source, runs: Runs, measures: Iterable[str] = MEASURES, *, level: int = 1
 ) -> Scores:
-    """Estimates from a sample, named like `est_map`. A pool is scored as any qrels are."""
-    grades = read_grades(Path(sheet))
+    """`score_runs` for qrels or a pool's sheet. For a sample, estimates named like `est_map`.
+
+    A sample has default measures of its own, as reciprocal rank cannot be estimated.
+    """
+    if not isinstance(labels, str | os.PathLike) or not is_sheet(Path(labels)):
+        return score_runs(labels, runs, measures, level=level)
+    grades = read_grades(Path(labels))
     if all(pair.probability == 1 for pair in grades):
         qrels: dict[str, dict[str, int]] = {}
         for pair, grade in grades.items():
             qrels.setdefault(pair.topic, {})[pair.document] = grade
         return score_runs(qrels, runs, measures, level=level)
-    scores = estimate_runs(grades, runs, measures, level=level)
+    scores = estimate_runs(
+        grades, runs, _ESTIMATED if measures is MEASURES else measures, level=level
+    )
     notice(
         f"These are estimates from a sample of {len(grades):,} pairs. They hold for the runs that "
         "it was drawn from. AP and nDCG are biased in small samples, which the intervals omit."
@@ -35,7 +45,7 @@ def score_sheet(
 
 
 def estimate_runs(
-    grades: Mapping[Pair, int], runs: Runs, measures: Iterable[str] = MEASURES, *, level: int = 1
+    grades: Mapping[Pair, int], runs: Runs, measures: Iterable[str], *, level: int = 1
 ) -> Scores:
     """Estimates on every sampled topic. One that a run lacks scores 0."""
     estimator = Estimator(grades, level)

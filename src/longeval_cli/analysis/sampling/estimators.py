@@ -9,8 +9,6 @@ from longeval_cli.errors import InputError
 from longeval_cli.evaluation.arrays import Ints, Reals, changes
 from longeval_cli.evaluation.measures.choosing import choose
 
-MEASURES = ("map", "P.10", "ndcg_cut.10")
-
 
 class Estimator:
     """Each method takes a run's rank for each of `pairs`, infinite if it lacks the pair.
