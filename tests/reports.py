@@ -7,7 +7,8 @@ from pathlib import Path
 
 from releases import DOCUMENTS, write_snapshot
 
-from longeval_cli.files import read_json, write_json, write_text
+from longeval_cli.files import read_json, sha256, write_json, write_text
+from longeval_cli.release.label_file import QUERY_LABELS, write_labels
 
 
 def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **options):
@@ -74,6 +75,17 @@ def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **optio
                 stream.writelines(f"{query} Q0 {d} {n} {-n} x\n" for n, d in enumerate(ranking))
 
 
+def add_query_labels(folder, queries, labels):
+    write_labels(folder / QUERY_LABELS, queries, labels)
+    manifest = read_json(folder / "manifest.json")
+    manifest["files"][QUERY_LABELS] = sha256(folder / QUERY_LABELS)
+    manifest["query_labels"] = {
+        name: {"made_by": "rules", "queries": len(values), "values": len({*values.values()})}
+        for name, values in labels.items()
+    }
+    write_json(folder / "manifest.json", manifest)
+
+
 def write_long_release(root, months=24, systems=15):
     chance = random.Random(0)
     for month in range(1, months + 1):
@@ -85,6 +97,8 @@ def write_long_release(root, months=24, systems=15):
             for n in range(systems)
         }
         write_month(root, month, qrels, runs=runs)
+    labels = {"topic": {query: f"topic {query}" for query in qrels}}
+    add_query_labels(Path(root, "release", f"m{months}"), qrels, labels)
 
 
 HOSTILE = [
@@ -105,3 +119,4 @@ def write_hostile_release(root):
         qrels = {query: {f"d{month}": 1} for query in texts}
         runs = {system: {"q0": ["d1", "d2"]} for system in systems}
         write_month(root, month, qrels, texts=texts, runs=runs, keys=keys)
+    add_query_labels(Path(root, "release", "m2"), texts, {HOSTILE[0]: texts})

@@ -12,8 +12,8 @@ import msgspec
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, read_json, read_text, sha256
 from longeval_cli.release.contents import documents_in, queries_file, read_queries
-from longeval_cli.release.manifest import TOPICS
 from longeval_cli.release.label_file import QUERY_LABELS, QueryLabels, parse_labels
+from longeval_cli.release.manifest import TOPICS
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION
 from longeval_cli.release.topics.records import Topic, read_topics
 from longeval_cli.times import to_datetime, to_micros
