@@ -41,7 +41,7 @@ _ORGANISATION = cue(
     "inc, llc, ltd, corp, corporation, company$, bank$, ^bank of, credit union, airlines?$,"
     "airways, university$, ^university of, college$, schools$, school district, academy$,"
     "institute$, hospital$, library$, museum$, association$, department of, ministry of, ^city of,"
-    "customer service, careers$, official, ^my"
+    "office of, customer service, careers$, official, ^my"
 )
 _CUES = (  # the first that matches decides
     (_ASKS, Classification(INFORMATIONAL, 0.9)),
@@ -61,7 +61,7 @@ def intent_of(text: str) -> Classification:
     """The intent of an English web query. The confidence is its cue's strength, not a chance."""
     words = plain(text)
     verdict = next((verdict for pattern, verdict in _CUES if pattern.search(words)), _NO_CUE)
-    asks = verdict.label == INFORMATIONAL and verdict is not _NO_CUE
+    asks = verdict.label == INFORMATIONAL and verdict is not _NO_CUE and len(text.split()) > 1
     return _BY_ADDRESS if not asks and _ADDRESS.search(text.lower().strip()) else verdict
 
 

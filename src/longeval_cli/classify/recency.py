@@ -11,6 +11,8 @@ from longeval_cli.classify.base import Classification, SummaryClassifier
 from longeval_cli.classify.cues import cue, plain
 from longeval_cli.classify.scope import Scope
 from longeval_cli.columns import numbers, total_by
+from longeval_cli.errors import InputError
+from longeval_cli.files import Json
 
 PAST, RECENT, FUTURE, ATEMPORAL = "past", "recent", "future", "atemporal"
 
@@ -22,7 +24,8 @@ _MONTH = re.compile(rf"\b(?:({_MONTH_NAMES.replace(' ', ')|(')}))(?= (?:\d\d?\w*
 _YEAR = re.compile(r"\b(1[5-9]\d\d|20\d\d|2100)s?\b")
 
 _AHEAD = cue(
-    "will, future, upcoming, forthcoming, next, tomorrows?, tonight, this weekend, soon, going to,"
+    "^will (?:it|the|there|an?|i|we|you), (?:who|what|when|where|how|why) (?:[^ ]+ )?will, will be,"
+    "future, upcoming, forthcoming, next, tomorrows?, tonight, this weekend, soon, going to,"
     "forecasts?, predict(?:ed|ions?)?, projected, projections, outlook for, expected, release date,"
     "coming, countdown, when is, when does, schedules?, calendar, deadlines?, rumou?rs"
 )
@@ -34,8 +37,9 @@ _BEHIND = cue(
 )
 _NOW = cue(
     "now, todays?, current(?:ly)?, latest, recent(?:ly)?, newest, news, breaking, live, updates?,"
-    "this (?:week|month|year|season), last night, so far, trending, status"
+    "this (?:week|month|year|season), last night, so far, of the day, trending, status"
 )
+_TIMELESS = cue("how to, definition, define, meaning, difference between, recipes?")
 _CHANGING = cue(
     "weather, temperature, traffic, prices?, cost, rates?, stocks?, scores?, results, standings,"
     "rankings?, time in, what time, hours, open, near me, jobs, for sale, deals, coupons?, cheap,"
@@ -45,6 +49,7 @@ _CUES = (  # the first that matches decides
     (_AHEAD, Classification(FUTURE, 0.7)),
     (_NOW, Classification(RECENT, 0.7)),
     (_BEHIND, Classification(PAST, 0.7)),
+    (_TIMELESS, Classification(ATEMPORAL, 0.7)),
     (_CHANGING, Classification(RECENT, 0.6)),
 )
 _NO_CUE = Classification(ATEMPORAL, 0.5)
@@ -61,7 +66,7 @@ def recency_of(text: str, searched: date) -> Classification:
         ahead = (month.lastindex or 0) - searched.month
     if ahead:
         return Classification(FUTURE if ahead > 0 else PAST, 0.9)
-    return Classification(RECENT, 0.6) if by_words is _NO_CUE else by_words
+    return Classification(RECENT, 0.6) if by_words.label == ATEMPORAL else by_words
 
 
 class RecencyClassifier(SummaryClassifier):
@@ -70,7 +75,7 @@ class RecencyClassifier(SummaryClassifier):
     name = "recency"
     labels = (PAST, RECENT, FUTURE, ATEMPORAL)
 
-    def parameters(self) -> dict[str, str]:
+    def parameters(self) -> Json:
         return {"judged_on": "median day"}
 
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
@@ -82,10 +87,12 @@ class RecencyClassifier(SummaryClassifier):
 def _median_days(scope: Scope) -> list[date]:
     volume, size = scope.summary.counts.volume, scope.summary.queries.num_rows
     query, day, searches = (numbers(volume[name]) for name in ("query", "day", "sessions"))
+    if not len(day):
+        raise InputError(f"{scope.filter.source} selects no search with results to date it by.")
     totals = total_by(query, searches, size)
     middle = np.searchsorted(np.cumsum(searches), np.cumsum(totals) - totals // 2)
     # A query that never showed a result has no days of its own.
-    days = np.full(size, np.median(day) if len(day) else 0, np.int64)
+    days = np.full(size, np.median(day), np.int64)
     days[totals > 0] = day[middle[totals > 0]]
     dates: list[date] = days.astype("datetime64[D]").tolist()
     return dates

@@ -130,6 +130,8 @@ def _built_ins(db: Database, snapshot_filter: Filter) -> list[Classifier]:
     chosen = []
     for classifier in built_ins_for(snapshot_filter):
         old = _stored(db, classifier, snapshot_filter)
+        if not old and "summary" in classifier.inputs:  # a plug-in may have taken its name
+            old = _stored(db, classifier, Filter())
         if old and old.origin and old.parameters != classifier.parameters():
             notice(
                 f"{old.name!r} is left as {old.origin} computed it, with its own settings. "

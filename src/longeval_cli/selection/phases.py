@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Rule
 from longeval_cli.files import fingerprint
-from longeval_cli.selection.rules import Check, load_rules, rules_state
+from longeval_cli.selection.rules import Check, load_checks, rules_state
 from longeval_cli.store import log, results
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import verdict_sets
@@ -40,7 +40,7 @@ def with_query_rules(snapshot_filter: Filter, wanted: list[Rule]) -> Filter:
 
 def checks_after_gate(db: Database, snapshot_filter: Filter, early: Filter) -> list[Check]:
     late = [rule for rule in snapshot_filter.rules if rule not in early.rules]
-    return load_rules(db, with_query_rules(snapshot_filter, late), "queries")
+    return load_checks(db, snapshot_filter, late)
 
 
 def gate_basis(db: Database, early: Filter) -> str:

@@ -1,6 +1,7 @@
 """A filter's rules, joined to the verdicts that they test. Missing or stale verdicts are errors."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -58,8 +59,13 @@ def matches(rule: Rule, verdicts: pa.Table) -> Flags | Column:
 
 
 def load_rules(db: Database, snapshot_filter: Filter, *levels: Level) -> list[Check]:
+    return load_checks(db, snapshot_filter, snapshot_filter.rules_at(*levels))
+
+
+def load_checks(db: Database, snapshot_filter: Filter, rules: Iterable[Rule]) -> list[Check]:
+    """For some of the filter's rules. Whether their verdicts are stale depends on the whole."""
     checks = []
-    for rule in snapshot_filter.rules_at(*levels):
+    for rule in rules:
         sets = visible(db, snapshot_filter, rule)
         verdicts = pa.concat_tables(read_verdicts(db, found) for found in sets)
         check = check_from(rule, sets[0].parameters, verdicts)
