@@ -1,6 +1,6 @@
 """From runs to a sheet to fill in, and from the filled sheet to qrels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from longeval_cli.analysis.scoring import name_runs
 from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.files import Json, write_text
+from longeval_cli.progress import notice
 from longeval_cli.release.contents import document_files, documents_in, read_queries
 from longeval_cli.release.opening import is_snapshot, open_snapshot
 
@@ -116,16 +117,23 @@ def _texts(
                 f"{folder} lacks {len(missing):,} of the {kind} to judge ({some(sorted(missing))})."
                 " Name the snapshot that the runs were made on."
             )
-    if not any(document.get(field) for document in documents.values() for field in fields):
-        names = sorted({name for document in documents.values() for name in document} - {"id"})
-        raise InputError(
-            f"The documents of {folder} have no text in {some(fields)}. "
-            f"Choose --fields from: {some(names, 20)}."
-        )
+    _check_texts(documents, fields)
     return lambda pair: [
         _cell(queries[pair.topic]),
         *(_cell(documents[pair.document].get(field)) for field in fields),
     ]
+
+
+def _check_texts(documents: Mapping[str, Json], fields: Sequence[str]) -> None:
+    if blank := [name for name, found in documents.items() if not any(map(found.get, fields))]:
+        names = sorted({field for name in blank for field in documents[name]} - {"id"})
+        message = (
+            f"{len(blank):,} of the documents to judge have no text in {some(fields)} "
+            f"({some(blank)}). Choose --fields from: {some(names, 20)}."
+        )
+        if len(blank) == len(documents):
+            raise InputError(message)
+        notice(message)
 
 
 def _documents(folder: Path) -> Iterator[Json]:
