@@ -4,12 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from longeval_cli import plugins
-from longeval_cli.classify.base import (
-    AggregateClassifier,
-    Classifier,
-    RowClassifier,
-    SummaryClassifier,
-)
+from longeval_cli.classify.base import AggregateClassifier, Classifier, RowClassifier
 from longeval_cli.classify.behaviour import (
     ClickDelayClassifier,
     ClicksClassifier,
@@ -24,7 +19,7 @@ from longeval_cli.classify.text import (
     WordCountClassifier,
 )
 from longeval_cli.classify.trending import TrendingClassifier
-from longeval_cli.config.filters import LEVELS, Filter, Rule
+from longeval_cli.config.filters import LEVELS, Filter
 from longeval_cli.errors import InputError, PluginError, one_of, shorten
 
 BUILT_IN: dict[str, type[Classifier]] = {
@@ -99,16 +94,4 @@ def built_ins_for(snapshot_filter: Filter, besides: Iterable[Classifier] = ()) -
                     f"not {rule.level}. Move the rule under `{classifier.level}:`, then run: "
                     f"longeval-cli classify --filter {snapshot_filter.source}"
                 )
-            if isinstance(classifier, SummaryClassifier):
-                _check_labels(classifier, rule, snapshot_filter.source)
     return list(found.values())
-
-
-def _check_labels(classifier: SummaryClassifier, rule: Rule, source: str) -> None:
-    """A misspelt label would exclude nothing."""
-    for label in rule.labels:
-        if label not in classifier.labels:
-            raise InputError(
-                f"{source}: {classifier.name!r} has no label {label!r}. "
-                f"{one_of(label, classifier.labels)}"
-            )

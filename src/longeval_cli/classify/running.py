@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli import __version__, plugins
-from longeval_cli.classify.base import Classifier
+from longeval_cli.classify.base import Classifier, SummaryClassifier
 from longeval_cli.classify.registry import built_ins_for
 from longeval_cli.classify.scope import Scope
 from longeval_cli.columns import first_of_each, hash_text, numbers
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError, PluginError, some
+from longeval_cli.errors import InputError, PluginError, one_of, some
 from longeval_cli.files import fingerprint, sha256
 from longeval_cli.hashing import mix
 from longeval_cli.progress import notice
@@ -68,6 +68,7 @@ def classify(
     names = [(each.level, each.name) for each in classifiers if not each.accumulates]
     if twice := [name for level, name in names if names.count((level, name)) > 1]:
         raise PluginError(f"Two classifiers are named {twice[0]!r}. Give one another name.")
+    _check_labels(classifiers, snapshot_filter)
     if log.is_aggregated(db):
         classifiers = _without_log_readers(db, classifiers)
     results = []
@@ -86,6 +87,18 @@ def classify(
                 table = pa.concat_tables([table, read_verdicts(db, old)])
             store(db, replace(new, complete=is_current or not trial), table)
     return results
+
+
+def _check_labels(classifiers: Sequence[Classifier], snapshot_filter: Filter) -> None:
+    """A misspelt label would exclude nothing."""
+    known = {each.name: each.labels for each in classifiers if isinstance(each, SummaryClassifier)}
+    for rule in snapshot_filter.rules_at("queries"):
+        labels = known.get(rule.classifier, rule.labels)
+        if unknown := [label for label in rule.labels if label not in labels]:
+            raise InputError(
+                f"{snapshot_filter.source}: {rule.classifier!r} has no label {unknown[0]!r}. "
+                f"{one_of(unknown[0], labels)}"
+            )
 
 
 def _turn(classifier: Classifier) -> tuple[bool, bool]:

@@ -74,7 +74,8 @@ def bursts(volume: pa.Table, repeats: Ints, *, min_ratio: float, alpha: float) -
         inside = so_far[np.searchsorted(place, place + width)] - so_far[:-1]
         rows = np.flatnonzero(inside - repeats[query] > 1)
         who, start, inside = query[rows], day[rows], inside[rows]
-        alike = sum(by_weekday[who, (start + offset) % _WEEK] for offset in range(width))
+        covered = (start + offset for offset in range(width))
+        alike = sum(by_weekday[who, each % _WEEK] * (traffic[each] > 0) for each in covered)
         all_inside, all_alike = _in_windows(traffic, width)
         share = (all_inside[start] - inside) / np.maximum(all_alike[start] - alike, 1)
         # Without this floor, one huge burst would make every other week a burst of the rest.
@@ -88,8 +89,11 @@ def bursts(volume: pa.Table, repeats: Ints, *, min_ratio: float, alpha: float) -
 
 
 def _in_windows(daily: Ints, width: int) -> tuple[Ints, Ints]:
-    """By the day that a window starts: the total in it, and that on its weekdays in all weeks."""
+    """By the day that a window starts: the total in it, and that on its weekdays in all weeks.
+
+    A day that the log lacks is no part of a window.
+    """
     days = np.arange(len(daily))
-    on_weekday = total_by(days % _WEEK, daily, _WEEK)[days % _WEEK]
+    on_weekday = total_by(days % _WEEK, daily, _WEEK)[days % _WEEK] * (daily > 0)
     window = np.ones(width, np.int64)
     return np.convolve(daily, window, "valid"), np.convolve(on_weekday, window, "valid")
