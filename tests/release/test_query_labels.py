@@ -103,6 +103,11 @@ def test_build_refuses_a_wrong_name_before_it_imports(build, name, message):
     assert not Path("out/private/ledger.json").exists()
 
 
+def test_a_rule_on_a_released_label_is_still_checked(build):
+    write_filter("queries: {exclude: {intent: navigatonal}}")
+    assert "has no label 'navigatonal'" in build("query_labels: intent", status=1)
+
+
 def test_missing_and_stale_verdicts_name_the_command(build, cli, monkeypatch):
     build()
     monkeypatch.setenv("LONGEVAL_DATABASE_URL", "sqlite:///out/private/longeval.sqlite3")

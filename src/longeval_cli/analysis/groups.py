@@ -41,12 +41,12 @@ def compare_by(
     level: int = 1,
 ) -> Breakdown:
     """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
-    if snapshot is None and not is_snapshot(snapshot := Path(qrels).parent):
+    if snapshot is None and not is_snapshot(Path(qrels).parent):
         raise InputError(
             f"{qrels} does not lie in a snapshot, so its queries have no labels. "
             "Name the snapshot with --labels-from (in Python, snapshot=)."
         )
-    opened = open_snapshot(snapshot)
+    opened = open_snapshot(snapshot or Path(qrels).parent)
     _require(label, [opened])
     named = name_runs(runs)
     chosen = None if baseline is None else name_of(os.fspath(baseline), named)

@@ -89,7 +89,7 @@ def build(
 
 
 def _labellers(collection: Collection, given: list[Classifier]) -> list[Classifier]:
-    """The built-in classifiers that only `query_labels` asks for."""
+    """The built-in classifiers that `query_labels` asks for."""
     levels = [(each.name, each.level) for each in given]
     for name in collection.query_labels:
         check_name(name, levels, " Each of `query_labels` is built in, or among `classifiers`.")
@@ -149,8 +149,9 @@ class _Build:
 
     def snapshot(self, snapshot_filter: Filter, extends: str | None) -> BuiltSnapshot:
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
-        chosen = [*self.classifiers, *self.labellers]
-        classifiers = [*chosen, *built_ins_for(snapshot_filter, chosen)]
+        classifiers = [*self.classifiers, *built_ins_for(snapshot_filter, self.classifiers)]
+        taken = {each.name for each in classifiers}
+        classifiers += [each for each in self.labellers if each.name not in taken]
         if log.is_aggregated(db):  # the cluster has run the others
             classifiers = [each for each in classifiers if "log" not in each.inputs]
         self._classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])

@@ -15,8 +15,8 @@ QueryLabels = dict[str, dict[str, str]]  # by name and query id; a query without
 
 # What data cards and reports say of a label, by its `made_by`.
 MAKERS = {
-    "frequency": "by a rule: head, torso and tail each hold about a third of the searches for the "
-    "released queries, the most searched first",
+    "frequency": "by a rule: with the released queries ordered by their searches, head starts in "
+    "the first third of those searches, torso in the second and tail in the last",
     "rules": "by built-in rules, which can be wrong. No assessor judged them",
     "publisher": "by the publisher's own classifier or review sheet",
 }

@@ -28,7 +28,8 @@ def kinds(release: Release) -> Json:
         return {"snapshot": None}
     scored = [each for each in carrying if not each.is_withheld and release.runs.get(each.name)]
     snapshot = (scored or carrying)[-1]
-    topics, values = list(snapshot.queries), {}
+    topics = list(snapshot.queries)
+    values: dict[str, Reals] = {}
     if scored:
         topics, values = per_query(snapshot, release.runs[snapshot.name])
     systems = sorted(values, key=lambda system: (-values[system].mean(), system))[:_SYSTEMS]
