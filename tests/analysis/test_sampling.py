@@ -87,6 +87,13 @@ def test_the_ideal_ranking_has_the_estimated_count_of_each_grade():
     assert estimator.ndcg(np.array([1, np.inf])) == pytest.approx([1.5 / ideal])
 
 
+def test_topics_share_the_weight_of_a_rare_find():
+    estimator = Estimator({Pair("p", "a"): 1, Pair("q", "a"): 1, Pair("q", "b", 1, 2, 38): 1})
+    scale = (1 + 1 + 19) / (1 + 1 + 5)
+    found = estimator.average_precision(np.array([1, 1, np.inf]))
+    assert found == pytest.approx([1 / scale, 1 / (6 * scale)])
+
+
 @given(run_sets, st.randoms(use_true_random=False), st.integers(1, 2))
 def test_with_every_pair_judged_the_estimates_are_evals_figures(runs, chance, level):
     grades = {pair: chance.choice([0, 0, 1, 2, 3]) for pair in Frame.of(runs).pool()}
@@ -218,6 +225,7 @@ def test_refusals(cli, rows):
     assert "may hold grades" in refused("--budget", 9, output="filled.tsv")
     cli("sample-qrels", "filled.tsv", "--output", "filled.tsv", status=1)
     assert Path("filled.tsv").read_bytes() == before
+    assert "are rough" in cli("sample", *RUNS, "--budget", 29, "--output", "few.tsv").stderr
     assert "Raise it to 4" in refused("--budget", 3)
     assert "only 40 pairs" in refused("--budget", 41)
     assert "Choose either" in refused()

@@ -15,6 +15,7 @@ from longeval_cli.release.contents import document_files, documents_in, read_que
 from longeval_cli.release.opening import is_snapshot, open_snapshot
 
 FIELDS = ("title", "abstract")
+_FEW = 15  # pairs a query; see docs/benchmarks.md
 _LONGEST = 16_000  # characters; an Excel cell holds 32,767 UTF-16 units
 
 
@@ -48,6 +49,11 @@ def sample(
     output = _new_file(output)
     frame = Frame.of(map(_rankings, runs), pool_depth)
     pairs = frame.pool() if budget is None else Design(frame, budget).draw(seed)
+    if len(pairs) < min(len(frame), _FEW * len(frame.documents)):
+        notice(
+            f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
+            "be too low. To order the runs on this budget, --pool-depth is likely to do better."
+        )
     if snapshot is None:
         write_pairs(output, pairs)
     else:

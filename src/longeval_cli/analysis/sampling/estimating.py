@@ -39,7 +39,7 @@ def score_labels(
     )
     notice(
         f"These are estimates from a sample of {len(grades):,} pairs. They hold for the runs that "
-        "it was drawn from. AP and nDCG are biased in small samples, which the intervals omit."
+        "it was drawn from. AP and nDCG share an error of scale, which the intervals omit."
     )
     return scores
 

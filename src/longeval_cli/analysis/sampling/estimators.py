@@ -9,6 +9,8 @@ from longeval_cli.errors import InputError
 from longeval_cli.evaluation.arrays import Ints, Reals, changes
 from longeval_cli.evaluation.measures.choosing import choose
 
+_OWN_WEIGHT = 5  # the most that a pair adds to its own topic's counts, before they are scaled
+
 
 class Estimator:
     """Each method takes a run's rank for each of `pairs`, infinite if it lacks the pair.
@@ -28,6 +30,7 @@ class Estimator:
         self._relevant = self._grade >= level
         self._weight = size / drawn
         self._weight_together = self._weight * (size - 1) / np.maximum(drawn - 1, 1)
+        self._count = _steadied(self._weight, self._grade)
         self._ideals: dict[float, Reals] = {}
 
     def measures(self, requests: Iterable[str]) -> dict[str, Callable[[Reals], Reals]]:
@@ -54,7 +57,7 @@ class Estimator:
         return self._total(self._weight * (self._relevant & (ranks <= cutoff))) / cutoff
 
     def average_precision(self, ranks: Reals, cutoff: float = np.inf) -> Reals:
-        """An unbiased sum of precisions, over an unbiased number of relevant documents.
+        """An unbiased sum of precisions, over the estimated number of relevant documents.
 
         The sum has a term for every two relevant documents, which counts 1 / the probability that
         both are drawn: a product, unless they share a stratum.
@@ -70,7 +73,7 @@ class Estimator:
         above = weight * _before(weight, topic) + mates * (self._weight_together[found] - weight**2)
         precisions = np.zeros(len(ranks))
         precisions[found] = (weight + above) / ranks[found]
-        return _ratio(self._total(precisions), self._total(self._weight * self._relevant))
+        return _ratio(self._total(precisions), self._total(self._count * self._relevant))
 
     def ndcg(self, ranks: Reals, cutoff: float = np.inf) -> Reals:
         """An unbiased DCG, over that of an ideal ranking with the estimated count of each grade."""
@@ -83,8 +86,8 @@ class Estimator:
         """A pair fills as many ranks as it stands for, and the last of them in part."""
         order = np.lexsort((-self._grade, self._topic))
         starts = np.empty(len(order))
-        starts[order] = _before(self._weight[order], self._topic[order])
-        spans = np.minimum([starts, starts + self._weight], cutoff)
+        starts[order] = _before(self._count[order], self._topic[order])
+        spans = np.minimum([starts, starts + self._count], cutoff)
         ranks = np.arange(int(spans.max()) + 2)
         discounts = np.append(0, np.cumsum(1 / np.log2(ranks[1:] + 1)))
         first, last = np.interp(spans, ranks, discounts)
@@ -92,6 +95,19 @@ class Estimator:
 
     def _total(self, values: Reals) -> Reals:
         return np.bincount(self._topic, values, len(self.topics)).astype(np.float64)
+
+
+def _steadied(weights: Reals, grades: Ints) -> Reals:
+    """How many documents each pair stands for in the divisors of AP and nDCG.
+
+    A relevant pair from a deep stratum is a rare find of great weight. Most topics have none, so
+    dividing by their own sums would inflate their scores. Weights are therefore capped, and then
+    scaled so that each grade keeps its unbiased total over all topics.
+    """
+    capped = np.minimum(weights, _OWN_WEIGHT)
+    _, grade = np.unique(grades, return_inverse=True)
+    counts: Reals = capped * (np.bincount(grade, weights) / np.bincount(grade, capped))[grade]
+    return counts
 
 
 def _cut(method: Callable[..., Reals], *arguments: object) -> Callable[[Reals], Reals]:
