@@ -204,9 +204,9 @@ def test_a_plug_in_of_the_same_name_is_left_alone_and_makes_no_cycle(cli):
     write_filter("queries: {exclude: {intent: [2]}}")
     assert "is left as own.py" in cli("classify", "--filter", "filter.yaml").stderr
     assert selected(cli) == ["comet", "lichen", "moss"]
-    for _ in range(2):  # the first run moves the rule behind the gate
-        cli("classify", "--classifier", "intent", "--filter", "filter.yaml")
-    assert selected(cli) == ["comet", "lichen", "moss"]
+    cli("classify", "--classifier", "intent", "--filter", write_filter())
+    write_filter("queries: {require: {intent: transactional}}")
+    assert selected(cli) == ["buy shelves"]
 
 
 def test_recency_is_judged_when_most_people_searched(cli):
