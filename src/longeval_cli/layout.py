@@ -1,4 +1,4 @@
-"""Plain-text tables."""
+"""Text for the terminal."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,6 +14,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int 
         ).rstrip()
         for line in lines
     )
+
+
+def printable(text: object) -> str:
+    """With escapes for control characters, so that a name cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def _cell(value: object) -> str:

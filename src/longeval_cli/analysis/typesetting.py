@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from longeval_cli import layout
-from longeval_cli.release.inspecting import printable
+from longeval_cli.layout import printable
 from longeval_cli.sheets import as_text
 
 UNDEFINED = "undefined"

@@ -12,8 +12,7 @@ from longeval_cli.analysis.scoring import MEASURES
 from longeval_cli.cli.options import FILE, POSITIVE
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.errors import shorten
-from longeval_cli.layout import table
-from longeval_cli.release.inspecting import printable
+from longeval_cli.layout import printable, table
 
 
 def _regrading(text: str) -> dict[int, int]:

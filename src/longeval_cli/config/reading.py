@@ -74,6 +74,10 @@ class SettingsFile:
                 raise self.error(place, "has no value.")
         return content
 
+    def beside(self, name: str) -> Path:
+        """A path that is written in the file, and so relative to it."""
+        return self.path.parent / Path(name).expanduser()
+
     def mentions(self, key: str) -> bool:
         """Whether the top-level key is written, even if with no value."""
         return (key,) in self._lines

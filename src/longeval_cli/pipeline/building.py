@@ -2,7 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from longeval_cli.analysis.report import write_report
@@ -10,20 +10,16 @@ from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.registry import BUILT_IN, built_ins_for, load_classifiers
 from longeval_cli.classify.running import classify
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.candidates import collect_candidates
-from longeval_cli.documents.fetching import fetch_documents
-from longeval_cli.documents.registry import load_source
-from longeval_cli.documents.selecting import select_documents
-from longeval_cli.documents.sources.remote import RemoteSource
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.files import read_json, sha256
 from longeval_cli.labels.qrels import make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection, load_collection
+from longeval_cli.pipeline.corpus import Corpus
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.logs import Logs
-from longeval_cli.progress import logger, notice
+from longeval_cli.progress import notice
 from longeval_cli.release.labelling import check_name, label_sources
 from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
@@ -106,7 +102,7 @@ class _Build:
         # Loaded first, so that a mistake in one shows before the long stages.
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
         self.labellers = _labellers(collection, self.classifiers)
-        self.source = load_source(collection.source)
+        self.corpus = Corpus(db, collection, self.ledger)
         self.topics = None
         if collection.topics:
             self.topics = load_topic_generator(collection.topic_generator)
@@ -114,15 +110,6 @@ class _Build:
             name: withheld_folder(output / "release", folder, name)
             for name, folder in collection.withheld.items()
         }
-
-    @cached_property
-    def source_version(self) -> str | None:
-        return self.source.version()
-
-    @cached_property
-    def source_file(self) -> str:
-        """Its settings and hooks shape the pools, even where the documents stay the same."""
-        return sha256(self.collection.source)
 
     def remove_withdrawn(self) -> None:
         """Remove what earlier builds made for snapshots that are gone, or that have other dates."""
@@ -158,7 +145,7 @@ class _Build:
         sources = label_sources(db, snapshot_filter, collection.query_labels)
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self._label(snapshot_filter, summary)
-        self._collect(snapshot_filter, summary, qrels, extends)
+        self.corpus.collect(snapshot_filter, summary, qrels, extends)
         self._classify(snapshot_filter, [c for c in classifiers if c.level == "documents"])
         folder, withheld = self.output / "release" / name, self.withheld.get(name)
         inputs = (
@@ -248,53 +235,6 @@ class _Build:
             lambda: write_qrels(make_qrels(read_scores(scores), labels), qrels),
         )
         return scores, qrels
-
-    def _collect(
-        self, snapshot_filter: Filter, summary: Summary, qrels: Path, extends: str | None
-    ) -> None:
-        db, name, settings = self.db, snapshot_filter.snapshot, self.collection.documents
-        content = [self.source_version, settings.full_text_max_chars]
-
-        def collect() -> None:
-            # A snapshot that the database has from elsewhere keeps its versions of a live source.
-            live = self.source_version is None or isinstance(self.source, RemoteSource)
-            adopted = live and documents.version_ids(db, name)
-            known = self.ledger.entries.get(f"{name}: source", content if adopted else None)
-            if not settings.all:
-                collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
-            selected = select_documents(
-                db,
-                snapshot_filter,
-                qrels,
-                extends=extends,
-                published_ratio=settings.published_ratio,
-                negative_ratio=settings.negative_ratio,
-                seed=settings.seed,
-                whole=self.source if settings.all else None,
-            )
-            logger.info(
-                f"{name}: {selected.judged_share:.1%} of the {selected.documents:,} "
-                "selected documents are judged"
-            )
-            if known != content:  # the snapshot is new, or its source has changed
-                documents.mark_outdated(db, name)
-            self.ledger.set(f"{name}: source", content)
-            fetch_documents(
-                db,
-                self.source,
-                snapshot=name,
-                max_workers=settings.max_workers,
-                full_text_max_chars=settings.full_text_max_chars,
-            )
-
-        inherited = extends and [member.doc_id for member in documents.read_members(db, extends)]
-        inputs = (sha256(qrels), summary.digest, replace(snapshot_filter, path=None), settings)
-        self.ledger.step(
-            f"{name}: documents",
-            (inputs, inherited, content, self.source_file),
-            lambda: [member[:4] for member in documents.read_members(db, name)],
-            collect,
-        )
 
     def _baselines(self, folder: Path, qrels: Path) -> dict[str, dict[str, float]]:
         if not self.collection.baselines:

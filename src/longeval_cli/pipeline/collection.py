@@ -90,7 +90,7 @@ def load_collection(path: Path) -> Collection:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
     def existing(key: str, name: str, built_in: tuple[str, ...] = ()) -> Path:
-        found = path.parent / Path(name).expanduser()
+        found = file.beside(name)
         if not found.exists():
             choices = f" {one_of(name, built_in)}" if built_in and not found.suffix else ""
             raise file.error((key,), f"{found} does not exist.{choices}")

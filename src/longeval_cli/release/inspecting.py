@@ -16,6 +16,7 @@ from typing import TypeVar
 import msgspec
 
 from longeval_cli.files import sha256
+from longeval_cli.layout import printable
 from longeval_cli.release.manifest import is_litter
 
 _MIB = 2**20
@@ -35,11 +36,6 @@ class Finding:
 
     def __str__(self) -> str:
         return printable(f"{self.path}: {self.message}")
-
-
-def printable(text: object) -> str:
-    """With escapes for control characters, so that a name cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 class Findings:

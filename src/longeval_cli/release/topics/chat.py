@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from longeval_cli.config.reading import Settings, SettingsFile
+from longeval_cli.config.reading import SettingsFile
+from longeval_cli.config.services import Service, Timeout, connect, refuse_written_secrets, secret
 from longeval_cli.files import Json, fingerprint
-from longeval_cli.http import HttpClient, check_url, read_secret
 from longeval_cli.release.topics.base import (
     Texts,
     TopicEvidence,
@@ -20,7 +20,6 @@ from longeval_cli.release.topics.base import (
 )
 
 _PATH = "/chat/completions"
-_SECRET_KEY = re.compile(r"(?i)(pass(word|wd)?|key|token|secret|auth(orization)?|headers)$")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _INSTRUCTIONS = """\
 You write topics for an information-retrieval test collection, in the style of TREC.
@@ -36,58 +35,28 @@ Reply with one JSON object and nothing else. It has two strings, in the language
 State general criteria, and do not name or quote the documents."""
 
 
-class _Endpoint(Settings, frozen=True, kw_only=True):
-    url: str
+class _Endpoint(Service, frozen=True, kw_only=True):
     model: str
     api_key_env: str | None = None
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None
-    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120
-    attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
-    retry_seconds: Annotated[float, msgspec.Meta(ge=0, le=60)] = 2
-    ca_file: str | None = None
+    timeout: Timeout = 120
 
 
 def chat_generator(path: Path) -> TopicGenerator:
     file = SettingsFile(path)
-    for key in filter(_SECRET_KEY.search, file.content):
-        raise file.error(
-            (key,),
-            "a secret must not be written in this file. Put it in an environment variable, "
-            "and name that as `api_key_env`.",
-        )
+    refuse_written_secrets(file, "`api_key_env`")
     settings = file.read(_Endpoint)
     if not public_name(settings.model):
         raise file.error(("model",), "should name the model.")
-    client = _client(file, settings)
+    key = settings.api_key_env and secret(file, "api_key_env", settings.api_key_env)
+    base = msgspec.structs.replace(settings, url=settings.url.rstrip("/").removesuffix(_PATH))
+    client = connect(file, base, key and f"Bearer {key}")
     version = fingerprint(client.url, _request(settings, TopicEvidence("", (), ())))
     return TopicGenerator(
         settings.model,
         lambda evidence: client.post(_PATH, _request(settings, evidence), _read),
         version=version,
     )
-
-
-def _client(file: SettingsFile, settings: _Endpoint) -> HttpClient:
-    try:
-        url = check_url(settings.url).removesuffix(_PATH)
-    except ValueError as error:
-        raise file.error(("url",), f"{error}.") from None
-    try:
-        key = settings.api_key_env and read_secret(settings.api_key_env)
-    except ValueError as error:
-        raise file.error(("api_key_env",), f"{error}.") from None
-    ca_file = file.path.parent / Path(settings.ca_file).expanduser() if settings.ca_file else None
-    try:
-        return HttpClient(
-            url,
-            authorization=key and f"Bearer {key}",
-            timeout=settings.timeout,
-            attempts=settings.attempts,
-            retry_seconds=settings.retry_seconds,
-            ca_file=ca_file,
-        )
-    except OSError as error:
-        raise file.error(("ca_file",), f"should be a PEM file of certificates: {error}") from None
 
 
 def _request(settings: _Endpoint, evidence: TopicEvidence) -> Json:
