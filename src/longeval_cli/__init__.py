@@ -12,6 +12,7 @@ _PUBLIC = {
     "errors": "LongevalError",
     "config.filters": "Filter load_filter",
     "store.database": "open_database",
+    "store.results": "stored_runs stored_scores",
     "ingest.records": "Search Interaction Rejection query_id",
     "ingest.parser": "BaseLogParser",
     "ingest.registry": "load_parser",
