@@ -15,7 +15,7 @@ from longeval_cli import load_filter
 from longeval_cli.pipeline.collection import load_collection
 
 DOCS = ROOT / "docs"
-PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.glob("*.md")), EXAMPLE / "README.md"]
+PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 
 def blocks(page, language):
@@ -50,12 +50,14 @@ def test_the_readme_builds_and_scores_the_example(tmp_path):
     assert score[1] in printed[: score.start()], "eval and the table of build disagree"
 
 
-def test_the_tutorial_leads_to_a_scored_run(tmp_path):
+def test_the_tutorial_leads_to_scores_and_a_report(tmp_path):
     printed = follow(EXAMPLE / "README.md", tmp_path)
-    assert re.search(r"^ndcg_cut_10\s+all\s+0\.[1-9]", printed, re.M)
     assert blocks(DOCS / "filters.md", "text")[0] in printed
     qrels = (tmp_path / "work/tutorial/qrels.trec").read_text().splitlines()
     assert len({line.split()[0] for line in qrels}) == 23
+    score = re.search(r"^ndcg_cut_10\s+all\s+(0\.[1-9]\d*)$", printed, re.M)
+    assert re.search(rf"^BM25 +{score[1]}", printed[score.end() :], re.M), "compare disagrees"
+    assert "Hiemstra_LM" in (tmp_path / "work/tutorial/report.html").read_text("utf-8")
 
 
 def test_the_command_reference_is_current():
