@@ -15,6 +15,7 @@ INTRODUCTION = """\
 
 Results go to standard output, and notices and progress bars to standard error. The exit status is
 0 on success, 1 after an error, and 2 for a wrong command line.
+`eval` has [its own](evaluation.md#exit-status).
 """
 
 

@@ -52,6 +52,8 @@ class _Commands(click.Group):
             return None
         module, name = _COMMANDS[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"{__name__}.{module}"), name)
+        # Without a short help of its own, click cuts the sentence off instead of wrapping it.
+        command.short_help = command.get_short_help_str(limit=200)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -69,5 +71,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Turn search logs into test collections that change over time.
 
-    `build` runs every stage from one file. The commands below it run one stage each.
+    `build` runs every stage from one file. The commands below it run one stage each, or examine
+    the results.
     """

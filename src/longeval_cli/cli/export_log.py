@@ -42,7 +42,7 @@ def queries(
 @click.command()
 @click.argument("output", metavar="OUTPUT_DIR", type=NEW_FOLDER)
 @click.option("--filter", "snapshot_filter", required=True, type=FILTER, help="The filter file.")
-@click.option("--shard-size", type=POSITIVE, default=100_000, help="Sessions per file.")
+@click.option("--shard-size", type=POSITIVE, default=100_000, help="Searches per file.")
 @click.option("--batch-size", type=POSITIVE, default=PAGE, help="Searches per read.")
 @json_option
 @with_database
