@@ -157,6 +157,13 @@ def test_100_000_queries_stay_under_5_mb(cli):
     assert Path("report.html").stat().st_size < 5e6
 
 
+def test_a_run_of_another_snapshot_is_refused(cli, two):
+    Path("retrieval/m2/runs/good/run.txt").write_text("q1 Q0 a 1 1 x\nq4 Q0 a 1 1 x\n")
+    message = cli("report", "release", "--runs", "retrieval", status=1).stderr
+    assert "is not a run of m2" in message and "It fits m1" in message
+    assert not Path("report.html").exists()
+
+
 def test_mistakes_are_named(cli, two):
     assert "holds no run" in cli("report", "release", "--runs", "release", status=1).stderr
     inside = cli("report", "release", "--output", "release/m1/r.html", status=1)

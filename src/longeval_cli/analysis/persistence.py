@@ -121,7 +121,7 @@ def score_release(
             if system not in found[snapshot.name]:
                 notice(f"{snapshot.name} has no run of {system}, so its figures are undefined.")
                 continue
-            run = _own_run(found[snapshot.name][system], snapshot, everything)
+            run = own_run(found[snapshot.name][system], snapshot, everything)
             if snapshot is snapshots[0]:
                 first = run
             elif first is not None:
@@ -160,7 +160,7 @@ def _comparable(
     return usable
 
 
-def _own_run(path: Path, snapshot: Snapshot, release: list[Snapshot]) -> Table:
+def own_run(path: Path, snapshot: Snapshot, release: Iterable[Snapshot]) -> Table:
     """Snapshots share queries, so another one's run would get plausible but wrong scores."""
     run = read(path, RUN)
     if foreign := [topic for topic in run.topics.names if topic not in snapshot.queries]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, ValidationError, convert
 
+from longeval_cli.analysis.persistence import own_run
 from longeval_cli.analysis.scoring import find_runs
 from longeval_cli.errors import InputError
 from longeval_cli.release.label_file import Listed
@@ -135,7 +136,12 @@ class Release:
         snapshots = [Part(snapshot.folder) for snapshot in open_release(root)]
         if isinstance(runs, Path | str):
             runs = find_runs(runs, [each.name for each in snapshots])
-        return cls(snapshots, runs or {})
+        release = cls(snapshots, runs or {})
+        for snapshot in release.labelled:
+            for path in release.runs.get(snapshot.name, {}).values():
+                if path.stat().st_size:
+                    own_run(path, snapshot, snapshots)
+        return release
 
     @property
     def labelled(self) -> list[Part]:
