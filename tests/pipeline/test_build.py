@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
+from longeval_cli.release.opening import open_release
+
 APRIL = MARCH + 31 * 86400
 DOCUMENTS = [
     {"id": "1", "title": "cats"},
@@ -82,6 +84,21 @@ def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, red
     build("fresh")
     assert contents("out/release") == contents("fresh/release")
     assert Path("out/report.html").read_bytes() == Path("fresh/report.html").read_bytes()
+
+
+def test_a_forgotten_users_spelling_leaves_every_snapshot(build, cli):
+    theirs = [search("first", "CaTs", [1, 2, 3], user="ann"), click("first", 1)]
+    write_log("logs/ann.jsonl", theirs)
+    month("march", MARCH + 60, cats=1)
+    month("april", APRIL, cats=1)
+
+    def spellings():
+        build()
+        return [[*snapshot.queries.values()] for snapshot in open_release("out/release")]
+
+    assert spellings() == [["CaTs"], ["CaTs"]]
+    cli("forget-user", "ann", "--database-url", "sqlite:///out/private/longeval.sqlite3")
+    assert spellings() == [["cats"], ["cats"]]
 
 
 def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):

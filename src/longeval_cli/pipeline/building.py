@@ -176,6 +176,7 @@ class _Build:
                 topic_cache=self.output / "private" / "topic-cache",
                 query_labels=collection.query_labels,
                 replace=True,
+                exported_with=[each.snapshot for each in collection.snapshots],
             )
 
         self.ledger.step(

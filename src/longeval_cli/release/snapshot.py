@@ -1,7 +1,7 @@
 """Releasing one snapshot: queries, qrels, documents, and a manifest of how they were made."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,10 +82,13 @@ def export_snapshot(
     topic_cache: Path | None = None,
     query_labels: Iterable[str] = (),
     replace: bool = False,
+    exported_with: Container[str] = (),
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
 
     With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
+    A query keeps the spelling that the release has, except in the snapshots `exported_with`: the
+    caller exports those from this database too, so theirs may be out of date.
     """
     if not settings.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
@@ -117,7 +120,8 @@ def export_snapshot(
             return (hidden if hidden and file in REVEALING else folder) / file
 
         write_qrels(qrels, place(QRELS))
-        _write_queries(place(QUERIES), summary.queries, qrels, siblings)
+        settled = [path for path, other in siblings.items() if other.snapshot not in exported_with]
+        _write_queries(place(QUERIES), summary.queries, qrels, settled)
         packed = collection and _pack(db, collection, folder, document_shard_size)
         written = writer and collection and writer.write(db, collection, folder, hidden or folder)
         manifest: Json = {
