@@ -68,6 +68,8 @@ def edit(name, old, new):
             "import",
         ),
         (lambda: edit("collection.yaml", "april.yaml, ", ""), "report", "march: export"),
+        (lambda: edit("collection.yaml", "bm25", "[]"), "report", "march: export"),
+        (lambda: edit("collection.yaml", "bm25", "pl2"), "march: retrieve", "march: export"),
         (
             lambda: Path("out/release/march/qrels.trec.gz").unlink(),
             "march: export",
@@ -83,7 +85,17 @@ def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, red
     assert redone != "report" or steps == ["report"]
     build("fresh")
     assert contents("out/release") == contents("fresh/release")
+    assert contents("out/retrieval") == contents("fresh/retrieval")
     assert Path("out/report.html").read_bytes() == Path("fresh/report.html").read_bytes()
+
+
+def test_a_withdrawn_snapshot_takes_no_run_of_the_users_with_it(build):
+    build()
+    Path("out/retrieval/april/runs/mine").mkdir()
+    Path("out/retrieval/april/runs/mine/run.txt").write_text("a week of computing")
+    edit("collection.yaml", "april.yaml, ", "")
+    build()
+    assert contents("out/retrieval/april") == {"runs/mine/run.txt": b"a week of computing"}
 
 
 def test_a_forgotten_users_spelling_leaves_every_snapshot(build, cli):

@@ -25,7 +25,7 @@ from longeval_cli.release.manifest import MANIFEST, QRELS
 from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.release.topics.registry import load_topic_generator
 from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
-from longeval_cli.retrieval.baselines import retrieve
+from longeval_cli.retrieval.baselines import remove_baselines, retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
@@ -120,8 +120,8 @@ class _Build:
                     f"Removed the snapshot {name}, which the collection does not have as it was."
                 )
                 self.report.unlink(missing_ok=True)
-                for folder in ("release", "retrieval"):
-                    shutil.rmtree(self.output / folder / name, ignore_errors=True)
+                shutil.rmtree(self.output / "release" / name, ignore_errors=True)
+                remove_baselines(self.output / "retrieval" / name)
         self.ledger.set("snapshots", wanted)
 
     def remove_stale_labels(self) -> None:
@@ -238,9 +238,10 @@ class _Build:
         return scores, qrels
 
     def _baselines(self, folder: Path, qrels: Path) -> dict[str, dict[str, float]]:
+        output = self.output / "retrieval" / folder.name
+        remove_baselines(output, keep=self.collection.baselines)
         if not self.collection.baselines:
             return {}
-        output = self.output / "retrieval" / folder.name
         found = retrieve(folder, output, models=self.collection.baselines)
         self.runs[folder.name] = found.runs
         if len(found.reused) < len(found.runs):
