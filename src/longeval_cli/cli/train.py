@@ -43,7 +43,7 @@ _SOURCES = {
     default=DEFAULT_ENGINE,
     help="clax trains the CLAX library's models, and needs the extra of that name.",
 )
-@click.option("--compare", is_flag=True, help="Judge all models on the same held-out sessions.")
+@click.option("--compare", is_flag=True, help="Judge all models on the same held-out searches.")
 @click.option(
     "--from-export",
     type=FOLDER,
@@ -89,7 +89,7 @@ def _held_out(held_out: HeldOut | None) -> str:
     if held_out is None:
         return "There are too few sessions to hold some out."
     rows = [vars(each).values() for each in (*held_out.models, held_out.baseline)]
-    title = f"on {held_out.sessions:,} held-out sessions"
+    title = f"on {held_out.sessions:,} held-out searches"
     return table((title, "log-likelihood", "perplexity"), map(list, rows))
 
 

@@ -53,6 +53,8 @@ def aggregate(
     A Spark session that is already running is used in place of `master`. A database that holds an
     imported log is refused, unless `replace_log` allows deleting that log.
     """
+    if not (paths := list(paths)):
+        raise InputError("There is no log to aggregate. Name its files or folders.")
     names = [each.named() for each in filters]
     if len(set(names)) < len(names):
         raise InputError("Two filters have the same `snapshot`. Give each its own name.")

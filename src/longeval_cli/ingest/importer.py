@@ -40,6 +40,10 @@ class ImportSummary:
     examples: list[Reject] = field(default_factory=list)
 
 
+class OtherLogsError(InputError):
+    """The database holds more than the logs of an exclusive import."""
+
+
 class UnreadableFilesError(InputError):
     """Some files could not be read. The others were imported, as `summary` tells."""
 
@@ -59,12 +63,14 @@ def import_logs(
     max_errors: int | None = None,
     limit: int | None = None,
     rejects: Path | None = None,
+    exclusive: bool = False,
 ) -> ImportSummary:
     """Import the searches and interactions in files and folders, in one transaction.
 
     Bad records are counted and the rest is imported, unless there are more than `max_errors`,
     or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
-    its end, it is marked as unfinished, and later stages refuse to run.
+    its end, it is marked as unfinished, and later stages refuse to run. With `exclusive`, a
+    database that holds records from anywhere else is refused.
     """
     log.require_searches(db)
     files = find_files(paths)
@@ -78,6 +84,8 @@ def import_logs(
         try:
             whole = [file for file in files if reading.read(file)]
             with db.writing():
+                if exclusive and not reading.problems and reading.staging.lacks_stored_rows():
+                    raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
                 reading.merge(strict=strict)
                 log.mark_finished(db, (mark for file in whole for mark in marks[file]))
                 if reading.at_limit:  # stopping early was asked for

@@ -10,7 +10,7 @@ from longeval_cli.cluster.aggregating import aggregate
 from longeval_cli.cluster.plan import plan_for
 from longeval_cli.errors import InputError
 from longeval_cli.files import sha256
-from longeval_cli.ingest.importer import import_logs
+from longeval_cli.ingest.importer import OtherLogsError, import_logs
 from longeval_cli.ingest.logfiles import find_files
 from longeval_cli.ingest.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
@@ -33,6 +33,8 @@ class Logs:
 
     def import_new(self, rejects: Path) -> None:
         db, ledger = self.db, self.ledger
+        if not self.collection.logs:  # the database is to be taken as it is
+            return
         if self.urls:
             raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
         files = {sha256(file): file for file in find_files(self.collection.logs)}
@@ -41,8 +43,6 @@ class Logs:
         outdated = before["parser"] != self.recipe or set(before["files"]) - files.keys()
         if outdated and self.may_clear:
             notice("The parser or a log file has changed, so the logs are imported afresh.")
-        elif outdated:
-            notice(f"The parser or a log file has changed. {db.name} keeps what it had.")
         if self.may_clear and (outdated or log.is_aggregated(db)):
             log.clear(db)
         in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
@@ -50,7 +50,14 @@ class Logs:
         if new := [file for digest, file in files.items() if digest not in imported]:
             ledger.announce("import")
             ledger.set("log", wanted)
-            import_logs(db, new, self.parser, rejects=rejects)
+            try:
+                import_logs(db, new, self.parser, rejects=rejects, exclusive=not in_step)
+            except OtherLogsError as error:
+                raise InputError(
+                    f"{db.name} holds searches or clicks that the collection's logs and parser do "
+                    "not give, and they would be released too. Build on an empty database (check "
+                    "LONGEVAL_DATABASE_URL), or write `logs: []` to release all that it holds."
+                ) from error
             ledger.set("log", wanted | {"state": [db.name, log.revision(db)]})
 
     def aggregate(self, classifiers: Sequence[Classifier], master: str) -> None:

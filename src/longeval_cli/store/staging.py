@@ -46,6 +46,15 @@ class Staging:
                 bulk.load(self._db, self._tables[kind], rows)
             self._counts[kind] += len(rows)
 
+    def lacks_stored_rows(self) -> bool:
+        """Whether the log holds a search or an interaction that is not among the waiting rows."""
+        for target in (tables.searches, tables.interactions):
+            staged = (self._tables[kind].name for kind in _TARGETS if _TARGETS[kind] is target)
+            others = " EXCEPT ".join(f"SELECT * FROM {name}" for name in (target.name, *staged))
+            if self._db.count(target) and self._db.execute(f"{others} LIMIT 1").first():
+                return True
+        return False
+
     def merge(self) -> dict[str, Merged]:
         with self._db.writing():
             log.require_searches(self._db)  # a cluster's job may have ended meanwhile
