@@ -89,6 +89,21 @@ def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, red
     assert Path("out/report.html").read_bytes() == Path("fresh/report.html").read_bytes()
 
 
+def test_a_label_that_left_the_review_sheet_is_neither_kept_nor_dropped_in_silence(build, cli):
+    Path("review.csv").write_text("query,manual_label\nfish,remove\n")
+    edit("collection.yaml", "logs\n", "logs\nclassifiers: [review.csv]\n")
+    write_filter("queries: {exclude: {manual: remove}}", "march.yaml")
+    build()
+    Path("review.csv").write_text("query,manual_label\ncats,keep\n")
+    for _ in range(2):
+        assert "'fish'" in cli("build", "collection.yaml", "--output", "out", status=1).stderr
+    Path("out/private/missing-labels.tsv").rename("earlier.tsv")
+    edit("collection.yaml", "review.csv", "review.csv, earlier.tsv")
+    assert build()["snapshots"][0]["queries"] == 1
+    edit("earlier.tsv", "remove", "keep")
+    assert build()["snapshots"][0]["queries"] == 2
+
+
 def test_a_withdrawn_snapshot_takes_no_run_of_the_users_with_it(build):
     build()
     Path("out/retrieval/april/runs/mine").mkdir()

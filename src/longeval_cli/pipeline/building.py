@@ -19,6 +19,7 @@ from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.corpus import Corpus
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.logs import Logs
+from longeval_cli.pipeline.reviews import apply_sheets
 from longeval_cli.progress import notice
 from longeval_cli.release.labelling import check_name, label_sources
 from longeval_cli.release.manifest import MANIFEST, QRELS
@@ -68,7 +69,7 @@ def build(
     settings, output = load_collection(Path(collection)), Path(output)
     own_url = f"sqlite:///{output / 'private' / 'longeval.sqlite3'}"
     with open_database(database_url or own_url) as db:
-        run = _Build(db, settings, output)
+        run = _Build(db, settings, output, own_database=not database_url)
         logs = Logs(db, settings, run.ledger, may_clear=not database_url)
         if spark_master:
             logs.aggregate(run.classifiers, spark_master)
@@ -94,8 +95,11 @@ def _labellers(collection: Collection, given: list[Classifier]) -> list[Classifi
 
 
 class _Build:
-    def __init__(self, db: Database, collection: Collection, output: Path) -> None:
+    def __init__(
+        self, db: Database, collection: Collection, output: Path, *, own_database: bool
+    ) -> None:
         self.db, self.collection, self.output = db, collection, output
+        self.own_database = own_database
         self.ledger = Ledger(output / "private" / "ledger.json")
         self.report = output / "report.html"
         self.runs: dict[str, dict[str, Path]] = {}
@@ -209,6 +213,10 @@ class _Build:
         )
 
     def _classify(self, snapshot_filter: Filter, classifiers: list[Classifier]) -> None:
+        if self.own_database and (whole := [each for each in classifiers if each.accumulates]):
+            rescue = self.output / "private" / "missing-labels.tsv"
+            apply_sheets(self.db, snapshot_filter, whole, rescue)
+            classifiers = [each for each in classifiers if not each.accumulates]
         if classifiers:
             ran = classify(self.db, classifiers, snapshot_filter, skip_current=True)
             sheets = {each.name for each in classifiers if each.accumulates}  # these always run

@@ -1,0 +1,53 @@
+"""A build's review sheets hold all of their labels, so that a fresh build releases the same."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from longeval_cli.classify.base import Classifier
+from longeval_cli.classify.running import classify
+from longeval_cli.columns import rows
+from longeval_cli.config.filters import Filter
+from longeval_cli.errors import InputError, some
+from longeval_cli.sheets import write_sheet
+from longeval_cli.store import log
+from longeval_cli.store.database import Database
+from longeval_cli.store.verdicts import VERDICTS, read_verdicts, verdict_sets, write_verdicts
+
+
+def apply_sheets(
+    db: Database, snapshot_filter: Filter, sheets: Sequence[Classifier], rescue: Path
+) -> None:
+    """Store the sheets' labels. If earlier ones have gone, write those to `rescue`, and refuse.
+
+    Keeping them would leave a new snapshot without them, and dropping them would release queries
+    that a reviewer removed.
+    """
+    keys = {(each.level, each.name, snapshot_filter.snapshot) for each in sheets}
+    stored = [s for s in verdict_sets(db) if (s.level, s.name, s.snapshot) in keys]
+    with db.writing():
+        earlier = [(found, _labels(read_verdicts(db, found))) for found in stored]
+        for found in stored:
+            write_verdicts(db, found, VERDICTS.empty_table())
+        classify(db, sheets, snapshot_filter)
+        for found, labels in earlier:
+            if gone := labels.keys() - _labels(read_verdicts(db, found)).keys():
+                _refuse(db, found.name, {key: labels[key] for key in sorted(gone)}, rescue)
+
+
+def _labels(verdicts: pa.Table) -> dict[str, str]:
+    return dict(rows(verdicts.select(["subject", "label"])))
+
+
+def _refuse(db: Database, name: str, labels: dict[str, str], rescue: Path) -> None:
+    """A query that has left the log needs no label."""
+    texts = {key: text for key, text in rows(log.read_spellings(db)) if key in labels}
+    if texts:
+        lost = ((key, text, labels[key]) for key, text in texts.items())
+        write_sheet(rescue, ["query_id", "query", "manual_label"], lost)
+        raise InputError(
+            f"The review sheets no longer give the {name!r} label that an earlier build had for "
+            f"{some(texts.values())}. Copy the rows of {rescue} into a sheet. "
+            "To take a label back, write another, such as `keep`."
+        )
