@@ -157,6 +157,16 @@ def test_global_counts_do_not_satisfy_a_snapshot(tool):
     assert selected(tool) == ["dogs and cats"]
 
 
+def test_a_global_keep_does_not_undo_a_snapshots_remove(tool):
+    load(tool, LOG)
+    write_filter("queries: {require: {manual: keep}}")
+    Path("first.csv").write_text("query,manual_label\ncats,keep\ndogs and cats,keep\n")
+    Path("second.csv").write_text("query,manual_label\ncats,remove\n")
+    tool("classify", "--classifier", "first.csv")
+    tool("classify", "--classifier", "second.csv", "--filter", "filter.yaml")
+    assert selected(tool) == ["dogs and cats"]
+
+
 def test_a_trial_run_does_not_satisfy_a_rule(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "word-count", "--limit", 1)

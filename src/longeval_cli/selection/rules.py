@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Column, Flags, Lookup, among
+from longeval_cli.columns import Column, Flags, Lookup, among, first_of_each
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, label_key
 from longeval_cli.errors import StaleError, some
 from longeval_cli.files import Json, fingerprint
@@ -68,6 +68,8 @@ def load_checks(db: Database, snapshot_filter: Filter, rules: Iterable[Rule]) ->
     for rule in rules:
         sets = visible(db, snapshot_filter, rule)
         verdicts = pa.concat_tables(read_verdicts(db, found) for found in sets)
+        if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
+            verdicts = first_of_each(verdicts, ["subject"])
         check = check_from(rule, sets[0].parameters, verdicts)
         if rule.labels and verdicts.num_rows and not len(check.matching):
             labels = sorted(pc.unique(verdicts["label"]).to_pylist())
