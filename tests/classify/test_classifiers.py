@@ -167,6 +167,17 @@ def test_a_global_keep_does_not_undo_a_snapshots_remove(tool):
     assert selected(tool) == ["dogs and cats"]
 
 
+@pytest.mark.parametrize("slip", ["remvoe", "Removed", "remove - a person's name"])
+def test_a_slip_for_remove_does_not_release_the_query(tool, slip):
+    load(tool, LOG)
+    Path("sheet.csv").write_text(f"query,manual_label\ncats,{slip}\ndogs and cats,remove\n")
+    tool("classify", "--classifier", "sheet.csv")
+    assert "Write `remove`" in refusal(tool, write_filter("queries: {exclude: {manual: remove}}"))
+    Path("sheet.csv").write_text("query,manual_label\ncats,do not remove\n")
+    tool("classify", "--classifier", "sheet.csv")
+    assert selected(tool) == ["cats"]
+
+
 def test_a_trial_run_does_not_satisfy_a_rule(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "word-count", "--limit", 1)
