@@ -90,7 +90,7 @@ def test_changed_verdicts_are_released_again(build):
     assert released() == {"manual": {"cats": "pet", "big dogs": "pet"}}
     assert "the publisher's own" in (SNAPSHOT / "README.md").read_text()
     assert build(extra) == []
-    Path("review.tsv").write_text('query\tmanual_label\neels\ta "fish"\n')
+    Path("review.tsv").write_text(Path("review.tsv").read_text() + 'eels\ta "fish"\n')
     assert "march: export" in build(extra)
     assert released()["manual"]["eels"] == 'a "fish"'
 
