@@ -55,6 +55,11 @@ def among(column: Column, values: Column | Sequence[str]) -> Flags:
     return numbers(pc.is_in(column, value_set=wanted))
 
 
+def is_empty(texts: Column) -> Flags:
+    empty: Flags = numbers(pc.binary_length(texts)) == 0
+    return empty
+
+
 def text_bytes(column: Column) -> tuple[NDArray[np.uint8], Ints]:
     """The bytes of a string column, end to end, and each value's offset in them."""
     array = whole(column).cast(pa.large_string())

@@ -193,13 +193,19 @@ def test_a_bad_source_file_is_refused_without_repeating_a_secret(cli, engine, ke
     assert not engine.requests
 
 
+# A test run in the background hands down an ignored SIGINT.
+INTERRUPTIBLE = """
+import signal
+from longeval_cli.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+
+
 def test_ctrl_c_ends_a_long_wait_and_the_next_run_resumes(cli, engine):
     engine.faults += [None, (429, {"Retry-After": 600})]
     with subprocess.Popen(
-        [sys.executable, "-m", "longeval_cli", *FETCH],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [sys.executable, "-c", INTERRUPTIBLE, *FETCH], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             assert "wait 10 minutes" in process.stderr.readline()

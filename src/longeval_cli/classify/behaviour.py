@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from longeval_cli.classify.base import Classifier, RowClassifier, verdict_table
 from longeval_cli.classify.scope import Scope
-from longeval_cli.columns import Column, Ints, among, encode, numbers
+from longeval_cli.columns import Column, Ints, encode, is_empty, numbers
 from longeval_cli.files import Json
 from longeval_cli.selection.screening import Screened
 from longeval_cli.times import HOUR, SECOND
@@ -88,5 +88,5 @@ class SearchBurstClassifier(Classifier):
         in_window = np.searchsorted(starts, ends) - np.arange(len(time))
         peak = np.zeros(len(ids), np.int64)
         np.maximum.at(peak, starts >> 32, in_window)
-        bots = (peak >= self.searches) & ~among(ids, [""])
+        bots = (peak >= self.searches) & ~is_empty(ids)
         return verdict_table(ids.filter(bots), "bot", peak[bots])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import among, encode, numbers
+from longeval_cli.columns import encode, is_empty, numbers
 from longeval_cli.selection.linking import Linked
 
 
@@ -48,7 +48,7 @@ def session_events(batch: Linked) -> pa.Table:
         [*batch.searches["session_id"].chunks, batch.of_interactions("session_id")]
     )
     times = np.concatenate([numbers(batch.searches["time"]), numbers(batch.interactions["time"])])
-    return pa.table({"id": ids, "started_at": times, "ended_at": times}).filter(~among(ids, [""]))
+    return pa.table({"id": ids, "started_at": times, "ended_at": times}).filter(~is_empty(ids))
 
 
 def merge_sessions(parts: Iterable[pa.Table]) -> pa.Table:

@@ -88,7 +88,8 @@ def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, mod
     parts, sink = iter(parts), pa.BufferOutputStream()
     first = next(parts)
     schema = first.schema.with_metadata({_METADATA: origin})
-    with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
+    repeating = ["query_id", "query_sessions", "clicks", "mean_rank"]
+    with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating) as writer:
         writer.write_table(first)
         for part in parts:
             writer.write_table(part)

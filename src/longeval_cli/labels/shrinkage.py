@@ -7,9 +7,9 @@ Without the query, the top results of a query that draws few clicks would sink b
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import gammaincinv, gammaln
 
 from longeval_cli.columns import Floats, Ints, numbers
@@ -24,6 +24,7 @@ _EXPONENTS = np.arange(151) / 50
 _VARIANCE_RANGE = (0.001, 10.0)
 _SAMPLE = 50_000  # ample to fit one number
 _ROUNDS = 2
+_PRECISION = 0.005  # of a variance's logarithm
 
 
 def shrink(counts: Counts, examinations: Floats) -> Fit:
@@ -106,14 +107,22 @@ def _fit_variance(clicks: Ints | Floats, expected: Floats, other: Floats) -> flo
     every = len(clicks) // _SAMPLE + 1
     clicks, expected, other = clicks[::every], expected[::every], other[::every]
 
+    some = np.flatnonzero(clicks)
+
+    @cache
     def cost(log_variance: float) -> float:
         shape = _shape(np.exp(log_variance), other)
-        terms = gammaln(clicks + shape) - gammaln(shape) - clicks * np.log(shape)
-        terms -= (clicks + shape) * np.log1p(expected / shape)
-        return float(log_variance**2 / 2 - terms.sum())
+        k, n = shape[some], clicks[some]  # for the others, these terms cancel
+        gain = (gammaln(n + k) - gammaln(k) - n * np.log(k)).sum()
+        loss = ((clicks + shape) * np.log1p(expected / shape)).sum()
+        return float(log_variance**2 / 2 + loss - gain)
 
-    best = minimize_scalar(cost, bounds=np.log(_VARIANCE_RANGE), options={"xatol": 0.01})
-    return float(np.exp(best.x))
+    # Importing scipy.optimize takes longer than this search.
+    low, high = np.log(_VARIANCE_RANGE)
+    best, step = (low + high) / 2, (high - low) / 4
+    while step > _PRECISION:
+        best, step = min((best - step, best, best + step), key=cost), step / 2
+    return float(np.exp(best))
 
 
 def _interval(mean: Floats, shape: Floats) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Ints, among, first_of_each, numbers, run_starts, whole
+from longeval_cli.columns import Ints, among, first_of_each, is_empty, numbers, run_starts, whole
 from longeval_cli.ingest.records import IMPRESSION, MAX_RANKING
 
 
@@ -80,7 +80,7 @@ def _with_assembled_rankings(
     A search's ranks count from 0 if any of its interactions has rank 0, else from 1. Documents
     that claim the same rank follow each other, the earlier first.
     """
-    lacking = among(searches["ranking"], [""])
+    lacking = is_empty(searches["ranking"])
     usable = lacking[numbers(impressions["search"])] & (numbers(impressions["rank"]) >= 0)
     if not usable.any():
         return searches

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Ints, among, encode, numbers
+from longeval_cli.columns import Ints, encode, is_empty, numbers
 from longeval_cli.selection.select import Selected
 from longeval_cli.spool import regrouped
 
@@ -28,7 +28,7 @@ def in_time_order(selected: Selected) -> Iterator[pa.Table]:
     order = np.argsort(numbers(time), kind="stable")
     place, session = np.empty(len(order), np.int64), np.zeros(len(order), np.int64)
     place[order] = np.arange(len(order))
-    named = order[~among(session_id, [""])[order]]
+    named = order[~is_empty(session_id)[order]]
     session[named] = encode(session_id.take(named))[0] + 1
     per_window = max(len(order) * _WINDOW_BYTES // max(size, 1), 1)
     del keys, time, session_id, order, named

@@ -13,6 +13,7 @@ from longeval_cli.columns import (
     Ints,
     among,
     hash_text,
+    is_empty,
     numbers,
     places_within,
     whole,
@@ -42,7 +43,7 @@ class Screened:
         left_out = (
             np.bincount(search[~self.of_click_type], minlength=size),
             np.bincount(search[self.of_click_type & (slot < 0)], minlength=size),
-            among(self.batch.searches["ranking"], [""]),
+            is_empty(self.batch.searches["ranking"]),
         )
         tallies = {name: n * self.searches[-1] for name, n in zip(LEFT_OUT, left_out, strict=True)}
         for step, (searches, clicks) in enumerate(zip(self.searches, self.clicks, strict=True)):
@@ -57,7 +58,7 @@ class Screened:
         offsets = np.searchsorted(search, np.arange(searches.num_rows + 1))
         clicked = pa.ListArray.from_arrays(offsets, slot.astype(np.int16))
         table = searches.drop_columns(["user_id", "known_as"]).append_column("clicked", [clicked])
-        return table.filter(self.searches[-1] & ~among(searches["ranking"], [""]))
+        return table.filter(self.searches[-1] & ~is_empty(searches["ranking"]))
 
     def _results(self, clicks: Flags) -> tuple[Ints, Ints]:
         """(search, slot) of each clicked result, once and in order."""
@@ -95,7 +96,7 @@ def unpacked(sessions: pa.Table) -> QuerySessions:
     clicked = np.zeros(len(doc_id), bool)
     starts = np.cumsum(length) - length
     clicked[np.repeat(starts, numbers(slots.value_lengths())) + numbers(slots.flatten())] = True
-    known = numbers(pc.binary_length(doc_id)) > 0
+    known = ~is_empty(doc_id)
     if not known.all():
         length = np.add.reduceat(known, starts, dtype=np.int32)
         doc_id, rank, clicked = doc_id.filter(known), rank[known], clicked[known]

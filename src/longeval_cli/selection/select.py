@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +70,9 @@ def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) 
     if need_clicks:
         require_some(funnel, snapshot_filter, "clicks")
     selection = describe(snapshot_filter, gated.selection["classifiers"] | _parameters(late))
-    counts = gated.counts if keep.all() else gated.counts.renumbered(_renumbering(keep))
+    if keep.all():
+        return replace(gated, selection=selection, funnel=funnel)
+    counts = gated.counts.renumbered(_renumbering(keep))
     return Summary(selection, funnel, gated.queries.filter(keep), counts)
 
 

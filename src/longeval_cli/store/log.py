@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from longeval_cli.errors import InputError, StaleError, some
@@ -110,12 +111,18 @@ def read_pages(
     ]
     after, last = sa.bindparam("after", type_=sa.Text), sa.bindparam("last", type_=sa.Text)
     search, clicked = searches.c.search_id, interactions.c.search_id
-    page = sa.select(searches).where(search > after, *dates).order_by(search).limit(size)
+    # In most logs the session is the user, and each string that is not fetched saves time.
+    session = sa.func.nullif(searches.c.session_id, searches.c.user_id, type_=sa.Text)
+    columns = (session.label(c.name) if c is searches.c.session_id else c for c in searches.c)
+    page = sa.select(*columns).where(search > after, *dates).order_by(search).limit(size)
     in_dates = sa.exists().where(search == clicked, search > after, search <= last, *dates)
     nearby = sa.select(interactions).where(clicked > after, clicked <= last)
     how_many, theirs = nearby.with_only_columns(sa.func.count()), nearby.where(in_dates)
     position = ""
     while (found := bulk.read(db, page, after=position)).num_rows:
+        found = found.set_column(
+            4, "session_id", pc.coalesce(found["session_id"], found["user_id"])
+        )
         reached = found["search_id"][-1].as_py()
         # Looking up each one's date pays only where many could belong to other searches.
         few = db.execute(how_many, after=position, last=reached).scalar_one() <= size
