@@ -178,9 +178,8 @@ def test_a_saved_model_predicts_as_the_fitted_one(model, tmp_path):
     assert 0 < saved.predict_clicks("new", ["0"])[0] < 1
 
 
-def test_a_large_log_is_checked_on_whole_queries(monkeypatch):
+def test_a_large_log_is_checked_on_whole_queries():
     counts = simulate("pbm", queries=7, sessions=50)[0]
-    monkeypatch.setattr(held_out, "_AMPLE_CELLS", counts.cells.num_rows // 2)
-    fewer = held_out.thinned(counts)
+    fewer = held_out.thinned(counts, counts.cells.num_rows // 2)
     assert fewer.sample["query"].to_pylist() == [0] * 50 + [3] * 50 + [6] * 50
     assert fewer.cells["impressions"].to_numpy().sum() == 3 * 50 * 6

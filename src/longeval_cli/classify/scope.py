@@ -23,10 +23,10 @@ from longeval_cli.selection.phases import before_gate
 from longeval_cli.selection.reading import LogReader
 from longeval_cli.selection.rules import load_rules
 from longeval_cli.selection.screening import Screened, screen
-from longeval_cli.selection.select import check_click_types, gate_summary
+from longeval_cli.selection.select import check_stored_click_types, gate_summary
 from longeval_cli.selection.summary import Summary
 from longeval_cli.spool import Spool, Ticket
-from longeval_cli.store import bulk, documents, log
+from longeval_cli.store import bulk, documents
 from longeval_cli.store.database import Database
 
 _DOCUMENTS_AT_ONCE = 1000
@@ -86,7 +86,7 @@ class Scope:
     def screened(self) -> Iterator[Screened]:
         """The batches, under the filter's click types and its session, result and click rules."""
         checks = load_rules(self._db, self.filter, *SEARCH_LEVELS)
-        check_click_types(log.interaction_types(self._db), self.filter)
+        check_stored_click_types(self._db, self.filter)
         return (screen(batch, self.filter.click_types, checks) for batch in self.batches())
 
     def rows(self, level: Level, *, all_dates: bool = False) -> Iterator[pa.Table]:

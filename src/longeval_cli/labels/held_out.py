@@ -18,7 +18,8 @@ from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
 BASELINE = "rank only"
 
 _SUREST = 1e-6  # so that a click which a model rules out has a finite cost
-_AMPLE_CELLS = 700_000
+AMPLE_CELLS = 300_000  # to tell a model from the baseline
+AMPLE_CELLS_TO_COMPARE = 2_000_000  # models differ from each other far less
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class Split:
         return Prediction(name, mean, float(np.exp(-mean)))
 
 
-def thinned(counts: Counts) -> Counts:
+def thinned(counts: Counts, cells: int) -> Counts:
     """Every nth query of a large log, with all its sessions. Their order is that of a hash."""
-    step = counts.cells.num_rows // _AMPLE_CELLS + 1
+    step = counts.cells.num_rows // cells + 1
     if step == 1:
         return counts
     query = np.arange(numbers(counts.pairs["query"])[-1] + 1)

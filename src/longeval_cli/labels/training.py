@@ -15,7 +15,13 @@ from longeval_cli.extras import require
 from longeval_cli.files import Json, fingerprint, is_gzip, write_bytes
 from longeval_cli.labels.clax import CLAX_MODELS
 from longeval_cli.labels.exported import summary_of_export
-from longeval_cli.labels.held_out import Prediction, split, thinned
+from longeval_cli.labels.held_out import (
+    AMPLE_CELLS,
+    AMPLE_CELLS_TO_COMPARE,
+    Prediction,
+    split,
+    thinned,
+)
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.models.base import ClickModel, Fit
 from longeval_cli.labels.saved import to_save
@@ -150,7 +156,8 @@ def _model_named(model: str, engine: str) -> ClickModel:
 
 
 def _held_out(summary: Summary, model: str, engine: str, compare: bool) -> HeldOut | None:
-    if (parts := split(thinned(summary.counts))) is None:
+    ample = AMPLE_CELLS_TO_COMPARE if compare else AMPLE_CELLS
+    if (parts := split(thinned(summary.counts, ample))) is None:
         return None
     names = ENGINES[engine] if compare else (model,)
     checked = [parts.check(name, _model_named(name, engine)) for name in names]

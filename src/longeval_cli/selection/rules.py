@@ -69,7 +69,8 @@ def load_checks(db: Database, snapshot_filter: Filter, rules: Iterable[Rule]) ->
     checks = []
     for rule in rules:
         sets = visible(db, snapshot_filter, rule)
-        verdicts = pa.concat_tables(read_verdicts(db, found) for found in sets)
+        tested = "label" if rule.labels else "value"
+        verdicts = pa.concat_tables(read_verdicts(db, found, "subject", tested) for found in sets)
         if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
             verdicts = first_of_each(verdicts, ["subject"])
         if rule.kind == "exclude" and _REMOVE in rule.labels and not sets[0].basis:

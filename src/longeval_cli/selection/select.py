@@ -100,7 +100,7 @@ def selecting(db: Database, snapshot_filter: Filter, page: int = PAGE) -> Iterat
     checks = load_rules(db, early, *SEARCH_LEVELS)
     query_checks = load_rules(db, early, "queries")
     late = checks_after_gate(db, snapshot_filter, early)
-    check_click_types(log.interaction_types(db), snapshot_filter)
+    check_stored_click_types(db, snapshot_filter)
     totals = Totals(reader.queries, f"{snapshot_filter.privacy.count_by}_id")
     with spooling() as spool:
         tickets = []
@@ -140,6 +140,13 @@ def require_click_types(snapshot_filter: Filter) -> None:
             f"{snapshot_filter.source} must say which interactions are clicks: add a line such as "
             "`click_types: [click]`. `longeval-cli database-status` lists the log's types."
         )
+
+
+def check_stored_click_types(db: Database, snapshot_filter: Filter) -> None:
+    """Counting the types reads every interaction, so that is done only if one is missing."""
+    wanted = snapshot_filter.click_types
+    if IMPRESSION in wanted or not all(log.has_interaction_type(db, kind) for kind in wanted):
+        check_click_types(log.interaction_types(db), snapshot_filter)
 
 
 def check_click_types(present: dict[str, int], snapshot_filter: Filter) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from longeval_cli.store import tables
 from longeval_cli.store.database import Database
@@ -90,9 +90,9 @@ def scratch(db: Database, name: str, columns: Iterable[sa.Column[Any]]) -> Itera
             table.drop(db.connection)
 
 
-def insert(db: Database, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    """An INSERT that can take ON CONFLICT."""
-    return sqlite.insert(table) if db.is_sqlite else postgresql.insert(table)
+def insert(db: Database, table: sa.Table) -> Any:
+    """An INSERT that can take ON CONFLICT. Only the dialect in use is loaded."""
+    return import_module(f"sqlalchemy.dialects.{db.connection.dialect.name}").insert(table)
 
 
 def write_blob(db: Database, owner: str, data: bytes | memoryview) -> None:

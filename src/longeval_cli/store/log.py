@@ -101,6 +101,11 @@ def interaction_types(db: Database) -> dict[str, int]:
     return {row[0]: row[1] for row in db.execute(statement.group_by(kind).order_by(kind))}
 
 
+def has_interaction_type(db: Database, kind: str) -> bool:
+    found = sa.exists().where(interactions.c.type == kind, interactions.c.alternative == 0)
+    return bool(db.execute(sa.select(found)).scalar_one())
+
+
 def read_pages(
     db: Database, start: int | None, end: int | None, size: int
 ) -> Iterator[tuple[pa.Table, pa.Table]]:

@@ -44,8 +44,9 @@ def _belongs_to(found: VerdictSet) -> sa.ColumnElement[bool]:
     return verdicts.c.classification == owner.scalar_subquery()
 
 
-def read_verdicts(db: Database, found: VerdictSet) -> pa.Table:
-    return bulk.read(db, sa.select(*list(verdicts.columns)[1:]).where(_belongs_to(found)))
+def read_verdicts(db: Database, found: VerdictSet, *only: str) -> pa.Table:
+    wanted = (verdicts.c[name] for name in only or VERDICTS.names)
+    return bulk.read(db, sa.select(*wanted).where(_belongs_to(found)))
 
 
 def write_verdicts(db: Database, new: VerdictSet, table: pa.Table) -> None:
