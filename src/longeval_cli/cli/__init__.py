@@ -12,8 +12,6 @@ from longeval_cli.cli.output import reporting
 
 # Set before numpy loads: idle BLAS threads spin, and cost more than our small products gain.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Arrow and numpy then reuse each other's freed memory, which is both smaller and faster.
-os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 # In the order of the pipeline. A command's module is loaded only when the command is called.
 _COMMANDS = {

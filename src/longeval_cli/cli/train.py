@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import pyarrow as pa
 
 from longeval_cli.cli.options import FILTER, FOLDER, NEW_FILE, database_option
 from longeval_cli.cli.output import json_option, show
@@ -64,6 +65,8 @@ def train(
     A second fit leaves out a tenth of the sessions, and is judged on those.
     `export qrels` and `export snapshot` turn the scores into labels.
     """
+    # Arrow and numpy then reuse each other's freed memory, which is both smaller and faster.
+    pa.set_memory_pool(pa.system_memory_pool())
     if from_export and (snapshot_filter or database_url):
         raise click.UsageError(
             "--from-export takes neither FILTER nor --database-url: the export is the selection."

@@ -26,7 +26,7 @@ from longeval_cli.store.staging import Merged, Staging, staging
 
 _EXAMPLES_PER_REASON = 3
 _MAX_EXAMPLES = 30
-_SPELLINGS_HELD = 150_000
+_SPELLINGS_HELD = 250_000
 
 
 @dataclass
