@@ -13,6 +13,12 @@ from longeval_cli.ingest.records import Kind
 from longeval_cli.ingest.registry import PARSERS, load_parser
 from longeval_cli.store.database import Database
 
+parser_option = click.option(
+    "--parser",
+    required=True,
+    help=f"One of {', '.join(PARSERS)}; a mapping file (.yaml); or a Python file.",
+)
+
 
 def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.Command:
     @click.command(
@@ -21,11 +27,7 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
         "Importing anything again changes nothing.",
     )
     @click.argument("paths", nargs=-1, required=True, type=PATH)
-    @click.option(
-        "--parser",
-        required=True,
-        help=f"One of {', '.join(PARSERS)}; a mapping file (.yaml); or a Python file.",
-    )
+    @parser_option
     @click.option("--batch-size", type=POSITIVE, default=5000, help="Records per write.")
     @click.option("--strict", is_flag=True, help="Import nothing if a record is bad or conflicts.")
     @click.option("--max-errors", type=click.IntRange(0), help="Import nothing if more are bad.")

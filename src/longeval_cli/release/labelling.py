@@ -114,7 +114,7 @@ def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[
     """Labels that a filter's rules take for the same, such as Keep and keep, get one spelling."""
     labels: dict[str, str] = {}
     for found in reversed(sets):
-        table = read_verdicts(db, found).select(["subject", "label"])
+        table = read_verdicts(db, found, "subject", "label")
         labels.update(rows(table.filter(among(table["subject"], released["query_id"]))))
     spellings = {label_key(label): label.strip() for label in sorted(set(labels.values()))}
     return {query: text for query, label in labels.items() if (text := spellings[label_key(label)])}

@@ -13,12 +13,10 @@ from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, read_json, read_text, sha256
 from longeval_cli.release.contents import documents_in, queries_file, read_queries
 from longeval_cli.release.label_file import QUERY_LABELS, QueryLabels, parse_labels
-from longeval_cli.release.manifest import TOPICS
+from longeval_cli.release.manifest import MANIFEST, QRELS, QUERIES, TOPICS
 from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION
 from longeval_cli.release.topics.records import Topic, read_topics
 from longeval_cli.times import to_datetime, to_micros
-
-_MANIFEST, _QRELS = "manifest.json", "qrels.trec.gz"
 
 
 class _Shard(msgspec.Struct):
@@ -64,7 +62,7 @@ class Snapshot:
             self.end = to_datetime(to_micros(self._listed.end))
         except ValueError as error:
             raise InputError(
-                f"{folder / _MANIFEST} is damaged: {error}. Copy the snapshot again."
+                f"{folder / MANIFEST} is damaged: {error}. Copy the snapshot again."
             ) from error
         self.name = self._listed.snapshot
         self._withheld = withheld
@@ -105,7 +103,7 @@ class Snapshot:
     @property
     def qrels_path(self) -> Path:
         """The verified TREC file, for `evaluate` and other tools."""
-        return self._revealing("qrels", _QRELS)
+        return self._revealing("qrels", QRELS)
 
     def _revealing(self, what: str, name: str) -> Path:
         if self._listed.withheld is None:
@@ -197,7 +195,7 @@ class Snapshot:
         return self._first_ids[shard]
 
     def _verify(self, folder: Path, name: str, checksums: dict[str, str]) -> Path:
-        path, manifest = folder / name, self.folder / _MANIFEST
+        path, manifest = folder / name, self.folder / MANIFEST
         if path in self._verified:
             return path
         if name not in checksums or Path(name).is_absolute() or ".." in Path(name).parts:
@@ -243,17 +241,17 @@ def open_release(root: str | Path, withheld: str | Path | None = None) -> list[S
 
 def is_snapshot(folder: Path) -> bool:
     """A snapshot that lost its manifest counts, so that a release cannot silently get shorter."""
-    if (folder / _MANIFEST).is_file():
-        return read_json(folder / _MANIFEST).get("format") == FORMAT
-    return (folder / "queries.tsv.gz").is_file()
+    if (folder / MANIFEST).is_file():
+        return read_json(folder / MANIFEST).get("format") == FORMAT
+    return (folder / QUERIES).is_file()
 
 
 def _read_manifest(folder: Path) -> Json:
-    path = folder / _MANIFEST
+    path = folder / MANIFEST
     manifest = read_json(path) if path.is_file() else {}
     if manifest.get("format") != FORMAT:
         raise InputError(
-            f"{folder} holds no snapshot's {_MANIFEST}. "
+            f"{folder} holds no snapshot's {MANIFEST}. "
             "Name one whole snapshot's folder, such as release/snapshot-1."
         )
     if (version := manifest.get("format_version")) != FORMAT_VERSION:

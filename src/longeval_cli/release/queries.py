@@ -46,7 +46,7 @@ def query_labels(
         if why := staleness(db, snapshot_filter, found):
             notice(f"Some verdicts of {found.name!r} are left out: {why}.")
             continue
-        table = read_verdicts(db, found)
+        table = read_verdicts(db, found, "subject", "label")
         column = table["label"].take(pc.index_in(query_ids, value_set=table["subject"]))
         labels[found.name] = pc.coalesce(column, labels.get(found.name, column))
     return labels
