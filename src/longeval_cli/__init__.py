@@ -47,7 +47,7 @@ _PUBLIC = {
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",
-    "analysis.sampling.drawing": "sample sample_qrels",
+    "judging.sample": "sample sample_qrels",
     "analysis.agreement": "agreement",
     "analysis.diff": "diff",
     "analysis.comparing": "compare",

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from longeval_cli.analysis.confusion import Confusion, Qrels, confusion, count_cells, kappa
-from longeval_cli.analysis.scoring import MEASURES, Runs, kendall_tau, name_runs, score_runs
+from longeval_cli.analysis.scoring import MEASURES, kendall_tau, score_runs
 from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.progress import notice
 
 

@@ -7,20 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.analysis.sampling.estimating import score_labels
-from longeval_cli.analysis.scoring import (
-    MEASURES,
-    Runs,
-    Scores,
-    interval,
-    name_runs,
-    without_noise,
-)
+from longeval_cli.analysis.estimating import score_labels
+from longeval_cli.analysis.scoring import MEASURES, Scores, interval, without_noise
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.evaluation import Interval
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.runs import Runs, name_runs
 
 
 @dataclass(frozen=True)

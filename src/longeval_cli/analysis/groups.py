@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores, name_of
+from longeval_cli.analysis.estimating import score_labels
 from longeval_cli.analysis.persistence import on_queries, score_release
-from longeval_cli.analysis.sampling.estimating import score_labels
-from longeval_cli.analysis.scoring import MEASURES, Runs, Scores, name_runs
+from longeval_cli.analysis.scoring import MEASURES, Scores
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.errors import InputError, one_of, shorten
+from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.progress import notice
 from longeval_cli.release.label_file import BANDS
 from longeval_cli.release.opening import Snapshot, is_snapshot, open_release, open_snapshot

@@ -13,7 +13,6 @@ from longeval_cli.analysis.scoring import (
     MEASURES,
     TIE,
     Scores,
-    find_runs,
     kendall_tau,
     score_runs,
     without_noise,
@@ -23,6 +22,7 @@ from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import read
 from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.judging.runs import find_runs
 from longeval_cli.progress import notice
 from longeval_cli.release.opening import Snapshot, open_release
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from longeval_cli.analysis.sampling import drawing
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, POSITIVE
 from longeval_cli.cli.output import json_option, show
+from longeval_cli.judging import sample as drawing
 
 
 @click.command()

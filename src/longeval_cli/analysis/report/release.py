@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, ValidationError, convert
 
 from longeval_cli.analysis.persistence import own_run
-from longeval_cli.analysis.scoring import find_runs
 from longeval_cli.errors import InputError
+from longeval_cli.judging.runs import find_runs
 from longeval_cli.release.label_file import Listed
 from longeval_cli.release.manifest import MANIFEST
 from longeval_cli.release.opening import Snapshot, open_release

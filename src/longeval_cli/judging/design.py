@@ -1,7 +1,7 @@
 """Which query-document pairs to judge: a stratified sample, or a pool."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,6 +52,15 @@ class Frame:
         weights = {t: np.array([sums[t][d] for d in found]) for t, found in documents.items()}
         return cls(documents, weights)
 
+    def without(self, judged: Mapping[str, Collection[str]]) -> "Frame":
+        documents, weights = {}, {}
+        for topic, found in self.documents.items():
+            done = judged.get(topic, ())
+            if kept := [place for place, document in enumerate(found) if document not in done]:
+                documents[topic] = [found[place] for place in kept]
+                weights[topic] = self.weights[topic][kept]
+        return Frame(documents, weights)
+
     def __len__(self) -> int:
         return sum(map(len, self.documents.values()))
 
@@ -62,6 +71,18 @@ class Frame:
             for topic, documents in self.documents.items()
             for place, document in enumerate(documents)
         ]
+
+
+def draw(
+    runs: Sequence[Rankings],
+    budget: int,
+    seed: int,
+    *,
+    labels: Mapping[str, Mapping[str, int]] | None = None,
+    judged: Mapping[str, Collection[str]] | None = None,
+) -> list[Pair]:
+    """`budget` pairs that are not `judged` yet. With click `labels`, those that separate the runs."""
+    return Design(Frame.of(runs).without(judged or {}), budget).draw(seed)
 
 
 class Design:

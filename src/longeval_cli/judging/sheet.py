@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from longeval_cli.analysis.sampling.design import Pair
 from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.files import fingerprint, is_gzip
+from longeval_cli.judging.design import Pair
 from longeval_cli.progress import notice
 from longeval_cli.sheets import from_text, read_sheet, write_sheet
 

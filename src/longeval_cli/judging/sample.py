@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.analysis.sampling.design import Design, Frame, Pair, Rankings
-from longeval_cli.analysis.sampling.sheet import read_grades, write_pairs
-from longeval_cli.analysis.scoring import name_runs
 from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.files import Json, write_text
+from longeval_cli.judging.design import Design, Frame, Pair, Rankings
+from longeval_cli.judging.runs import name_runs
+from longeval_cli.judging.sheet import read_grades, write_pairs
 from longeval_cli.progress import notice
 from longeval_cli.release.contents import document_files, documents_in, read_queries
 from longeval_cli.release.opening import is_snapshot, open_snapshot

@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from releases import write_snapshot
 
-from longeval_cli.analysis.sampling.design import Design, Frame, Pair
-from longeval_cli.analysis.sampling.estimating import estimate_runs
-from longeval_cli.analysis.sampling.estimators import Estimator
-from longeval_cli.analysis.sampling.sheet import read_grades
+from longeval_cli.analysis.estimating import estimate_runs
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation import evaluate
+from longeval_cli.judging.design import Design, Frame, Pair
+from longeval_cli.judging.sheet import read_grades
+from longeval_cli.judging.weighting import Estimator
 
 rankings = st.lists(st.integers(0, 60).map(str), min_size=1, max_size=40, unique=True)
 run_sets = st.lists(

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.sampling.design import Pair
-from longeval_cli.analysis.sampling.estimators import Estimator
-from longeval_cli.analysis.sampling.sheet import is_sheet, read_grades
-from longeval_cli.analysis.scoring import MEASURES, TOP, Runs, Scores, name_runs, score_runs
+from longeval_cli.analysis.scoring import MEASURES, TOP, Scores, score_runs
 from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.design import Pair
+from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.judging.sheet import is_sheet, read_grades
+from longeval_cli.judging.weighting import Estimator
 from longeval_cli.progress import notice
 
 _ESTIMATED = ("map", "P.10", "ndcg_cut.10")

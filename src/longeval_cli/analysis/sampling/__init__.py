@@ -1,1 +1,0 @@
-"""Judging a sample of what runs retrieve, and estimating their scores from it."""
