@@ -9,10 +9,11 @@ from longeval_cli.evaluation import read_rankings
 from longeval_cli.files import Json, write_text
 from longeval_cli.judging.design import Design, Frame, Pair, Rankings
 from longeval_cli.judging.runs import name_runs
-from longeval_cli.judging.sheet import read_grades, write_pairs
+from longeval_cli.judging.sheet import lay_out, read_grades
 from longeval_cli.progress import notice
 from longeval_cli.release.contents import document_files, documents_in, read_queries
 from longeval_cli.release.opening import is_snapshot, open_snapshot
+from longeval_cli.sheets import write_sheet
 
 FIELDS = ("title", "abstract")
 _FEW = 15  # pairs a query; see docs/benchmarks.md
@@ -55,11 +56,11 @@ def sample(
             "be too low. To order the runs on this budget, --pool-depth is likely to do better."
         )
     if snapshot is None:
-        write_pairs(output, pairs)
+        write_sheet(output, *lay_out(pairs))
     else:
         texts = _texts(Path(snapshot), pairs, fields)
         columns = ["query", *(f"doc_{field}" for field in fields)]
-        write_pairs(output, pairs, columns=columns, texts=texts)
+        write_sheet(output, *lay_out(pairs, columns=columns, texts=texts))
     return _written(output, pairs)
 
 
@@ -74,7 +75,7 @@ def sample_qrels(sheet: str | Path, output: str | Path) -> Written:
         with write_text(output) as stream:
             stream.writelines(f"{p.topic} 0 {p.document} {grades[p]}\n" for p in pairs)
     else:
-        write_pairs(output, pairs, grades=grades)
+        write_sheet(output, *lay_out(pairs, grades=grades))
     return _written(output, pairs)
 
 

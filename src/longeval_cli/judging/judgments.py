@@ -1,0 +1,118 @@
+"""People's judgments from any number of sheets and qrels, as one grade a pair."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from math import prod
+from pathlib import Path
+
+from longeval_cli.errors import InputError
+from longeval_cli.evaluation import read_qrels
+from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.model_grades import is_model_labelled
+from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
+from longeval_cli.progress import notice
+from longeval_cli.release.opening import Snapshot
+
+# How seldom two files on one scale would differ so much in their highest grades
+_SUSPICIOUS, _EVIDENT = 0.05, 1e-4
+
+
+@dataclass(frozen=True)
+class Judgments:
+    grades: dict[str, dict[str, int]]  # by query and document
+    passed: dict[str, set[str]]  # pairs that were only marked "cannot judge"
+    used: tuple[str, ...] = ()  # the `source_name` of each source with a row for the snapshot
+
+    @property
+    def seen(self) -> dict[str, set[str]]:
+        """The documents that need not be shown to an assessor again, by query."""
+        return {
+            query: {*self.grades.get(query, ()), *self.passed.get(query, ())}
+            for query in (*self.grades, *self.passed)
+        }
+
+
+def source_name(source: Source) -> str:
+    return "the judgments" if isinstance(source, Mapping) else os.fspath(source)
+
+
+def read_judgments(sources: Iterable[Source], snapshot: Snapshot | None = None) -> Judgments:
+    """Read filled sheets, qrels or `{query: {document: grade}}`, all on one scale.
+
+    A pair with several grades gets their median, or the lower of the middle two. Blank and negative
+    grades are no judgments. Given a `snapshot`, only its queries count, and no sheet of another.
+    """
+    if isinstance(sources, str | os.PathLike | Mapping):
+        sources = [sources]
+    files: dict[object, tuple[str, list[Mark]]] = {}
+    used = []
+    for source in sources:
+        identity = id(source) if isinstance(source, Mapping) else Path(source).resolve()
+        if identity not in files:
+            files[identity] = source_name(source), _marks(source, snapshot)
+        if files[identity][1]:
+            used.append(source_name(source))
+    _check_scales(files.values())
+    answers: dict[tuple[str, str], list[int | None]] = defaultdict(list)
+    for name, marks in files.values():
+        if blank := sum(mark.is_blank for mark in marks):
+            notice(f"{name} has no grade in {blank:,} of {len(marks):,} rows. They stay unjudged.")
+        for mark in marks:
+            if not mark.is_blank:
+                answers[mark.query, mark.document].append(mark.grade)
+    judgments = Judgments({}, {}, tuple(dict.fromkeys(used)))
+    for (query, document), grade in sorted(combine(answers).items()):
+        if grade is None:
+            judgments.passed.setdefault(query, set()).add(document)
+        else:
+            judgments.grades.setdefault(query, {})[document] = grade
+    return judgments
+
+
+def _marks(source: Source, snapshot: Snapshot | None) -> list[Mark]:
+    name = source_name(source)
+    if not isinstance(source, Mapping) and is_model_labelled(Path(source)):
+        raise InputError(
+            f"{name} is model-labelled, and a model's grades are no judgments. "
+            "Give it to `compare` with --model-grades."
+        )
+    if not isinstance(source, Mapping) and is_sheet(Path(source)):
+        marks = read_marks(Path(source))
+    else:
+        qrels = read_qrels(source, snapshot.queries if snapshot else None)
+        marks = [
+            Mark(query, document, grade)
+            for query, grades in qrels.items()
+            for document, grade in grades.items()
+            if grade >= 0
+        ]
+    if snapshot is None:
+        return marks
+    marks = [mark for mark in marks if mark.snapshot in ("", snapshot.name)]
+    kept = [mark for mark in marks if mark.query in snapshot.queries]
+    if 0 < len(kept) < len(marks):
+        notice(
+            f"{len(marks) - len(kept):,} of the {len(marks):,} rows of {name} are left out, as "
+            f"{snapshot.name} lacks their queries."
+        )
+    return kept
+
+
+def _check_scales(files: Iterable[tuple[str, Sequence[Mark]]]) -> None:
+    """A small file may lack the top grade by chance, so weigh how likely that is."""
+    relevant = [(name, [mark.grade for mark in marks if mark.grade]) for name, marks in files]
+    for (name, grades), (other, others) in permutations([f for f in relevant if f[1]], 2):
+        top, total = max(grades), len(grades) + len(others)
+        higher = sum(grade > top for grade in others)
+        chance = prod((len(others) - n) / (total - n) for n in range(higher))
+        message = f"The grades of {name} reach {top}, and those of {other} reach {max(others)}."
+        if chance < _EVIDENT:
+            raise InputError(
+                f"{message} Two scales cannot be mixed: regrade one file, or leave it out. "
+                "If they do share a scale, put their rows in one file."
+            )
+        if chance < _SUSPICIOUS:
+            notice(f"{message} They are read as one scale. If they are two, regrade one file.")
