@@ -21,6 +21,7 @@ from longeval_cli.classify.text import (
 from longeval_cli.classify.trending import TrendingClassifier
 from longeval_cli.config.filters import LEVELS, Filter
 from longeval_cli.errors import InputError, PluginError, one_of, shorten
+from longeval_cli.sheets import SHEET_SUFFIXES
 
 BUILT_IN: dict[str, type[Classifier]] = {
     kind.name: kind
@@ -36,7 +37,6 @@ BUILT_IN: dict[str, type[Classifier]] = {
         AbstractLengthClassifier,
     )
 }
-_SHEET_SUFFIXES = {".tsv", ".csv", ".txt"}
 
 
 def load_classifiers(name: str | Path) -> list[Classifier]:
@@ -44,7 +44,7 @@ def load_classifiers(name: str | Path) -> list[Classifier]:
     if name in BUILT_IN:
         return [BUILT_IN[str(name)]()]
     path = Path(name)
-    if _SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
+    if SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
         return [ManualLabelsClassifier(path)]
     if name == "manual":
         raise PluginError("For manual labels, name the review sheet: --classifier review.tsv")

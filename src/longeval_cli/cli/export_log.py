@@ -23,7 +23,7 @@ from longeval_cli.store.database import Database
 
 @click.command()
 @filter_argument
-@click.option("--output", required=True, type=NEW_FILE, help="The sheet: .tsv or .csv, maybe .gz.")
+@click.option("--output", required=True, type=NEW_FILE, help="The sheet: .tsv, .csv or .xlsx.")
 @click.option("--verdicts", is_flag=True, help="Add a column for each query classifier.")
 @json_option
 @with_database
