@@ -12,6 +12,7 @@ from longeval_cli.cli.output import json_option, reporting, show
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
+from longeval_cli.evaluation.inputs import read_topics
 from longeval_cli.evaluation.intervals import MAX_SAMPLES, MAX_SEED
 from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES
 from longeval_cli.evaluation.trec.ids import encode
@@ -116,6 +117,11 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 )
 @_option("-o", "No effect.", hidden=True, expose_value=False)
 @_option("--Output_old_results_format", "No effect.", metavar="X", hidden=True, expose_value=False)
+@_option(
+    "--queries",
+    "Lines of `id<tab>text`, to match a Quepid or Workbench export with runs on your own ids.",
+    metavar="FILE",
+)
 @_option("--global-gains", "Gains for all graded measures, such as 1=3.5,2=9.", metavar="GAINS")
 @_option("-C --ci", "Add bootstrap confidence intervals, as rows of their own.")
 @_option("--ci-pretty", "Add them in brackets after each mean.")
@@ -147,6 +153,7 @@ def evaluate(
     nosummary: bool,
     run_format: str,
     z_file: str | None,
+    queries: str | None,
     ci: bool,
     ci_pretty: bool,
     ci_alpha: float,
@@ -158,15 +165,17 @@ def evaluate(
     """Score runs against qrels, with trec_eval's options, measures and output.
 
     QRELS has the columns `topic 0 document grade`, and a RUN `topic Q0 document rank score tag`.
-    Any file may be gzipped, and one may be `-` for standard input. Runs are printed in the order
-    given; the first that cannot be scored ends the command.
+    QRELS may also be a judgment export of Quepid or the Search Relevance Workbench. Any file may
+    be gzipped, and one may be `-` for standard input. Runs are printed in the order given; the
+    first that cannot be scored ends the command.
     """
-    if [qrels, *runs, z_file].count("-") > 1:
+    if [qrels, *runs, z_file, queries].count("-") > 1:
         raise InputError("Standard input can be read once, so only one file may be '-'.")
     if run_format != "trec_results":
         raise ParameterError(f"There is no run format {shorten(run_format)}, only trec_results.")
     bootstrap = Bootstrap(ci_alpha, ci_samples, seed) if ci or ci_pretty else None
-    evaluator = Evaluator(qrels, measures or None, **settings)
+    texts = read_topics(queries) if queries is not None else None
+    evaluator = Evaluator(qrels, measures or None, queries=texts, **settings)
     z_scores = ZScores(z_file) if z_file is not None else None
     parts = {"per_topic": per_topic, "summary": not nosummary}
     reports = []

@@ -13,7 +13,11 @@ _SHOWN = 5  # findings of one code and file, in text
 
 
 @click.command()
-@click.option("--qrels", metavar="FILE", help="Judgments: topic 0 document grade.")
+@click.option(
+    "--qrels",
+    metavar="FILE",
+    help="Judgments: topic 0 document grade, or a Quepid or Workbench export.",
+)
 @click.option("--run", metavar="FILE", help="Rankings: topic Q0 document rank score tag.")
 @click.option(
     "--snapshot",
@@ -50,7 +54,7 @@ def validate(snapshot: Path | None, form: str, as_json: bool, **settings: Any) -
     if snapshot is not None:
         from longeval_cli.release.contents import read_documents, read_queries
 
-        settings["queries"] = read_queries(snapshot).keys()
+        settings["queries"] = read_queries(snapshot)
         settings["documents"] = frozenset(document["id"] for document in read_documents(snapshot))
     as_json = as_json or form == "json"
     report = validation.validate(**settings, limit=None if as_json else _SHOWN)

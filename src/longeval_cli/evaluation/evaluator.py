@@ -39,6 +39,9 @@ class Evaluator:
     out. `level` is the lowest relevant grade. `depth` cuts each ranking; `judged_only` then
     removes its unjudged documents. `collection_size` serves `utility`. `global_gains` maps grades
     to gains for the graded measures that list none. `only_topic` leaves out all other topics.
+
+    Qrels may also be an export of Quepid or the Search Relevance Workbench, with `queries` as for
+    `read_qrels`. `graded_by` is then "model" or "clicks" if the export says so.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class Evaluator:
         qrels_format: str = "qrels",
         global_gains: str | Mapping[int, float] | None = None,
         only_topic: str | None = None,
+        queries: Mapping[str, str] | None = None,
     ) -> None:
         if measures is None:
             measures = DEFAULT_GROUPS.get(qrels_format, "official")
@@ -62,7 +66,8 @@ class Evaluator:
         gains = gain_map(global_gains or "")
         self._format, self._complete, self._only_topic = qrels_format, complete, only_topic
         self._depth = LARGEST if depth is None else min(depth, LARGEST)
-        self._qrels = read(qrels, QRELS_FORMATS[qrels_format])
+        self._qrels = read(qrels, QRELS_FORMATS[qrels_format], queries)
+        self.graded_by = self._qrels.origin.graded_by
         self._matcher = Matcher(self._qrels)
         topics = self._qrels.topics  # a dict may hold an empty one
         self._has_qrels = np.bincount(topics.codes, minlength=len(topics.names)) > 0
@@ -113,7 +118,7 @@ class Evaluator:
         if not shared.any():
             raise NoCommonTopicError(
                 f"No topic is in both {qrels.source} ({some(self._names(self._has_qrels))}) and "
-                f"{run.source} ({some(run.topics.names)}). Ids must match exactly."
+                f"{run.source} ({some(run.topics.names)}). {qrels.origin.advice}"
             )
         if self._only_topic is not None:
             return self._only(self._has_qrels if self._complete else shared, run)

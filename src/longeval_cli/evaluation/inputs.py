@@ -1,21 +1,57 @@
 """Runs and qrels as plain dicts, read with the evaluator's checks."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.ordering import ranks_of
+from longeval_cli.evaluation.trec.blocks import FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
+from longeval_cli.evaluation.trec.table import GradedBy
 
 
-def read_qrels(path: Source) -> dict[str, dict[str, int]]:
+class Qrels(dict[str, dict[str, int]]):
     """The grade of each judged document, by topic. Topics are in byte order."""
-    qrels = read(path, QRELS)
+
+    graded_by: GradedBy = None  # "model" or "clicks", where an export says so
+    scale: int = 1  # 1000 where an export's fractional ratings became thousandths
+
+
+def read_qrels(path: Source, queries: Mapping[str, str] | None = None) -> Qrels:
+    """Read TREC qrels, or an export of Quepid or the Search Relevance Workbench.
+
+    An export's queries are matched by text with `queries`, which are texts by id. Without those,
+    a topic is the id that a snapshot would give the text.
+    """
+    qrels = read(path, QRELS, queries)
     grades: list[dict[str, int]] = [{} for _ in qrels.topics.names]
     documents = qrels.documents.texts(np.arange(len(qrels)))
     rows = zip(qrels.topics.codes.tolist(), documents, qrels.values.tolist(), strict=True)
     for topic, document, grade in rows:
         grades[topic][document] = int(grade)
-    return dict(zip(qrels.topics.names, grades, strict=True))
+    result = Qrels(zip(qrels.topics.names, grades, strict=True))
+    result.graded_by, result.scale = qrels.origin.graded_by, qrels.origin.scale
+    return result
+
+
+def read_topics(path: FilePath) -> dict[str, str]:
+    """The texts in a file of `id<tab>text` lines, by id."""
+    try:
+        lines = b"".join(blocks(path)).decode().split("\n")
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{name_of(path)} is not UTF-8 text. Save it as UTF-8.") from error
+    texts: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        topic, _, text = (part.strip() for part in line.partition("\t"))
+        if not topic or not text or texts.setdefault(topic, text) != text:
+            raise FormatError(
+                f"{name_of(path)}, line {number}: expected a new id, a tab and the query's text."
+            )
+    return texts
 
 
 def read_rankings(path: Source) -> dict[str, list[str]]:

@@ -1,12 +1,11 @@
 """What a parser makes of a log, and the limits on it."""
 
-import hashlib
-import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
+from longeval_cli.query_ids import query_id as query_id
 from longeval_cli.times import Time
 
 MAX_RANKING = 10_000
@@ -59,12 +58,3 @@ class Rejection(Exception):
     def __init__(self, reason: str, detail: str = "", kind: Kind | None = None) -> None:
         super().__init__(reason, detail, kind)
         self.reason, self.detail, self.kind = reason, detail, kind
-
-
-def normalize(query: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", query).split()).casefold()
-
-
-def query_id(query: str) -> str:
-    """The SHA-256 of the text after NFKC, collapsing whitespace, trimming and casefolding."""
-    return hashlib.sha256(normalize(query).encode()).hexdigest()

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -30,12 +30,17 @@ def name_of(path: FilePath) -> str:
 
 
 def blocks(path: FilePath) -> Iterator[bytes]:
-    """Yield the text with LF ending every line, and no byte order marks. `-` is standard input.
+    """The `whole_lines` of a file. `-` is standard input."""
+    return whole_lines(chunks(path))
+
+
+def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the text with LF ending every line, and no byte order marks.
 
     A line that outgrows `MAX_LINE_BYTES` ends the text, so that refusing it costs little.
     """
     rest = b""
-    for chunk in _chunks(path):
+    for chunk in pieces:
         text = rest + chunk
         # A final CR waits, since it may be the first half of a CRLF.
         end = text.rfind(b"\n") + 1
@@ -57,7 +62,8 @@ def _plain(text: bytes) -> bytes:
     return text
 
 
-def _chunks(path: FilePath) -> Iterator[bytes]:
+def chunks(path: FilePath) -> Iterator[bytes]:
+    """The unpacked bytes of a text file, in pieces. `-` is standard input."""
     name = name_of(path)
     try:
         with ExitStack() as stack:

@@ -16,11 +16,11 @@ from longeval_cli.progress import notice
 Source = FilePath | Nested
 
 
-def read(source: Source, layout: Layout) -> Table:
+def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = None) -> Table:
     """The table of a file or of nested dicts, in which no document repeats."""
     if isinstance(source, Mapping):
         return from_nested(source, layout)
-    table, faults = scan(source, layout)
+    table, faults = scan(source, layout, queries)
     for fault in sorted(faults, key=lambda fault: not fault.fatal):
         message = f"{table.source}, line {fault.line}: {fault.message}{_in_all(fault.count)}"
         if fault.fatal:

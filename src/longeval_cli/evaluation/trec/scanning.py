@@ -1,8 +1,9 @@
 """One pass over a file: its sound rows as a table, and what is wrong with the others."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,23 @@ from longeval_cli.evaluation.trec.blocks import (
     BLOCK_BYTES,
     MAX_LINE_BYTES,
     FilePath,
-    blocks,
+    chunks,
     name_of,
+    whole_lines,
 )
 from longeval_cli.evaluation.trec.fields import Rows, split
 from longeval_cli.evaluation.trec.ids import Ids, encode
-from longeval_cli.evaluation.trec.layouts import Layout, is_whole
+from longeval_cli.evaluation.trec.layouts import QRELS, Layout, is_whole
 from longeval_cli.evaluation.trec.table import Labels, Table, pair_keys
 
 UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
+_HEAD_BYTES = 4096
+_EXPORT = re.compile(  # JSON, or a header of Quepid's; with tabs, others' three-column qrels aside
+    rb"""(?imx) \A\s*\{\s*"[^"\n]*"\s*:
+    | ^[ "]*query[ "]*(?: [,;|][ "]*doc_?id[ "]*[,;|] | \t[ "]*doc_?id[ "]*\t[ "]*rating\b )
+    | ^[ "]*team[ ]name\W.*\Wquery[ ]text\W+doc[ ]id\W.*\brating\b"""
+)
 
 
 @dataclass
@@ -37,10 +45,14 @@ class Fault:
     count: int = 0
 
 
-def scan(path: FilePath, layout: Layout) -> tuple[Table, list[Fault]]:
+def scan(
+    path: FilePath, layout: Layout, queries: Mapping[str, str] | None = None
+) -> tuple[Table, list[Fault]]:
     """Read a file. The faults are in order of line; rows with a fatal one are left out."""
     scanner = Scanner(name_of(path), layout)
-    return scanner.read(path), sorted(scanner.faults.values(), key=lambda fault: fault.line)
+    return scanner.read(path, queries), sorted(
+        scanner.faults.values(), key=lambda fault: fault.line
+    )
 
 
 class Growing:
@@ -98,6 +110,7 @@ class Scanner:
 
     def __init__(self, source: str, layout: Layout) -> None:
         self.faults: dict[str, Fault] = {}
+        self.is_export = False
         self._source, self._layout = source, layout
         self._next_line = 1
         self._first_row = 0  # the line of the first row
@@ -107,11 +120,20 @@ class Scanner:
         self._values, self._keys = Growing(np.float64), Growing(np.uint64)
         self._lines = Growing(np.int32)
 
-    def read(self, path: FilePath) -> Table:
+    def read(self, path: FilePath, queries: Mapping[str, str] | None = None) -> Table:
+        """The file's rows. Qrels may be an export, whose texts are looked up in `queries`."""
         # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for
         # the next block, instead of handing it back to the system and faulting it in again.
         np.empty(16 * BLOCK_BYTES, np.uint8)
-        for block in blocks(path):
+        rest = chunks(path)
+        head = next(rest, b"")
+        pieces = chain([head], rest)
+        if self._layout is QRELS and _EXPORT.search(b"".join(whole_lines([head[:_HEAD_BYTES]]))):
+            from longeval_cli.evaluation.exports import read_export
+
+            self.is_export = True
+            return read_export(pieces, self._source, queries)
+        for block in whole_lines(pieces):
             self.add(block)
         return self.table()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,26 @@ from longeval_cli.evaluation.trec.layouts import Layout
 from longeval_cli.hashing import Hashes, mix
 
 Nested = Mapping[str, Mapping[str, float]]
+GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What an export of judgments says of its grades."""
+
+    tool: str = ""  # empty for TREC files and dicts
+    graded_by: GradedBy = None
+    scale: int = 1  # a grade is the rating times this
+
+    @property
+    def advice(self) -> str:
+        """For a run that shares no topic with these qrels."""
+        if not self.tool:
+            return "Ids must match exactly."
+        return (
+            f"A {self.tool} export names queries by their text. If the run's topics are not a "
+            "snapshot's query ids, give their texts to `eval` with --queries FILE (id, tab, text)."
+        )
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,7 @@ class Table:
     keys: Hashes  # of (topic, document); a match must be confirmed on the ids
     lines: Ints  # from 1; for a dict, the entry's ordinal
     tag: str = ""  # of the last row
+    origin: Origin = Origin()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,6 +75,7 @@ class Table:
             self.keys[rows],
             self.lines[rows],
             self.tag,
+            self.origin,
         )
 
 

@@ -1,6 +1,6 @@
 """All the checks, in the order of the report."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -32,7 +32,8 @@ def validate(
 ) -> Report:
     """Check qrels, a run or both. Whatever is wrong with them is a finding, not an exception.
 
-    `queries` and `documents` are a snapshot's ids, which the run must keep to. `limit` is the most
+    `queries` and `documents` are a snapshot's ids, which the run must keep to. If `queries` maps
+    them to texts, those match the queries of a Quepid or Workbench export. `limit` is the most
     findings to list for one code and file; all are counted.
 
     The evaluator accepts any pair whose report is `ok`, unless `allow_float_grades` let a
@@ -55,7 +56,8 @@ def validate(
     ).union(["non_integer_relevance"] * allow_float_grades)
     tally = Tally(warnings, limit)
 
-    judged = _ABSENT if qrels is None else check_file(qrels, QRELS, tally)
+    texts = queries if isinstance(queries, Mapping) else None
+    judged = _ABSENT if qrels is None else check_file(qrels, QRELS, tally, texts)
     ranked = _ABSENT if run is None else check_file(run, RUN, tally)
     if ranked.table is not None:
         relevant = np.zeros(len(ranked.table), bool)

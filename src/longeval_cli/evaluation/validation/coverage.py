@@ -45,7 +45,8 @@ def check_pair(qrels: Table, run: Table, tally: Tally) -> Mask:
         tally.one(
             "no_common_query",
             f"No query is in both the qrels ({some(missing)}) and the run ({some(unknown)}), "
-            "so there is nothing to score.",
+            "so there is nothing to score."
+            + (f" {qrels.origin.advice}" if qrels.origin.tool else ""),
         )
     _explain("Query", [(unknown, missing)], "qrels", tally)
     hits = np.bincount(run.topics.codes[rows], minlength=len(partners))

@@ -19,6 +19,7 @@ WARNINGS = frozenset(  # by default; every other code is an error
         "no_judged_document",
         "id_mismatch",
         "no_relevant_document",
+        "model_grades",
         "score_tie",
         "single_precision_tie",
         "rank_score_mismatch",

@@ -1,14 +1,14 @@
 """The checks on one file's lines, made while the evaluator's scanner reads them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Mask, Reals
-from longeval_cli.evaluation.errors import FormatError
+from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.blocks import FilePath, name_of
 from longeval_cli.evaluation.trec.fields import Rows
 from longeval_cli.evaluation.trec.ids import decode
@@ -32,15 +32,23 @@ class Checked:
     ranks: Reals
 
 
-def check_file(path: FilePath, layout: Layout, tally: Tally) -> Checked:
+def check_file(
+    path: FilePath, layout: Layout, tally: Tally, queries: Mapping[str, str] | None = None
+) -> Checked:
     source = name_of(path)
     scanner = _Inspector(source, layout, tally)
     try:
-        table = scanner.read(path)
+        table = scanner.read(path, queries)
     except FormatError as error:
         tally.one("file_read_error", str(error), file=source, stage=_WHOLE_FILE)
         table = None
-    if not scanner.has_rows:
+    except NoCommonTopicError as error:
+        tally.one("no_common_query", str(error), file=source, stage=_WHOLE_FILE)
+        table = None
+    if table is not None and table.origin.graded_by == "model":
+        message = "These are a model's grades, not a person's judgments."
+        tally.one("model_grades", message, file=source, stage=_WHOLE_FILE)
+    if not scanner.has_rows and not scanner.is_export:
         message = f"The file has no {layout.name} row: {' '.join(layout.columns)}."
         tally.one(f"empty_{layout.name}", message, file=source, stage=_WHOLE_FILE)
     ranks = scanner.ranks.array()

@@ -1,0 +1,255 @@
+"""The judgment exports of Quepid and the Search Relevance Workbench, as qrels.
+
+Both tools know a query by its text, and allow fractional ratings. `docs/evaluation.md` has the
+rules by which those become topics and grades.
+"""
+
+import io
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from statistics import median_low
+from typing import Any, NamedTuple
+
+from longeval_cli.errors import InputError, shorten, some
+from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
+from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
+from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, from_nested
+from longeval_cli.progress import notice
+from longeval_cli.query_ids import query_id
+from longeval_cli.sheets import Sheet
+
+MAX_EXPORT_BYTES = 1 << 28
+_THOUSANDTHS = 1000  # the Workbench writes three decimals
+_LIST_TYPES: dict[str, GradedBy] = {"LLM_JUDGMENT": "model", "UBI_JUDGMENT": "clicks"}
+_FORMS = (
+    "Export a Quepid case, its ratings or a book, or one judgment list of the Workbench, "
+    "and leave it as it is."
+)
+
+
+class _Rating(NamedTuple):
+    query: str
+    document: str
+    value: float | None  # None if unrated
+    graded_by: GradedBy = None
+
+
+@dataclass(frozen=True)
+class _Export:
+    tool: str
+    ratings: list[_Rating]
+    scores: bool = False  # whether a fraction is a score, and not an average of grades
+
+
+def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str] | None) -> Table:
+    """The qrels in an export. `queries` are texts by topic; without them, a text gives its id."""
+    text = _text(chunks, source)
+    try:
+        is_json = text.lstrip().startswith("{")
+        export = _from_json(json.loads(text)) if is_json else _from_sheet(text, source)
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{source} is not whole JSON: {error}. {_FORMS}") from error
+    except ValueError as error:
+        raise FormatError(f"{source}: {error}") from error
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        what = f"lacks the key {error}" if isinstance(error, KeyError) else "has another shape"
+        raise FormatError(f"{source} is JSON, but no judgments: it {what}. {_FORMS}") from error
+    except InputError as error:
+        raise FormatError(str(error)) from error
+
+    ratings = _that_count(export.ratings, source)
+    topics = _topics(dict.fromkeys(rating.query for rating in ratings), queries, source)
+    values = [rating.value or 0.0 for rating in ratings]
+    scale = _scale(values, export.scores, source)
+    votes: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for rating, value in zip(ratings, values, strict=True):
+        for topic in topics[rating.query]:
+            votes[topic][rating.document].append(math.ceil(value * scale - 0.5))
+    if disputed := sum(len(set(given)) > 1 for pairs in votes.values() for given in pairs.values()):
+        notice(
+            f"{source}: pairs whose ratings differ: {disputed:,}. "
+            "Each gets the median, or the lower of two middle grades."
+        )
+    grades = {
+        topic: {document: median_low(given) for document, given in pairs.items()}
+        for topic, pairs in votes.items()
+    }
+    origin = Origin(export.tool, ratings[0].graded_by, scale)
+    return replace(from_nested(grades, QRELS), source=source, origin=origin)
+
+
+def _text(chunks: Iterable[bytes], source: str) -> str:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > MAX_EXPORT_BYTES:
+            raise FormatError(
+                f"{source} is above the limit of {MAX_EXPORT_BYTES >> 20} MiB for an export of "
+                "judgments. Export them as CSV, which holds no documents, or as TREC qrels."
+            )
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _from_sheet(text: str, source: str) -> _Export:
+    """A case's basic or detailed CSV, or a book's, which has a column for each judge."""
+    names = ("query", "query_text"), ("docid", "doc_id")
+    sheet = Sheet(io.StringIO(text, newline=""), source, [*names[0], *names[1]], enough=2)
+    keys = sheet.columns
+    query, document = (next(n for n, key in enumerate(keys) if key in name) for name in names)
+    if "rating" in keys:
+        judges = [keys.index("rating")]
+    else:
+        judges = [place for place in range(document + 1, len(keys)) if keys[place]]
+        notice(
+            f"{source}: read as a Quepid book, with the judges "
+            f"{some((sheet.header[place] for place in judges), 10)}. "
+            "The CSV does not mark AI judges: remove their columns, or export the book as JSON."
+        )
+    ratings = []
+    for line, cells in sheet.cells():
+        try:
+            if isinstance(cells, str):
+                raise ValueError(f"{cells}.")
+            given = [cells[place] for place in judges if cells[place]] or [""]
+            ratings += [_rating(cells[query], cells[document], value) for value in given]
+        except ValueError as error:
+            raise FormatError(f"{source}, line {line}: {error}") from error
+    return _Export("Quepid", ratings)
+
+
+def _from_json(body: Any) -> _Export:
+    if "hits" in body:
+        lists = [hit["_source"] for hit in body["hits"]["hits"]]
+        if len(lists) != 1:
+            raise ValueError(
+                f"the reply holds {len(lists):,} judgment lists. "
+                "Fetch one: GET _plugins/_search_relevance/judgments/ID."
+            )
+        body = lists[0]
+    if "judgmentRatings" in body:
+        return _Export("Workbench", list(_judgment_list(body)), scores=True)
+    if "query_doc_pairs" in body:
+        return _Export("Quepid", list(_book(body)), bool(body.get("support_implicit_judgements")))
+    if "queries" in body:
+        return _Export("Quepid", list(_case(body)))
+    if "ratings" in body:  # as Quepid imports them
+        return _Export(
+            "Quepid", [_quepid(r["query_text"], r["doc_id"], r) for r in body["ratings"]]
+        )
+    raise ValueError(f"this JSON holds no judgments. {_FORMS}")
+
+
+def _judgment_list(body: Any) -> Iterator[_Rating]:
+    if (status := body.get("status", "COMPLETED")) != "COMPLETED":
+        raise ValueError(f"the list's status is {shorten(status)}. Fetch it once it is COMPLETED.")
+    graded_by = _LIST_TYPES.get(body.get("type"))
+    for entry in body["judgmentRatings"]:
+        # The Workbench asks its model about the text before "#". A reference answer follows it.
+        query = entry["query"].partition("#")[0] if graded_by == "model" else entry["query"]
+        last = {rating["docId"]: rating["rating"] for rating in entry["ratings"]}
+        for document, value in last.items():
+            yield _rating(query, document, value, graded_by)
+
+
+def _book(body: Any) -> Iterator[_Rating]:
+    for pair in body["query_doc_pairs"]:
+        for judgment in pair.get("judgements") or [{"rating": None}]:
+            yield _quepid(pair["query_text"], pair["doc_id"], judgment)
+
+
+def _case(body: Any) -> Iterator[_Rating]:
+    for entry in body["queries"]:
+        query = entry["query"] if "query" in entry else entry["query_text"]
+        ratings = entry.get("ratings") or []
+        if isinstance(ratings, dict):
+            yield from (_rating(query, document, value) for document, value in ratings.items())
+        else:
+            yield from (_quepid(query, rating["doc_id"], rating) for rating in ratings)
+
+
+def _quepid(query: Any, document: Any, judgment: Any) -> _Rating:
+    set_aside = judgment.get("unrateable") or judgment.get("judge_later")
+    # Only an AI judge is a user without an email. A judgment without a user lacks the key.
+    graded_by: GradedBy = None if judgment.get("user_email", True) else "model"
+    return _rating(query, document, None if set_aside else judgment.get("rating"), graded_by)
+
+
+def _rating(query: Any, document: Any, value: Any, graded_by: GradedBy = None) -> _Rating:
+    if value is None or value == "":
+        return _Rating(query, document, None)
+    if not isinstance(query, str) or type(document) not in (str, int) or "" in (query, document):
+        raise ValueError(
+            f"a rating needs a query's text and a document's id, not {some((query, document))}."
+        )
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not abs(number) <= MAX_GRADE / _THOUSANDTHS:
+        raise ValueError(
+            f"the rating {shorten(value)} of {some((query, document))} is not a number within "
+            f"±{MAX_GRADE // _THOUSANDTHS:,}. Write it in digits, with a decimal point if any."
+        )
+    f"{query}{document}".encode()  # JSON can spell half a character
+    return _Rating(query, str(document), number, graded_by)
+
+
+def _that_count(ratings: list[_Rating], source: str) -> list[_Rating]:
+    """The rated ones. A model's count only where nobody else has rated anything."""
+    rated = [rating for rating in ratings if rating.value is not None]
+    if not rated:
+        raise FormatError(f"{source} holds no ratings. Rate some results, and export it again.")
+    if unrated := len(ratings) - len(rated):
+        notice(f"{source}: entries without a rating, left out: {unrated:,}.")
+    others = [rating for rating in rated if rating.graded_by != "model"]
+    if not others:
+        notice(f"{source} holds a model's grades, not a person's judgments.")
+    elif by_model := len(rated) - len(others):
+        notice(f"{source}: ratings by AI judges, left out beside people's: {by_model:,}.")
+    return others or rated
+
+
+def _topics(
+    texts: Iterable[str], queries: Mapping[str, str] | None, source: str
+) -> dict[str, list[str]]:
+    """The topics of each text: those spelled exactly so, or else those of the same query."""
+    if queries is None:
+        return {text: [query_id(text)] for text in texts}
+    exact, alike = defaultdict(list), defaultdict(list)
+    for topic, text in queries.items():
+        exact[text].append(topic)
+        alike[query_id(text)].append(topic)
+    topics = {text: exact[text] or alike[query_id(text)] for text in texts}
+    unmatched = [text for text, found in topics.items() if not found]
+    if len(unmatched) == len(topics):
+        raise NoCommonTopicError(
+            f"No query text of {source} ({some(unmatched)}) is among the queries "
+            f"({some(queries.values())}). Are the judgments for another collection?"
+        )
+    if unmatched:
+        notice(
+            f"{source}: texts that match no query, left out: {len(unmatched):,} of "
+            f"{len(topics):,} ({some(unmatched)})."
+        )
+    return topics
+
+
+def _scale(values: list[float], scores: bool, source: str) -> int:
+    """What to multiply the ratings by. Rounding a score would make 0.4 as bad as 0."""
+    fractions = sum(not value.is_integer() for value in values)
+    if not fractions:
+        return 1
+    if scores or max(values) <= 1:
+        notice(
+            f"{source} has fractional ratings, so its grades are thousandths: 0.5 is 500. That "
+            "leaves nDCG as it is. Any grade above 0 is relevant, unless you set a level."
+        )
+        return _THOUSANDTHS
+    notice(f"{source}: averages rounded to the nearest grade, halves down: {fractions:,}.")
+    return 1
