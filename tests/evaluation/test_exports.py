@@ -49,7 +49,7 @@ def save(tmp_path):
         BASIC,
         "\ufeff" + BASIC.replace("\n", "\r\n"),
         "Ratings\r\rQuery;DocId;Rating;note\rred, dress;a;3;x\r;;;\rred, dress;7;0;\r-jeans;b;1;",
-        "query\tdocid\trating\nred, dress\ta\t3\nred, dress\t7\t0\n-jeans\tb\t1\n",
+        "rating\tdocid\tquery\n3\ta\tred, dress\n0\t7\tred, dress\n1\tb\t-jeans\n",
         'query,docid,One,Two\n"red, dress",a,3.0,\n"red, dress",7,,0.0\n -jeans,b,1.0,2.0\n',
         "Team Name,Case Name,Case ID,Query Text,Doc ID,Doc Position,Title,Rating,price\r\n"
         + "".join(f't,c,9,"{q}",{d},1,Title,{n},5\r\n' for q, d, n in [*ROWS, ("-jeans", "z", "")]),

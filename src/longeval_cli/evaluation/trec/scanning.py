@@ -28,10 +28,13 @@ from longeval_cli.evaluation.trec.table import Labels, Table, pair_keys
 UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
 _HEAD_BYTES = 4096
-_EXPORT = re.compile(  # JSON, or a header of Quepid's; with tabs, others' three-column qrels aside
-    rb"""(?imx) \A\s*\{\s*"[^"\n]*"\s*:
-    | ^[ "]*query[ "]*(?: [,;|][ "]*doc_?id[ "]*[,;|] | \t[ "]*doc_?id[ "]*\t[ "]*rating\b )
-    | ^[ "]*team[ ]name\W.*\Wquery[ ]text\W+doc[ ]id\W.*\brating\b"""
+_HAS_CELL = rb'(?=(?:.*[,;|\t])?[ "]*%b[ "]*(?:[,;|\t]|$))'
+_EXPORT = re.compile(
+    rb'(?im)\A\s*\{\s*"[^"\n]*"\s*:'  # JSON
+    # A book's header. With tabs, it would more likely be that of three-column qrels.
+    rb'|^[ "]*query[ "]*[,;|][ "]*doc_?id[ "]*[,;|]'
+    rb"|^(?![ \t]*#)%b%b%b"  # a case's header
+    % (_HAS_CELL % b"query(?:[ _]text)?", _HAS_CELL % b"doc[ _]?id", _HAS_CELL % b"rating")
 )
 
 
@@ -128,7 +131,8 @@ class Scanner:
         rest = chunks(path)
         head = next(rest, b"")
         pieces = chain([head], rest)
-        if self._layout is QRELS and _EXPORT.search(b"".join(whole_lines([head[:_HEAD_BYTES]]))):
+        start = whole_lines([head[:_HEAD_BYTES]])
+        if self._layout.columns == QRELS.columns and _EXPORT.search(b"".join(start)):
             from longeval_cli.evaluation.exports import read_export
 
             self.is_export = True
