@@ -40,6 +40,17 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST
 
 
+def completion(content, finish_reason="stop", **message):
+    """A chat endpoint's reply."""
+    message = {"role": "assistant", "content": content, **message}
+    return {"choices": [{"message": message, "finish_reason": finish_reason}]}
+
+
+def sent(request):
+    """The data in a request to a chat endpoint."""
+    return json.loads(request.body["messages"][1]["content"])
+
+
 @contextmanager
 def serving(answer):
     """`answer` gives a request's reply. The server has its `url`, `requests` and `faults`.

@@ -70,6 +70,7 @@ def test_a_spent_quota_delays_the_next_request(server, clock, left, waits):
         ((401, {}), "refuses access"),
         ((403, {}), "refuses access"),
         ((400, {}, "bad key s3cret"), r"HTTP 400: .*bad key \*\*\*"),
+        ((429, {}, {"error": {"code": "insufficient_quota"}}), "no credit.*insufficient_quota"),
         ((429, {"Retry-After": 360_000}), "100 hours"),
     ],
 )
@@ -78,6 +79,13 @@ def test_a_refusal_is_final(server, fault, message):
     with pytest.raises(HttpError, match=message):
         ask(server.url, authorization="Bearer s3cret")
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_the_cause_in_the_body_is_shown_without_the_secret(server, clock, status):
+    server.faults += [(status, {}, {"message": 'bad query from s3"cret'})] * 5
+    with pytest.raises(HttpError, match=rf"HTTP {status}: .*bad query from \*\*\*"):
+        ask(server.url, authorization='Bearer s3"cret')
 
 
 def test_a_redirect_is_not_followed(server):

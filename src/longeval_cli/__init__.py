@@ -48,6 +48,7 @@ _PUBLIC = {
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",
     "judging.sample": "sample sample_qrels",
+    "judging.judges": "judge",
     "analysis.agreement": "agreement",
     "analysis.diff": "diff",
     "analysis.comparing": "compare",

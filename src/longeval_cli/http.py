@@ -1,5 +1,6 @@
 """A JSON client for one service: time-outs, retries, rate limits, and a secret that stays one."""
 
+import json
 import os
 import re
 import ssl
@@ -35,6 +36,14 @@ class HttpError(LongevalError):
 
 class RequestFailedError(HttpError):
     """One request failed at every attempt. Others may succeed."""
+
+
+class RejectedError(HttpError):
+    """HTTP 400. Only its `body` tells whether other requests would fail too."""
+
+    def __init__(self, message: str, body: str = "") -> None:
+        super().__init__(message)
+        self.body = body
 
 
 class BadReplyError(Exception):
@@ -110,7 +119,9 @@ class HttpClient:
         """The service's words, fit for a message."""
         text = str(said)
         for secret in self._secrets:
-            text = text.replace(secret, "***")
+            in_json = json.dumps(secret)[1:-1]
+            for spelling in (in_json.replace("/", "\\/"), in_json, secret):
+                text = text.replace(spelling, "***")
         return shorten(text, 300)
 
     def _request(self, method: str, path: str, read: Callable[[Any], T], **content: Any) -> T:
@@ -160,15 +171,20 @@ class HttpClient:
                 f"{self.url} refuses access (HTTP {status}). Check the key or password in the "
                 "environment, and what it is allowed to read."
             )
+        if status == 429 and "insufficient_quota" in reply.text:
+            raise HttpError(
+                f"The account at {self.url} has no credit left, so waiting will not help. "
+                f"It answered {self._describe(reply)}"
+            )
         left = headers.get("X-RateLimit-Remaining", headers.get("X-RateLimitRemaining"))
         if status == 429 or left == "0":
             self._hold(_asked_wait(headers, "Retry-After", "X-RateLimit-Retry-After"))
         elif status in _PASSING:
             self._hold(_asked_wait(headers, "Retry-After"))
         if status == 429:
-            raise _UnavailableError("HTTP 429, too many requests")
+            raise _UnavailableError(self._describe(reply))
         if status in _PASSING:
-            raise BadReplyError(f"HTTP {status}")
+            raise BadReplyError(self._describe(reply))
         if 300 <= status < 400:
             target = self.quote(headers.get("Location", "").partition("?")[0])
             raise HttpError(
@@ -176,7 +192,12 @@ class HttpClient:
                 "If that is the service, put its address in place of this one."
             )
         if not reply.is_success:
-            raise HttpError(f"{self.url} answered HTTP {status}: {self.quote(reply.text)}")
+            message = f"{self.url} answered {self._describe(reply)}"
+            raise RejectedError(message, reply.text) if status == 400 else HttpError(message)
+
+    def _describe(self, reply: httpx.Response) -> str:
+        said = reply.text.strip()
+        return f"HTTP {reply.status_code}: {self.quote(said or reply.reason_phrase)}"
 
     def _hold(self, seconds: float) -> None:
         """Keep every thread from sending for this long."""

@@ -1,13 +1,14 @@
 import io
 import json
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from stand_in import serving
+from stand_in import completion, sent, serving
 from support import MARCH, ROOT, click, contents, search, write_filter, write_log
 
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
@@ -64,14 +65,6 @@ def export(cli, build, monkeypatch):
         ).stderr
 
     return run
-
-
-def completion(content):
-    return {"choices": [{"message": {"role": "assistant", "content": content}}]}
-
-
-def sent(request):
-    return json.loads(request.body["messages"][1]["content"])
 
 
 @pytest.fixture
@@ -247,10 +240,11 @@ def test_a_failed_run_resumes_and_the_cache_follows_the_settings(export, endpoin
     def replying(content):
         return lambda _: completion(content)
 
+    Path("llm.yaml").write_text(Path("llm.yaml").read_text() + "concurrency: 1\n")
     empty = '{"description": "", "narrative": "x"}'
-    endpoint.faults += [replying(None), None, replying("Sure!"), replying(empty)]
+    endpoint.faults += [replying(None), None, replying(empty), (500, {})]
     requests, said = asked("a", status=1)
-    assert requests == 4 and "failed 2 times" in said and "1 of 3 kept" in said
+    assert requests == 4 and "failed 2 times" in said and "to resume" in said
     assert contents("a") == {}
     assert [asked("a")[0], asked("b")[0]] == [2, 0]
     assert contents("a") == contents("b")
@@ -261,6 +255,33 @@ def test_a_failed_run_resumes_and_the_cache_follows_the_settings(export, endpoin
     for number, changed in enumerate(changes):
         Path("llm.yaml").write_text(changed)
         assert asked(f"changed-{number}")[0] == 3
+
+
+def test_a_refused_query_has_only_a_title(cli, export, endpoint):
+    answer, refusal = endpoint.answer, completion(None, refusal="Not dogs.")
+    endpoint.answer = lambda asked: refusal if sent(asked)["query"] == "dogs" else answer(asked)
+    for root in "ab":
+        said = export(root, "--documents", "--topic-generator", "llm.yaml")
+        assert "refused 1 of 3 queries" in said and "Not dogs." in said
+    assert len(endpoint.requests) == 3 and contents("a") == contents("b") and verify("a").ok
+    topics = open_snapshot("a/march").topics.values()
+    assert {topic.title: topic.description for topic in topics} == {
+        "cats": "On cats.",
+        "dogs": "",
+        "fish": "On fish.",
+    }
+    cli("convert", "a", "trec", "--to", "trec-topics")
+
+
+def test_the_cache_of_version_0_1_0_is_used(export, endpoint, monkeypatch):
+    def unplugged(*_):
+        raise AssertionError("The cache was missed.")
+
+    monkeypatch.setattr("longeval_cli.http.HttpClient.post", unplugged)
+    Path("llm.yaml").write_text("url: http://127.0.0.1:47613/v1\nmodel: tiny\ntemperature: 0")
+    shutil.copytree(ROOT / "tests/fixtures/0.1.0/topic-cache", "cache")
+    export("a", "--documents", "--topic-generator", "llm.yaml", "--topic-cache", "cache")
+    assert open_snapshot("a/march").topics[query_id("dogs")].description == "Once on dogs."
 
 
 def test_mistakes_are_refused_before_anything_is_sent(export, endpoint):

@@ -36,6 +36,7 @@ _COMMANDS = {
     "validate": "validate:validate",
     "sample": "sample:sample",
     "sample-qrels": "sample:sample_qrels",
+    "judge": "judge:judge",
     "compare": "compare:compare",
     "agreement": "agreement:agreement",
     "diff": "diff:diff",

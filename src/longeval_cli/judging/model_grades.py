@@ -20,6 +20,7 @@ from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.sheets import read_sheet, write_sheet
 
 _GRADE, _KEY = "model_grade", "pair_key"
+_COLUMNS = ["query_id", "doc_id", _GRADE, "model", _KEY]
 _MARK = "model-labelled"
 _FRACTIONAL_QRELS = replace(QRELS, whole=False)
 _FIRST_ROW = re.compile(rb"(?m)^[ \t]*[^#\s].*")
@@ -29,7 +30,7 @@ def write_model_grades(path: Path, model: str, grades: Mapping[tuple[str, str], 
     """`grades` are by query id and document id."""
     write_sheet(
         path,
-        ["query_id", "doc_id", _GRADE, "model", _KEY],
+        _COLUMNS,
         (
             [*ids, grade, model, "/".join([_MARK, *(quote(name, safe="") for name in ids)])]
             for ids, grade in sorted(grades.items())
@@ -43,6 +44,11 @@ def is_model_labelled(path: Path) -> bool:
         return path.is_file() and next(read_sheet(path, (_GRADE, _KEY)), None) is not None
     except InputError:
         return False
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether `judge` wrote it, and nobody has added a column of their own."""
+    return is_model_labelled(path) and list(next(read_sheet(path, (_KEY,)))[1]) == _COLUMNS
 
 
 def read_model_grades(source: Source) -> dict[str, dict[str, float]]:

@@ -37,12 +37,14 @@ class TopicGenerator:
     """`write` returns a description and a narrative. `name` and `kind` are published.
 
     `version` stands for all else that shapes a reply. Without one, replies are not cached.
+    With one, `write` is called on `concurrency` threads.
     """
 
     name: str
     write: Callable[[TopicEvidence], Texts]
     kind: Kind = "model"
     version: str = ""
+    concurrency: int = 1
 
     def __post_init__(self) -> None:
         if self.kind not in ("model", "extractive"):

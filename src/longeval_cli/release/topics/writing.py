@@ -1,15 +1,16 @@
 """Writing a snapshot's topics, from released text alone."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from longeval_cli import plugins
+from longeval_cli.chat import CachedModel, RefusedError
 from longeval_cli.errors import InputError, PluginError, shorten
 from longeval_cli.evaluation.inputs import read_qrels
-from longeval_cli.files import Json, fingerprint, write_json, write_text
+from longeval_cli.files import Json, fingerprint, write_text
 from longeval_cli.http import HttpError
 from longeval_cli.progress import bar, notice
 from longeval_cli.release.contents import read_queries
@@ -42,36 +43,51 @@ class TopicWriter:
     def write(self, db: Database, collection: Collection, public: Path, labels: Path) -> Json:
         """Add the topics of the queries in `public` to `labels`, the folder of their qrels.
 
-        Returns the manifest's entry.
+        A query that the model refuses gets empty texts. Returns the manifest's entry.
         """
         queries, qrels = read_queries(public), read_qrels(labels / QRELS)
         origin = Origin(public_name(self.generator.name), self.generator.kind)
-        with write_text(labels / TOPICS) as stream, bar("Writing", "topics", len(queries)) as shown:
-            for done, (query_id, query) in enumerate(queries.items()):
-                evidence = _evidence(db, collection, query, qrels[query_id])
-                try:
-                    topic = Topic(query_id, query, *self._texts(evidence), origin)
-                except (HttpError, PluginError, KeyboardInterrupt):
-                    if self.generator.version:
-                        notice(
-                            f"Stopped at the topic for {shorten(query)}, with {done:,} of "
-                            f"{len(queries):,} kept in {self.cache}. Run it again to resume."
-                        )
-                    raise
-                stream.write(json.dumps(asdict(topic), ensure_ascii=False) + "\n")
-                shown.update()
+        evidence = (_evidence(db, collection, text, qrels[key]) for key, text in queries.items())
+        refusals = []
+        try:
+            with (
+                write_text(labels / TOPICS) as stream,
+                bar("Writing", "topics", len(queries)) as shown,
+                closing(self._answers(evidence)) as answers,
+            ):
+                for query_id, (asked, texts) in zip(queries, answers, strict=True):
+                    if isinstance(texts, RefusedError):
+                        refusals.append(f"{shorten(asked.query)} got {texts}")
+                        texts = "", ""
+                    topic = Topic(query_id, asked.query, *texts, origin)
+                    stream.write(json.dumps(asdict(topic), ensure_ascii=False) + "\n")
+                    shown.update()
+        except (HttpError, PluginError, KeyboardInterrupt):
+            if self.generator.version:
+                notice(
+                    f"Stopped. The topics so far are kept in {self.cache}. Run it again to resume."
+                )
+            raise
+        if refusals:
+            notice(
+                f"The model refused {len(refusals):,} of {len(queries):,} queries, whose topics "
+                f"have only a title. For example, {refusals[0]}."
+            )
         return asdict(TopicsEntry(origin))
 
-    def _texts(self, evidence: TopicEvidence) -> Texts:
+    def _answers(
+        self, evidence: Iterable[TopicEvidence]
+    ) -> Generator[tuple[TopicEvidence, Texts | RefusedError]]:
         generator = self.generator
         if not generator.version:
-            return self._ask(evidence)
-        key = fingerprint(generator.name, generator.version, asdict(evidence))
-        path = self.cache / f"{key}.json"
-        with suppress(FileNotFoundError, ValueError):  # a damaged entry is asked for again
-            return checked(json.loads(path.read_bytes()))
-        write_json(path, texts := self._ask(evidence))
-        return texts
+            return ((each, self._ask(each)) for each in evidence)
+        return CachedModel(
+            self._ask,
+            lambda each: fingerprint(generator.name, generator.version, asdict(each)),
+            checked,
+            self.cache,
+            generator.concurrency,
+        ).answers(evidence)
 
     def _ask(self, evidence: TopicEvidence) -> Texts:
         with plugins.guard():
