@@ -247,8 +247,9 @@ def test_texts_stay_text(cli, rows):
 
 def test_texts_of_a_released_snapshot(cli):
     write_snapshot("snapshot")
-    Path("run").write_text("q1 Q0 10 1 2 x\nq1 Q0 9 2 1 x\n")
-    result = cli("sample", "run", "--budget", 2, "--snapshot", "snapshot", "--output", "sheet.tsv")
+    Path("run").write_text("q1 Q0 10 1 2 x\nq1 Q0 9 2 1 x\nq1 Q0 é 3 0 x\n", "utf-8")
+    result = cli("sample", "run", "--budget", 3, "--snapshot", "snapshot", "--output", "sheet.tsv")
     assert "1 of the documents to judge have no text" in result.stderr
     shown = {(r["query"], r["doc_id"], r["doc_abstract"]) for r in rows_of("sheet.tsv")}
-    assert shown == {('"black" cats, café', "10", "No title"), ('"black" cats, café', "9", "")}
+    texts = {"10": "No title", "9": "Only text", "é": ""}
+    assert shown == {('"black" cats, café', *text) for text in texts.items()}

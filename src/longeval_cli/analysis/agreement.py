@@ -2,14 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from longeval_cli.analysis.confusion import Confusion, Qrels, confusion, count_cells, kappa
 from longeval_cli.analysis.scoring import MEASURES, kendall_tau, score_runs
 from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.judgments import read_judgments
+from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
 from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.judging.sheet import is_sheet, read_pairs
 from longeval_cli.progress import notice
+from longeval_cli.release.contents import read_queries
+from longeval_cli.release.manifest import QUERIES
 
 
 @dataclass(frozen=True)
@@ -76,12 +82,13 @@ def agreement(
     regrade_a: Mapping[int, int] | None = None,
     regrade_b: Mapping[int, int] | None = None,
 ) -> Agreement:
-    """Compare two qrels, given as paths or as `{query: {document: grade}}`.
+    """Compare two sets of labels, given as paths of qrels or sheets, or as nested dicts.
 
     `regrade_a` and `regrade_b` replace grades, all at once, before anything is computed. A grade
     that is negative after that is unjudged, as in `evaluate`. `level` is the lowest relevant grade.
     """
-    a, b = _read("A", qrels_a, regrade_a or {}), _read("B", qrels_b, regrade_b or {})
+    a = _read("A", qrels_a, qrels_b, regrade_a or {})
+    b = _read("B", qrels_b, qrels_a, regrade_b or {})
     shared = sorted(a.qrels.keys() & b.qrels.keys())
     cells = count_cells(a.qrels, b.qrels, shared)
     judged = {(x, y): n for (x, y), n in cells.items() if x is not None and y is not None}
@@ -105,10 +112,36 @@ def agreement(
     )
 
 
-def _read(letter: str, source: Source, regrade: Mapping[int, int]) -> _Side:
+def _labels(source: Source, other: Source) -> Qrels:
+    if isinstance(source, Mapping):
+        return read_qrels(source)
+    if is_model_labelled(path := Path(source)):
+        return _whole(path, read_model_grades(path))
+    if is_sheet(path):
+        return read_judgments([path]).grades
+    return read_qrels(source, _query_texts(other))
+
+
+def _whole(path: Path, scores: Mapping[str, Mapping[str, float]]) -> Qrels:
+    if any(score % 1 for found in scores.values() for score in found.values()):
+        raise InputError(f"{path} holds a model's scores, and agreement needs whole grades.")
+    return {query: {d: int(g) for d, g in found.items()} for query, found in scores.items()}
+
+
+def _query_texts(source: Source) -> dict[str, str] | None:
+    """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
+    if isinstance(source, Mapping):
+        return None
+    if is_sheet(path := Path(source)):
+        rows = read_pairs(path).values()
+        return {row["query_id"]: row["query"] for row in rows if "query" in row} or None
+    return read_queries(path.parent) if (path.parent / QUERIES).is_file() else None
+
+
+def _read(letter: str, source: Source, other: Source, regrade: Mapping[int, int]) -> _Side:
     name = f"qrels {letter}" if isinstance(source, Mapping) else str(source)
     qrels, negatives = {}, 0
-    for query, grades in read_qrels(source).items():
+    for query, grades in _labels(source, other).items():
         kept = {doc: new for doc, old in grades.items() if (new := regrade.get(old, old)) >= 0}
         negatives += len(grades) - len(kept)
         if kept:

@@ -53,8 +53,9 @@ def agreement(
 ) -> None:
     """Show how far two sets of labels agree.
 
-    Prints their overlap, a confusion matrix and Cohen's kappa. With runs, it also scores them by
-    both, on the shared queries, and gives Kendall's tau between the two orderings.
+    Each is qrels, a sheet that is at least partly filled, or a model's grades. Prints their
+    overlap, a confusion matrix and Cohen's kappa. With runs, it also scores them by both, on the
+    shared queries, and gives Kendall's tau between the two orderings.
     """
     result = agreeing.agreement(qrels_a, qrels_b, runs, **settings)
     overlap = [(name, *vars(getattr(result, name)).values()) for name in ("queries", "pairs")]

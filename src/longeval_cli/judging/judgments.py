@@ -10,6 +10,7 @@ from pathlib import Path
 
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation import read_qrels
+from longeval_cli.evaluation.errors import NoCommonTopicError
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.model_grades import is_model_labelled
 from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
@@ -75,20 +76,11 @@ def read_judgments(sources: Iterable[Source], snapshot: Snapshot | None = None) 
 def _marks(source: Source, snapshot: Snapshot | None) -> list[Mark]:
     name = source_name(source)
     if not isinstance(source, Mapping) and is_model_labelled(Path(source)):
-        raise InputError(
-            f"{name} is model-labelled, and a model's grades are no judgments. "
-            "Give it to `compare` with --model-grades."
-        )
+        raise _model_labelled(name)
     if not isinstance(source, Mapping) and is_sheet(Path(source)):
         marks = read_marks(Path(source))
     else:
-        qrels = read_qrels(source, snapshot.queries if snapshot else None)
-        marks = [
-            Mark(query, document, grade)
-            for query, grades in qrels.items()
-            for document, grade in grades.items()
-            if grade >= 0
-        ]
+        marks = _from_qrels(source, snapshot)
     if snapshot is None:
         return marks
     marks = [mark for mark in marks if mark.snapshot in ("", snapshot.name)]
@@ -99,6 +91,32 @@ def _marks(source: Source, snapshot: Snapshot | None) -> list[Mark]:
             f"{snapshot.name} lacks their queries."
         )
     return kept
+
+
+def _from_qrels(source: Source, snapshot: Snapshot | None) -> list[Mark]:
+    try:
+        qrels = read_qrels(source, snapshot.queries if snapshot else None)
+    except NoCommonTopicError:
+        return []  # an export may fit another snapshot of the release
+    if qrels.graded_by == "model":
+        raise _model_labelled(source_name(source))
+    if qrels.graded_by == "clicks":
+        raise InputError(
+            f"{source_name(source)} holds labels from clicks, which are no judgments. Leave it out."
+        )
+    return [
+        Mark(query, document, grade)
+        for query, grades in qrels.items()
+        for document, grade in grades.items()
+        if grade >= 0
+    ]
+
+
+def _model_labelled(name: str) -> InputError:
+    return InputError(
+        f"{name} is model-labelled, and a model's grades are no judgments. "
+        "Give it to `compare` with --model-grades."
+    )
 
 
 def _check_scales(files: Iterable[tuple[str, Sequence[Mark]]]) -> None:

@@ -1,32 +1,43 @@
-"""From runs to a sheet to fill in, and from the filled sheet to qrels."""
+"""From runs to sheets to fill in, and from the filled sheets to qrels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
+from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.files import Json, write_text
-from longeval_cli.judging.design import Design, Frame, Pair, Rankings
+from longeval_cli.judging.design import Frame, Pair, Rankings, draw
+from longeval_cli.judging.judgments import read_judgments, source_name
+from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
-from longeval_cli.judging.sheet import lay_out, read_grades
+from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
 from longeval_cli.progress import notice
 from longeval_cli.release.contents import document_files, documents_in, read_queries
-from longeval_cli.release.opening import is_snapshot, open_snapshot
+from longeval_cli.release.opening import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.sheets import write_sheet
 
 FIELDS = ("title", "abstract")
+_BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown
 _FEW = 15  # pairs a query; see docs/benchmarks.md
 _LONGEST = 16_000  # characters; an Excel cell holds 32,767 UTF-16 units
+_WORKERS = 4
 
 
 @dataclass(frozen=True)
 class Written:
-    path: Path
+    path: Path  # the first, if there are several
     queries: int
     pairs: int
     certain: int  # pairs with probability 1
     lowest_probability: float
+    files: dict[str, int]  # how many rows each has
+    snapshot: str | None  # the name of the released one that the pairs are for
 
 
 def sample(
@@ -37,117 +48,251 @@ def sample(
     pool_depth: int | None = None,
     seed: int = 0,
     snapshot: str | Path | None = None,
-    fields: Sequence[str] = FIELDS,
+    withheld: str | Path | None = None,
+    source: str | Path | None = None,
+    fields: Sequence[str] | None = None,
+    judgments: Sequence[Source] = (),
+    assessors: int = 1,
+    overlap: float = 0,
 ) -> Written:
     """Write a sheet of `budget` sampled pairs, or of every pair down to `pool_depth`.
 
-    With a `snapshot`, it shows each query's text and each document's `fields`.
+    With a `snapshot`, it shows each query's text and each document's `fields`; `source` has the
+    documents that the snapshot lacks. Pairs in `judgments` are skipped. Several `assessors` get a
+    file each, and the share `overlap` of the pairs is in two of them.
     """
     if (budget is None) == (pool_depth is None):
         raise InputError("Choose either --budget N for a sample, or --pool-depth K for a pool.")
-    if not name_runs(runs) or (pool_depth is not None and pool_depth < 1):
+    if not (named := name_runs(runs)) or (pool_depth is not None and pool_depth < 1):
         raise InputError("Name at least one run, and a depth of at least 1.")
-    output = _new_file(output)
-    frame = Frame.of(map(_rankings, runs), pool_depth)
-    pairs = frame.pool() if budget is None else Design(frame, budget).draw(seed)
-    if len(pairs) < min(len(frame), _FEW * len(frame.documents)):
-        notice(
-            f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
-            "be too low. To order the runs on this budget, --pool-depth is likely to do better."
-        )
-    if snapshot is None:
-        write_sheet(output, *lay_out(pairs))
+    if assessors < 1 or not 0 <= overlap <= 1 or (overlap and assessors == 1):
+        raise InputError("--overlap takes a share from 0 to 1, and needs --assessors 2 or more.")
+    is_page = Path(output).suffix.lower() == ".html"
+    if snapshot is None and (is_page or source or withheld):
+        what = "A judging page" if is_page else "--source" if source else "--withheld"
+        raise InputError(f"{what} needs --snapshot, which has the queries' texts.")
+    paths = [_new_file(path, ".xls", ".ods") for path in _numbered(Path(output), assessors)]
+    folder = None if snapshot is None else Path(snapshot)
+    released = _released(folder, withheld)
+    queries = released.queries if released else read_queries(folder) if folder else None
+    seen = _seen(judgments, released)
+    rankings = (_rankings(run, queries) for run in named.values())
+    if budget is not None:
+        pairs = _drawn(list(rankings), budget, seed, released, seen)
+    elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
+        raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
+    if assessors > len(pairs):
+        raise InputError(f"{len(pairs):,} pairs are too few for {assessors:,} assessors.")
+    name = released.name if released else ""
+    if folder and queries:
+        documents = _look_up({pair.document for pair in pairs}, released or folder, source)
+        columns, texts = _texts(queries, documents, fields)
     else:
-        texts = _texts(Path(snapshot), pairs, fields)
-        columns = ["query", *(f"doc_{field}" for field in fields)]
-        write_sheet(output, *lay_out(pairs, columns=columns, texts=texts))
-    return _written(output, pairs)
+        columns, texts = [], lambda _: []
+    header, rows = lay_out(
+        pairs, columns=columns, texts=texts, snapshot=name, later_round=bool(seen)
+    )
+    shares = dict(zip(paths, _share_out(len(rows), assessors, overlap), strict=True))
+    for path, share in shares.items():
+        (write_page if is_page else write_sheet)(path, header, [rows[row] for row in share])
+    return _written({path: len(share) for path, share in shares.items()}, pairs, name)
 
 
-def sample_qrels(sheet: str | Path, output: str | Path) -> Written:
+def sample_qrels(sheet: str | Path | Sequence[str | Path], output: str | Path) -> Written:
     """Write TREC qrels for a pool. For a sample, write the sheet without its texts.
 
     That keeps the weights, and has five columns, so that no reader takes it for complete qrels.
+    Several sheets are the shares of one draw's assessors.
     """
-    output, grades = _new_file(output), read_grades(Path(sheet))
+    output = _new_file(Path(output), ".xls", ".ods", ".xlsx", ".html")
+    sheets = [Path(sheet)] if isinstance(sheet, str | Path) else [*map(Path, sheet)]
+    if not sheets:
+        raise InputError("Name at least one sheet.")
+    grades, snapshot = read_grades(*sheets), drawn_for(sheets[0])
     pairs = sorted(grades, key=lambda pair: (pair.topic, pair.document))
     if all(pair.probability == 1 for pair in pairs):
         with write_text(output) as stream:
             stream.writelines(f"{p.topic} 0 {p.document} {grades[p]}\n" for p in pairs)
     else:
-        write_sheet(output, *lay_out(pairs, grades=grades))
-    return _written(output, pairs)
+        write_sheet(output, *lay_out(pairs, grades=grades, snapshot=snapshot))
+    return _written({output: len(pairs)}, pairs, snapshot)
 
 
-def _new_file(output: str | Path) -> Path:
-    path = Path(output)
+def _numbered(path: Path, count: int) -> list[Path]:
+    """sheet.tsv.gz becomes sheet-1.tsv.gz, sheet-2.tsv.gz and so on."""
+    if count == 1:
+        return [path]
+    stem = Path(path.name.removesuffix(".gz")).stem
+    return [path.with_name(f"{stem}-{n + 1}{path.name[len(stem) :]}") for n in range(count)]
+
+
+def _new_file(path: Path, *unwritten: str) -> Path:
     if path.is_file() and path.stat().st_size:
         raise InputError(f"{path} exists, and may hold grades. Remove it, or choose another name.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+    if path.suffix.lower() in unwritten:
         raise InputError(f"{path} would hold plain text. Name it .tsv or .csv.")
     return path
 
 
-def _rankings(run: str | Path) -> Rankings:
+def _released(folder: Path | None, withheld: str | Path | None) -> Snapshot | None:
+    if folder and (withheld or ((folder / "manifest.json").is_file() and is_snapshot(folder))):
+        return open_snapshot(folder, withheld)
+    return None
+
+
+def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
+    sources = [sources] if isinstance(sources, str | Path | Mapping) else sources
+    judgments = read_judgments(sources, snapshot)
+    if snapshot and (unused := [n for n in map(source_name, sources) if n not in judgments.used]):
+        raise InputError(
+            f"{unused[0]} has no judgment for {snapshot.name}: it was drawn for another snapshot, "
+            "or has other queries. Leave it out."
+        )
+    return judgments.seen
+
+
+def _rankings(run: Source, queries: Collection[str] | None) -> Rankings:
     rankings = read_rankings(run)
     try:
         for topic, documents in rankings.items():
             "".join([topic, *documents]).encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{run} has ids that are not UTF-8. Save it as UTF-8.") from error
-    return rankings
+    if queries is not None and (missing := [topic for topic in rankings if topic not in queries]):
+        raise InputError(
+            f"The snapshot lacks {len(missing):,} of the queries of {run} ({some(missing)}). "
+            "Name the snapshot that the runs were made on."
+        )
+    # Runs mostly retrieve the same documents, so they share one copy of each id.
+    return {topic: [*map(sys.intern, documents)] for topic, documents in rankings.items()}
 
 
-def _written(path: Path, pairs: Sequence[Pair]) -> Written:
-    probabilities = [pair.probability for pair in pairs]
-    queries = len({pair.topic for pair in pairs})
-    return Written(path, queries, len(pairs), probabilities.count(1), min(probabilities))
+def _drawn(
+    runs: Sequence[Rankings],
+    budget: int,
+    seed: int,
+    snapshot: Snapshot | None,
+    seen: Mapping[str, Collection[str]],
+) -> list[Pair]:
+    labels = snapshot.qrels if snapshot and snapshot.has_qrels else None
+    pairs = draw(runs, budget, seed, labels=labels, judged=seen)
+    if snapshot and not snapshot.has_qrels:
+        notice(
+            f"The labels of {snapshot.name} are withheld, so they do not guide the draw. "
+            "If you have them, --withheld makes better use of the budget."
+        )
+    few = len(pairs) < _FEW * len({pair.topic for pair in pairs})
+    if few and not snapshot and not seen and any(pair.probability < 1 for pair in pairs):
+        notice(
+            f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
+            "be too low. To order the runs on this budget, --pool-depth is likely to do better."
+        )
+    return pairs
 
 
-def _texts(
-    folder: Path, pairs: Sequence[Pair], fields: Sequence[str]
-) -> Callable[[Pair], list[str]]:
-    wanted = {pair.document for pair in pairs}
-    if (folder / "manifest.json").is_file() and is_snapshot(folder):
-        snapshot = open_snapshot(folder)
-        queries, documents = snapshot.queries, snapshot.lookup(wanted)
-    else:
-        queries = read_queries(folder)
-        documents = {found["id"]: found for found in _documents(folder) if found["id"] in wanted}
-    topics = {pair.topic for pair in pairs}
-    for kind, missing in (
-        ("queries", topics - set(queries)),
-        ("documents", wanted - set(documents)),
-    ):
-        if missing:
-            raise InputError(
-                f"{folder} lacks {len(missing):,} of the {kind} to judge ({some(sorted(missing))})."
-                " Name the snapshot that the runs were made on."
-            )
-    _check_texts(documents, fields)
-    return lambda pair: [
-        _cell(queries[pair.topic]),
-        *(_cell(documents[pair.document].get(field)) for field in fields),
+def _share_out(rows: int, assessors: int, overlap: float) -> list[list[int]]:
+    """Equal stretches of the rows, which are by query. Each also gets the start of the next."""
+    own = np.array_split(np.arange(rows), assessors)
+    twice = np.array_split(np.arange(round(overlap * rows)), assessors)
+    starts = [stretch[: len(extra)] for stretch, extra in zip(own, twice, strict=True)]
+    return [
+        np.union1d(stretch, start).tolist()
+        for stretch, start in zip(own, [*starts[1:], starts[0]], strict=True)
     ]
 
 
-def _check_texts(documents: Mapping[str, Json], fields: Sequence[str]) -> None:
-    if blank := [name for name, found in documents.items() if not any(map(found.get, fields))]:
-        names = sorted({field for name in blank for field in documents[name]} - {"id"})
+def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) -> Written:
+    probabilities = [pair.probability for pair in pairs]
+    return Written(
+        next(iter(files)),
+        len({pair.topic for pair in pairs}),
+        len(pairs),
+        probabilities.count(1),
+        min(probabilities),
+        {str(path): rows for path, rows in files.items()},
+        snapshot or None,
+    )
+
+
+def _look_up(
+    wanted: set[str], snapshot: Snapshot | Path, source: str | Path | None
+) -> dict[str, Json]:
+    """A document that has left the source too gets no fields, as it must not stop the judging."""
+    if isinstance(snapshot, Snapshot):
+        found = snapshot.lookup(wanted) if snapshot.has_documents else {}
+    else:
+        found = {doc["id"]: doc for doc in _documents(snapshot) if doc["id"] in wanted}
+    missing = sorted(wanted - found.keys())
+    if missing and not source:
+        raise InputError(
+            f"The snapshot lacks {len(missing):,} of the documents to judge ({some(missing)}). "
+            "Name the snapshot that the runs were made on, or give their texts with --source."
+        )
+    if missing and source:
+        found |= _fetched(source, missing)
+    if gone := [name for name in missing if name not in found]:
         message = (
-            f"{len(blank):,} of the documents to judge have no text in {some(fields)} "
-            f"({some(blank)}). Choose --fields from: {some(names, 20)}."
+            f"Neither the snapshot nor {source} has {len(gone):,} of the documents to judge "
+            f"({some(gone)})."
+        )
+        if gone == missing and len(gone) > len(found):
+            raise InputError(f"{message} Name the source that the runs were made on.")
+        notice(f'{message} Their rows have no text: mark them "cannot judge".')
+    return found
+
+
+def _fetched(source: str | Path, ids: Iterable[str]) -> dict[str, Json]:
+    # Only here, as they load the libraries for HTTP and for the database.
+    from longeval_cli.documents.registry import load_source
+    from longeval_cli.documents.source import DocumentSourceError
+    from longeval_cli.documents.versions import to_released, to_version
+    from longeval_cli.documents.workers import Reply, fetch_all
+
+    found: dict[str, Json] = {}
+
+    def receive(batch: list[str], reply: Reply) -> None:
+        if isinstance(reply, DocumentSourceError):
+            raise DocumentSourceError(
+                f"{source} failed to give {some(batch)}: {reply}. Nothing was written; try again."
+            )
+        for record in reply:
+            if record.id in batch:
+                found[record.id] = to_released(to_version(record, None, Counter()))
+
+    fetch_all(load_source(source), ids, receive, _WORKERS)
+    return found
+
+
+def _texts(
+    queries: Mapping[str, str], documents: Mapping[str, Json], fields: Sequence[str] | None
+) -> tuple[list[str], Callable[[Pair], list[str]]]:
+    """The sheet's columns of text, and a pair's cells in them."""
+    names = FIELDS if fields is None else fields
+    choices = [("title",), _BODIES] if fields is None else [(field,) for field in fields]
+    cells = {
+        doc_id: [
+            next(filter(None, (_cell(found.get(f)) for f in choice)), "") for choice in choices
+        ]
+        for doc_id, found in documents.items()
+    }
+    if blank := sorted(doc_id for doc_id, shown in cells.items() if not any(shown)):
+        others = sorted({field for doc_id in blank for field in documents[doc_id]} - {"id"})
+        message = (
+            f"{len(blank):,} of the documents to judge have no text in {some(names)} "
+            f"({some(blank)}). Choose --fields from: {some(others, 20)}."
         )
         if len(blank) == len(documents):
             raise InputError(message)
         notice(message)
+    return ["query", *(f"doc_{name}" for name in names)], lambda pair: [
+        _cell(queries[pair.topic]),
+        *cells.get(pair.document, [""] * len(names)),
+    ]
 
 
 def _documents(folder: Path) -> Iterator[Json]:
     single = [path for end in ("", ".gz") if (path := folder / f"documents.jsonl{end}").is_file()]
-    if not (files := document_files(folder) or single):
-        raise InputError(f"{folder} holds neither documents/*.jsonl nor documents.jsonl.")
-    return documents_in(files)
+    return documents_in(document_files(folder) or single)
 
 
 def _cell(value: object) -> str:
