@@ -1,9 +1,11 @@
 """The judging page in headless Chromium."""
 
+import csv
 import shutil
 from pathlib import Path
 
 import pytest
+from releases import write_snapshot
 
 from longeval_cli.judging.page import write_page
 from longeval_cli.sheets import write_sheet
@@ -171,3 +173,24 @@ def test_the_words_of_the_query_are_marked(page, start):
     for marks in cases.values():
         assert page.locator("mark").all_text_contents() == marks
         press(page, "0")
+
+
+def test_from_sample_to_compare(cli, page):
+    documents = [{"id": name, "title": f"About {name}", "abstract": "=1+1"} for name in "abc"]
+    queries = {"1": "cats", "2": "dogs"}
+    write_snapshot("march", queries=queries, qrels={q: {"a": 1} for q in "12"}, documents=documents)
+    for run, order in (("good", "bca"), ("bad", "acb")):
+        lines = (f"{q} Q0 {d} {n} {-n} {run}\n" for q in queries for n, d in enumerate(order, 1))
+        Path(run).write_text("".join(lines))
+    cli("sample", "good", "bad", "--snapshot", "march", "--pool-depth", 3, "--output", "sheet.html")
+    page.goto(Path("sheet.html").resolve().as_uri())
+    press(page, "Enter")
+    for _ in range(6):
+        press(page, "3" if page.inner_text(".title") == "About b" else "0")
+        page.reload()
+    Path("sheet.tsv").write_bytes(download(page))
+    table = cli("compare", "sheet.tsv", "good", "bad", "-m", "P.1", "--format", "csv").stdout
+    assert {row["system"]: float(row["mean"]) for row in csv.DictReader(table.splitlines())} == {
+        "good": 1,
+        "bad": 0,
+    }

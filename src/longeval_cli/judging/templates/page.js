@@ -137,7 +137,7 @@ function show(pair, said = "") {
   }
   $("previous").disabled = at === 0;
   $("next").disabled = ended;
-  $("undo").disabled = !steps.length;
+  $("undo").disabled = $("clear").hidden = !steps.length;
   if (ended) $("finish").focus();
   else showPair(pairs[at]);
   scrollTo(0, 0);
