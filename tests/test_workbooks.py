@@ -56,6 +56,7 @@ def test_text_is_text_and_prose_wraps_under_a_frozen_header(path):
     assert {(cell.data_type, cell.quotePrefix) for cell in sheet["A"]} == {("s", True)}
     assert (sheet.freeze_panes, sheet["A5"].value, sheet["C2"].value) == ("A2", "=1+1", 0.25)
     assert sheet["B2"].alignment.wrap_text and sheet.column_dimensions["B"].width == 72
+    assert sheet.row_dimensions[2].height == 409  # the most that Excel allows
     assert len(sheet["B2"].value) == 32_767 and sheet["B2"].value.endswith("…")
 
 

@@ -24,6 +24,7 @@ MAX_UNPACKED = 512 * 2**20
 MAX_ROWS = 2**20  # Excel's limit, as is the length of a cell
 _MAX_CHARACTERS = 32_767
 _MAX_COLUMNS = 1024
+_LINE_POINTS, _MAX_POINTS = 15, 409
 _NARROWEST, _WIDEST_WORD, _WIDEST_PROSE = 10, 24, 70
 # The format spells as _x0001_ what XML cannot hold, and an underscore that would start such a code.
 _ESCAPED = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
@@ -46,7 +47,7 @@ def write_workbook(path: Path, header: Sequence[str], rows: Sequence[Sequence[ob
         book.add_named_style(NamedStyle(name, DEFAULT_FONT, alignment=alignment))
     sheet = book.create_sheet("Sheet1")
     sheet.freeze_panes = "A2"
-    styles = []
+    styles, wrapped = [], {}
     for place, name in enumerate(header):
         texts = [str(row[place]) for row in rows[:1000]]
         prose = any(" " in text or not text.isascii() for text in texts)  # not ids or keys
@@ -54,14 +55,25 @@ def write_workbook(path: Path, header: Sequence[str], rows: Sequence[Sequence[ob
         column = sheet.column_dimensions[get_column_letter(place + 1)]
         column.width = max(width, len(name), _NARROWEST) + 2
         styles.append("prose" if prose else "word")
+        if prose:
+            wrapped[place] = column.width
     sheet.append([_cell(sheet, name, "header") for name in header])
-    for row in rows:
+    for number, row in enumerate(rows, 2):
+        # LibreOffice does not fit the rows of a workbook that it opens to their text.
+        if (lines := max((_lines(row[n], wide) for n, wide in wrapped.items()), default=1)) > 1:
+            sheet.row_dimensions[number].height = min(lines * _LINE_POINTS, _MAX_POINTS)
         sheet.append([_cell(sheet, value, style) for value, style in zip(row, styles, strict=True)])
     dated = io.BytesIO()
     ExcelWriter(book, ZipFile(dated, "w")).save()
     with ZipFile(dated) as parts, write_bytes(path) as stream, ZipFile(stream, "w") as undated:
         for name in parts.namelist():
             undated.writestr(ZipInfo(name), parts.read(name), ZIP_DEFLATED)
+
+
+def _lines(value: object, width: float) -> int:
+    """About how many lines it wraps to. Characters of more bytes tend to be wider."""
+    sizes = (len(line) + len(line.encode(errors="replace")) for line in str(value).split("\n"))
+    return sum(1 + int(size / 2 / width) for size in sizes)
 
 
 def _cell(sheet: Any, value: Any, style: str) -> Cell:
