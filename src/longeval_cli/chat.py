@@ -42,6 +42,7 @@ class _Endpoint(Service, frozen=True, kw_only=True):
     model: str
     api_key_env: str | None = None
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None
+    max_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=64)] = 4
     timeout: Timeout = 120
 
@@ -97,14 +98,14 @@ class Chat:
             {"role": "system", "content": self._instructions},
             {"role": "user", "content": data},
         ]
-        # Some models refuse any temperature but their own.
-        temperature = self._settings.temperature
-        sampling = {} if temperature is None else {"temperature": temperature}
+        # Some models refuse these settings, so neither has a default.
+        chosen = {name: getattr(self._settings, name) for name in ("temperature", "max_tokens")}
+        sampling = {name: value for name, value in chosen.items() if value is not None}
         return {"model": self.model, "messages": messages, **sampling}
 
     def _content(self, choice: Json) -> str:
         if choice.get("finish_reason") == "length":
-            raise RefusedError("a reply that was cut off at the endpoint's limit of tokens")
+            raise RefusedError("a reply that was cut off at the limit of tokens (`max_tokens`)")
         if choice.get("finish_reason") == "content_filter":
             raise RefusedError("a reply that the endpoint's content filter withheld")
         if refusal := choice["message"].get("refusal"):

@@ -144,6 +144,14 @@ def test_a_model_that_answers_nothing_stops_the_run(cli, judge, endpoint):
     assert json.loads(judge("--json").stdout)["graded"] == 200
 
 
+def test_sampling_settings_are_sent_only_if_chosen(judge, endpoint):
+    judge()
+    Path("judge.yaml").write_text(Path("judge.yaml").read_text() + "temperature: 0\nmax_tokens: 9")
+    judge()
+    bodies = [request.body for request in endpoint.requests]
+    assert [list(body.values())[2:] for body in bodies] == [[]] * 3 + [[0, 9]] * 3
+
+
 def test_requests_overlap(judge, endpoint):
     together = threading.Barrier(3, timeout=10)
     endpoint.answer = lambda request: (together.wait(), honest(request))[1]
