@@ -3,18 +3,30 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from longeval_cli.analysis.estimating import score_labels
-from longeval_cli.analysis.scoring import MEASURES, Scores, interval, without_noise
+from longeval_cli.analysis.evidence import Evidence, score_labels
+from longeval_cli.analysis.scoring import (
+    MEASURES,
+    TIE,
+    Scores,
+    interval,
+    standard_error,
+    without_noise,
+)
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.evaluation import Interval
+from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.runs import Runs, name_runs
+
+_MANY_MORE_HOLES = 0.1  # as a share of the top 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Contrast:
     p: float | None
     corrected_p: float | None
     significant: bool
+    open: bool = False  # whether judging more results could change the verdict
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,19 @@ class Comparison:
     baseline: str | None
     significance: Significance
     systems: dict[str, System]
+    ordered_by: str | None = None  # the estimate that says which system is better
+    judgments: int = 0  # that the estimates use
+    provisional: bool = False  # whether they have none
+    unestimated: tuple[str, ...] = ()  # the measures that should have an estimate, but cannot
+    settle: str | None = None  # the command that draws pairs to judge, if a difference is open
+
+    def ranking(self) -> list[str]:
+        """The best system first, if there is an estimate to go by."""
+        if (measure := self.ordered_by) is None:
+            return list(self.systems)
+        return sorted(
+            self.systems, key=lambda name: -(self.systems[name].measures[measure].mean or 0)
+        )
 
 
 def compare(
@@ -64,15 +90,18 @@ def compare(
     baseline: str | os.PathLike[str] | None = None,
     significance: Significance | None = None,
     level: int = 1,
+    withheld: str | Path | None = None,
+    **evidence: Unpack[Evidence],
 ) -> Comparison:
     """Score runs on every judged topic, and test each against the baseline.
 
     `runs` are paths, or paths or dicts by name. `baseline` is one's name or path, by default the
-    first. `level` is the lowest relevant grade. A filled sheet of `sample` can stand for `qrels`.
+    first. `level` is the lowest relevant grade. A snapshot's folder, or a filled sheet of `sample`,
+    can stand for `qrels`. Click labels get estimates, which `judgments` and `model_grades` improve.
     """
     named = name_runs(runs)
     chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_labels(qrels, named, measures, level=level)
+    scores = score_labels(qrels, named, measures, level, withheld, evidence)
     return compare_scores(scores, chosen or scores.systems[0], significance or Significance())
 
 
@@ -93,48 +122,125 @@ def no_such_baseline(baseline: str, systems: Iterable[str]) -> InputError:
 
 def compare_scores(scores: Scores, baseline: str | None, significance: Significance) -> Comparison:
     """The table for scores of at least one topic, wherever they come from."""
-    contrasts = {
-        measure: {} if baseline is None else _contrasts(scores, measure, baseline, significance)
-        for measure in scores.values
-    }
+    basis = scores.basis
+    provisional = () if basis.judgments else basis.estimates
+    contrasts = {} if baseline is None else _all_contrasts(scores, baseline, significance)
     systems = {}
     for row, name in enumerate(scores.systems):
-        estimates = {
-            measure: Estimate(
+        estimates = {}
+        for measure, values in scores.values.items():
+            draws = scores.draws[measure][row] if measure in scores.draws else None
+            estimates[measure] = Estimate(
                 defined(mean(values[row])),
-                interval(values[row], 1 - significance.alpha),
-                contrasts[measure].get(name),
+                None
+                if measure in provisional
+                else interval(values[row], 1 - significance.alpha, draws),
+                contrasts.get(measure, {}).get(name),
             )
-            for measure, values in scores.values.items()
-        }
-        retrieved = scores.retrieved[row]
-        judged = float(scores.judged[row].sum() / retrieved.sum()) if retrieved.any() else None
-        systems[name] = System(estimates, judged, int((retrieved == 0).sum()))
-    return Comparison(len(scores.topics), list(scores.values), baseline, significance, systems)
+        systems[name] = System(
+            estimates, _judged(scores, row), int((scores.retrieved[row] == 0).sum())
+        )
+    deciding = basis.estimates or contrasts
+    is_open = any(c.open for measure in deciding for c in contrasts.get(measure, {}).values())
+    return Comparison(
+        len(scores.topics),
+        list(scores.values),
+        baseline,
+        significance,
+        systems,
+        min(basis.estimates, key=lambda name: "ndcg" not in name, default=None),
+        basis.judgments,
+        bool(provisional),
+        basis.unestimated,
+        basis.settle if is_open else None,
+    )
+
+
+def _judged(scores: Scores, row: int) -> float | None:
+    retrieved = scores.retrieved[row].sum()
+    return float(scores.judged[row].sum() / retrieved) if retrieved else None
+
+
+def _all_contrasts(
+    scores: Scores, baseline: str, significance: Significance
+) -> dict[str, dict[str, Contrast]]:
+    """By measure and system. A star needs the estimate, and without judgments the labels too."""
+    found = {
+        measure: _contrasts(scores, measure, baseline, significance) for measure in scores.values
+    }
+    for estimated, measure in scores.basis.estimates.items():
+        for name, plain in found[measure].items():
+            ours = found[estimated][name]
+            agreed = (ours.difference or 0) * (plain.difference or 0) > 0
+            if plain.significant and not (agreed and ours.significant):
+                found[measure][name] = plain = replace(plain, significant=False, open=True)
+            if not scores.basis.judgments:
+                if plain.open:
+                    ours = replace(ours, p=None, corrected_p=None)
+                found[estimated][name] = replace(
+                    ours, interval=None, significant=plain.significant, open=plain.open
+                )
+    return found
 
 
 def _contrasts(
     scores: Scores, measure: str, baseline: str, significance: Significance
 ) -> dict[str, Contrast]:
     """One measure's tests are one family."""
-    others = [name for name in scores.systems if name != baseline]
-    values = np.delete(scores.values[measure], scores.systems.index(baseline), axis=0)
-    differences = without_noise(values - scores.of(baseline, measure))
-    raw = significance.p_values(differences)
-    tested = zip(others, differences, raw, significance.corrected(raw), strict=True)
-    return {
-        name: Contrast(
-            difference=defined(float(without_noise(mean(row)))),
-            interval=interval(row, 1 - significance.alpha),
-            wins=int((row > 0).sum()),
-            ties=int((row == 0).sum()),
-            losses=int((row < 0).sum()),
+    base, confidence = scores.systems.index(baseline), 1 - significance.alpha
+    others = [row for row in range(len(scores.systems)) if row != base]
+    differences = without_noise(scores.values[measure][others] - scores.values[measure][base])
+    draws, errors = scores.draws.get(measure), None
+    if draws is not None:
+        doubts = (draws[row] - draws[base] for row in others)
+        errors = np.array([*map(standard_error, differences, doubts)])
+    raw = significance.p_values(differences, errors)
+    contrasts = {}
+    for row, by_topic, p, corrected in zip(
+        others, differences, raw, significance.corrected(raw), strict=True
+    ):
+        drawn = None if draws is None else draws[row] - draws[base]
+        passes = bool(corrected <= significance.alpha)
+        if drawn is not None:
+            is_open = not passes and _could_pass(drawn, significance.alpha)
+        else:
+            is_open = measure not in scores.basis.estimates and _could_turn(
+                scores, measure, row, base
+            )
+        contrasts[scores.systems[row]] = Contrast(
+            difference=defined(float(without_noise(mean(by_topic)))),
+            interval=interval(by_topic, confidence, drawn),
+            wins=int((by_topic > 0).sum()),
+            ties=int((by_topic == 0).sum()),
+            losses=int((by_topic < 0).sum()),
             p=defined(p),
             corrected_p=defined(corrected),
-            significant=bool(corrected <= significance.alpha),
+            significant=passes and not is_open,
+            open=is_open,
         )
-        for name, row, p, corrected in tested
-    }
+    return contrasts
+
+
+def _could_pass(drawn: Floats, alpha: float) -> bool:
+    """Whether more than a share `alpha` of the plausible gradings give a significant difference."""
+    if not np.ptp(drawn, axis=1).any():
+        return False
+    passed = Significance(alpha=alpha).p_values(drawn.T.astype(np.float64)) <= alpha
+    return bool(passed.mean() > alpha)
+
+
+def _could_turn(scores: Scores, measure: str, first: int, second: int) -> bool:
+    """Whether its holes could plausibly lift a run that is not ahead to the other's level."""
+    if scores.holes is None:
+        return False
+    for run, rival in ((first, second), (second, first)):
+        lead: Reals = scores.values[measure][run] - scores.values[measure][rival]
+        more_holes = (_judged(scores, rival) or 0) - (_judged(scores, run) or 0)
+        if mean(lead) <= TIE and (scores.basis.clicks or more_holes >= _MANY_MORE_HOLES - TIE):
+            best = mean(scores.holes.best_lead(run, rival, measure))
+            if best >= -TIE and best > mean(lead) + TIE:
+                return True
+    return False
 
 
 def defined(value: float) -> float | None:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores, name_of
-from longeval_cli.analysis.estimating import score_labels
+from longeval_cli.analysis.evidence import Evidence, score_labels
 from longeval_cli.analysis.persistence import on_queries, score_release
 from longeval_cli.analysis.scoring import MEASURES, Scores
 from longeval_cli.analysis.significance import Significance
@@ -40,18 +41,21 @@ def compare_by(
     baseline: str | os.PathLike[str] | None = None,
     significance: Significance | None = None,
     level: int = 1,
+    withheld: str | Path | None = None,
+    **evidence: Unpack[Evidence],
 ) -> Breakdown:
     """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
-    if snapshot is None and not is_snapshot(Path(qrels).parent):
+    home = Path(qrels) if Path(qrels).is_dir() else Path(qrels).parent
+    if snapshot is None and not is_snapshot(home):
         raise InputError(
             f"{qrels} does not lie in a snapshot, so its queries have no labels. "
             "Name the snapshot with --labels-from (in Python, snapshot=)."
         )
-    opened = open_snapshot(snapshot or Path(qrels).parent)
+    opened = open_snapshot(snapshot or home)
     _require(label, [opened])
     named = name_runs(runs)
     chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_labels(qrels, named, measures, level=level)
+    scores = score_labels(qrels, named, measures, level, withheld, evidence)
     if foreign := set(scores.topics) - opened.queries.keys():
         raise InputError(
             f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "
@@ -72,11 +76,12 @@ def compare_release_by(
     significance: Significance | None = None,
     level: int = 1,
     withheld: str | Path | None = None,
+    **evidence: Unpack[Evidence],
 ) -> Breakdown:
     """The systems of `compare_release`, in each snapshot, for each value of a query label."""
     snapshots = {snapshot.name: snapshot for snapshot in open_release(release, withheld)}
     _require(label, list(snapshots.values()))
-    scored = score_release(list(snapshots.values()), runs, measures, baseline, level)
+    scored = score_release(list(snapshots.values()), runs, measures, baseline, level, evidence)
     _require(label, [snapshots[name] for name in scored.scores])
     groups = {}
     for name, scores in on_queries(scored.scores, queries).items():

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
+from typing import Unpack
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores, defined, no_such_baseline
+from longeval_cli.analysis.evidence import Evidence, score_snapshots
 from longeval_cli.analysis.overlap import rank_biased_overlap
 from longeval_cli.analysis.scoring import (
     MEASURES,
     TIE,
     Scores,
     kendall_tau,
-    score_runs,
     without_noise,
 )
 from longeval_cli.analysis.significance import Significance
@@ -86,13 +87,16 @@ def compare_release(
     significance: Significance | None = None,
     level: int = 1,
     withheld: str | Path | None = None,
+    **evidence: Unpack[Evidence],
 ) -> ReleaseComparison:
     """Compare the systems in `runs/SNAPSHOT/runs/SYSTEM/run.txt`, in each snapshot and over time.
 
     `baseline` is by default BM25, or else the first system. `queries` is `all`, or `shared` for
     those judged in every snapshot.
     """
-    scored = score_release(open_release(release, withheld), runs, measures, baseline, level)
+    scored = score_release(
+        open_release(release, withheld), runs, measures, baseline, level, evidence
+    )
     return compare_over_time(
         scored.scores, scored.overlaps, scored.baseline, queries, significance or Significance()
     )
@@ -104,6 +108,7 @@ def score_release(
     measures: Iterable[str],
     baseline: str | None,
     level: int,
+    evidence: Evidence,
 ) -> ScoredRelease:
     measures = [measures] if isinstance(measures, str) else list(measures)
     found = find_runs(runs, [snapshot.name for snapshot in everything])
@@ -126,9 +131,7 @@ def score_release(
                 first = run
             elif first is not None:
                 overlaps[snapshot.name, system] = rank_biased_overlap(first, run)
-    scores = {
-        s.name: score_runs(s.qrels_path, found[s.name], measures, level=level) for s in snapshots
-    }
+    scores = score_snapshots({s: found[s.name] for s in snapshots}, measures, level, evidence)
     return ScoredRelease(scores, overlaps, baseline)
 
 

@@ -2,24 +2,39 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from longeval_cli.analysis.holes import Holes, depth_of
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation import Evaluator, Interval
-from longeval_cli.evaluation.arrays import Ints, Reals
+from longeval_cli.evaluation.arrays import Floats, Ints, Reals
+from longeval_cli.evaluation.inputs import as_qrels
 from longeval_cli.evaluation.measures.choosing import choose
-from longeval_cli.evaluation.measures.measure import mean
-from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.evaluation.measures.measure import Row, mean
+from longeval_cli.evaluation.measures.rankings import Rankings
+from longeval_cli.evaluation.trec.layouts import RUN
+from longeval_cli.evaluation.trec.reading import Source, read
+from longeval_cli.judging.pool import TOP, Tops
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.progress import notice
 
 MEASURES = ("map", "recip_rank", "ndcg_cut.10")
-TOP = 10
 TIE = 1e-12  # scores this close differ only by rounding
 _COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What scores rest on."""
+
+    clicks: bool = False  # whether the qrels are click labels
+    judgments: int = 0  # that the estimates use
+    estimates: Mapping[str, str] = field(default_factory=dict)  # each one's plain measure
+    unestimated: tuple[str, ...] = ()
+    settle: str | None = None  # the command that draws the next pairs to judge
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +46,9 @@ class Scores:
     values: dict[str, Reals]  # by row name, such as `ndcg_cut_10`
     retrieved: Ints  # documents in the top 10; 0 where the run lacks the topic
     judged: Ints  # how many of those are judged
+    holes: Holes | None = None  # None where they count as not relevant
+    draws: Mapping[str, Floats] = field(default_factory=dict)  # of estimates, on a third axis
+    basis: Basis = field(default_factory=Basis)
 
     def on(self, topics: Collection[str]) -> "Scores":
         """The scores of those of `topics` that are here."""
@@ -39,12 +57,14 @@ class Scores:
 
     def at(self, kept: list[int]) -> "Scores":
         """The scores of the topics at these places."""
-        return Scores(
-            self.systems,
-            [self.topics[place] for place in kept],
-            {name: values[:, kept] for name, values in self.values.items()},
-            self.retrieved[:, kept],
-            self.judged[:, kept],
+        return replace(
+            self,
+            topics=[self.topics[place] for place in kept],
+            values={name: values[:, kept] for name, values in self.values.items()},
+            retrieved=self.retrieved[:, kept],
+            judged=self.judged[:, kept],
+            holes=self.holes and replace(self.holes, kept=self.holes.kept[kept]),
+            draws={name: draws[:, kept] for name, draws in self.draws.items()},
         )
 
     def of(self, system: str, measure: str) -> Reals:
@@ -57,38 +77,56 @@ class Scores:
 
 
 def score_runs(
-    qrels: Source, runs: Runs, measures: Iterable[str] = MEASURES, *, level: int = 1
+    qrels: Source,
+    runs: Runs,
+    measures: Iterable[str] = MEASURES,
+    *,
+    level: int = 1,
+    queries: Mapping[str, str] | None = None,
+    with_holes: bool = False,
 ) -> Scores:
     """Score runs on every judged topic. One that a run lacks is an empty ranking, and scores 0.
 
-    `runs` are paths, or sources by name. `level` is the lowest relevant grade.
+    `runs` are paths, or sources by name. `level` is the lowest relevant grade. `queries` are texts
+    by id, for qrels that name their queries by text.
     """
     named = name_runs(runs)
     if not named:
         raise InputError("Name at least one run.")
     requests = [measures] if isinstance(measures, str) else list(measures)
-    names = mean_measures(requests)
-    evaluator = Evaluator(qrels, [*requests, *_COVERAGE], complete=True, level=level)
-    results = [evaluator.evaluate(run) for run in named.values()]
+    rows = mean_rows(requests)
+    evaluator = Evaluator(
+        qrels, [*requests, *_COVERAGE], complete=True, level=level, queries=queries
+    )
+    results, rankings, tops = [], [], None
+    for run in named.values():
+        table = read(run, RUN)
+        topics, outcome = evaluator.judge(table)
+        results.append(evaluator.score(table.tag, topics, outcome))
+        if with_holes and isinstance(outcome, Rankings):
+            tops = tops or Tops(topics, max(map(depth_of, rows)))
+            tops.add(table)
+            rankings.append(outcome)
 
     def stacked(name: str) -> Reals:
         return np.array([result.values[name] for result in results], np.float64)
 
     retrieved = np.minimum(stacked("num_ret"), TOP).astype(np.intp)
     judged = retrieved - np.rint(stacked(f"unj_{TOP}") * TOP).astype(np.intp)
-    values = {name: stacked(name) for name in names}
-    return Scores(list(named), results[0].topics, values, retrieved, judged)
+    values = {row.name: stacked(row.name) for row in rows}
+    holes = tops and Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
+    return Scores(list(named), topics, values, retrieved, judged, holes)
 
 
-def mean_measures(requests: Sequence[str]) -> list[str]:
-    """The names of the requested rows that are means over topics, in trec_eval's order."""
+def mean_rows(requests: Sequence[str]) -> list[Row]:
+    """The requested rows that are means over topics, in trec_eval's order."""
     rows = choose(requests)
     means = [
-        row.name
+        row
         for row in rows
         if row.measure.aggregate is mean and row.measure.per_topic and row.measure.summary
     ]
-    if others := ", ".join(row.name for row in rows if row.name not in means):
+    if others := ", ".join(row.name for row in rows if row not in means):
         message = f"Only means over topics can be compared, which leaves out {others}."
         if not means:
             raise InputError(f"{message} Choose a measure such as map or ndcg@10.")
@@ -96,13 +134,25 @@ def mean_measures(requests: Sequence[str]) -> list[str]:
     return means
 
 
-def interval(values: Reals, confidence: float = 0.95) -> Interval | None:
+def standard_error(values: Reals, draws: Floats | None = None) -> float:
+    """Of the mean over topics. `draws` add the doubt about unjudged results, by Rubin's rules."""
+    if len(values) < 2 or not np.isfinite(values).all():
+        return math.nan
+    if draws is None:
+        return float(values.std(ddof=1)) / math.sqrt(len(values))
+    within = draws.var(axis=0, ddof=1, dtype=np.float64).mean() / len(values)
+    between = draws.mean(axis=0, dtype=np.float64).var(ddof=1) * (1 + 1 / draws.shape[1])
+    return math.sqrt(within + between)
+
+
+def interval(
+    values: Reals, confidence: float = 0.95, draws: Floats | None = None
+) -> Interval | None:
     """Student's confidence interval of the mean. One value has none."""
     from scipy.special import stdtrit
 
-    if len(values) < 2 or not np.isfinite(values).all():
+    if math.isnan(error := standard_error(values, draws)):
         return None
-    error = float(values.std(ddof=1)) / math.sqrt(len(values))
     reach = float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * error
     return Interval(mean(values) - reach, mean(values) + reach)
 

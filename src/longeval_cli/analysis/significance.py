@@ -1,12 +1,11 @@
 """Two-sided paired tests, and corrections for making many of them. NaN means undefined."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.analysis.scoring import TIE
+from longeval_cli.analysis.scoring import TIE, standard_error
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.evaluation.arrays import Reals
 
@@ -42,11 +41,16 @@ class Significance:
         if self.seed < 0:
             raise InputError(f"The seed must be 0 or more, not {self.seed}.")
 
-    def p_values(self, differences: Reals) -> Reals:
-        """One for each row of per-topic differences."""
+    def p_values(self, differences: Reals, errors: Reals | None = None) -> Reals:
+        """One for each row of per-topic differences.
+
+        `errors` are standard errors that include a doubt about the differences themselves. Swapping
+        cannot see that, so the permutation test then gives at least the t test's p.
+        """
         if self.test == "t":
-            return _t_test(differences)
-        return _permutation_test(differences, self.permutations, self.seed)
+            return _t_test(differences, errors)
+        p = _permutation_test(differences, self.permutations, self.seed)
+        return p if errors is None else np.fmax(p, _t_test(differences, errors))
 
     def corrected(self, p: Reals) -> Reals:
         """For one family of tests. An undefined one stays so, and counts towards the size."""
@@ -60,16 +64,14 @@ class Significance:
         return np.minimum(holm, 1)
 
 
-def _t_test(differences: Reals) -> Reals:
+def _t_test(differences: Reals, errors: Reals | None) -> Reals:
     """t divides by the differences' spread, so it is undefined if they are all the same."""
     from scipy.special import stdtr
 
-    p, topics = np.full(len(differences), np.nan), differences.shape[1]
-    varied = np.ptp(differences, axis=1) > TIE
-    if varied.any():
-        rows = differences[varied]
-        t = rows.mean(axis=1) / rows.std(axis=1, ddof=1) * math.sqrt(topics)
-        p[varied] = 2 * stdtr(topics - 1, -np.abs(t))
+    if errors is None:
+        errors = np.array([standard_error(row) for row in differences])
+    t = differences.mean(axis=1) / np.where(errors > TIE, errors, np.nan)
+    p: Reals = 2 * stdtr(differences.shape[1] - 1, -np.abs(t))
     return p
 
 

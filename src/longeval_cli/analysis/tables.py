@@ -1,17 +1,17 @@
 """What a comparison shows, in each format."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 from longeval_cli.analysis import typesetting
-from longeval_cli.analysis.comparing import Comparison, Estimate, System
+from longeval_cli.analysis.comparing import Comparison, Contrast, Estimate, System
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import ReleaseComparison
-from longeval_cli.analysis.scoring import TOP
 from longeval_cli.analysis.typesetting import UNDEFINED, Table
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.evaluation import Interval
+from longeval_cli.judging.pool import TOP
 
 FORMATS = ("text", "json", "csv", "markdown", "latex")
 _STYLES = {"text": typesetting.text, "markdown": typesetting.markdown, "latex": typesetting.latex}
@@ -44,7 +44,10 @@ def format_comparison(result: Result, format: str = "text") -> str:
     if format == "csv":
         return _csv(result)
     if isinstance(result, Comparison):
-        tables = [_systems(result, result.systems), _contrasts(result)]
+        tables = [
+            _systems(result, result.systems),
+            *([] if result.ordered_by else [_contrasts(result)]),
+        ]
     elif isinstance(result, Breakdown):
         tables = [_groups(result, snapshot) for snapshot in result.snapshots]
     else:
@@ -56,7 +59,8 @@ def _release_tables(result: ReleaseComparison) -> Iterator[Table]:
     shared = "shared " if result.queries == "shared" else ""
     for name, comparison in result.snapshots.items():
         yield _systems(comparison, _all_systems(result), f"{name}: ", shared)
-    first, measures = next((name, c.measures) for name, c in result.snapshots.items())
+    first, comparison = next(iter(result.snapshots.items()))
+    measures = [comparison.ordered_by] if comparison.ordered_by else comparison.measures
     for measure in measures:
         yield Table(
             f"Change in {measure} since {first}, with {result.baseline} as the baseline.",
@@ -70,7 +74,7 @@ def _release_tables(result: ReleaseComparison) -> Iterator[Table]:
             names=2,
         )
     pairs: dict[tuple[str, str, str], list[str]] = {}
-    for c in result.correlations:
+    for c in (c for c in result.correlations if c.measure in measures):
         pairs.setdefault((c.earlier, c.later, str(c.systems)), []).append(_figure(c.tau))
     yield Table(
         "Kendall's tau between the orderings of the systems.",
@@ -85,68 +89,128 @@ def _all_systems(result: ReleaseComparison) -> list[str]:
 
 
 def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: str = "") -> Table:
-    alpha = result.significance.alpha
     topics = f"{result.topics:,} {kind}topic{'s' * (result.topics != 1)}"
-    title = f"{place}Means of {topics}, with {100 * (1 - alpha):g}% intervals."
-    starred = any(_is_significant(e) for s in result.systems.values() for e in s.measures.values())
-    header = ["system", *result.measures, f"judged@{TOP}", "missing"]
-    rows = []
-    for name in names:
-        if (system := result.systems.get(name)) is None:
-            rows.append([name, *[UNDEFINED] * (len(header) - 1)])
-            continue
-        rows.append([name, *_cells(system, starred)])
-    return Table(title, header, rows, notes=list(_verdicts(result, starred)))
-
-
-def _cells(system: System, starred: bool) -> list[str]:
-    means = (
-        f"{_figure(e.mean)} {_span(e.interval)}" + (" *" if _is_significant(e) else "  " * starred)
-        for e in system.measures.values()
-    )
-    return [*means, _figure(system.judged), f"{system.missing_topics:,}"]
+    marked = _marked([result])
+    header = ["system", *_header(result)]
+    rows = {name: [name, *[UNDEFINED] * (len(header) - 1)] for name in names}
+    if result.ordered_by:
+        rows = {name: rows[name] for name in (*result.ranking(), *rows)}
+    rows |= {name: [name, *_cells(result, name, marked)] for name in result.systems}
+    notes = [*_verdicts([result]), *_untested(result)]
+    title = place + _title(result, f" of {topics}")
+    return Table(title, header, list(rows.values()), notes=notes, after=_next_step([result]))
 
 
 def _groups(result: Breakdown, snapshot: str) -> Table:
     groups = result.snapshots[snapshot]
-    first = groups[0].comparison
-    systems = [(g, *each) for g in groups for each in g.comparison.systems.items()]
-    starred = any(_is_significant(e) for *_, system in systems for e in system.measures.values())
-    notes = []
-    if first.baseline is not None and len(first.systems) > 1:
-        notes = [_verdict(first, starred), "Each group is tested and corrected by itself."]
+    results = [group.comparison for group in groups]
+    marked, notes = _marked(results), list(_verdicts(results))
     kind = " of shared topics" if result.queries == "shared" else ""
     return Table(
-        f"{snapshot}: Means{kind} by {result.label}, "
-        f"with {100 * (1 - first.significance.alpha):g}% intervals.",
-        [result.label, "system", "topics", *first.measures, f"judged@{TOP}", "missing"],
+        f"{snapshot}: {_title(results[0], f'{kind} by {result.label}')}",
+        [result.label, "system", "topics", *_header(results[0])],
         [
-            [g.value or _NO_VALUE, name, f"{g.comparison.topics:,}", *_cells(system, starred)]
-            for g, name, system in systems
+            [group.value or _NO_VALUE, name, f"{each.topics:,}", *_cells(each, name, marked)]
+            for group, each in zip(groups, results, strict=True)
+            for name in each.ranking()
         ],
         names=2,
-        notes=notes,
+        notes=[*notes, "Each group is tested and corrected by itself."] if notes else [],
+        after=_next_step(results),
     )
 
 
-def _verdict(result: Comparison, starred: bool) -> str:
-    verdict = "A star marks a significant difference" if starred else "No significant difference"
-    alpha = result.significance.alpha
-    return f"{verdict} from {result.baseline} ({_method(result)}, alpha {alpha:g})."
+def _title(result: Comparison, of: str) -> str:
+    intervals = f"with {100 * (1 - result.significance.alpha):g}% intervals"
+    if result.provisional:
+        return f"Means{of}, by the estimate. Without judgments it is provisional."
+    if result.ordered_by:
+        return f"Means{of}, by the estimate from {result.judgments:,} judgments, {intervals}."
+    return f"Means{of}, {intervals}."
 
 
-def _verdicts(result: Comparison, starred: bool) -> Iterator[str]:
-    if result.baseline is None or len(result.systems) == 1:
-        return
-    yield _verdict(result, starred)
+def _header(result: Comparison) -> list[str]:
+    """With an estimate to go by, that and its difference lead, and the rest is kept narrow."""
+    if (first := result.ordered_by) is None:
+        return [*result.measures, f"judged@{TOP}", "missing"]
+    others = [measure for measure in result.measures if measure != first]
+    return [first, "difference", *others, f"judged@{TOP}", "missing"]
+
+
+def _cells(result: Comparison, name: str, marked: set[str]) -> list[str]:
+    system = result.systems[name]
+    coverage = [_figure(system.judged), f"{system.missing_topics:,}"]
+
+    def mark(measure: str) -> str:
+        sign = _mark(system.measures[measure].against_baseline)
+        return f" {sign or ' '}" if measure in marked else ""
+
+    if (first := result.ordered_by) is None:
+        means = system.measures.items()
+        return [*(f"{_figure(e.mean)} {_span(e.interval)}{mark(m)}" for m, e in means), *coverage]
+    return [
+        _figure(system.measures[first].mean),
+        "baseline" if name == result.baseline else _difference(system.measures[first]),
+        *(_figure(e.mean) + mark(m) for m, e in system.measures.items() if m != first),
+        *coverage,
+    ]
+
+
+def _difference(estimate: Estimate) -> str:
+    if (contrast := estimate.against_baseline) is None or contrast.difference is None:
+        return UNDEFINED
+    span = f" {_span(contrast.interval)}" if contrast.interval else ""
+    return f"{contrast.difference:+.4f}{span} {_mark(contrast) or ' '}"
+
+
+def _mark(contrast: Contrast | None) -> str:
+    return "" if contrast is None else "*" if contrast.significant else "?" * contrast.open
+
+
+def _marks(results: Iterable[Comparison]) -> set[tuple[str, str]]:
+    return {
+        (measure, mark)
+        for result in results
+        for system in result.systems.values()
+        for measure, estimate in system.measures.items()
+        if (mark := _mark(estimate.against_baseline))
+    }
+
+
+def _marked(results: Sequence[Comparison]) -> set[str]:
+    """The measures whose columns leave room for a mark."""
+    return set(results[0].measures) if _marks(results) else set()
+
+
+def _verdicts(results: Sequence[Comparison]) -> Iterator[str]:
+    first, marks = results[0], {mark for _, mark in _marks(results)}
+    if first.baseline is not None and len(first.systems) > 1:
+        verdict = (
+            "A star marks a significant difference" if "*" in marks else "No significant difference"
+        )
+        alpha = first.significance.alpha
+        yield f"{verdict} from {first.baseline} ({_method(first)}, alpha {alpha:g})."
+    if "?" in marks:
+        yield "A ? marks a difference that is open: results that nobody has judged could change it."
+    if first.unestimated:
+        yield f"There is no estimate of {', '.join(first.unestimated)}: holes count as 0 there."
+
+
+def _untested(result: Comparison) -> Iterator[str]:
     untested = [
         f"{name} on {measure}"
         for name, system in result.systems.items()
         for measure, estimate in system.measures.items()
-        if (c := estimate.against_baseline) and c.p is None and c.difference != 0
+        if (c := estimate.against_baseline) and c.p is None and c.difference != 0 and not c.open
     ]
     if untested:
         yield f"The test is undefined for {', '.join(untested)}."
+
+
+def _next_step(results: Iterable[Comparison]) -> list[str]:
+    command = next((result.settle for result in results if result.settle), None)
+    advice = "To settle what is open, have these pairs judged, and add the sheet with --judgments:"
+    return [advice, command] if command else []
 
 
 def _contrasts(result: Comparison) -> Table:
@@ -165,10 +229,6 @@ def _contrasts(result: Comparison) -> Table:
 def _method(result: Comparison) -> str:
     chosen = result.significance
     return f"paired {chosen.test} test, {_CORRECTIONS[chosen.correction]} correction"
-
-
-def _is_significant(estimate: Estimate) -> bool:
-    return estimate.against_baseline is not None and estimate.against_baseline.significant
 
 
 def _figure(value: float | None) -> str:

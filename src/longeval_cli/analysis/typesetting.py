@@ -37,6 +37,7 @@ class Table:
     rows: list[list[str]]
     names: int = 1
     notes: Sequence[str] = ()
+    after: Sequence[str] = ()  # advice for the terminal
 
     @property
     def caption(self) -> str:
@@ -47,7 +48,8 @@ def text(table: Table) -> str:
     rows = [list(map(printable, row)) for row in table.rows]
     caption = map(printable, (table.title, *table.notes))
     header = list(map(printable, table.header))
-    return "\n".join([*caption, "", layout.table(header, rows, left=table.names)])
+    after = map(printable, ["", *table.after] if table.after else [])
+    return "\n".join([*caption, "", layout.table(header, rows, left=table.names), *after])
 
 
 def markdown(table: Table) -> str:
@@ -68,7 +70,8 @@ def latex(table: Table) -> str:
         return _LIGATURE.sub(r"\g<0>{}", printable(cell).translate(_LATEX))
 
     def figure(cell: str) -> str:
-        return cell.strip().replace("-", "$-$").replace("<", "$<$").replace(" *", r"\rlap{$^*$}")
+        signed = cell.strip().replace("-", "$-$").replace("<", "$<$")
+        return re.sub(r" ([*?])", r"\\rlap{$^\1$}", signed)
 
     def line(cells: Iterable[str]) -> str:
         # The braces keep a leading [ or * from being an argument of the line before.

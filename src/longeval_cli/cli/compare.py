@@ -5,8 +5,16 @@ from typing import Any
 
 import click
 
-from longeval_cli.analysis import comparing, groups, persistence, scoring, significance, tables
-from longeval_cli.cli.options import FOLDER
+from longeval_cli.analysis import (
+    comparing,
+    evidence,
+    groups,
+    persistence,
+    scoring,
+    significance,
+    tables,
+)
+from longeval_cli.cli.options import FILE, FOLDER
 from longeval_cli.cli.output import json_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -14,7 +22,7 @@ _DEFAULT = significance.Significance()
 
 
 @click.command()
-@click.argument("labels", metavar="QRELS|RELEASE", type=_EXISTING)
+@click.argument("labels", metavar="QRELS|SNAPSHOT|RELEASE", type=_EXISTING)
 @click.argument("runs", metavar="RUN...|RUNS_DIR", type=_EXISTING, nargs=-1, required=True)
 @click.option(
     "-m",
@@ -30,6 +38,26 @@ _DEFAULT = significance.Significance()
     metavar="NAME",
     help="The system that the others are tested against.  "
     "[default: the first; for a release, BM25 if it is there]",
+)
+@click.option(
+    "--judgments",
+    metavar="FILE",
+    type=FILE,
+    multiple=True,
+    help="A filled sheet or qrels, graded by people. Repeat it for more.",
+)
+@click.option(
+    "--model-grades",
+    metavar="FILE",
+    type=FILE,
+    multiple=True,
+    help="A model's grades or scores, as evidence for the estimates.",
+)
+@click.option(
+    "--holes",
+    type=click.Choice(evidence.HOLES),
+    default=evidence.HOLES[0],
+    help="What to make of results without a label. zero counts them as not relevant.",
 )
 @click.option(
     "--test", type=click.Choice(significance.TESTS), default=_DEFAULT.test, help="The paired test."
@@ -58,7 +86,7 @@ _DEFAULT = significance.Significance()
     "--withheld",
     metavar="DIR",
     type=FOLDER,
-    help="For a release: the folder that was given to --withhold-qrels.",
+    help="For a release or a snapshot: the folder that was given to --withhold-qrels.",
 )
 @click.option(
     "--by", metavar="LABEL", help="Break the scores down by a query label, such as frequency."
@@ -77,26 +105,27 @@ def compare(
     labels: Path,
     runs: tuple[Path, ...],
     measures: tuple[str, ...],
-    baseline: str | None,
-    level: int,
     queries: str,
-    withheld: Path | None,
     by: str | None,
     labels_from: Path | None,
     style: str,
     as_json: bool,
-    **testing: Any,
+    **settings: Any,
 ) -> None:
     """Say which system is better, and whether that lasts.
 
-    `compare QRELS RUN...` gives means with intervals, and tests each run against the baseline.
-    A judged topic that a run lacks counts as 0. QRELS may be a filled sheet of `sample`, which
-    gives estimates, by default of map, P@10 and ndcg@10.
+    `compare SNAPSHOT RUN...` estimates each run's scores, since clicks label only what the site's
+    engine showed, and tests each run against the baseline. A difference that the unlabelled results
+    could reverse stays open, until --judgments settle it.
 
     `compare RELEASE RUNS_DIR` does so for each snapshot, and adds the change over time.
     RUNS_DIR holds SNAPSHOT/runs/SYSTEM/run.txt, as `build` writes it.
+
+    `compare QRELS RUN...` gives means with intervals. A judged topic that a run lacks counts as 0.
+    QRELS may be a filled sheet of `sample`, by default for map, P@10 and ndcg@10.
     """
-    chosen = significance.Significance(**testing)
+    testing = {name: settings.pop(name) for name in vars(_DEFAULT)}
+    chosen = settings["significance"] = significance.Significance(**testing)
     given = click.get_current_context().get_parameter_source
     for name in ("permutations", "seed"):
         if chosen.test == "t" and given(name) is click.core.ParameterSource.COMMANDLINE:
@@ -107,20 +136,19 @@ def compare(
         raise click.UsageError(f"Choose --json or --format {style}, not both.")
     if labels_from and (by is None or labels.is_dir()):
         raise click.UsageError("--labels-from needs --by, and a qrels file.")
-    settings: dict[str, Any] = {"baseline": baseline, "significance": chosen, "level": level}
     result: tables.Result
     if labels.is_dir() and len(runs) == 1 and runs[0].is_dir():
-        settings |= {"queries": queries, "withheld": withheld}
+        settings["queries"] = queries
         if by is None:
             result = persistence.compare_release(labels, runs[0], measures, **settings)
         else:
             result = groups.compare_release_by(by, labels, runs[0], measures, **settings)
-    elif folder := next(filter(Path.is_dir, (labels, *runs)), None):
+    elif folder := next(filter(Path.is_dir, runs), None):
         raise click.UsageError(
-            f"{folder} is a folder. Name a qrels file and run files, "
+            f"{folder} is a folder. Name a snapshot or a qrels file, and run files, "
             "or else a release's folder and one folder of runs."
         )
-    elif withheld or queries != "all":
+    elif (settings["withheld"] and not labels.is_dir()) or queries != "all":
         raise click.UsageError("--queries and --withheld need a release: compare RELEASE RUNS_DIR.")
     elif by is not None:
         result = groups.compare_by(by, labels, runs, measures, snapshot=labels_from, **settings)

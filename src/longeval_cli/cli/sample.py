@@ -34,7 +34,6 @@ def _share(text: str) -> float:
     type=FOLDER,
     help="Show its texts in the sheet, and let its labels guide the draw.",
 )
-@click.option("--withheld", metavar="DIR", type=FOLDER, help="The folder of withheld qrels.")
 @click.option("--source", type=FILE, help="A document source, for results outside the snapshot.")
 @click.option(
     "--fields",
@@ -118,7 +117,6 @@ def _next_steps(result: drawing.Written, how: dict[str, Any]) -> list[str]:
         sheets = [str(Path(page).with_suffix(".tsv")) for page in sheets]
     if result.snapshot or how["judgments"]:
         command = ["compare", how["snapshot"] if result.snapshot else "SNAPSHOT", "RUN..."]
-        command += ["--withheld", how["withheld"]] if how["withheld"] else []
         commands = [command]
         for sheet in (*how["judgments"], *sheets):
             command += ["--judgments", sheet]

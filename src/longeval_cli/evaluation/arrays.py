@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
 Reals = NDArray[np.float64]
+Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 

@@ -26,6 +26,8 @@ from longeval_cli.progress import notice
 
 if TYPE_CHECKING:
     from longeval_cli.evaluation.comparing import Comparer
+    from longeval_cli.evaluation.measures.preferences import Preferences
+    from longeval_cli.evaluation.measures.rankings import Rankings
 
 
 class Evaluator:
@@ -66,23 +68,27 @@ class Evaluator:
         gains = gain_map(global_gains or "")
         self._format, self._complete, self._only_topic = qrels_format, complete, only_topic
         self._depth = LARGEST if depth is None else min(depth, LARGEST)
-        self._qrels = read(qrels, QRELS_FORMATS[qrels_format], queries)
-        self.graded_by = self._qrels.origin.graded_by
-        self._matcher = Matcher(self._qrels)
-        topics = self._qrels.topics  # a dict may hold an empty one
+        self.qrels = read(qrels, QRELS_FORMATS[qrels_format], queries)
+        self.graded_by = self.qrels.origin.graded_by
+        self._matcher = Matcher(self.qrels)
+        topics = self.qrels.topics  # a dict may hold an empty one
         self._has_qrels = np.bincount(topics.codes, minlength=len(topics.names)) > 0
         self._judge: Grader | Comparer
         if qrels_format in PREFERENCE_FORMATS:
             from longeval_cli.evaluation import comparing
 
-            self._judge = comparing.Comparer(self._qrels)
+            self._judge = comparing.Comparer(self.qrels)
         else:
             size = min(collection_size, LARGEST)
-            self._judge = Grader(self._qrels, level, judged_only, gains, size)
+            self._judge = Grader(self.qrels, level, judged_only, gains, size)
 
     def evaluate(self, run: Source) -> Result:
         """Score one run. Its topics that the qrels lack are ignored."""
         table = read(run, RUN)
+        return self.score(table.tag, *self.judge(table))
+
+    def judge(self, table: Table) -> tuple[list[str], "Rankings | Preferences"]:
+        """The topics to score, and the run's rankings of them beside the qrels."""
         self._check_format()  # only after the run, so that exit statuses are trec_eval's
         codes = self._matcher.topics(table)
         scored = self._topics_to_score(table, codes)
@@ -90,28 +96,31 @@ class Evaluator:
         if not len(rows):
             self._notice_nothing_judged(table, codes)
         outcome = self._judge.judge(table, codes, rows, judged, scored, self._depth)
+        return self._names(scored), outcome
+
+    def score(self, tag: str, topics: list[str], outcome: "Rankings | Preferences") -> Result:
         values, mean = {}, {}
         for row in self._rows:
             if row.measure.function is not None:
                 values[row.name] = row.measure.function(outcome, *row.arguments)
                 if row.measure.summary:
                     mean[row.name] = row.measure.aggregate(values[row.name])
-        return Result(table.tag, self._names(scored), values, mean, self._rows)
+        return Result(tag, topics, values, mean, self._rows)
 
     def _check_format(self) -> None:
         for measure in (row.measure for row in self._rows):
             if self._format not in measure.formats:
                 raise ScoringError(
                     f"{measure.name} needs -R {' or '.join(measure.formats)}, but "
-                    f"{self._qrels.source} is read as {self._format}. Change -R, or choose "
+                    f"{self.qrels.source} is read as {self._format}. Change -R, or choose "
                     f"measures such as -m {DEFAULT_GROUPS[self._format]}."
                 )
 
     def _names(self, topics: Mask) -> list[str]:
-        return [self._qrels.topics.names[code] for code in np.flatnonzero(topics).tolist()]
+        return [self.qrels.topics.names[code] for code in np.flatnonzero(topics).tolist()]
 
     def _topics_to_score(self, run: Table, codes: Ints) -> Mask:
-        qrels = self._qrels
+        qrels = self.qrels
         shared = np.zeros_like(self._has_qrels)
         shared[codes[codes >= 0]] = True
         shared &= self._has_qrels
@@ -132,16 +141,16 @@ class Evaluator:
         return shared
 
     def _only(self, topics: Mask, run: Table) -> Mask:
-        only: Mask = topics & [name == self._only_topic for name in self._qrels.topics.names]
+        only: Mask = topics & [name == self._only_topic for name in self.qrels.topics.names]
         if not only.any():
             raise NoTopicError(
-                f"The topic {shorten(self._only_topic)} is not in both {self._qrels.source} and "
+                f"The topic {shorten(self._only_topic)} is not in both {self.qrels.source} and "
                 f"{run.source}. Choose one such as {some(self._names(topics))}."
             )
         return only
 
     def _notice_nothing_judged(self, run: Table, codes: Ints) -> None:
-        qrels = self._qrels
+        qrels = self.qrels
         ours = int(np.argmax(codes >= 0))
         retrieved = run.documents.texts(np.flatnonzero(run.topics.codes == ours)[:4])
         judged = qrels.documents.texts(np.flatnonzero(qrels.topics.codes == codes[ours])[:4])

@@ -9,7 +9,7 @@ from longeval_cli.evaluation.ordering import ranks_of
 from longeval_cli.evaluation.trec.blocks import FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
-from longeval_cli.evaluation.trec.table import GradedBy
+from longeval_cli.evaluation.trec.table import GradedBy, Table
 
 
 class Qrels(dict[str, dict[str, int]]):
@@ -25,7 +25,10 @@ def read_qrels(path: Source, queries: Mapping[str, str] | None = None) -> Qrels:
     An export's queries are matched by text with `queries`, which are texts by id. Without those,
     a topic is the id that a snapshot would give the text.
     """
-    qrels = read(path, QRELS, queries)
+    return as_qrels(read(path, QRELS, queries))
+
+
+def as_qrels(qrels: Table) -> Qrels:
     grades: list[dict[str, int]] = [{} for _ in qrels.topics.names]
     documents = qrels.documents.texts(np.arange(len(qrels)))
     rows = zip(qrels.topics.codes.tolist(), documents, qrels.values.tolist(), strict=True)

@@ -12,13 +12,10 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
     `rising_ids` breaks ties the other way, as the preference measures do.
     """
     topics, scores = run.topics.codes, run.values
-    order, places = None, rows
+    order, places = _order(run), rows
+    if order is not None:
+        places, topics, scores = _places_in(order, rows), topics[order], scores[order]
     new_topic = changes(topics)
-    rising = scores[1:] > scores[:-1]
-    if np.count_nonzero(new_topic) > len(run.topics.names) or (rising & ~new_topic[1:]).any():
-        order = _by_topic_and_score(run)
-        places = _places_in(order, rows)
-        new_topic, scores = changes(topics[order]), scores[order]
     topic_starts = np.flatnonzero(new_topic)
     topic_start = topic_starts[np.searchsorted(topic_starts, places, "right") - 1]
 
@@ -36,6 +33,28 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
     after = last[tie_of] - ascending[np.searchsorted(members, places[tied])]
     ranks[tied] += sizes[tie_of] - 1 - after if rising_ids else after
     return ranks
+
+
+def top_rows(run: Table, depth: int) -> tuple[Ints, Ints]:
+    """The rows ranked down to `depth`, and their ranks."""
+    topics, scores = run.topics.codes, run.values
+    order = _order(run)
+    ordered = topics if order is None else topics[order]
+    starts = np.flatnonzero(changes(ordered))
+    lasts = np.minimum(starts + depth, np.append(starts[1:], len(run))) - 1
+    lowest = np.zeros(len(run.topics.names))
+    lowest[ordered[starts]] = scores[lasts if order is None else order[lasts]]
+    rows = np.flatnonzero(scores >= lowest[topics])
+    ranks = ranks_of(run.take(rows), np.arange(len(rows)))
+    return rows[ranks <= depth], ranks[ranks <= depth]
+
+
+def _order(run: Table) -> Ints | None:
+    """None if each topic's rows stand together already, by falling score."""
+    new_topic, rising = changes(run.topics.codes), run.values[1:] > run.values[:-1]
+    if np.count_nonzero(new_topic) > len(run.topics.names) or (rising & ~new_topic[1:]).any():
+        return _by_topic_and_score(run)
+    return None
 
 
 def _by_topic_and_score(run: Table) -> Ints:

@@ -9,10 +9,12 @@ import numpy as np
 
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation.arrays import Ints
+from longeval_cli.judging.pool import TOP, Tops
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
 
 _FIRST = 2**24  # the weight of rank 1. Whole weights add up alike in any order of the runs.
+_KEPT = 0.1
 _DRAWS = 2  # from a stratum. With one, no two of its pairs could meet, and AP needs them to.
 
 
@@ -61,6 +63,25 @@ class Frame:
                 weights[topic] = self.weights[topic][kept]
         return Frame(documents, weights)
 
+    def thinned(self, budget: int, seed: int) -> "Frame":
+        """Topics taken at random, as many as get their two pairs from the budget."""
+        topics = np.random.default_rng([abs(seed), 1]).permutation(list(self.documents)).tolist()
+        needed = np.cumsum([min(len(self.documents[topic]), _DRAWS) for topic in topics])
+        kept = sorted(topics[: np.searchsorted(needed, budget, "right")])
+        return Frame({t: self.documents[t] for t in kept}, {t: self.weights[t] for t in kept})
+
+    def favouring(self, worth: Mapping[tuple[str, str], float]) -> "Frame":
+        """Weighted by `worth`. Part of the old weight stays, so that every pair keeps a chance."""
+        documents, weights = {}, {}
+        for topic, found in self.documents.items():
+            old = self.weights[topic]
+            new = np.array([worth.get((topic, document), 0) for document in found])
+            shares = _KEPT * old / old.sum() + (1 - _KEPT) * new / max(new.sum(), 1e-9)
+            mixed = np.ceil(shares * _FIRST).astype(np.intp)
+            order = np.argsort(-mixed, kind="stable")
+            documents[topic], weights[topic] = [found[place] for place in order], mixed[order]
+        return Frame(documents, weights)
+
     def __len__(self) -> int:
         return sum(map(len, self.documents.values()))
 
@@ -74,15 +95,32 @@ class Frame:
 
 
 def draw(
-    runs: Sequence[Rankings],
+    runs: Iterable[Rankings],
     budget: int,
     seed: int,
     *,
-    labels: Mapping[str, Mapping[str, int]] | None = None,
+    queries: Sequence[str] | None = None,
     judged: Mapping[str, Collection[str]] | None = None,
 ) -> list[Pair]:
-    """`budget` pairs that are not `judged` yet. With click `labels`, those that separate the runs."""
-    return Design(Frame.of(runs).without(judged or {}), budget).draw(seed)
+    """`budget` pairs that are not `judged` yet.
+
+    Given a snapshot's `queries`, the estimates have its labels to build on. So the budget goes to
+    the pairs that best separate the runs, and a small one to some of the queries.
+    """
+    if queries is None:
+        return Design(Frame.of(runs).without(judged or {}), budget).draw(seed)
+    tops = Tops(queries, TOP)
+
+    def noted(run: Rankings) -> Rankings:
+        tops.add_rankings(run)
+        return run
+
+    frame = Frame.of(map(noted, runs)).without(judged or {})
+    if _DRAWS <= budget < sum(min(len(found), _DRAWS) for found in frame.documents.values()):
+        frame = frame.thinned(budget, seed)
+    pool = tops.pool(TOP).sorted()[0]
+    dissent = dict(zip(pool.pairs(), pool.dissent.tolist(), strict=True))
+    return Design(frame.favouring(dissent), budget).draw(seed)
 
 
 class Design:

@@ -51,17 +51,27 @@ def is_replaceable(path: Path) -> bool:
     return is_model_labelled(path) and list(next(read_sheet(path, (_KEY,)))[1]) == _COLUMNS
 
 
-def read_model_grades(source: Source) -> dict[str, dict[str, float]]:
-    """By query and document, from `judge`'s output, TREC qrels, a TREC run's scores or a dict."""
+def read_model_grades(
+    source: Source, queries: Mapping[str, str] | None = None
+) -> dict[str, dict[str, float]]:
+    """By query and document, from `judge`'s output, TREC qrels, a TREC run's scores or a dict.
+
+    `queries` are texts by id, for an export that names its queries by text.
+    """
     if isinstance(source, Mapping):
         table = read(source, _FRACTIONAL_QRELS)
     elif is_model_labelled(path := Path(source)):
         return _read_labelled(path)
     else:
-        table = read(source, _layout_of(path))
+        table = read(source, _layout_of(path), queries)
     grades: dict[str, dict[str, float]] = {}
     documents = table.documents.texts(np.arange(len(table)))
-    rows = zip(table.topics.codes.tolist(), documents, table.values.tolist(), strict=True)
+    rows = zip(
+        table.topics.codes.tolist(),
+        documents,
+        (table.values / table.origin.scale).tolist(),
+        strict=True,
+    )
     for topic, document, grade in rows:
         grades.setdefault(table.topics.names[topic], {})[document] = grade
     return grades

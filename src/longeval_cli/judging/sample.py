@@ -1,6 +1,5 @@
 """From runs to sheets to fill in, and from the filled sheets to qrels."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,7 +47,6 @@ def sample(
     pool_depth: int | None = None,
     seed: int = 0,
     snapshot: str | Path | None = None,
-    withheld: str | Path | None = None,
     source: str | Path | None = None,
     fields: Sequence[str] | None = None,
     judgments: Sequence[Source] = (),
@@ -68,17 +66,17 @@ def sample(
     if assessors < 1 or not 0 <= overlap <= 1 or (overlap and assessors == 1):
         raise InputError("--overlap takes a share from 0 to 1, and needs --assessors 2 or more.")
     is_page = Path(output).suffix.lower() == ".html"
-    if snapshot is None and (is_page or source or withheld):
-        what = "A judging page" if is_page else "--source" if source else "--withheld"
+    if snapshot is None and (is_page or source):
+        what = "A judging page" if is_page else "--source"
         raise InputError(f"{what} needs --snapshot, which has the queries' texts.")
     paths = [_new_file(path, ".xls", ".ods") for path in _numbered(Path(output), assessors)]
     folder = None if snapshot is None else Path(snapshot)
-    released = _released(folder, withheld)
+    released = _released(folder)
     queries = released.queries if released else read_queries(folder) if folder else None
     seen = _seen(judgments, released)
     rankings = (_rankings(run, queries) for run in named.values())
     if budget is not None:
-        pairs = _drawn(list(rankings), budget, seed, released, seen)
+        pairs = _drawn(rankings, budget, seed, released, seen)
     elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
         raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
     if assessors > len(pairs):
@@ -134,9 +132,9 @@ def _new_file(path: Path, *unwritten: str) -> Path:
     return path
 
 
-def _released(folder: Path | None, withheld: str | Path | None) -> Snapshot | None:
-    if folder and (withheld or ((folder / "manifest.json").is_file() and is_snapshot(folder))):
-        return open_snapshot(folder, withheld)
+def _released(folder: Path | None) -> Snapshot | None:
+    if folder and (folder / "manifest.json").is_file() and is_snapshot(folder):
+        return open_snapshot(folder)
     return None
 
 
@@ -163,24 +161,19 @@ def _rankings(run: Source, queries: Collection[str] | None) -> Rankings:
             f"The snapshot lacks {len(missing):,} of the queries of {run} ({some(missing)}). "
             "Name the snapshot that the runs were made on."
         )
-    # Runs mostly retrieve the same documents, so they share one copy of each id.
-    return {topic: [*map(sys.intern, documents)] for topic, documents in rankings.items()}
+    return rankings
 
 
 def _drawn(
-    runs: Sequence[Rankings],
+    runs: Iterable[Rankings],
     budget: int,
     seed: int,
     snapshot: Snapshot | None,
     seen: Mapping[str, Collection[str]],
 ) -> list[Pair]:
-    labels = snapshot.qrels if snapshot and snapshot.has_qrels else None
-    pairs = draw(runs, budget, seed, labels=labels, judged=seen)
-    if snapshot and not snapshot.has_qrels:
-        notice(
-            f"The labels of {snapshot.name} are withheld, so they do not guide the draw. "
-            "If you have them, --withheld makes better use of the budget."
-        )
+    pairs = draw(
+        runs, budget, seed, queries=sorted(snapshot.queries) if snapshot else None, judged=seen
+    )
     few = len(pairs) < _FEW * len({pair.topic for pair in pairs})
     if few and not snapshot and not seen and any(pair.probability < 1 for pair in pairs):
         notice(

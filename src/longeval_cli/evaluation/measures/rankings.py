@@ -56,6 +56,11 @@ class Ranked:
         """Numbers that sort by topic and rank."""
         return self.topic.astype(np.int64) << 32 | self.rank
 
+    def joined(self, other: "Ranked") -> "Ranked":
+        """Both's documents, not sorted."""
+        columns = ((self.topic, other.topic), (self.rank, other.rank), (self.grade, other.grade))
+        return Ranked(self.topic_count, *map(np.concatenate, columns))
+
     def closed_up(self) -> "Ranked":
         """The ranking that holds these documents and no others."""
         return replace(self, rank=self.ordinal)
@@ -99,3 +104,15 @@ class Rankings:
     def judged_only(self) -> "Rankings":
         retrieved = self.retrieved[self.retrieved.grade >= 0].closed_up()
         return replace(self, lengths=retrieved.counts, retrieved=retrieved)
+
+    def with_relevant(self, added: Ranked) -> "Rankings":
+        """As if the qrels also held these documents. Rank 0 is one that was not retrieved."""
+        found = added[added.rank > 0]
+        pooled = self.retrieved[~np.isin(self.retrieved.keys, found.keys)]
+        retrieved, ideal = pooled.joined(found), self.ideal.joined(added)
+        return replace(
+            self,
+            retrieved=retrieved[np.argsort(retrieved.keys)],
+            ideal=ideal[np.lexsort((-ideal.grade, ideal.topic))].closed_up(),
+            judged=self.judged + added.counts,
+        )

@@ -1,0 +1,316 @@
+"""Scoring runs on all that is known: qrels, click labels, a sample, judgments and model grades."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from glob import escape, glob
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from longeval_cli.analysis.holes import Holes, depth_of
+from longeval_cli.analysis.scoring import MEASURES, Basis, Scores, score_runs
+from longeval_cli.documents.versions import TEXT_FIELDS
+from longeval_cli.errors import InputError, one_of, some
+from longeval_cli.evaluation import read_rankings
+from longeval_cli.evaluation.measures.measure import Row
+from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.judging.design import Pair
+from longeval_cli.judging.judgments import read_judgments, source_name
+from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
+from longeval_cli.judging.pool import TOP, Grades
+from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.judging.sheet import is_sheet, read_grades
+from longeval_cli.judging.weighting import Estimator
+from longeval_cli.progress import notice
+from longeval_cli.release.opening import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.release.withholding import LABELS
+
+HOLES = ("estimate", "zero")
+PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
+_SAMPLED = ("map", "P.10", "ndcg_cut.10")
+_FIRST_BUDGET = 5, 1000  # pairs a query, and at most in all
+_LONGEST_TEXT = 2000
+
+
+class Evidence(TypedDict, total=False):
+    """What a comparison may know beyond its qrels, and whether to count `holes` as `zero`."""
+
+    judgments: Source | Sequence[Source]
+    model_grades: Source | Sequence[Source]
+    holes: str
+
+
+@dataclass(frozen=True)
+class _Sources:
+    judgments: list[Source]
+    model_grades: list[Source]
+    with_holes: bool
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "_Sources":
+        if unknown := evidence.keys() - Evidence.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if (holes := evidence.get("holes", HOLES[0])) not in HOLES:
+            raise InputError(f"Holes cannot be {holes!r}. {one_of(holes, HOLES)}")
+        given = evidence.get("judgments", ()), evidence.get("model_grades", ())
+        judgments, grades = (
+            [each] if isinstance(each, str | os.PathLike | Mapping) else list(each)
+            for each in given
+        )
+        if holes == "zero" and (judgments or grades):
+            raise InputError("Judgments and model grades serve the estimates. Drop --holes zero.")
+        return cls(judgments, grades, holes != "zero")
+
+
+def score_labels(
+    labels: Source,
+    runs: Runs,
+    measures: Iterable[str],
+    level: int,
+    withheld: str | Path | None,
+    evidence: Evidence,
+) -> Scores:
+    """`labels` are a snapshot's folder, qrels, or a filled sheet."""
+    named, given = name_runs(runs), _Sources.of(evidence)
+    if isinstance(labels, Mapping):
+        return _score_qrels(labels, named, measures, level, given)
+    path = Path(labels)
+    if path.is_dir():
+        snapshot = open_snapshot(path, withheld)
+        return score_snapshots({snapshot: named}, measures, level, evidence)[snapshot.name]
+    if is_model_labelled(path):
+        raise InputError(
+            f"{labels} is model-labelled, which makes it evidence, and no qrels. "
+            f"Run: compare SNAPSHOT RUN... --model-grades {shlex.quote(str(labels))}"
+        )
+    if not is_sheet(path):
+        if path.is_file() and is_snapshot(home := path.resolve().parent):
+            snapshot = open_snapshot(path.parent if is_snapshot(path.parent) else home)
+            found = score_snapshots({snapshot: named}, measures, level, evidence, qrels=path)
+            return found[snapshot.name]
+        return _score_qrels(labels, named, measures, level, given)
+    grades = read_grades(path)
+    if all(pair.probability == 1 for pair in grades):
+        qrels: dict[str, dict[str, int]] = {}
+        for pair, grade in grades.items():
+            qrels.setdefault(pair.topic, {})[pair.document] = grade
+        return _score_qrels(qrels, named, measures, level, given, name=str(labels))
+    if given.judgments or given.model_grades:
+        raise InputError(
+            f"{labels} is a sample, which stands alone here. To combine it with other evidence: "
+            f"compare SNAPSHOT RUN... --judgments {shlex.quote(str(labels))}"
+        )
+    scores = estimate_runs(
+        grades, named, _SAMPLED if measures is MEASURES else measures, level=level
+    )
+    notice(
+        f"These are estimates from a sample of {len(grades):,} pairs. They hold for the runs that "
+        "it was drawn from. AP and nDCG share an error of scale, which the intervals omit."
+    )
+    return scores
+
+
+def score_snapshots(
+    runs: Mapping[Snapshot, Mapping[str, Source]],
+    measures: Iterable[str],
+    level: int,
+    evidence: Evidence,
+    *,
+    qrels: Path | None = None,
+) -> dict[str, Scores]:
+    """Each snapshot's runs on its click labels, with estimates."""
+    given = _Sources.of(evidence)
+    judgments = {snapshot: read_judgments(given.judgments, snapshot) for snapshot in runs}
+    for name in map(source_name, given.judgments):
+        if not any(name in found.used for found in judgments.values()):
+            raise InputError(
+                f"{name} has no judgment for {' or '.join(snapshot.name for snapshot in runs)}: it "
+                "was drawn for another snapshot, or has other queries. Leave it out."
+            )
+    queries = {key: text for snapshot in runs for key, text in snapshot.queries.items()}
+    models = _model_grades(given.model_grades, queries)
+    scored = {}
+    for snapshot, named in runs.items():
+        scores = score_runs(
+            qrels or snapshot.qrels_path,
+            named,
+            measures,
+            level=level,
+            queries=snapshot.queries,
+            with_holes=given.with_holes,
+        )
+        if holes := scores.holes:
+            found = judgments[snapshot]
+            settle = _settling(named, holes, snapshot, found.used, found.seen)
+            scores = replace(scores, basis=Basis(clicks=True, settle=settle))
+            scores = _estimated(scores, holes, level, holes.qrels, found.grades, models, snapshot)
+        scored[snapshot.name] = scores
+    return scored
+
+
+def _score_qrels(
+    qrels: Source,
+    runs: Mapping[str, Source],
+    measures: Iterable[str],
+    level: int,
+    given: _Sources,
+    name: str | None = None,
+) -> Scores:
+    """Outside a snapshot, qrels are taken for judgments, unless they are known to be labels."""
+    scores = score_runs(qrels, runs, measures, level=level, with_holes=given.with_holes)
+    if (holes := scores.holes) is None:
+        return scores
+    name = name or source_name(qrels)
+    clicks = holes.qrels.graded_by == "clicks" or Path(name).with_name(LABELS).is_file()
+    if not clicks and all(grade > 0 for each in holes.qrels.values() for grade in each.values()):
+        if given.judgments or given.model_grades:
+            raise InputError(
+                f"{name} lists only relevant documents, so it counts as complete, and nothing is "
+                "left to estimate. Add the judgments to it, those of grade 0 too."
+            )
+        return replace(scores, holes=None)
+    done = [*([] if clicks else [name]), *map(source_name, given.judgments)]
+    scores = replace(scores, basis=Basis(clicks, settle=_settling(runs, holes, None, done, {})))
+    if not (clicks or given.judgments or given.model_grades):
+        return scores
+    judgments = read_judgments([*([] if clicks else [holes.qrels]), *given.judgments]).grades
+    models = _model_grades(given.model_grades, dict.fromkeys(scores.topics, ""))
+    return _estimated(scores, holes, level, holes.qrels if clicks else {}, judgments, models, None)
+
+
+def _model_grades(sources: Sequence[Source], queries: Mapping[str, str]) -> list[Grades]:
+    found: list[Grades] = []
+    for source in sources:
+        found.append(read_model_grades(source, queries if any(queries.values()) else None))
+        if found[-1].keys().isdisjoint(queries):
+            raise InputError(
+                f"{source_name(source)} grades none of the queries: it has {some(found[-1])}, and "
+                f"the qrels have {some(queries)}. Ids must match exactly."
+            )
+    return found
+
+
+def _estimated(
+    scores: Scores,
+    holes: Holes,
+    level: int,
+    labels: Grades,
+    judgments: Grades,
+    models: Sequence[Grades],
+    snapshot: Snapshot | None,
+) -> Scores:
+    """`scores`, with an estimate after each measure that can have one."""
+    from longeval_cli.judging import estimates  # loads scipy and Arrow
+
+    wanted = {row.name: (row, found) for row in holes.rows if (found := _estimable(row))}
+    judgments = {topic: judgments[topic] for topic in scores.topics if judgments.get(topic)}
+    pools = {
+        d: holes.tops.pool(d, labels, judgments) for d in {depth_of(r) for r, _ in wanted.values()}
+    }
+    queries, texts = {}, {}
+    if snapshot and pools:
+        queries, texts = snapshot.queries, _texts(snapshot, pools[max(pools)].documents)
+    evidence = estimates.Evidence(labels, judgments, models, queries, texts)
+    results = {}
+    for depth, pool in pools.items():
+        chosen = list({found for row, found in wanted.values() if depth_of(row) == depth})
+        results |= dict(zip(chosen, estimates.estimate(pool, evidence, chosen, level), strict=True))
+    values, draws, plain = {}, {}, {}
+    for row in holes.rows:
+        values[row.name] = scores.values[row.name]
+        if found := _estimable(row):
+            name = f"{PREFIX}{found[0]}_{found[1]}"
+            values[name], plain[name] = results[found].values, row.name
+            if (drawn := results[found].draws) is not None:
+                draws[name] = drawn
+    count = sum(map(len, judgments.values())) if plain else 0
+    others = tuple(row.name for row in holes.rows if row.name not in wanted)
+    basis = replace(scores.basis, judgments=count, estimates=plain, unestimated=others)
+    return replace(scores, values=values, draws=draws, basis=basis)
+
+
+def _estimable(row: Row) -> tuple[str, int] | None:
+    """The measure and cutoff to estimate. Plain reciprocal rank is cut at 10."""
+    if row.name == "recip_rank":
+        return "recip_rank_cut", TOP
+    cutoff = row.arguments[0] if row.measure.name in ("ndcg_cut", "P", "recip_rank_cut") else None
+    return (
+        (row.measure.name, cutoff) if isinstance(cutoff, int) and cutoff <= depth_of(row) else None
+    )
+
+
+def _texts(snapshot: Snapshot, wanted: Iterable[str]) -> dict[str, str]:
+    if not snapshot.has_documents:
+        return {}
+    texts = {}
+    for name, document in snapshot.lookup(wanted).items():
+        fields = (text for text in map(document.get, TEXT_FIELDS) if isinstance(text, str))
+        texts[name] = " ".join(fields)[:_LONGEST_TEXT]
+    return texts
+
+
+def _settling(
+    runs: Mapping[str, Source],
+    holes: Holes,
+    snapshot: Snapshot | None,
+    judgments: Sequence[str],
+    seen: Mapping[str, set[str]],
+) -> str:
+    """The `sample` command for the next round of judging."""
+    options: list[object] = [part for name in judgments for part in ("--judgments", name)]
+    if snapshot is None:
+        options += ["--pool-depth", holes.tops.depth, "--output", f"round-{len(judgments) + 1}.tsv"]
+    else:
+        left = sum(d not in seen.get(topic, ()) for topic, d in holes.tops.pool(TOP).pairs())
+        budget = min(_FIRST_BUDGET[0] * len(holes.kept), _FIRST_BUDGET[1], left)
+        size = ("--budget", budget) if budget < left else ("--pool-depth", holes.tops.depth)
+        page = f"{snapshot.name}-round-{len(judgments) + 1}.html"
+        options = ["--snapshot", snapshot.folder, *options, *size, "--output", page]
+    return f"longeval-cli sample {_as_typed(runs)} {shlex.join(map(str, options))}"
+
+
+def _as_typed(runs: Mapping[str, Source]) -> str:
+    """The paths for a shell, as one pattern if there is one that matches just them."""
+    paths = [os.fspath(run) for run in runs.values() if not isinstance(run, Mapping)]
+    if len(paths) < len(runs):
+        return "RUN..."
+    parts = zip(*(Path(path).parts for path in paths), strict=False)
+    shared = [names[0] if len(set(names)) == 1 else None for names in parts]
+    pattern, typed = (
+        os.path.join(*(quote(name) if name else "*" for name in shared))
+        for quote in (escape, shlex.quote)
+    )
+    if len(paths) > 2 and {*map(Path, glob(pattern))} == {*map(Path, paths)}:
+        return typed
+    return shlex.join(paths)
+
+
+def estimate_runs(
+    grades: Mapping[Pair, int], runs: Runs, measures: Iterable[str], *, level: int = 1
+) -> Scores:
+    """Estimates on every sampled topic. One that a run lacks scores 0."""
+    estimator = Estimator(grades, level)
+    estimators = estimator.measures([measures] if isinstance(measures, str) else measures)
+    if not (named := name_runs(runs)):
+        raise InputError("Name at least one run.")
+    ranks, retrieved = [], []
+    for name, run in named.items():
+        rankings = read_rankings(run)
+        if rankings.keys().isdisjoint(estimator.topics):
+            raise InputError(
+                f"No topic is in both the sample ({some(estimator.topics)}) and {name} "
+                f"({some(rankings)}). Ids must match exactly."
+            )
+        places = {t: {d: n for n, d in enumerate(rankings.get(t, ()), 1)} for t in estimator.topics}
+        ranks.append(np.array([places[p.topic].get(p.document, np.inf) for p in estimator.pairs]))
+        retrieved.append([min(len(places[topic]), TOP) for topic in estimator.topics])
+    return Scores(
+        list(named),
+        estimator.topics,
+        {PREFIX + row: np.array([*map(estimate, ranks)]) for row, estimate in estimators.items()},
+        np.array(retrieved),
+        np.array([estimator.sampled(row, TOP) for row in ranks]),
+    )

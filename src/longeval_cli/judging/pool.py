@@ -1,0 +1,147 @@
+"""The top results of several runs, as one numbered list of query-document pairs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from longeval_cli.evaluation.arrays import Ints, Reals
+from longeval_cli.evaluation.ordering import top_rows
+from longeval_cli.evaluation.trec.table import Table
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+TOP = 10
+Grades = Mapping[str, Mapping[str, float]]  # by query and document
+
+
+class Tops:
+    """Collects the top of one run after another, so that no run stays in memory."""
+
+    def __init__(self, topics: Sequence[str], depth: int) -> None:
+        self.topics, self.depth = list(topics), depth
+        self._places = {topic: place for place, topic in enumerate(topics)}
+        self._documents: dict[str, int] = {}
+        self._runs: list[Ints] = []
+
+    def add(self, run: Table) -> None:
+        rows, ranks = top_rows(run, self.depth)
+        places = np.array([self._places.get(name, -1) for name in run.topics.names], np.intp)
+        topics = places[run.topics.codes[rows]]
+        known = topics >= 0
+        self._add(topics[known], ranks[known] - 1, run.documents.texts(rows[known]))
+
+    def add_rankings(self, run: Mapping[str, Sequence[str]]) -> None:
+        tops = [run.get(topic, ())[: self.depth] for topic in self.topics]
+        filled = np.arange(self.depth) < np.array([len(top) for top in tops])[:, None]
+        topics, ranks = np.nonzero(filled)
+        self._add(topics, ranks, (document for top in tops for document in top))
+
+    def _add(self, topics: Ints, ranks: Ints, documents: Iterable[str]) -> None:
+        self._runs.append(np.full((len(self.topics), self.depth), -1, np.int32))
+        self._runs[-1][topics, ranks] = self._numbers(documents)
+
+    def _numbers(self, documents: Iterable[str]) -> Ints:
+        known = self._documents
+        return np.array([known.setdefault(name, len(known)) for name in documents], np.intp)
+
+    def pool(self, depth: int, *graded: Grades) -> "Pool":
+        """The runs' results down to `depth`, and the pairs of `graded`."""
+        others = [[name for each in graded for name in each.get(t, ())] for t in self.topics]
+        numbers = self._numbers(name for names in others for name in names)
+        documents = sorted(self._documents)
+        places = np.argsort(self._numbers(documents))  # so that the runs' order changes nothing
+        starts = np.arange(len(self.topics)) * len(documents)
+        tops = np.stack(self._runs)[:, :, :depth]
+        found = tops >= 0
+        keys = starts[np.nonzero(found)[1]] + places[tops[found]]
+        other_keys = np.repeat(starts, [len(names) for names in others]) + places[numbers]
+        pairs, inverse = np.unique(np.append(keys, other_keys), return_inverse=True)
+        slots = np.full(tops.shape, -1, np.int32)
+        slots[found] = inverse[: len(keys)]
+        return Pool(self.topics, documents, *np.divmod(pairs, max(len(documents), 1)), slots)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Pairs are sorted by topic and document."""
+
+    topics: list[str]
+    documents: list[str]
+    topic: Ints  # of each pair, a place in `topics`
+    document: Ints  # of each pair, a place in `documents`
+    slots: Ints  # the pair at each run, topic and rank, or -1
+
+    def __len__(self) -> int:
+        return len(self.topic)
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """Where each topic's pairs start, and where the last one's end."""
+        return np.searchsorted(self.topic, np.arange(len(self.topics) + 1))
+
+    def pairs(self) -> Iterable[tuple[str, str]]:
+        topics = map(self.topics.__getitem__, self.topic.tolist())
+        return zip(topics, map(self.documents.__getitem__, self.document.tolist()), strict=True)
+
+    def values(self, grades: Grades) -> Reals:
+        """Each pair's grade, or NaN."""
+        none: dict[str, float] = {}
+        return np.array([grades.get(t, none).get(d, np.nan) for t, d in self.pairs()], np.float64)
+
+    def ranks(self, run: int) -> Ints:
+        """Each pair's rank in a run, or 0."""
+        ranks = np.zeros(len(self) + 1, np.intp)
+        ranks[self.slots[run]] = np.arange(1, self.slots.shape[2] + 1)
+        return ranks[:-1]
+
+    def sorted(self) -> tuple[Self, Ints]:
+        """With the runs in an order that their results alone decide, and each one's place there."""
+        order = sorted(range(len(self.slots)), key=lambda run: self.slots[run].tobytes())
+        return replace(self, slots=self.slots[order]), np.argsort(order)
+
+    @cached_property
+    def exposure(self) -> "csr_array":
+        """By run and pair: nDCG's discount, or 0."""
+        from scipy.sparse import csr_array
+
+        runs, _, ranks = found = np.nonzero(self.slots >= 0)
+        shape = len(self.slots), len(self)
+        return csr_array((1 / np.log2(ranks + 2), (runs, self.slots[found])), shape)
+
+    @cached_property
+    def voices(self) -> Reals:
+        """Each run's weight. Copies and close variants of a run share one voice."""
+        products = (self.exposure @ self.exposure.T).toarray()
+        lengths = np.sqrt(np.maximum(products.diagonal(), 1e-9))
+        likeness = ((products / np.outer(lengths, lengths)) ** 4).sum(axis=1)
+        voices: Reals = 1 / np.maximum(likeness, 1)
+        return voices
+
+    @cached_property
+    def votes(self) -> Reals:
+        """Each pair's mean exposure."""
+        votes: Reals = self.exposure.T @ (self.voices / self.voices.sum())
+        return votes
+
+    @property
+    def dissent(self) -> Reals:
+        """The variance of each pair's exposure: how much its grade moves the runs apart."""
+        squares = self.exposure.power(2).T @ (self.voices / self.voices.sum())
+        return np.maximum(squares - self.votes**2, 0)
+
+    def topic_means(self, values: Reals) -> Reals:
+        """For each pair, the mean over its topic."""
+        sizes = np.maximum(np.diff(self.bounds), 1)
+        means: Reals = (np.bincount(self.topic, values, len(sizes)) / sizes)[self.topic]
+        return means
+
+    def blocks(self, pairs: int) -> Iterable[tuple[slice, slice]]:
+        """Runs of whole topics with about that many pairs: their topics, and their pairs."""
+        cuts = np.unique(np.append(np.append(0, self.topic[::pairs]), len(self.topics))).tolist()
+        for first, end in pairwise(cuts):
+            yield slice(first, end), slice(self.bounds[first], self.bounds[end])
