@@ -8,6 +8,7 @@ from longeval_cli import layout
 from longeval_cli.cli.options import FILE, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import building
+from longeval_cli.report.standings import ESTIMATE
 
 
 @click.command()
@@ -29,16 +30,24 @@ def build(collection: Path, output: Path, as_json: bool, **options: str | None) 
     built = building.build(collection, output, **options)
     sizes = [(s.snapshot, s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
     scores = [
-        (snapshot.snapshot, model, *means.values())
+        (snapshot.snapshot, model, estimate, *snapshot.scores[model].values())
         for snapshot in built.snapshots
-        for model, means in snapshot.scores.items()
+        for model, estimate in snapshot.estimates.items()
     ]
     show(
         built,
         as_json,
         "" if built.redone else "Nothing has changed.",
         "\n" + layout.table(("snapshot", "queries", "labels", "documents"), sizes),
-        "\n" + layout.table(("snapshot", "baseline", *building.MEASURES), scores, left=2),
+        "\n" + layout.table(("snapshot", "baseline", ESTIMATE, *building.MEASURES), scores, left=2),
+        "Ordered by the estimate, which is provisional without judgments." if scores else "",
+        *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
         f"\nThe release is in {built.release}, and a page about it in {built.report}.",
         f"Do not publish {output / 'private'}.",
     )
+
+
+def _verdict(built: building.BuiltSnapshot) -> str:
+    if built.settle:
+        return f"{built.snapshot}: which is best is open. To settle it, judge:\n  {built.settle}"
+    return f"{built.snapshot}: {f'{built.best} is best' if built.best else 'no clear lead'}."

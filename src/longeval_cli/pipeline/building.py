@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from longeval_cli.analysis.report import write_report
+import msgspec
+
 from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.registry import BUILT_IN, built_ins_for, load_classifiers
 from longeval_cli.classify.running import classify
 from longeval_cli.config.filters import Filter
 from longeval_cli.evaluation import Evaluator
-from longeval_cli.files import read_json, sha256
+from longeval_cli.files import read_json, sha256, write_json
 from longeval_cli.labels.qrels import make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.training import train
@@ -23,9 +24,12 @@ from longeval_cli.pipeline.reviews import apply_sheets
 from longeval_cli.progress import notice
 from longeval_cli.release.labelling import check_name, label_sources
 from longeval_cli.release.manifest import MANIFEST, QRELS
+from longeval_cli.release.opening import open_snapshot
 from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.release.topics.registry import load_topic_generator
 from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
+from longeval_cli.report import write_report
+from longeval_cli.report.standings import Scored, Standing, score
 from longeval_cli.retrieval.baselines import remove_baselines, retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
@@ -43,6 +47,9 @@ class BuiltSnapshot:
     qrels_pairs: int
     documents: int
     scores: dict[str, dict[str, float]]  # by baseline and measure
+    estimates: dict[str, float]  # of nDCG@10, the highest first; they are provisional
+    best: str | None  # only if its lead survives the holes
+    settle: str | None  # the command that draws pairs to judge, if the lead is open
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,7 @@ class _Build:
         self.ledger = Ledger(output / "private" / "ledger.json")
         self.report = output / "report.html"
         self.runs: dict[str, dict[str, Path]] = {}
+        self.scored: dict[str, Scored] = {}
         # Loaded first, so that a mistake in one shows before the long stages.
         self.classifiers = [c for name in collection.classifiers for c in load_classifiers(name)]
         self.labellers = _labellers(collection, self.classifiers)
@@ -190,12 +198,17 @@ class _Build:
             export,
         )
         counts = read_json(withheld / LABELS if withheld else folder / MANIFEST)["counts"]
+        means = self._baselines(folder, (withheld or folder) / QRELS)
+        standing = self._standing(folder, (withheld or folder) / QRELS)
         return BuiltSnapshot(
             name,
             counts["queries"],
             counts["qrels_pairs"],
             counts["documents"],
-            self._baselines(folder, (withheld or folder) / QRELS),
+            means,
+            {model: each.mean for model, each in standing.scores.items()},
+            standing.best,
+            standing.settle(self.output / "retrieval", folder),
         )
 
     def write_report(self) -> None:
@@ -209,7 +222,7 @@ class _Build:
             "report",
             (manifests, runs),
             partial(checksums, self.report),
-            partial(write_report, release, self.report, runs=self.runs),
+            partial(write_report, release, self.report, runs=self.runs, scored=self.scored),
         )
 
     def _classify(self, snapshot_filter: Filter, classifiers: list[Classifier]) -> None:
@@ -244,6 +257,21 @@ class _Build:
             lambda: write_qrels(make_qrels(read_scores(scores), labels), qrels),
         )
         return scores, qrels
+
+    def _standing(self, folder: Path, qrels: Path) -> Standing:
+        if not (runs := self.runs.get(folder.name)):
+            return Standing({})
+        path = self.output / "private" / folder.name / "standing.json"
+
+        def estimate() -> None:
+            self.scored |= score({open_snapshot(folder): runs}, {}, qrels)
+            write_json(path, msgspec.to_builtins(self.scored[folder.name].standing()))
+
+        inputs = sha256(folder / MANIFEST), sha256(qrels), {m: sha256(r) for m, r in runs.items()}
+        self.ledger.step(f"{folder.name}: estimate", inputs, partial(checksums, path), estimate)
+        standing = msgspec.convert(read_json(path), Standing)
+        order = sorted(standing.scores.items(), key=lambda each: (-each[1].mean, each[0]))
+        return replace(standing, scores=dict(order))
 
     def _baselines(self, folder: Path, qrels: Path) -> dict[str, dict[str, float]]:
         output = self.output / "retrieval" / folder.name

@@ -1,18 +1,21 @@
 """The page: its sections in order, and their rendering."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Unpack
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from longeval_cli import __version__
-from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
-from longeval_cli.analysis.report.release import Release, Runs
+from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json, write_text
+from longeval_cli.report import change, kinds, labels, log, scores, text
+from longeval_cli.report.release import Release, Runs
+from longeval_cli.report.standings import Scored
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,22 @@ SECTIONS = (
 
 
 def write_report(
-    release: Path | str, output: Path | str, *, runs: Path | str | Runs | None = None
+    release: Path | str,
+    output: Path | str,
+    *,
+    runs: Path | str | Runs | None = None,
+    scored: Mapping[str, Scored] | None = None,
+    **evidence: Unpack[Evidence],
 ) -> None:
     """Write one HTML file about a release or a snapshot. Equal inputs give equal bytes.
 
     `runs` is a folder as `build` writes it, or paths by snapshot and system.
-    Withheld qrels are never read.
+    `judgments` and `model_grades` are as for `compare`. `scored` has the snapshots whose runs
+    are estimated already. Withheld qrels are never read.
     """
-    opened, output = Release.open(Path(release), runs), Path(output)
+    if "holes" in evidence:
+        raise TypeError("unexpected keyword argument 'holes'")
+    opened, output = Release.open(Path(release), runs, evidence, scored or {}), Path(output)
     for snapshot in opened.snapshots:
         if output.resolve().is_relative_to(snapshot.folder.resolve()):
             raise InputError(

@@ -1,19 +1,21 @@
 """What a report may know: the public part of a release, and runs on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, ValidationError, convert
 
+from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.persistence import own_run
 from longeval_cli.errors import InputError
 from longeval_cli.judging.runs import find_runs
 from longeval_cli.release.label_file import Listed
 from longeval_cli.release.manifest import MANIFEST
 from longeval_cli.release.opening import Snapshot, open_release
+from longeval_cli.report.standings import Scored, score
 
 Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 
@@ -129,19 +131,32 @@ class Part(Snapshot):
 @dataclass(frozen=True)
 class Release:
     snapshots: list[Part]  # earliest first
-    runs: Runs
+    scored: Mapping[str, Scored]  # of those with public labels and runs
 
     @classmethod
-    def open(cls, root: Path, runs: Path | str | Runs | None) -> "Release":
+    def open(
+        cls,
+        root: Path,
+        runs: Path | str | Runs | None,
+        evidence: Evidence,
+        known: Mapping[str, Scored],
+    ) -> "Release":
         snapshots = [Part(snapshot.folder) for snapshot in open_release(root)]
         if isinstance(runs, Path | str):
             runs = find_runs(runs, [each.name for each in snapshots])
-        release = cls(snapshots, runs or {})
-        for snapshot in release.labelled:
-            for path in release.runs.get(snapshot.name, {}).values():
+        release, runs = cls(snapshots, {}), runs or {}
+        public = [each for each in release.labelled if runs.get(each.name)]
+        if not public and any(evidence.values()):
+            raise InputError(
+                "Judgments and model grades serve to score runs. Name runs with --runs, for a "
+                "snapshot whose labels are public."
+            )
+        for snapshot in public:
+            for path in runs[snapshot.name].values():
                 if path.stat().st_size:
                     own_run(path, snapshot, snapshots)
-        return release
+        new = score({each: runs[each.name] for each in public if each.name not in known}, evidence)
+        return replace(release, scored={s.name: {**known, **new}[s.name] for s in public})
 
     @property
     def labelled(self) -> list[Part]:

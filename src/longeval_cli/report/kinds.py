@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from longeval_cli.analysis.groups import places_by_value
-from longeval_cli.analysis.report.release import Part, Release
-from longeval_cli.analysis.report.scores import Score, per_query
-from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.files import Json
 from longeval_cli.release.label_file import MAKERS
+from longeval_cli.report.release import Part, Release
+from longeval_cli.report.standings import Scored, Standing
 
 _LABELS, _VALUES, _SYSTEMS = 8, 10, 4  # shown at most
 
@@ -18,7 +17,7 @@ class Row:
     value: str | None  # None for several values, or for none
     values: int
     queries: int
-    scores: list[Score]
+    standing: Standing
 
 
 def kinds(release: Release) -> Json:
@@ -26,32 +25,29 @@ def kinds(release: Release) -> Json:
     carrying = [each for each in release.snapshots if each.facts.query_labels]
     if not carrying:
         return {"snapshot": None}
-    scored = [each for each in carrying if not each.is_withheld and release.runs.get(each.name)]
-    snapshot = (scored or carrying)[-1]
-    topics = list(snapshot.queries)
-    values: dict[str, Reals] = {}
-    if scored:
-        topics, values = per_query(snapshot, release.runs[snapshot.name])
-    systems = sorted(values, key=lambda system: (-values[system].mean(), system))[:_SYSTEMS]
-    columns = [values[system] for system in systems]
+    snapshot = ([each for each in carrying if each.name in release.scored] or carrying)[-1]
+    scored = release.scored.get(snapshot.name, Scored([], None))
+    topics = scored.scores.topics if scored.scores else list(snapshot.queries)
+    overall = scored.standing()
     return {
         "snapshot": snapshot,
         "total": len(topics),
-        "systems": systems,
-        "all_systems": len(values),
+        "systems": list(overall.scores)[:_SYSTEMS],
+        "judgments": overall.judgments,
+        "all_systems": len(scored.systems),
         "makers": {n: MAKERS.get(e.made_by) for n, e in snapshot.facts.query_labels.items()},
         "tables": {
-            name: _rows(snapshot, name, topics, columns)
+            name: _rows(snapshot, name, topics, scored)
             for name in islice(snapshot.query_labels, _LABELS)
         },
     }
 
 
-def _rows(snapshot: Part, label: str, topics: list[str], columns: list[Reals]) -> list[Row]:
+def _rows(snapshot: Part, label: str, topics: list[str], scored: Scored) -> list[Row]:
     """The commonest values, then the others together, then the queries without a value."""
 
     def row(value: str | None, values: int, places: list[int]) -> Row:
-        return Row(value, values, len(places), [Score.of(each[places]) for each in columns])
+        return Row(value, values, len(places), scored.standing(places))
 
     groups = places_by_value(topics, snapshot.query_labels[label])
     without = groups.pop(None, [])
