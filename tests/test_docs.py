@@ -1,5 +1,6 @@
 """The documentation's commands run, its links lead somewhere, and its examples load."""
 
+import csv
 import os
 import re
 import runpy
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 from support import EXAMPLE, ROOT
 
-from longeval_cli import load_filter
+from longeval_cli import load_filter, query_id
+from longeval_cli.evaluation import Evaluator
 from longeval_cli.pipeline.collection import load_collection
 
 DOCS = ROOT / "docs"
@@ -25,23 +27,27 @@ def blocks(page, language):
     return found
 
 
-def follow(page, folder):
-    """Run a page's commands in a copy of the example, and return what they print."""
-    shutil.copytree(EXAMPLE, folder / EXAMPLE.relative_to(ROOT))
-    before = set(folder.rglob("*"))
+def shell(script, folder):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = "\n".join(blocks(page, "bash"))
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         cwd=folder,
-        env=os.environ | {"PATH": path},
+        env=os.environ | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def follow(page, folder):
+    """Run a page's commands in a copy of the example, and return what they print."""
+    shutil.copytree(EXAMPLE, folder / EXAMPLE.relative_to(ROOT))
+    before = set(folder.rglob("*"))
+    printed = shell("\n".join(blocks(page, "bash")), folder)
     written = set(folder.rglob("*")) - before
     assert {path.relative_to(folder).parts[0] for path in written} == {"work"}
-    return done.stdout
+    return printed
 
 
 def test_the_readme_builds_and_scores_the_example(tmp_path):
@@ -56,8 +62,28 @@ def test_the_tutorial_leads_to_scores_and_a_report(tmp_path):
     qrels = (tmp_path / "work/tutorial/qrels.trec").read_text().splitlines()
     assert len({line.split()[0] for line in qrels}) == 23
     score = re.search(r"^ndcg_cut_10\s+all\s+(0\.[1-9]\d*)$", printed, re.M)
-    assert re.search(rf"^BM25 +{score[1]}", printed[score.end() :], re.M), "compare disagrees"
-    assert "Hiemstra_LM" in (tmp_path / "work/tutorial/report.html").read_text("utf-8")
+    assert re.search(rf"^BM25 .* {score[1]}", printed[score.end() :], re.M), "compare disagrees"
+    report = (tmp_path / "work/tutorial/report.html").read_text("utf-8")
+    assert "Hiemstra_LM" in report and "thesaurus</bdi> is best" in report
+    before, after = printed.split("from 115 judgments")
+    assert re.search(r"^thesaurus +\S+ +\S+ \*", before, re.M)
+    assert re.search(r"^newest +\S+ +\S+ \?", before, re.M)
+    truth = true_scores(tmp_path / "work/tutorial", {line.split()[0] for line in qrels})
+    for system in ("thesaurus", "newest"):
+        ends = re.search(rf"^{system} .*\[(\S+), (\S+)\] \*", after, re.M).groups()
+        assert float(ends[0]) < truth[system] - truth["BM25"] < float(ends[1])
+    assert truth["thesaurus"] > truth["BM25"] > truth["newest"]
+
+
+def true_scores(work, queries):
+    grades = {query: {} for query in queries}
+    with open(EXAMPLE / "true-grades.tsv") as stream:
+        for row in csv.DictReader(stream, delimiter="\t"):
+            if row["snapshot"] == "snapshot-1" and (query := query_id(row["query"])) in grades:
+                grades[query][row["doc_id"]] = int(row["grade"])
+    evaluator = Evaluator(grades, ["ndcg_cut.10"], complete=True)
+    runs = work.glob("retrieval/*/runs/*/run.txt")
+    return {run.parent.name: evaluator.evaluate(run).mean["ndcg_cut_10"] for run in runs}
 
 
 def test_the_command_reference_is_current():

@@ -10,7 +10,7 @@ import pytest
 from reports import add_query_labels, write_month
 from scipy.stats import ttest_rel
 
-from longeval_cli.analysis.report import write_report
+from longeval_cli.report import write_report
 
 QRELS = {query: {"a": 1} for query in "pqrstu"}
 RANKS = {"BM25": [1, 2, 4, 4, 2, 1], "new": [2, 2, 1, 2, 1, 4]}  # of the relevant document
@@ -43,7 +43,7 @@ def test_each_group_has_its_own_means_and_tests(compare):
 
 
 def test_qrels_take_the_labels_of_their_snapshot(compare):
-    by = ("--by", "frequency")
+    by = ("--by", "frequency", "--holes", "zero")
     whole = compare("release", ".", *by).stdout
     assert re.search(r"torso +new +3 +0\.8333", whole)
     assert compare("release/m1/qrels.trec.gz", *FILES, *by).stdout == whole
@@ -61,7 +61,7 @@ def test_an_unknown_label_names_those_that_exist(compare):
 
 def test_values_stay_text_in_every_format(compare):
     def printed(style):
-        return compare("release", ".", "--by", "odd", "--format", style).stdout
+        return compare("release", ".", "--by", "odd", "--format", style, "--holes", "zero").stdout
 
     assert r"| =1\|\<b\>\_\$ | new | 1 | 0.5000" in printed("markdown")
     assert r"=1\textbar{}\textless{}b\textgreater{}\_\$ & new & 1 & 0.5000" in printed("latex")
@@ -77,9 +77,8 @@ def section(runs="."):
 
 def test_the_report_scores_each_group(compare):
     # nDCG is 1 / log2(1 + rank): 1, 0.631 and 0.431 at the ranks 1, 2 and 4.
-    assert re.search(
-        r"Queries new BM25 head 2 33% 0.631 \S+ 0.815 \S+ torso 3 50% 0.877", section()
-    )
+    plain = re.search(r"head 2 33% \S+ plain (\S+) \S+ plain (\S+) .*torso 3 50% (.*)", section())
+    assert {plain[1], plain[2]} == {"0.631", "0.815"} and "plain 0.877" in plain[3]
     assert "=1|&lt;b&gt;_$" in section()
     assert "head 2 33% torso 3 50% no value 1 17%" in section(runs=None)
 

@@ -194,3 +194,11 @@ def test_from_sample_to_compare(cli, page):
         "good": 1,
         "bad": 0,
     }
+    options = ("--judgments", "sheet.tsv", "-m", "P.1", "--format", "csv")
+    table = csv.DictReader(cli("compare", "march", "good", "bad", *options).stdout.splitlines())
+    assert {(row["system"], row["measure"]): float(row["mean"]) for row in table} == {
+        ("good", "P_1"): 0,  # the clicks say the opposite
+        ("good", "est_P_1"): 1,
+        ("bad", "P_1"): 1,
+        ("bad", "est_P_1"): 0,
+    }

@@ -6,6 +6,7 @@ import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
 from longeval_cli.release.opening import open_release
+from longeval_cli.report import standings
 
 APRIL = MARCH + 31 * 86400
 DOCUMENTS = [
@@ -50,6 +51,28 @@ def test_a_query_without_results_scores_0(build):
 def test_a_second_build_redoes_nothing(build):
     first = build()
     assert build() == first | {"redone": []}
+
+
+def test_a_snapshot_is_estimated_once(build, monkeypatch):
+    estimated, real = [], standings.score_snapshots
+
+    def noting(runs, *arguments, **options):
+        estimated.extend(snapshot.name for snapshot in runs)
+        return real(runs, *arguments, **options)
+
+    monkeypatch.setattr(standings, "score_snapshots", noting)
+    edit("collection.yaml", "bm25", "[bm25, pl2]")
+    first = build()["snapshots"]
+    assert build()["snapshots"] == first and estimated == ["march", "april"]
+    assert [(list(each["estimates"]), each["best"]) for each in first] == 2 * [
+        (["BM25", "PL2"], None)
+    ]
+
+
+def test_baselines_that_find_nothing_score_0(build):
+    edit("documents.jsonl", "cats", "owls")
+    march = build()["snapshots"][0]
+    assert (march["estimates"], march["best"], march["settle"]) == ({"BM25": 0}, None, None)
 
 
 def edit(name, old, new):

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reports import write_month
-from scipy import stats
+from reports import add_query_labels, write_month
 from support import MARCH, click, search, write_filter, write_log
 
 from longeval_cli.files import read_json, write_json
@@ -43,9 +42,8 @@ def test_the_figures_equal_arithmetic(cli, two):
     page = sections()
     good = [1, 1, 1 / math.log2(3), 0]
     mean = sum(good) / 4
-    assert f"good scores best , with an nDCG@10 of {mean:.3f}" in page["scores"]
-    high = stats.t.interval(0.95, 3, 0.5 / 4, stats.sem([0, 0, 0.5, 0]))[1]
-    assert f"m2 poor 0.125 0.000–{high:.3f} m2 empty 0.000" in page["scores"]
+    assert "no system has a clear lead" in page["scores"]
+    assert re.search(rf"m2 good {mean:.3f} .* m2 poor 0.125 .* m2 empty 0.000", page["scores"])
     assert "m2 1 Feb 2024 to 29 Feb 2024 4 6 4" in page["collection"]
     assert "kept 25% of" in page["funnel"]
     assert "3 Feb 2024 640,000 320,000" in page["volume"]
@@ -55,6 +53,39 @@ def test_the_figures_equal_arithmetic(cli, two):
     # q1: (|2 - 1| + |1 - 0| + |0 - 2|) / (2 + 1 + 2)
     assert page["changed"].endswith("q2 m1 to m2 100% 1 1 0 text of q1 m1 to m2 80% 1 1 1")
     assert "2 of the 3 queries" in page["changed"]
+
+
+@pytest.fixture
+def rivals(cli):
+    """The engine showed only `a` and `b`. What `new` finds instead is better, but has no label."""
+    queries = [f"q{n}" for n in range(20)]
+    runs = {"engine": dict.fromkeys(queries, "ab"), "new": dict.fromkeys(queries, "wxyz")}
+    runs["engine"]["q0"] = "ba"
+    for month in (1, 2):
+        write_month(".", month, {query: {"a": 1, "b": 0} for query in queries}, runs=runs)
+    add_query_labels(Path("release/m2"), queries, {"kind": dict.fromkeys(queries, "any")})
+    grades = dict(zip("abwxyz", (1, 0, 2, 2, 2, 2), strict=True))
+    lines = (f"{query} 0 {doc} {grade}\n" for query in queries for doc, grade in grades.items())
+    Path("judged.txt").write_text("".join(lines))
+
+
+def test_the_engine_is_not_best_just_for_having_written_the_log(cli, rivals, tmp_path):
+    cli("report", tmp_path / "release", "--runs", tmp_path / "retrieval")
+    page = sections()
+    assert "it is open which system is best" in page["scores"] and "provisional" in page["scores"]
+    assert "Judgments m1 open 0 m2 open 0" in page["scores"] and page["kinds"].endswith(" open")
+    assert "sample retrieval/m2/runs/*/run.txt --snapshot release/m2 --" in page["scores"]
+    assert tmp_path.name not in Path("report.html").read_text("utf-8")
+
+
+def test_judgments_settle_it(cli, rivals):
+    cli("report", "release", "--runs", "retrieval", "--judgments", "judged.txt")
+    page = sections()
+    assert "new is best" in page["scores"] and "provisional" not in page["scores"].lower()
+    ideal = sum(2 / math.log2(1 + rank) for rank in range(1, 5))
+    assert f"m2 new 0.000 {ideal / (ideal + 1 / math.log2(6)):.3f}" in page["scores"]
+    assert page["kinds"].endswith(" new") and "longeval-cli sample" not in page["scores"]
+    assert "--runs" in cli("report", "release", "--model-grades", "judged.txt", status=1).stderr
 
 
 def test_equal_inputs_give_equal_bytes(cli, two, monkeypatch):
@@ -73,7 +104,7 @@ def test_one_snapshot_of_one_query_needs_no_runs_documents_or_model(cli):
     assert "not included" in page["collection"] and "No runs" in page["scores"]
     assert "no examination curve" in page["ranks"] and "needs two" in page["overlap"]
     cli("report", "release/m1", "--runs", "retrieval")
-    assert "s 1.000 undefined" in sections()["scores"]
+    assert "plain 1.000" in sections()["scores"]
 
 
 def test_days_between_snapshots_are_not_drawn_as_days_without_searches(cli):
@@ -132,7 +163,7 @@ def test_build_writes_the_report_of_its_release(cli, build):
     assert "PL2" not in sections("out/report.html")["scores"]
     Path("out/report.html").unlink()
     build()
-    assert "BM25 1.000" in sections("out/report.html")["scores"]
+    assert re.search(r"BM25 \S+ plain 1.000", sections("out/report.html")["scores"])
     assert "BM25" in build("baselines: bm25\nwithhold_qrels: hidden").stdout
     page = sections("out/report.html")
     assert "BM25" not in page["scores"] and "Grade 1" not in page["grades"]
