@@ -47,7 +47,8 @@ def write_snapshot(
         "snapshot": name,
         "from": span[0],
         "to": span[1],
-        "documents": documents and {"path": "documents", "shards": shards},
+        "documents": documents
+        and {"path": "documents", "text_fields": ["title", "abstract"], "shards": shards},
         "files": _checksums(folder),
         "withheld": withhold and {"files": _checksums(qrels_folder)},
     }

@@ -61,7 +61,7 @@ def test_the_baseline_is_a_name_or_a_path(cli, files, baseline):
 
 
 def test_holm_is_the_default_and_decides_the_star():
-    qrels = dict.fromkeys("abcd", GRADES)
+    qrels = dict.fromkeys("abcd", GRADES | {f"x{rank}": 0 for rank in range(9)})
     base, better = run(a=2, b=3, c=9, d=9), run(a=1, b=1, c=2, d=1)
     alone = compare(qrels, {"base": base, "x": better}, "map")
     among = compare(qrels, {"base": base, "x": better, **dict.fromkeys("uvwyz", base)}, "map")
@@ -226,12 +226,15 @@ def test_another_snapshots_run_is_refused(release):
 
 
 def test_finding_runs(cli, release):
-    expected = release().stdout
+    expected = release("--holes", "zero").stdout
     path = Path("out/retrieval/s2/runs/A/run.txt")
     path.with_suffix(".txt.gz").write_bytes(gzip.compress(path.read_bytes()))
     assert "Remove one" in release(status=1).stderr
     path.unlink()
-    assert cli("compare", "release", "out/retrieval", "-m", "map").stdout == expected
+    assert (
+        cli("compare", "release", "out/retrieval", "-m", "map", "--holes", "zero").stdout
+        == expected
+    )
     assert "s1/runs/BM25/run.txt" in cli("compare", "release", "secret", status=1).stderr
     assert "--withheld" in cli("compare", "release/s3", "out", status=1).stderr
     assert "Means of 3 topics" in cli("compare", "release/s1", "out").stdout

@@ -10,7 +10,7 @@ import pytest
 from reports import add_query_labels, write_month
 from scipy.stats import ttest_rel
 
-from longeval_cli.report import write_report
+from longeval_cli.analysis.report import write_report
 
 QRELS = {query: {"a": 1} for query in "pqrstu"}
 RANKS = {"BM25": [1, 2, 4, 4, 2, 1], "new": [2, 2, 1, 2, 1, 4]}  # of the relevant document

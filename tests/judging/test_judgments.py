@@ -192,12 +192,10 @@ def test_refusals_write_nothing(cli, draw):
         read_judgments(["page.html"])
 
 
-def test_withheld_labels_guide_the_draw_only_when_given(draw):
-    folder = snapshot("hidden/snapshot-1", withhold="secret")
-    assert "--withheld" in draw("blind.tsv", "--budget", 12, folder=folder).stderr
-    draw("guided.tsv", "--budget", 12, "--withheld", "secret", folder=folder)
+def test_a_snapshot_with_withheld_labels_gives_the_same_draw(draw):
+    draw("blind.tsv", "--budget", 12, folder=snapshot("hidden/snapshot-1", withhold="secret"))
     draw("open.tsv", "--budget", 12)
-    assert Path("guided.tsv").read_bytes() == Path("open.tsv").read_bytes()
+    assert Path("blind.tsv").read_bytes() == Path("open.tsv").read_bytes()
 
 
 SOURCE = """

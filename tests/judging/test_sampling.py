@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from releases import write_snapshot
 
-from longeval_cli.analysis.estimating import estimate_runs
+from longeval_cli.analysis.evidence import estimate_runs
 from longeval_cli.errors import InputError
 from longeval_cli.evaluation import evaluate
 from longeval_cli.judging.design import Design, Frame, Pair

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
+from longeval_cli.analysis.report import standings
 from longeval_cli.release.opening import open_release
-from longeval_cli.report import standings
 
 APRIL = MARCH + 31 * 86400
 DOCUMENTS = [

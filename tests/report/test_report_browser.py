@@ -5,7 +5,7 @@ import shutil
 import pytest
 from reports import HOSTILE, write_hostile_release, write_long_release
 
-from longeval_cli.report import write_report
+from longeval_cli.analysis.report import write_report
 
 pytestmark = [pytest.mark.needs("playwright"), pytest.mark.program("chromium")]
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from longeval_cli.analysis.holes import Holes, depth_of
 from longeval_cli.analysis.scoring import MEASURES, Basis, Scores, score_runs
-from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.measures.measure import Row
@@ -25,8 +24,8 @@ from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
 from longeval_cli.progress import notice
+from longeval_cli.release.manifest import LABELS
 from longeval_cli.release.opening import Snapshot, is_snapshot, open_snapshot
-from longeval_cli.release.withholding import LABELS
 
 HOLES = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
@@ -214,7 +213,7 @@ def _estimated(
     if snapshot and pools:
         queries, texts = snapshot.queries, _texts(snapshot, pools[max(pools)].documents)
     evidence = estimates.Evidence(labels, judgments, models, queries, texts)
-    results = {}
+    results: dict[tuple[str, int], estimates.Estimated] = {}
     for depth, pool in pools.items():
         chosen = list({found for row, found in wanted.values() if depth_of(row) == depth})
         results |= dict(zip(chosen, estimates.estimate(pool, evidence, chosen, level), strict=True))
@@ -245,9 +244,9 @@ def _estimable(row: Row) -> tuple[str, int] | None:
 def _texts(snapshot: Snapshot, wanted: Iterable[str]) -> dict[str, str]:
     if not snapshot.has_documents:
         return {}
-    texts = {}
+    texts, names = {}, snapshot.manifest["documents"].get("text_fields", ())
     for name, document in snapshot.lookup(wanted).items():
-        fields = (text for text in map(document.get, TEXT_FIELDS) if isinstance(text, str))
+        fields = (text for text in map(document.get, names) if isinstance(text, str))
         texts[name] = " ".join(fields)[:_LONGEST_TEXT]
     return texts
 

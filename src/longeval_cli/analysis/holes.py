@@ -68,7 +68,8 @@ class Holes:
         if not len(grades):
             return np.full(count, level)
         golden = (np.sqrt(5) - 1) / 2
-        return grades[(np.arange(count) * golden % 1 * len(grades)).astype(np.intp)]
+        mixed: Ints = grades[(np.arange(count) * golden % 1 * len(grades)).astype(np.intp)]
+        return mixed
 
 
 def _score(row: Row, rankings: Rankings) -> Reals:

@@ -114,7 +114,9 @@ def score_runs(
     retrieved = np.minimum(stacked("num_ret"), TOP).astype(np.intp)
     judged = retrieved - np.rint(stacked(f"unj_{TOP}") * TOP).astype(np.intp)
     values = {row.name: stacked(row.name) for row in rows}
-    holes = tops and Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
+    holes = None
+    if tops:
+        holes = Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
     return Scores(list(named), topics, values, retrieved, judged, holes)
 
 

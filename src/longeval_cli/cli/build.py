@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from longeval_cli import layout
+from longeval_cli.analysis.report.standings import ESTIMATE
 from longeval_cli.cli.options import FILE, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import building
-from longeval_cli.report.standings import ESTIMATE
 
 
 @click.command()

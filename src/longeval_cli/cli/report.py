@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from longeval_cli.analysis.report import write_report
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE
 from longeval_cli.progress import logger
-from longeval_cli.report import write_report
 
 
 @click.command()

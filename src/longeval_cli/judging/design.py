@@ -3,24 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Self
 
 import numpy as np
 
 from longeval_cli.errors import InputError
-from longeval_cli.evaluation.arrays import Ints
+from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.judging.pool import TOP, Tops
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
 
 _FIRST = 2**24  # the weight of rank 1. Whole weights add up alike in any order of the runs.
-_KEPT = 0.1
+_KEPT = 0.1  # of the weight by rank, beside the runs' dissent, so that every pair has a chance
+_WHOLE = 10**9
 _DRAWS = 2  # from a stratum. With one, no two of its pairs could meet, and AP needs them to.
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One of `drawn` pairs taken at random from the `size` in a stratum of its topic."""
+    """One of `drawn` pairs taken at random from the `size` in a stratum of its topic.
+
+    A pair that was drawn with a probability of its own is a stratum by itself, with that fraction.
+    """
 
     topic: str
     document: str
@@ -65,22 +70,10 @@ class Frame:
 
     def thinned(self, budget: int, seed: int) -> "Frame":
         """Topics taken at random, as many as get their two pairs from the budget."""
-        topics = np.random.default_rng([abs(seed), 1]).permutation(list(self.documents)).tolist()
+        topics = _random(seed).spawn(1)[0].permutation(list(self.documents)).tolist()
         needed = np.cumsum([min(len(self.documents[topic]), _DRAWS) for topic in topics])
         kept = sorted(topics[: np.searchsorted(needed, budget, "right")])
         return Frame({t: self.documents[t] for t in kept}, {t: self.weights[t] for t in kept})
-
-    def favouring(self, worth: Mapping[tuple[str, str], float]) -> "Frame":
-        """Weighted by `worth`. Part of the old weight stays, so that every pair keeps a chance."""
-        documents, weights = {}, {}
-        for topic, found in self.documents.items():
-            old = self.weights[topic]
-            new = np.array([worth.get((topic, document), 0) for document in found])
-            shares = _KEPT * old / old.sum() + (1 - _KEPT) * new / max(new.sum(), 1e-9)
-            mixed = np.ceil(shares * _FIRST).astype(np.intp)
-            order = np.argsort(-mixed, kind="stable")
-            documents[topic], weights[topic] = [found[place] for place in order], mixed[order]
-        return Frame(documents, weights)
 
     def __len__(self) -> int:
         return sum(map(len, self.documents.values()))
@@ -118,9 +111,38 @@ def draw(
     frame = Frame.of(map(noted, runs)).without(judged or {})
     if _DRAWS <= budget < sum(min(len(found), _DRAWS) for found in frame.documents.values()):
         frame = frame.thinned(budget, seed)
-    pool = tops.pool(TOP).sorted()[0]
+    pool = tops.pool(TOP).distinct()[0]
     dissent = dict(zip(pool.pairs(), pool.dissent.tolist(), strict=True))
-    return Design(frame.favouring(dissent), budget).draw(seed)
+    shares, random = _shares(frame, budget), _random(seed)
+    pairs = []
+    for (topic, documents), share in zip(frame.documents.items(), shares, strict=True):
+        worth, old = np.array([dissent.get((topic, d), 0) for d in documents]), frame.weights[topic]
+        chances = _chances(_KEPT * old / old.sum() + worth / max(worth.sum(), 1e-9), share)
+        # Points a whole step apart, on the chances laid end to end in a random order
+        order = random.permutation(len(documents))
+        points = random.integers(_WHOLE) + _WHOLE * np.arange(share)
+        for place in order[np.cumsum(chances[order]).searchsorted(points, "right")].tolist():
+            chance = Fraction(int(chances[place]), _WHOLE)
+            pairs.append(Pair(topic, documents[place], place, *chance.as_integer_ratio()))
+    return pairs
+
+
+def _chances(weights: Reals, count: int) -> Ints:
+    """In proportion to `weights`, as parts of `_WHOLE` from 1 to all, which add up to `count`."""
+    chances = np.ones(len(weights), np.int64)
+    while left := count * _WHOLE - chances.sum():
+        free = weights * (chances < _WHOLE)
+        added = (left * (free / free.sum())).astype(np.int64)
+        if not added.any():
+            added[np.argsort(-free, kind="stable")[:left]] = 1
+        chances = np.minimum(chances + added, _WHOLE)
+    return chances
+
+
+def _random(seed: int) -> np.random.Generator:
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    return np.random.default_rng(seed)
 
 
 class Design:
@@ -131,21 +153,10 @@ class Design:
     """
 
     def __init__(self, frame: Frame, budget: int) -> None:
-        sizes = [len(documents) for documents in frame.documents.values()]
-        if budget > sum(sizes):
-            raise InputError(
-                f"The budget is {budget:,}, but the runs retrieve only {sum(sizes):,} pairs. "
-                f"To judge them all, set it to {sum(sizes)}."
-            )
-        if budget < (least := sum(min(size, _DRAWS) for size in sizes)):
-            raise InputError(
-                f"A budget of {budget:,} is too small for {len(sizes):,} queries, which need "
-                f"{_DRAWS} pairs each. Raise it to {least} or more, or use runs with fewer queries."
-            )
         self._frame = frame
         self._strata = [
             (topic, start, size, drawn)
-            for topic, share in zip(frame.documents, _shares(sizes, budget), strict=True)
+            for topic, share in zip(frame.documents, _shares(frame, budget), strict=True)
             for start, size, drawn in _strata(frame.weights[topic], share)
         ]
 
@@ -158,9 +169,7 @@ class Design:
 
     def draw(self, seed: int) -> list[Pair]:
         """A simple random sample without replacement from each stratum."""
-        if seed < 0:
-            raise InputError(f"The seed must be 0 or more, not {seed}.")
-        random = np.random.default_rng(seed)
+        random = _random(seed)
         sizes, draws = np.array([stratum[2:] for stratum in self._strata]).T
         taken = np.zeros((len(sizes), 0), np.intp)
         for turn in range(draws.max()):
@@ -179,8 +188,19 @@ class Design:
         return Pair(topic, self._frame.documents[topic][start + place], stratum, drawn, size)
 
 
-def _shares(sizes: Sequence[int], budget: int) -> list[int]:
+def _shares(frame: Frame, budget: int) -> list[int]:
     """As equal as the sizes allow. What does not divide goes to the largest topics."""
+    sizes = [len(documents) for documents in frame.documents.values()]
+    if budget > sum(sizes):
+        raise InputError(
+            f"The budget is {budget:,}, but the runs retrieve only {sum(sizes):,} pairs. "
+            f"To judge them all, set it to {sum(sizes)}."
+        )
+    if budget < (least := sum(min(size, _DRAWS) for size in sizes)):
+        raise InputError(
+            f"A budget of {budget:,} is too small for {len(sizes):,} queries, which need "
+            f"{_DRAWS} pairs each. Raise it to {least} or more, or use runs with fewer queries."
+        )
     shares = [0] * len(sizes)
     for done, topic in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         shares[topic] = min(sizes[topic], budget // (len(sizes) - done))

@@ -16,12 +16,12 @@ from longeval_cli.judging.features import Features, standardised
 from longeval_cli.judging.pool import Grades, Pool
 from longeval_cli.judging.regression import Parameters, Posterior, Prior
 
-_DRAWS, _FEWEST_DRAWS = 200, 40
+_DRAWS, _FEWEST_DRAWS = 1000, 40
 _DRAWN_SCORES = 20_000_000  # for a measure; past that, there are fewer draws
 _CELLS_AT_ONCE = 1_000_000
 _MOST_STEPS = 10
 _LABEL_SHARE = 0.5  # of a labelled pair's relevance, while no judgment tells what labels are worth
-_RUN_DEVIATION = 0.5
+_RUN_DEVIATION = 0.7
 _TOPIC_DEVIATION = 0.8
 
 
@@ -67,8 +67,8 @@ def estimate(
     pool: Pool, evidence: Evidence, measures: Sequence[tuple[str, int]], level: int
 ) -> list[Estimated]:
     """Each of `measures` is one of `MEASURES`, and a cutoff within the pool's depth."""
-    pool, places = pool.sorted()
     runs, topics, _ = pool.slots.shape
+    pool, places = pool.distinct()
     count = int(np.clip(_DRAWN_SCORES // (runs * topics), _FEWEST_DRAWS, _DRAWS)) // 2 * 2
     random = np.random.default_rng(0)
     judged = bool(evidence.judgments)
@@ -108,7 +108,7 @@ def _belief(pool: Pool, evidence: Evidence, draws: int, random: np.random.Genera
     models = [standardised(pool.values(grades)) for grades in evidence.model_grades]
     if not evidence.judgments:
         return _from_labels(pool, labels, found, models)
-    labelled = ~np.isnan(labels)
+    grades, labelled = pool.values(evidence.judgments), ~np.isnan(labels)
     mean_share = shares[labelled].mean() if labelled.any() else 0
     columns = [  # with each coefficient's prior mean and deviation
         (found.votes, 0.5, 0.5),
@@ -117,20 +117,35 @@ def _belief(pool: Pool, evidence: Evidence, draws: int, random: np.random.Genera
         (found.match, 0, 0.5),
         (np.nan_to_num(shares - mean_share), 1.5, 1),
         (labelled, 0, 0.7),
-        *((grades, 0.5, 1) for grades in models),
     ]
     values, means, deviations = zip(*columns, strict=True)
     # A coefficient for each run lets its results be better or worse than all else suggests.
     by_run = (diags_array(np.sqrt(pool.voices)) @ pool.exposure).T
+    by_run = diags_array((0.25 + by_run.power(2).sum(axis=1)) ** -0.5) @ by_run
     features = hstack((csr_array(np.column_stack(values)), by_run), "csr")
     prior = Prior(
         np.append(means, np.zeros(len(pool.voices))),
         np.append(deviations, np.full(len(pool.voices), _RUN_DEVIATION)),
         _TOPIC_DEVIATION,
     )
-    grades = pool.values(evidence.judgments)
+    if models:
+        features, prior = _with_models(pool, features, prior, np.column_stack(models), grades)
     scale, known, posterior = _fit(pool, features, grades, prior)
     return _Belief(scale, features, posterior.draw(draws, random), known, 1.0 - np.isnan(grades))
+
+
+def _with_models(
+    pool: Pool, features: csr_array, prior: Prior, models: Reals, grades: Reals
+) -> tuple[csr_array, Prior]:
+    """The better the models predict the judgments, the less is left for the rest to explain."""
+    own = Prior(np.full(models.shape[1], 0.5), np.ones(models.shape[1]), _TOPIC_DEVIATION)
+    explained = models @ _fit(pool, csr_array(models), grades, own)[2].coefficients
+    left = 1 / np.sqrt(1 + explained.var())
+    return hstack((features, csr_array(models)), "csr"), Prior(
+        np.append(prior.means * left, own.means),
+        np.append(prior.deviations * left, own.deviations),
+        prior.topic_deviation,
+    )
 
 
 def _from_labels(pool: Pool, labels: Reals, found: Features, models: list[Reals]) -> _Belief:

@@ -52,7 +52,8 @@ def standardised(values: Reals) -> Reals:
     known = values[~np.isnan(values)]
     if not len(known) or np.ptp(known) <= 1e-9 * np.abs(known).max():
         return np.zeros(len(values))
-    return np.nan_to_num((values - known.mean()) / known.std())
+    scaled: Reals = np.nan_to_num((values - known.mean()) / known.std())
+    return scaled
 
 
 def _by_topic(pool: Pool, values: Reals, known: np.ndarray) -> Reals:

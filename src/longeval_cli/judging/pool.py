@@ -99,10 +99,12 @@ class Pool:
         ranks[self.slots[run]] = np.arange(1, self.slots.shape[2] + 1)
         return ranks[:-1]
 
-    def sorted(self) -> tuple[Self, Ints]:
-        """With the runs in an order that their results alone decide, and each one's place there."""
-        order = sorted(range(len(self.slots)), key=lambda run: self.slots[run].tobytes())
-        return replace(self, slots=self.slots[order]), np.argsort(order)
+    def distinct(self) -> tuple[Self, Ints]:
+        """Equal runs once, in an order that their results decide, and each run's place there."""
+        keys = [run.tobytes() for run in self.slots]
+        kept = sorted(set(keys))
+        slots = self.slots[[keys.index(key) for key in kept]]
+        return replace(self, slots=slots), np.array([kept.index(key) for key in keys])
 
     @cached_property
     def exposure(self) -> "csr_array":
@@ -118,8 +120,10 @@ class Pool:
         """Each run's weight. Copies and close variants of a run share one voice."""
         products = (self.exposure @ self.exposure.T).toarray()
         lengths = np.sqrt(np.maximum(products.diagonal(), 1e-9))
-        likeness = ((products / np.outer(lengths, lengths)) ** 4).sum(axis=1)
-        voices: Reals = 1 / np.maximum(likeness, 1)
+        cosines = products / np.outer(lengths, lengths)
+        voices: Reals = np.ones(len(cosines))
+        for power in (8, 4):  # near copies first, so that they do not dilute their relatives
+            voices = voices / np.maximum(cosines**power @ voices, voices)
         return voices
 
     @cached_property
@@ -132,7 +136,8 @@ class Pool:
     def dissent(self) -> Reals:
         """The variance of each pair's exposure: how much its grade moves the runs apart."""
         squares = self.exposure.power(2).T @ (self.voices / self.voices.sum())
-        return np.maximum(squares - self.votes**2, 0)
+        variances: Reals = np.maximum(squares - self.votes**2, 0)
+        return variances
 
     def topic_means(self, values: Reals) -> Reals:
         """For each pair, the mean over its topic."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from longeval_cli.analysis.report import write_report
+from longeval_cli.analysis.report.standings import Scored, Standing, score
 from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.registry import BUILT_IN, built_ins_for, load_classifiers
 from longeval_cli.classify.running import classify
@@ -28,8 +30,6 @@ from longeval_cli.release.opening import open_snapshot
 from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.release.topics.registry import load_topic_generator
 from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
-from longeval_cli.report import write_report
-from longeval_cli.report.standings import Scored, Standing, score
 from longeval_cli.retrieval.baselines import remove_baselines, retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize

@@ -7,6 +7,7 @@ from longeval_cli.files import Json, sha256
 
 MANIFEST, CARD, QUERIES, QRELS = "manifest.json", "README.md", "queries.tsv.gz", "qrels.trec.gz"
 TOPICS = "topics.jsonl"
+LABELS = "labels.json"  # beside withheld qrels: the manifest's sections in full
 QUERIES_HEADER = "query_id\tquery"
 
 

@@ -12,9 +12,9 @@ from longeval_cli.files import Json, write_json
 from longeval_cli.labels.qrels import Qrels
 from longeval_cli.progress import notice
 from longeval_cli.release.contents import read_queries
+from longeval_cli.release.manifest import LABELS as LABELS
 from longeval_cli.release.manifest import QRELS, TOPICS, checksums, is_litter
 
-LABELS = "labels.json"  # the manifest's sections in full
 REVEALING = frozenset({QRELS, LABELS, TOPICS})  # the files that are withheld
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from longeval_cli.analysis.report.charts import Axis, Chart, Point
+from longeval_cli.analysis.report.release import Part, Release
+from longeval_cli.analysis.report.standings import Score
+from longeval_cli.analysis.report.text import day
 from longeval_cli.analysis.scoring import kendall_tau
 from longeval_cli.files import Json
-from longeval_cli.report.charts import Axis, Chart, Point
-from longeval_cli.report.release import Part, Release
-from longeval_cli.report.standings import Score
-from longeval_cli.report.text import day
 
 _PANELS = 12
 

@@ -10,12 +10,12 @@ from msgspec import Meta, Struct, ValidationError, convert
 
 from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.persistence import own_run
+from longeval_cli.analysis.report.standings import Scored, score
 from longeval_cli.errors import InputError
 from longeval_cli.judging.runs import find_runs
 from longeval_cli.release.label_file import Listed
 from longeval_cli.release.manifest import MANIFEST
 from longeval_cli.release.opening import Snapshot, open_release
-from longeval_cli.report.standings import Scored, score
 
 Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 

@@ -11,11 +11,11 @@ from markupsafe import Markup
 
 from longeval_cli import __version__
 from longeval_cli.analysis.evidence import Evidence
+from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
+from longeval_cli.analysis.report.release import Release, Runs
+from longeval_cli.analysis.report.standings import Scored
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json, write_text
-from longeval_cli.report import change, kinds, labels, log, scores, text
-from longeval_cli.report.release import Release, Runs
-from longeval_cli.report.standings import Scored
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import pairwise
 
+from longeval_cli.analysis.report.release import Part, Release
 from longeval_cli.files import Json
-from longeval_cli.report.release import Part, Release
 
 _QUERIES = 10
 
