@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from longeval_cli.files import sha256, write_json, write_text
-from longeval_cli.release.timeline import FORMAT, FORMAT_VERSION
+from longeval_cli.snapshot.timeline import FORMAT, FORMAT_VERSION
 
 QUERIES = {"q1": '"black" cats, café', "q2": "猫"}
 QRELS = {"q1": {'"d1': 2, "10": 0}, "q2": {"9": 1}}

@@ -8,7 +8,7 @@ from pathlib import Path
 from releases import DOCUMENTS, write_snapshot
 
 from longeval_cli.files import read_json, sha256, write_json, write_text
-from longeval_cli.release.label_file import QUERY_LABELS, write_labels
+from longeval_cli.snapshot.label_file import QUERY_LABELS, write_labels
 
 
 def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **options):

@@ -140,6 +140,10 @@ def follow(built, tmp_path):
     return run
 
 
+def test_the_commands_for_comparing(follow):
+    assert "provisional" in follow("comparing.md")
+
+
 def test_the_commands_for_sampling(follow, tmp_path):
     assert "est_ndcg_cut_10" in follow("sampling.md")
     assert len(text(tmp_path / "weighted-qrels.tsv").splitlines()) == 1 + 48

@@ -11,7 +11,7 @@ from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.errors import StaleError
 from longeval_cli.ingest.records import query_id
-from longeval_cli.release.contents import read_documents
+from longeval_cli.snapshot.contents import read_documents
 from longeval_cli.store.documents import read_members, read_pool, write_pool
 
 

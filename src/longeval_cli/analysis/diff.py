@@ -11,7 +11,7 @@ from longeval_cli.analysis.confusion import Confusion, Grade, confusion, count_c
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json
 from longeval_cli.progress import bar
-from longeval_cli.release.opening import Snapshot, open_snapshot
+from longeval_cli.snapshot.opening import Snapshot, open_snapshot
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
 from longeval_cli.progress import notice
-from longeval_cli.release.manifest import LABELS
-from longeval_cli.release.opening import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.snapshot.manifest import LABELS
+from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_snapshot
 
 HOLES = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are

@@ -7,8 +7,8 @@ import click
 from longeval_cli.cli.options import FOLDER, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.layout import table
-from longeval_cli.release.converters import converting
-from longeval_cli.release.converters.registry import TARGETS
+from longeval_cli.snapshot.converters import converting
+from longeval_cli.snapshot.converters.registry import TARGETS
 
 
 @click.command()

@@ -10,9 +10,9 @@ from longeval_cli.cli.export_qrels import describe_labels, label_options, qrels
 from longeval_cli.cli.options import FILE, NEW_FOLDER, POSITIVE, filter_argument, with_database
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.release.documents import export_documents, steps_table
-from longeval_cli.release.snapshot import export_snapshot
 from longeval_cli.selection.funnel import funnel_table
+from longeval_cli.snapshot.documents import export_documents, steps_table
+from longeval_cli.snapshot.snapshot import export_snapshot
 from longeval_cli.store.database import Database
 
 

@@ -8,7 +8,7 @@ from longeval_cli import layout
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.layout import printable
-from longeval_cli.release import verifying
+from longeval_cli.snapshot import verifying
 
 
 @click.command()

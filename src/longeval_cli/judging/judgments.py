@@ -15,7 +15,7 @@ from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.model_grades import is_model_labelled
 from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
 from longeval_cli.progress import notice
-from longeval_cli.release.opening import Snapshot
+from longeval_cli.snapshot.opening import Snapshot
 
 # How seldom two files on one scale would differ so much in their highest grades
 _SUSPICIOUS, _EVIDENT = 0.05, 1e-4

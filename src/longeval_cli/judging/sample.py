@@ -17,9 +17,9 @@ from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
 from longeval_cli.progress import notice
-from longeval_cli.release.contents import document_files, documents_in, read_queries
-from longeval_cli.release.opening import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.sheets import write_sheet
+from longeval_cli.snapshot.contents import document_files, documents_in, read_queries
+from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_snapshot
 
 FIELDS = ("title", "abstract")
 _BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown

@@ -24,16 +24,16 @@ from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.logs import Logs
 from longeval_cli.pipeline.reviews import apply_sheets
 from longeval_cli.progress import notice
-from longeval_cli.release.labelling import check_name, label_sources
-from longeval_cli.release.manifest import MANIFEST, QRELS
-from longeval_cli.release.opening import open_snapshot
-from longeval_cli.release.snapshot import export_snapshot
-from longeval_cli.release.topics.registry import load_topic_generator
-from longeval_cli.release.withholding import LABELS, remove_withheld, withheld_folder
 from longeval_cli.retrieval.baselines import remove_baselines, retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
+from longeval_cli.snapshot.labelling import check_name, label_sources
+from longeval_cli.snapshot.manifest import MANIFEST, QRELS
+from longeval_cli.snapshot.opening import open_snapshot
+from longeval_cli.snapshot.snapshot import export_snapshot
+from longeval_cli.snapshot.topics.registry import load_topic_generator
+from longeval_cli.snapshot.withholding import LABELS, remove_withheld, withheld_folder
 from longeval_cli.store import documents, log
 from longeval_cli.store.database import Database, open_database
 

@@ -16,7 +16,7 @@ from longeval_cli.ingest.registry import PARSERS
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
-from longeval_cli.release.manifest import imprint
+from longeval_cli.snapshot.manifest import imprint
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]

@@ -14,10 +14,10 @@ from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import FORMAT, own_manifest
 from longeval_cli.indexing.models import MODELS, Model, Values, model_named
 from longeval_cli.indexing.search import DEPTH, check_depth
-from longeval_cli.release.contents import read_queries
 from longeval_cli.retrieval.builtin import Builtin
 from longeval_cli.retrieval.metadata import header
 from longeval_cli.retrieval.tira import Tira
+from longeval_cli.snapshot.contents import read_queries
 
 _RUN_FORMAT = "longeval-run"
 

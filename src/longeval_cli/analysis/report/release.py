@@ -13,9 +13,9 @@ from longeval_cli.analysis.persistence import own_run
 from longeval_cli.analysis.report.standings import Scored, score
 from longeval_cli.errors import InputError
 from longeval_cli.judging.runs import find_runs
-from longeval_cli.release.label_file import Listed
-from longeval_cli.release.manifest import MANIFEST
-from longeval_cli.release.opening import Snapshot, open_release
+from longeval_cli.snapshot.label_file import Listed
+from longeval_cli.snapshot.manifest import MANIFEST
+from longeval_cli.snapshot.opening import Snapshot, open_release
 
 Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 

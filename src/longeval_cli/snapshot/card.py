@@ -1,0 +1,157 @@
+"""A snapshot's data card. It is made from the public manifest alone, so it can reveal no more."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from longeval_cli import layout
+from longeval_cli.files import Json
+from longeval_cli.snapshot.label_file import MAKERS, QUERY_LABELS
+from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, TOPICS
+
+
+def data_card(manifest: Json) -> str:
+    sections = {
+        "Contents": _contents,
+        "How the queries were selected": _selection,
+        "Privacy": _privacy,
+        "How the labels were made": _labels,
+        "Topics": _topics,
+        "Licence": _licence,
+    }
+    names = (manifest[key] for key in ("collection", "snapshot") if key in manifest)
+    tool = manifest["tool"]
+    blocks = [
+        f"# {': '.join(map(_code, names))}",
+        "A snapshot of an information-retrieval test collection, made from a search log by "
+        f"{tool['name']} {tool['version']}. It covers the searches from {manifest['from']} up to, "
+        f"but not including, {manifest['to']} (UTC).",
+    ]
+    for title, section in sections.items():
+        if paragraphs := list(section(manifest)):
+            blocks += [f"## {title}", *paragraphs]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _contents(manifest: Json) -> Iterator[str]:
+    counts = manifest["counts"]
+    yield "\n".join(
+        [
+            f"- Queries: {counts['queries']:,}, in `{QUERIES}` (id, tab, text).",
+            "- Labels: withheld by the publisher. The manifest has their checksums."
+            if manifest["withheld"]
+            else f"- Labels: {counts['qrels_pairs']:,}, in `{QRELS}` (query, 0, document, grade).",
+            f"- Documents: {counts['documents']:,}, in `documents/` (JSON lines)."
+            if manifest["documents"]
+            else "- Documents: not included.",
+        ]
+    )
+    if labels := manifest.get("query_labels"):
+        yield f"Query labels are in `{QUERY_LABELS}` (id, then a column for each label):"
+        yield "\n".join(
+            f"- {_code(name)}, for {label['queries']:,} of the queries: "
+            f"assigned {MAKERS[label['made_by']]}."
+            for name, label in labels.items()
+        )
+    yield (
+        f"`{MANIFEST}` has all settings, and each file's checksum. "
+        "To check a copy, run `longeval-cli verify .` in this folder."
+    )
+
+
+def _selection(manifest: Json) -> Iterator[str]:
+    counts, columns = manifest["counts"], ("queries", "searches", "clicks")
+    rows = ([_one_line(step["step"]), *map(step.get, columns)] for step in manifest["funnel"])
+    yield _table(("remaining after", *columns), rows)
+    yield (
+        f"Queries released: {counts['queries']:,} of these {counts['queries_passing_filter']:,}. "
+        f"Left out for too few clicks: {counts['queries_below_floor']:,}. "
+        f"Left out for having no relevant document: {counts['queries_without_positive_label']:,}."
+    )
+
+
+def _privacy(manifest: Json) -> Iterator[str]:
+    gate = manifest["selection"]["privacy"]
+    who = gate["count_by"]
+    shared = (
+        f"Each query was searched by at least {gate['min_users']:,} distinct {who}s in this period."
+        if gate["min_users"] > 1
+        else f"A query is included even if only one {who} searched for it."
+    )
+    if who == "session":
+        shared += " One person can have many sessions."
+    personal = (
+        "Queries with recognisable personal data, such as e-mail addresses or phone numbers, "
+        "were dropped."
+        if gate["personal_data"] == "drop"
+        else "Queries were not screened for personal data."
+    )
+    yield f"{shared} {personal} No user or session id is included. This is not anonymity."
+
+
+def _labels(manifest: Json) -> Iterator[str]:
+    relevance = manifest["relevance"]
+    options = dict(relevance["discretizer"])
+    discretizer = options.pop("type")
+    model = relevance["model"]
+    yield (
+        "The labels are estimated from clicks. No assessor judged them. They cover only documents "
+        "that the site's search engine showed, so a document without a label may be relevant, and "
+        "systems that rank like that engine have an advantage."
+    )
+    facts = {
+        "Counted as clicks": ", ".join(map(_code, manifest["selection"]["click_types"])),
+        "Click model": _code(model["name"]) if model else "the publisher's own, not recorded",
+        "From scores to grades": ", ".join(
+            map(_code, [discretizer, *(f"{key}={value}" for key, value in options.items())])
+        ),
+        "Clicks that a query needs": relevance["min_clicks"],
+    }
+    yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
+    if not manifest["withheld"]:
+        yield _table(("grade", "labels"), map(list, manifest["counts"]["grades"].items()))
+
+
+def _topics(manifest: Json) -> Iterator[str]:
+    if not manifest["topics"]:
+        return
+    generator = manifest["topics"]["generator"]
+    how = (
+        "model-written: the generator {} wrote them from the query and its labelled documents, "
+        "and they may be wrong"
+        if generator["kind"] == "model"
+        else "extractive: the generator {} put them together from the query and passages of its "
+        "labelled documents, with no language model"
+    )
+    yield (
+        f"`{TOPICS}` has a topic for each query. Its title is the query. Its description and "
+        f"narrative are {how.format(_code(generator['name']))}. No searcher or assessor wrote them."
+    )
+    yield "The topics reveal the qrels, " + (
+        "so they are withheld along with them."
+        if manifest["withheld"]
+        else "so a run that reads a description or a narrative has seen the labels, and cannot be "
+        "compared with one that reads only the query."
+    )
+
+
+def _licence(manifest: Json) -> Iterator[str]:
+    licence = manifest["licence"]
+    yield (
+        _code(licence) if licence else "No licence is stated. Ask the publisher before you use it."
+    )
+
+
+def _table(header: tuple[str, ...], rows: Iterable[list[object]]) -> str:
+    """As a code block. No row can close it, since each ends in a figure."""
+    return f"```text\n{layout.table(header, rows)}\n```"
+
+
+def _one_line(text: object) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+
+
+def _code(text: object) -> str:
+    """A code span, in which Markdown reads no markup, HTML or link."""
+    line = _one_line(text)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"

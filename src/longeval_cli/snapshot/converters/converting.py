@@ -1,0 +1,90 @@
+"""Converting a snapshot or a release, whole or not at all."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from longeval_cli.errors import InputError, one_of, some
+from longeval_cli.files import write_folder
+from longeval_cli.progress import bar, notice
+from longeval_cli.snapshot.converters.base import Job
+from longeval_cli.snapshot.converters.registry import TARGETS
+from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_release
+
+
+@dataclass(frozen=True)
+class ConvertedSnapshot:
+    snapshot: str
+    path: Path
+    qrels: bool  # False if they stay withheld
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    to: str
+    snapshots: tuple[ConvertedSnapshot, ...]
+
+
+def convert(
+    source: str | Path, output: str | Path, *, to: str, withheld: str | Path | None = None
+) -> Conversion:
+    """Write a snapshot into `output`, or each snapshot of a release into a folder below it.
+
+    `output` must be new or empty. Withheld qrels are written only if `withheld` names their folder.
+    """
+    if to not in TARGETS:
+        raise InputError(f"There is no target {to!r}. {one_of(to, TARGETS)}")
+    source, output = Path(source), Path(output)
+    snapshots = open_release(source, withheld)
+    single = is_snapshot(source)
+    _check_output(source, output, snapshots)
+    for snapshot in snapshots:
+        _check_input(snapshot, to)
+    converted = []
+    earlier: dict[str, Snapshot] = {}
+    with write_folder(output) as root, bar("Converting", "snapshots", len(snapshots)) as progress:
+        for snapshot in snapshots:
+            name = "" if single else snapshot.folder.name
+            folder = root / name
+            TARGETS[to].write(Job(snapshot, folder, dict(earlier)))
+            earlier[name] = snapshot
+            paths = sorted(path for path in folder.rglob("*") if path.is_file())
+            files = tuple(path.relative_to(folder).as_posix() for path in paths)
+            converted.append(
+                ConvertedSnapshot(snapshot.name, output / name, snapshot.has_qrels, files)
+            )
+            progress.update()
+    for snapshot in snapshots:
+        if snapshot.is_withheld and snapshot.has_qrels:
+            notice(f"{output} holds the withheld qrels of {snapshot.name}. Keep it private.")
+    return Conversion(to, tuple(converted))
+
+
+def _check_output(source: Path, output: Path, snapshots: list[Snapshot]) -> None:
+    """What lies in a release gets published with it."""
+    published = [source.resolve()]
+    published += [s.folder.resolve().parent for s in snapshots if s.is_withheld and s.has_qrels]
+    for folder in published:
+        if output.resolve().is_relative_to(folder):
+            raise InputError(
+                f"{output} lies inside {folder}, and would be published with it. "
+                "Choose a folder outside it."
+            )
+
+
+def _check_input(snapshot: Snapshot, to: str) -> None:
+    if TARGETS[to].needs_documents and not snapshot.has_documents:
+        raise InputError(
+            f"{to} needs documents, and {snapshot.name} was released without them. "
+            "Export it again with --documents, or choose another target."
+        )
+    if TARGETS[to].needs_qrels and not snapshot.has_qrels:
+        raise InputError(
+            f"{to} needs qrels, and those of {snapshot.name} are withheld. "
+            "Name their folder with --withheld, or convert another snapshot."
+        )
+    if snapshot.has_qrels and (unknown := sorted(snapshot.qrels.keys() - snapshot.queries.keys())):
+        raise InputError(
+            f"The qrels of {snapshot.name} name queries that it lacks: {some(unknown)}. "
+            "Export it again."
+        )

@@ -1,0 +1,126 @@
+"""The query labels that a publisher chooses to release: classifiers' verdicts, and frequency."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from longeval_cli.classify.registry import BUILT_IN
+from longeval_cli.columns import among, rows
+from longeval_cli.config.filters import Filter, label_key
+from longeval_cli.errors import InputError, StaleError, one_of
+from longeval_cli.files import Json
+from longeval_cli.progress import notice
+from longeval_cli.selection.rules import staleness
+from longeval_cli.snapshot.label_file import BANDS, FREQUENCY, QUERY_LABELS, write_labels
+from longeval_cli.store import log
+from longeval_cli.store.database import Database
+from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
+
+Sources = dict[str, list[VerdictSet]]  # by label, the sets in order of precedence
+
+
+def label_sources(db: Database, snapshot_filter: Filter, names: Iterable[str]) -> Sources:
+    """The current verdicts behind each label. Missing or stale ones are an error."""
+    stored = verdict_sets(db)
+    chosen = sorted({names} if isinstance(names, str) else set(names))
+    if FREQUENCY in chosen and any((s.level, s.name) == ("queries", FREQUENCY) for s in stored):
+        raise InputError(
+            f"The query label {FREQUENCY!r} stands for head, torso or tail, and a classifier has "
+            f"that name too. Rename it, and classify into a new database in place of {db.name}."
+        )
+    return {n: [] if n == FREQUENCY else _current(db, snapshot_filter, n, stored) for n in chosen}
+
+
+def check_name(name: str, levels: Iterable[tuple[str, str]], advice: str = "") -> None:
+    """Refuse a name that no query classifier has. `levels` adds (name, level) to the built-in."""
+    known = [(FREQUENCY, "queries"), *((n, kind.level) for n, kind in BUILT_IN.items()), *levels]
+    if (name, "queries") in known:
+        return
+    if level := dict(known).get(name):
+        raise InputError(f"{name!r} classifies {level}, so it cannot be a query label.")
+    choices = dict.fromkeys(other for other, level in known if level == "queries")
+    raise InputError(f"There is no query label {name!r}. {one_of(name, choices)}{advice}")
+
+
+def _current(
+    db: Database, snapshot_filter: Filter, name: str, stored: list[VerdictSet]
+) -> list[VerdictSet]:
+    def command(classifier: str) -> str:
+        source = shlex.quote(snapshot_filter.source)
+        return f"longeval-cli classify --classifier {shlex.quote(classifier)} --filter {source}"
+
+    advice = f" For a classifier or review sheet of your own, first run: {command('FILE')}"
+    check_name(name, ((found.name, found.level) for found in stored), advice)
+    named = [found for found in stored if (found.level, found.name) == ("queries", name)]
+    scopes = dict.fromkeys([snapshot_filter.snapshot, ""])
+    sets = [found for scope in scopes for found in named if found.snapshot == scope]
+    if not sets:
+        problem = "has run for other snapshots only" if named else "has not run"
+    elif why := staleness(db, snapshot_filter, sets[0]):
+        problem = f"has stale verdicts: {why}"
+    else:
+        return [found for found in sets if not staleness(db, snapshot_filter, found)]
+    origin = next((found.origin for found in sets or named), "")
+    built_in = None if origin else BUILT_IN.get(name)
+    remedy = f"Run: {command(origin or (name if built_in else 'FILE'))}"
+    if built_in and "log" in built_in().inputs and log.is_aggregated(db):
+        remedy = f"It reads searches, and {db.name} holds only aggregates. Leave this label out."
+    raise StaleError(f"The classifier of the query label {name!r} {problem}. {remedy}")
+
+
+def frequency_bands(searches: Mapping[str, int]) -> dict[str, str]:
+    """Head if the more frequent queries have under 1/3 of the searches, torso if under 2/3.
+
+    Queries with equally many searches are thus in the same band.
+    """
+    total, above, bands = sum(searches.values()), 0, {}
+    for count, queries in sorted(Counter(searches.values()).items(), reverse=True):
+        bands[count] = BANDS[3 * above // total] if count else BANDS[-1]
+        above += count * queries
+    return {query: bands[count] for query, count in searches.items()}
+
+
+def release_labels(
+    db: Database, sources: Sources, queries: pa.Table, qrels: pa.Table, folder: Path
+) -> Json:
+    """Write the labels of those `queries` that have qrels, and return the manifest's section."""
+    if not sources:
+        return {}
+    released = queries.filter(among(queries["query_id"], qrels["query_id"]))
+    searches: dict[str, int] = dict(rows(released.select(["query_id", "searches"])))
+    labels = {
+        name: _verdicts(db, sets, released) if sets else frequency_bands(searches)
+        for name, sets in sources.items()
+    }
+    write_labels(folder / QUERY_LABELS, searches, labels)
+    for name, values in labels.items():
+        if not values:
+            notice(f"No released query has a verdict of {name!r}, so that label is empty.")
+    return {
+        name: {
+            "made_by": _maker(sets),
+            "parameters": sets[0].parameters if sets else {},
+            "queries": len(labels[name]),
+            "values": len(set(labels[name].values())),
+        }
+        for name, sets in sources.items()
+    }
+
+
+def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[str, str]:
+    """Labels that a filter's rules take for the same, such as Keep and keep, get one spelling."""
+    labels: dict[str, str] = {}
+    for found in reversed(sets):
+        table = read_verdicts(db, found, "subject", "label")
+        labels.update(rows(table.filter(among(table["subject"], released["query_id"]))))
+    spellings = {label_key(label): label.strip() for label in sorted(set(labels.values()))}
+    return {query: text for query, label in labels.items() if (text := spellings[label_key(label)])}
+
+
+def _maker(sets: list[VerdictSet]) -> str:
+    if not sets:
+        return "frequency"
+    return "rules" if sets[0].name in BUILT_IN and not sets[0].origin else "publisher"

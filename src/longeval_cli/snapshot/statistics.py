@@ -1,0 +1,81 @@
+"""A manifest's `statistics`: sums over the queries that passed the privacy gate, naming none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longeval_cli.columns import Ints, numbers, total_by
+from longeval_cli.files import Json
+from longeval_cli.labels.qrels import Qrels
+from longeval_cli.selection.summary import Summary
+from longeval_cli.snapshot.timeline import Span
+from longeval_cli.times import DAY, to_text
+
+_MOST_BINS = 30
+
+
+def statistics(summary: Summary, qrels: Qrels, span: Span) -> Json:
+    return {
+        "days": _days(summary.counts.volume, span),
+        "ranks": _ranks(summary.counts.cells),
+        "per_query": _per_query(summary.queries, qrels.table),
+    }
+
+
+def _days(volume: pa.Table, span: Span) -> list[Json]:
+    days = range(span.start // DAY, (span.end - 1) // DAY + 1)
+    place = numbers(volume["day"]) - days.start
+    searches, clicks = (
+        total_by(place, numbers(volume[name]), len(days)).tolist()
+        for name in ("sessions", "clicks")
+    )
+    return [
+        {"day": to_text(day * DAY), "searches": searched, "clicks": clicked}
+        for day, searched, clicked in zip(days, searches, clicks, strict=True)
+    ]
+
+
+def _ranks(cells: pa.Table) -> list[Json]:
+    rank = numbers(cells["rank"])
+    impressions, clicks = (
+        total_by(rank, numbers(cells[name]), int(rank.max()) + 1).tolist()
+        for name in ("impressions", "clicks")
+    )
+    return [
+        {"rank": place, "impressions": shown, "clicks": clicks[place]}
+        for place, shown in enumerate(impressions)
+        if shown
+    ]
+
+
+def _per_query(queries: pa.Table, qrels: pa.Table) -> Json:
+    row = numbers(pc.index_in(qrels["query_id"], value_set=queries["query_id"]))
+    judged = np.bincount(row, minlength=queries.num_rows)
+    relevant = np.bincount(row[numbers(qrels["label"]) > 0], minlength=queries.num_rows)
+    released = judged > 0
+    return {
+        "searches": doubling_bins(numbers(queries["searches"])[released]),
+        "clicks": doubling_bins(numbers(queries["clicks"])[released]),
+        "judged_documents": equal_bins(judged[released]),
+        "relevant_documents": equal_bins(relevant[released]),
+    }
+
+
+def doubling_bins(values: Ints) -> list[Json]:
+    """A histogram over 0, 1, 2 to 3, 4 to 7 and so on, for counts with a long tail."""
+    return _histogram(values, [0, *(2**n for n in range(int(values.max()).bit_length() + 1))])
+
+
+def equal_bins(values: Ints) -> list[Json]:
+    """A histogram with a bin per value, or wider bins where those would be too many."""
+    top = int(values.max())
+    width = top // _MOST_BINS + 1
+    return _histogram(values, range(0, top + width + 1, width))
+
+
+def _histogram(values: Ints, edges: Sequence[int]) -> list[Json]:
+    counts = np.bincount(np.searchsorted(edges, values, side="right") - 1).tolist()
+    bins = [{"min": edges[n], "max": edges[n + 1] - 1, "queries": q} for n, q in enumerate(counts)]
+    return [each for each in bins if each["max"] >= values.min()]

@@ -1,0 +1,107 @@
+"""Keeping all that reveals a snapshot's labels in a folder outside its release."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from longeval_cli.errors import InputError, some
+from longeval_cli.files import Json, write_json
+from longeval_cli.labels.qrels import Qrels
+from longeval_cli.progress import notice
+from longeval_cli.snapshot.contents import read_queries
+from longeval_cli.snapshot.manifest import LABELS as LABELS
+from longeval_cli.snapshot.manifest import QRELS, TOPICS, checksums, is_litter
+
+REVEALING = frozenset({QRELS, LABELS, TOPICS})  # the files that are withheld
+
+# What stays public is listed, so that a new key is withheld until someone decides otherwise.
+_PUBLIC = {
+    "relevance": ("model", "score_column", "discretizer", "keep_all_queries", "min_clicks"),
+    "counts": (
+        "queries_passing_filter",
+        "queries",
+        "queries_below_floor",
+        "queries_without_positive_label",
+        "queries_at_lower_floor",
+        "documents",
+    ),
+    "statistics": ("days", "ranks"),
+}
+_PUBLIC_OF_MODEL = ("name", "engine", "examination")
+
+
+def withheld_folder(root: Path, withhold_qrels: Path, snapshot: str) -> Path:
+    """Where a snapshot's labels go: apart from the release, and over nothing but older labels."""
+    folder = withhold_qrels / snapshot
+    if within(withhold_qrels, root) or within(folder, root) or within(root, folder):
+        raise InputError(
+            f"{folder} is not apart from the release {root}, so the qrels would be published "
+            "with it. Withhold them in a folder outside the release."
+        )
+    if others := _other_files(folder):
+        raise InputError(
+            f"{folder} holds files that are not withheld labels: {some(others)}. "
+            "Withhold the qrels in a folder of their own."
+        )
+    return folder
+
+
+def withhold(manifest: Json, folder: Path) -> Json:
+    """Write the sections that tell of the labels to `folder`, and return the public manifest."""
+    write_json(folder / LABELS, {section: manifest[section] for section in _PUBLIC})
+    public = {section: _only(manifest[section], keys) for section, keys in _PUBLIC.items()}
+    if model := public["relevance"]["model"]:
+        public["relevance"]["model"] = _only(model, _PUBLIC_OF_MODEL)
+    return manifest | public | {"withheld": {"files": checksums(folder)}}
+
+
+def remove_withheld(folder: Path) -> None:
+    """Remove withheld labels that are out of date. Whatever else the folder holds stays."""
+    if not _other_files(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif (folder / LABELS).exists():
+        for name in REVEALING:
+            (folder / name).unlink(missing_ok=True)
+
+
+def remove_unfinished(target: Path) -> None:
+    """An export that was killed leaves a hidden folder in the release, with its qrels."""
+    for path in target.parent.glob(".*.partial"):
+        if re.fullmatch(rf"\.{re.escape(target.name)}\.\d+\.partial", path.name):
+            shutil.rmtree(path)
+
+
+def notice_hints(qrels: Qrels, documents: int | None, siblings: Iterable[Path]) -> None:
+    """Tell the publisher of hints at the labels that no withholding can remove."""
+    judged = pc.count_distinct(qrels.table["doc_id"]).as_py()
+    if documents and judged >= documents / 2:
+        notice(
+            f"{judged / documents:.0%} of the released documents are judged, so being in the "
+            "collection hints at a withheld label. Select more unjudged documents to hide that."
+        )
+    public = {key for each in siblings if (each / QRELS).exists() for key in read_queries(each)}
+    if shared := public.intersection(pc.unique(qrels.table["query_id"]).to_pylist()):
+        notice(
+            f"{len(shared):,} of the {qrels.counts.queries:,} queries with withheld qrels have "
+            "public qrels in another snapshot, which hint at theirs."
+        )
+
+
+def _other_files(folder: Path) -> list[str]:
+    names = {path.name for path in folder.glob("*") if not is_litter(path.name)}
+    return sorted(names - REVEALING if LABELS in names else names)
+
+
+def _only(section: Json, keys: tuple[str, ...]) -> Json:
+    return {key: value for key, value in section.items() if key in keys}
+
+
+def within(path: Path, folder: Path) -> bool:
+    """Through links, and on file systems that ignore letter case."""
+    path, folder = path.resolve(), folder.resolve()
+    if folder.exists():
+        return any(each.exists() and each.samefile(folder) for each in (path, *path.parents))
+    return path.is_relative_to(folder)

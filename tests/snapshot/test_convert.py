@@ -1,0 +1,243 @@
+import csv
+import json
+import shutil
+import socket
+from datetime import datetime
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from releases import QRELS, QUERIES, write_snapshot
+from support import EXAMPLE, contents
+
+from longeval_cli import LongevalError, as_ir_dataset, convert, open_release, open_snapshot
+from longeval_cli.snapshot.converters.registry import TARGETS
+
+RATINGS = [(QUERIES["q1"], '"d1', 2), (QUERIES["q1"], "10", 0), (QUERIES["q2"], "9", 1)]
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """Imports a loader that has a home of its own and cannot connect to anything."""
+    monkeypatch.setenv("IR_DATASETS_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("IR_DATASETS_TMP", str(tmp_path / "home/tmp"))
+    monkeypatch.delenv("TIRA_INPUT_DATASET", raising=False)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: pytest.fail("looked up a host"))
+    monkeypatch.setattr(socket.socket, "connect", lambda *a: pytest.fail("connected"))
+    return import_module
+
+
+def read(path):
+    return json.loads(Path(path).read_text("utf-8"))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def read_rows(path, delimiter):
+    with open(path, encoding="utf-8", newline="") as stream:
+        return list(csv.reader(stream, delimiter=delimiter))
+
+
+@pytest.mark.needs("ir_datasets_longeval", "ir_measures")
+def test_the_example_loads_in_both_ways_and_scores_as_in_eval(cli, offline):
+    ir_measures = offline("ir_measures")
+    shutil.copytree(EXAMPLE, "example")
+    with open("example/collection.yaml", "a") as collection:
+        collection.write("withhold_qrels: ../secret\nwithhold_snapshots: [snapshot-3]\n")
+    cli("build", "example/collection.yaml", "--output", "demo")
+    assert [snapshot.has_qrels for snapshot in open_release("demo/release")] == [True, True, False]
+    cli("convert", "demo/release", "out", "--to", "ir-datasets-longeval", "--withheld", "secret")
+    last = offline("ir_datasets_longeval").load("out/snapshot-3")
+    loaded = [*reversed(last.get_prior_datasets()), last]
+    assert [theirs.get_timestamp() for theirs in loaded] == [
+        datetime(2025, m, 1) for m in (1, 2, 3)
+    ]
+    measures = {"ndcg_cut_10": ir_measures.nDCG @ 10, "map": ir_measures.AP}
+    for snapshot, theirs in zip(open_release("demo/release", "secret"), loaded, strict=True):
+        run = f"demo/retrieval/{snapshot.name}/runs/BM25/run.txt"
+        printed = cli("eval", "-m", "ndcg_cut.10", "-m", "map", snapshot.qrels_path, run).stdout
+        expected = {name: value for name, _, value in map(str.split, printed.splitlines())}
+        counts = snapshot.manifest["counts"]
+        for dataset in (as_ir_dataset(snapshot), theirs):
+            scores = ir_measures.calc_aggregate(
+                measures.values(), dataset.qrels_iter(), ir_measures.read_trec_run(run)
+            )
+            assert {
+                name: f"{scores[measure]:.4f}" for name, measure in measures.items()
+            } == expected
+            assert len(list(dataset.queries_iter())) == counts["queries"]
+            assert len(list(dataset.docs_iter())) == counts["documents"]
+            judged = {qrel.doc_id for qrel in dataset.qrels_iter()}
+            assert dataset.docs_store().get_many(judged).keys() == judged
+
+
+@pytest.mark.needs("ir_datasets")
+def test_the_dataset_behaves_as_those_of_ir_datasets(tmp_path, offline):
+    ir_datasets = offline("ir_datasets")
+    folder = write_snapshot(tmp_path / "s")
+    before = contents(folder)
+    dataset = as_ir_dataset(open_snapshot(folder))
+    assert isinstance(dataset, ir_datasets.Dataset)
+    assert repr(dataset) == "Dataset(provides=['docs', 'queries', 'qrels'])"
+    assert {query.query_id: query.default_text() for query in dataset.queries} == QUERIES
+    assert dataset.qrels_dict() == dataset.qrels.asdict() == QRELS
+    assert (len(dataset.docs), dataset.queries_count(), dataset.qrels_count()) == (4, 2, 3)
+    texts = [doc.default_text() for doc in dataset.docs_iter()]
+    assert texts == ["Cats Black\u2028ones", "No title", "Only text", ""]
+    assert [doc.doc_id for doc in dataset.docs_iter()[1:][::2]] == ["10", "é"]
+    assert dataset.docs[-2].doc_id == "9"
+    assert dataset.docs_store().get('"d1', "details") == {"doi": "1/x"}
+    with pytest.raises(KeyError):
+        dataset.docs_store().get("8")
+    assert contents(folder) == before
+
+
+@pytest.mark.needs("ir_datasets")
+def test_the_dataset_says_what_it_lacks(tmp_path, offline):
+    folder = write_snapshot(tmp_path / "s", documents=None, withhold=tmp_path / "secret")
+    dataset = as_ir_dataset(open_snapshot(folder))
+    assert (dataset.has_queries(), dataset.has_qrels(), dataset.has_docs()) == (True, False, False)
+    with pytest.raises(LongevalError, match="are withheld"):
+        dataset.qrels_iter()
+    with pytest.raises(LongevalError, match="without documents"):
+        dataset.docs_iter()
+
+
+@pytest.mark.needs("ir_datasets_longeval")
+def test_the_longeval_loader_gets_every_document_and_week(cli, offline):
+    write_snapshot("release/c", span=("2025-03-03", "2025-03-10"))
+    write_snapshot("release/a", span=("2025-03-10", "2025-03-17"))
+    write_snapshot("release/b", span=("2025-03-17", "2025-03-24"), withhold="secret")
+    done = cli("convert", "release", "out", "--to", "ir-datasets-longeval")
+    assert "c and a both get the timestamp 2025-03" in done.stderr
+    load = offline("ir_datasets_longeval").load
+    last = load("out/b")
+    assert not last.has_qrels()
+    assert [prior.get_snapshot() for prior in last.get_prior_datasets()] == ["a", "c"]
+    assert last.get_prior_datasets()[0].qrels_dict() == QRELS
+    assert dict(last.queries_iter()) == QUERIES
+    texts = {'"d1': "Cats Black\u2028ones", "10": "No title", "9": "Only text", "é": ""}
+    for _ in ("before", "after the loader has put its store among the documents"):
+        dataset = load("out/b")
+        assert {doc.doc_id: doc.default_text().strip() for doc in dataset.docs_iter()} == texts
+        assert dataset.docs_store().get('"d1').doi == "1/x"
+    cli("convert", "release/a", "one", "--to", "ir-datasets-longeval")
+    assert load("one").get_prior_datasets() == []
+
+
+def test_beir(cli):
+    cli("convert", write_snapshot("s"), "out", "--to", "beir")
+    assert read_lines("out/corpus.jsonl") == [
+        {"_id": '"d1', "title": "Cats", "text": "Black\u2028ones\n\nAll"},
+        {"_id": "10", "title": "", "text": "No title"},
+        {"_id": "9", "title": "", "text": "Only text"},
+        {"_id": "é", "title": "", "text": ""},
+    ]
+    assert {query["_id"]: query["text"] for query in read_lines("out/queries.jsonl")} == QUERIES
+    assert read_rows("out/qrels/test.tsv", "\t") == [
+        ["query-id", "corpus-id", "score"],
+        ["q1", '"d1', "2"],
+        ["q1", "10", "0"],
+        ["q2", "9", "1"],
+    ]
+
+
+def test_quepid(cli):
+    cli("convert", write_snapshot("s"), "out", "--to", "quepid")
+    assert Path("out/ratings.csv").read_bytes().startswith(b"query,docid,rating\n")
+    assert [(q, d, int(n)) for q, d, n in read_rows("out/ratings.csv", ",")[1:]] == RATINGS
+    ratings = read("out/ratings.json")["ratings"]
+    assert [(r["query_text"], r["doc_id"], r["rating"]) for r in ratings] == RATINGS
+    book = read("out/book.json")
+    pairs = book["query_doc_pairs"]
+    assert [(p["query_text"], p["doc_id"], p["judgements"][0]["rating"]) for p in pairs] == RATINGS
+    assert pairs[0]["document_fields"] == {"title": "Cats", "abstract": "Black\u2028ones"}
+    assert book["scale"] == [0, 1, 2]
+
+
+def test_quepid_gets_no_formula_and_no_half_rated_query(cli):
+    queries = {"a": "=1+1", "b": "formula id", "c": "x" * 2049, "d": "long id", "e": "x" * 2048}
+    qrels = {key: {"9": 1} for key in queries}
+    qrels["b"]["@d"] = qrels["d"]["d" * 501] = qrels["e"]["d" * 500] = 0
+    write_snapshot("s", queries=queries, qrels=qrels, documents=None)
+    notes = cli("convert", "s", "out", "--to", "quepid").stderr
+    assert "a document id: 2 (" in notes and "as formulas: 2 ('=1+1', 'formula id')" in notes
+    assert {row[0] for row in read_rows("out/ratings.csv", ",")[1:]} == {queries["e"]}
+    for rows in (read("out/ratings.json")["ratings"], read("out/book.json")["query_doc_pairs"]):
+        assert {row["query_text"] for row in rows} == {queries[key] for key in "abe"}
+
+
+def test_workbench(cli):
+    cli("convert", write_snapshot("s"), "out", "--to", "workbench")
+    query_set, judgments = read("out/query_set.json"), read("out/judgments.json")
+    assert (query_set["name"], query_set["sampling"]) == ("s", "manual")
+    assert query_set["querySetQueries"] == [{"queryText": text} for text in QUERIES.values()]
+    assert judgments["type"] == "IMPORT_JUDGMENT"
+    assert [
+        (entry["query"], rating["docId"], rating["rating"])
+        for entry in judgments["judgmentRatings"]
+        for rating in entry["ratings"]
+    ] == [(text, doc, f"{grade}.000") for text, doc, grade in RATINGS]
+
+
+def test_workbench_names_are_allowed_and_stay_distinct(cli):
+    for place, name in enumerate(["x" * 60 + "1", "x" * 60 + "2", "<a>", "_a_"]):
+        write_snapshot(f"release/{place}", name=name)
+    cli("convert", "release", "out", "--to", "workbench")
+    names = {read(path)["name"] for path in Path("out").glob("*/*.json")}
+    assert len(names) == 4
+    assert all(len(name) <= 50 and "<" not in name for name in names)
+
+
+@pytest.mark.parametrize("target", ["quepid", "workbench"])
+def test_equal_texts_are_never_merged(cli, target):
+    write_snapshot("s", queries={"q1": "cats", "q2": "cats"})
+    assert "are both 'cats'" in cli("convert", "s", "out", "--to", target, status=1).stderr
+
+
+WITHOUT_TOPICS = [target for target in TARGETS if target != "trec-topics"]  # see test_topics.py
+
+
+@pytest.mark.parametrize("target", WITHOUT_TOPICS)
+def test_withheld_labels_appear_only_when_given(cli, target):
+    write_snapshot("release/s", qrels={"q1": {"judged-id": 1}}, withhold="secret")
+    cli("convert", "release", "public", "--to", target, status=int(target == "quepid"))
+    assert not any(b"judged-id" in data for data in contents("public").values())
+    given = ("--to", target, "--withheld", "secret")
+    assert "Keep it private" in cli("convert", "release", "private", *given).stderr
+    assert any(b"judged-id" in data for data in contents("private").values())
+    assert "lies inside" in cli("convert", "release/s", "release/out", *given, status=1).stderr
+
+
+@pytest.mark.parametrize("target", WITHOUT_TOPICS)
+def test_equal_inputs_give_equal_bytes(tmp_path, target):
+    for name in ("a", "b"):
+        convert(write_snapshot(tmp_path / name / "s"), tmp_path / name / "out", to=target)
+    assert contents(tmp_path / "a/out") == contents(tmp_path / "b/out") != {}
+
+
+def test_a_failed_conversion_leaves_nothing(cli):
+    def refusal(source, output="out"):
+        return cli("convert", source, output, "--to", "beir", status=1).stderr
+
+    assert "beir needs documents" in refusal(write_snapshot("bare", documents=None))
+    assert "queries that it lacks: 'q2'" in refusal(write_snapshot("few", queries={"q1": "a"}))
+    write_snapshot("release/a")
+    assert "is not empty" in refusal("release", "bare")
+    assert "lies inside" in refusal("release", "release/a/out")
+    write_snapshot("release/b", span=("2025-04-01", "2025-05-01"))
+    Path("release/b/documents/documents_000001.jsonl.gz").write_bytes(b"")
+    assert "not the file that was released" in refusal("release")
+    assert {path.name for path in Path().iterdir()} == {"bare", "few", "release"}
+    with pytest.raises(LongevalError, match="Did you mean 'beir'"):
+        convert("release", "out", to="BEIR")
+
+
+def test_the_result_as_json(cli):
+    write_snapshot("release/s", withhold="secret")
+    printed = cli("convert", "release", "out", "--to", "workbench", "--json").stdout
+    assert json.loads(printed)["snapshots"] == [
+        {"snapshot": "s", "path": "out/s", "qrels": False, "files": ["query_set.json"]}
+    ]
