@@ -126,10 +126,10 @@ def test_a_misspelt_field_is_refused(tmp_path):
         source.fetch_batch(["8"])
 
 
-def test_the_version_follows_the_data_and_the_mapping(tmp_path):
+def test_the_version_follows_the_data_alone(tmp_path):
     path = write_log(tmp_path / "d.jsonl", ROWS)
     first = mapped(tmp_path, "d.jsonl").version()
     assert mapped(tmp_path, "d.jsonl", MAPPING + "# a remark").version() == first
-    assert mapped(tmp_path, "d.jsonl", MAPPING.replace("maker", "firm")).version() != first
+    assert mapped(tmp_path, "d.jsonl", MAPPING.replace("maker", "firm")).version() == first
     path.write_text(json.dumps(ROWS[0]))
     assert mapped(tmp_path, "d.jsonl").version() != first

@@ -84,6 +84,8 @@ def fetch_documents(
 
     with bar("Fetching", "documents", len(due)) as progress:
         fetch_all(source, sorted(due), receive, max_workers)
+    for name in names:
+        documents.inherit_lost(db, name)
     tally = Counter(outcomes.values())
     result = FetchedDocuments(
         fetched=tally[FETCHED],

@@ -1,12 +1,15 @@
 """Finding the source that `--source` names."""
 
+import ast
 from pathlib import Path
 
 from longeval_cli import plugins
-from longeval_cli.documents.source import BaseDocumentSource
+from longeval_cli.documents.source import BaseDocumentSource, recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.settings import load_source_file
 from longeval_cli.errors import InputError, PluginError, shorten
+
+__all__ = ["load_source", "recipe"]
 
 _DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
@@ -21,6 +24,8 @@ def _from_python(path: Path) -> BaseDocumentSource:
     for name in ("batch_size", "attempts"):
         if not isinstance(value := getattr(source, name), int) or value < 1:
             raise PluginError(f"{path}: `{name}` should be 1 or more, not {shorten(value)}.")
+    code = ast.unparse(ast.parse(path.read_bytes()))  # without comments and layout
+    vars(source)["_recipe"] = [source._recipe, code]  # the class may be frozen
     return source
 
 

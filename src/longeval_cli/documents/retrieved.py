@@ -5,7 +5,7 @@ from itertools import islice
 
 from longeval_cli import plugins
 from longeval_cli.documents.ids import checked_ids
-from longeval_cli.documents.source import BaseDocumentSource
+from longeval_cli.documents.source import BaseDocumentSource, recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.workers import retrying
 from longeval_cli.files import fingerprint
@@ -34,7 +34,9 @@ def search_all(
     resumable = not isinstance(source, LocalSource)  # searching that again is faster than storing
     found: set[str] = set()
     with plugins.guard(), bar("Searching", "queries", len(queries)) as progress:
-        basis = (type(source).__name__, source.version(), depth) if resumable else None
+        basis = (
+            (type(source).__name__, recipe(source), source.version(), depth) if resumable else None
+        )
         for query_id, text in queries.items():
             part = f"retrieved/{fingerprint(basis, query_id)[:24]}"
             if not (ids := read_pool(db, snapshot, part)):

@@ -1,8 +1,10 @@
 """Choosing a snapshot's documents: the judged ones, an earlier snapshot's, and pools."""
 
+import json
 import math
 import random
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -12,10 +14,15 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.documents.ids import checked_ids, judged_ids
 from longeval_cli.documents.retrieved import pool_name
 from longeval_cli.documents.source import BaseDocumentSource
+from longeval_cli.documents.versions import from_released, to_released
 from longeval_cli.errors import InputError, StaleError, one_of
+from longeval_cli.files import Json
 from longeval_cli.progress import notice
 from longeval_cli.store import documents
+from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
+
+_PAGE = 200
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,31 @@ def select_documents(
                 f"of the {wanted:,} wanted."
             )
         reasons |= dict.fromkeys(generator.sample(candidates, min(wanted, len(candidates))), pool)
-    documents.write_members(db, snapshot, reasons)
+    documents.write_members(db, snapshot, reasons, extends)
     tally = Counter(reasons.values())
     counts = {reason: tally[reason] for reason in ("relevant", "inherited", *taken, *ratios)}
     return SelectedDocuments(snapshot, len(reasons), counts, judged / len(reasons))
+
+
+def adopt_snapshot(db: Database, name: str, released: Iterable[Json]) -> None:
+    """Make the snapshot's documents exactly those of its files, so that others can extend it.
+
+    Nothing is written if the database has them already.
+    """
+    members = {member.doc_id: member for member in documents.read_members(db, name)}
+    reasons = {}
+    with db.writing():
+        for page in chunks(released, _PAGE):
+            known = [members[doc["id"]] for doc in page if doc["id"] in members]
+            pins = [member.version for member in known if member.version and not member.outdated]
+            # A stored version may know a date that the files do not show, so it stays.
+            stored = {json.dumps(to_released(each)) for each in documents.read_versions(db, pins)}
+            new = [from_released(doc) for doc in page if json.dumps(doc) not in stored]
+            documents.pin(db, name, new)
+            reasons |= {doc["id"]: "adopted" for doc in page}
+            reasons |= {member.doc_id: member.reason for member in known}
+        if members.keys() - reasons.keys():
+            documents.write_members(db, name, reasons)
 
 
 def require_selected(db: Database, snapshot: str) -> None:

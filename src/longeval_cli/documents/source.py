@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from longeval_cli.errors import LongevalError, shorten
+from longeval_cli.files import fingerprint
 
 
 class DocumentSourceError(LongevalError):
@@ -46,6 +47,7 @@ class BaseDocumentSource(ABC):
     batch_size: int = 10
     attempts: int = 3  # per batch and run
     retry_seconds: float = 1.0  # the first wait; each later one is twice as long
+    _recipe: object = None
 
     @abstractmethod
     def fetch_batch(self, document_ids: Sequence[str]) -> Iterable[DocumentRecord]:
@@ -72,5 +74,13 @@ class BaseDocumentSource(ABC):
         return None
 
     def version(self) -> str | None:
-        """Text that changes whenever the documents do, or None if that cannot be known."""
+        """Text that changes whenever the data does, or None if that cannot be known."""
         return None
+
+
+def recipe(source: BaseDocumentSource) -> str:
+    """A digest of the settings that can affect what the source gives, and not of its data.
+
+    For a plug-in that is its code. Time-outs, batch sizes, secrets and file names do not count.
+    """
+    return fingerprint(source._recipe)

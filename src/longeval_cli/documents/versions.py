@@ -5,9 +5,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
 
 from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.documents.sources.fields import DATE_FIELDS, to_date
 from longeval_cli.errors import PluginError, shorten
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.store.documents import Version
@@ -52,6 +54,18 @@ def to_released(version: Version) -> Json:
         **json.loads(version.details),
         "fullText": version.full_text,
     }
+
+
+def from_released(document: Json) -> Version:
+    """The inverse of `to_released`. The date is known only if a usual field shows it."""
+    details = {name: value for name, value in document.items() if name not in _RESERVED}
+    published = None
+    for name in DATE_FIELDS:
+        with suppress(ValueError):  # a published file cannot be mended
+            published = published or to_date(details.get(name))
+    title, abstract, full_text = map(document.get, TEXT_FIELDS)
+    record = DocumentRecord(document["id"], title, abstract, full_text, published, details)
+    return to_version(record, None, Counter())
 
 
 def _storable(text: str) -> str:

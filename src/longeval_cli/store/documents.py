@@ -17,6 +17,7 @@ FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
 MISSING = ""  # in place of a version: the source did not have the document
 
 _PAGE = 200
+_EXTENDS = "extends"  # a pool that holds the name of the snapshot that is extended
 
 
 class Version(NamedTuple):
@@ -62,7 +63,9 @@ def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
     return set(db.execute(statement).scalars())
 
 
-def write_members(db: Database, snapshot: str, reasons: dict[str, str]) -> None:
+def write_members(
+    db: Database, snapshot: str, reasons: dict[str, str], extends: str | None = None
+) -> None:
     """Replace the snapshot's selection. A document that stays keeps its pinned version."""
     with db.writing():
         pins = {old.doc_id: (old.version, old.outdated) for old in read_members(db, snapshot)}
@@ -72,7 +75,37 @@ def write_members(db: Database, snapshot: str, reasons: dict[str, str]) -> None:
             for doc_id, reason in sorted(reasons.items())
         )
         bulk.load(db, members, rows)
+        write_pool(db, snapshot, _EXTENDS, [extends] if extends else [])
         pin_latest(db, snapshot)
+
+
+def pin(db: Database, snapshot: str, pinned: Collection[Version]) -> None:
+    """Store the versions, and make them the snapshot's. No other snapshot learns of them."""
+    if not pinned:
+        return
+    member = bulk.insert(db, members).values(snapshot=snapshot, reason="adopted", outdated=False)
+    upsert = member.on_conflict_do_update(
+        index_elements=["snapshot", "doc_id"],
+        set_={"version": member.excluded.version, "outdated": False},
+    )
+    with db.writing():
+        store = bulk.insert(db, versions).on_conflict_do_nothing()
+        db.connection.execute(store, [version._asdict() for version in pinned])
+        db.connection.execute(upsert, [{"doc_id": v.doc_id, "version": v.version} for v in pinned])
+
+
+def inherit_lost(db: Database, snapshot: str) -> None:
+    """Where the source has lost a document, pin the version of the snapshot that is extended."""
+    for extended in read_pool(db, snapshot, _EXTENDS):
+        earlier = members.alias()
+        kept = sa.select(earlier.c.version).where(
+            earlier.c.snapshot == extended,
+            earlier.c.doc_id == members.c.doc_id,
+            earlier.c.version != MISSING,
+        )
+        lost = members.update().filter_by(snapshot=snapshot, version=MISSING, outdated=False)
+        with db.writing():
+            db.execute(lost.values(version=sa.func.coalesce(kept.scalar_subquery(), MISSING)))
 
 
 def pin_latest(db: Database, snapshot: str) -> None:
@@ -138,8 +171,8 @@ def record_fetch(
         upsert = fetch.on_conflict_do_update(index_elements=["doc_id"], set_=latest)
         db.connection.execute(upsert, results)
         for name in names:
-            pin = members.update().where(members.c.snapshot == name, members.c.doc_id == doc)
-            db.connection.execute(pin.where(waiting).values(version=new, outdated=False), results)
+            row = members.update().where(members.c.snapshot == name, members.c.doc_id == doc)
+            db.connection.execute(row.where(waiting).values(version=new, outdated=False), results)
 
 
 def record_failure(db: Database, doc_ids: Iterable[str]) -> None:

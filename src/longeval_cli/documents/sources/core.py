@@ -17,7 +17,7 @@ from longeval_cli.documents.sources.remote import (
     scrolled,
 )
 from longeval_cli.errors import InputError
-from longeval_cli.files import Json, fingerprint
+from longeval_cli.files import Json
 from longeval_cli.http import BadReplyError
 
 URL = "https://api.core.ac.uk/v3"
@@ -75,9 +75,6 @@ class CoreSource(RemoteSource):
             if len(page) < limit:
                 break
         return ids
-
-    def version(self) -> str:
-        return fingerprint("core", self.client.url)
 
     def _ranked(self, words: str, offset: int, limit: int) -> list[str]:
         return self.client.get(

@@ -10,6 +10,8 @@ from longeval_cli.errors import shorten
 from longeval_cli.tabular import ABSENT, Record, Unreadable, is_null, picker
 from longeval_cli.times import to_datetime, to_micros
 
+DATE_FIELDS = ("publishedDate", "published_at", "publishedAt", "publication_date")
+
 
 class Fields(Settings, frozen=True):
     """The `fields` of a source file. Only what it names is released."""

@@ -43,6 +43,7 @@ class LocalSource(BaseDocumentSource):
         self.paths, self._fields, self._quotes = paths, fields, quotes
         self._analysis = Analysis(language)
         self._lock = threading.Lock()
+        self._recipe = ["local", msgspec.to_builtins(fields), quotes, language]
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         statement = (
@@ -65,8 +66,7 @@ class LocalSource(BaseDocumentSource):
         return list(ranking.ids.to_pylist())
 
     def version(self) -> str:
-        settings = msgspec.to_builtins(self._fields), self._quotes
-        return fingerprint(sorted(map(sha256, self.paths)), settings)
+        return fingerprint(sorted(map(sha256, self.paths)))
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

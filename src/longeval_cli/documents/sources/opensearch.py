@@ -19,7 +19,7 @@ from longeval_cli.documents.sources.remote import (
     scrolled,
 )
 from longeval_cli.errors import InputError, one_of, shorten
-from longeval_cli.files import Json, fingerprint
+from longeval_cli.files import Json
 from longeval_cli.http import BadReplyError, HttpClient, HttpError
 from longeval_cli.progress import notice
 
@@ -39,6 +39,7 @@ class OpenSearchSource(RemoteSource):
         super().__init__(client, batch_size)
         self._index, self._fields, self._mapper = index, fields, Mapper(fields)
         self._path = f"/{quote(index, safe='')}"
+        self._recipe = ["opensearch", client.url, index, msgspec.to_builtins(fields)]
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         answers: dict[str, Json | None] = {}  # kept from attempt to attempt
@@ -90,9 +91,6 @@ class OpenSearchSource(RemoteSource):
         body = {"query": {"multi_match": match}, "size": depth, "_source": False}
         self._check_fields(self._fields.texts)
         return self.client.post(f"{self._path}/_search", body, _page).ids
-
-    def version(self) -> str:
-        return fingerprint(self.client.url, self._index, msgspec.to_builtins(self._fields))
 
     def _document(self, doc_id: str, record: Json) -> DocumentRecord:
         try:

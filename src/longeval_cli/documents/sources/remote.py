@@ -14,12 +14,13 @@ _LISTINGS = 3
 
 
 class RemoteSource(BaseDocumentSource):
-    """Its `version()` tells only of its settings: the documents may change at any time."""
+    """It has no `version()`: the documents may change at any time."""
 
     attempts = 1  # the client retries each request
 
     def __init__(self, client: HttpClient, batch_size: int) -> None:
         self.client, self.batch_size = client, batch_size
+        self._recipe = client.url
 
 
 class Page(NamedTuple):

@@ -1,0 +1,93 @@
+"""What a snapshot keeps when its source, or its database, does not."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from support import write_filter, write_log
+
+from longeval_cli.documents.registry import load_source, recipe
+from longeval_cli.documents.selecting import adopt_snapshot
+from longeval_cli.store import documents
+
+OLD = [
+    {"id": "a", "title": "Old", "publishedDate": "2024-05-01"},
+    {"id": "b", "title": "Löst", "authors": [{"z": 1.0, "a": None}], "publishedDate": "2024-06"},
+]
+NEW = [{"id": "a", "title": "New", "publishedDate": "2024-05-01"}]
+
+
+def collect(tool, name, dump, *extends, **keys):
+    """Select, fetch and export the snapshot, and give its lines."""
+    write_log("docs.jsonl", dump)
+    Path("qrels").write_text("q 0 a 1\n" if extends else "q 0 a 1\nq 0 b 1\n")
+    tool("select-documents", write_filter(snapshot=name, **keys), "--qrels", "qrels", *extends)
+    tool("fetch-documents", "--source", "docs.jsonl", "--snapshot", name, "--refresh")
+    return export(tool, name, name, **keys)
+
+
+def export(tool, name, folder, **keys):
+    tool("export", "documents", write_filter(snapshot=name, **keys), folder)
+    return gzip.decompress(Path(folder, "documents_000000.jsonl.gz").read_bytes()).splitlines()
+
+
+def test_each_snapshot_has_the_text_of_its_time_and_a_lost_document_is_inherited(tool):
+    january = collect(tool, "jan", OLD)
+    changed, lost = collect(tool, "feb", NEW, "--extends", "jan")
+    assert (json.loads(changed)["title"], lost) == ("New", january[1])
+    assert export(tool, "jan", "again") == january
+
+
+def test_an_empty_database_adopts_published_files(tool, db):
+    published = [
+        {"id": "a", "title": "Old", "abstract": None, "fullText": None},
+        {"id": "b", "title": "Löst", "abstract": "", **OLD[1], "fullText": "x\u2028y"},
+    ]
+    lines = [json.dumps(doc, ensure_ascii=False).encode() for doc in published]
+    adopt_snapshot(db, "jan", iter(published))
+    assert export(tool, "jan", "jan") == lines
+    assert collect(tool, "feb", NEW, "--extends", "jan")[1:] == lines[1:]
+    assert len(collect(tool, "mar", NEW, "--extends", "jan", published_to="2024-06-01")) == 1
+
+
+def test_adoption_stores_nothing_twice_and_drops_what_was_not_published(tool, db):
+    january = collect(tool, "jan", OLD)
+    stored = documents.version_ids(db)
+    adopt_snapshot(db, "jan", map(json.loads, january[1:]))
+    assert documents.version_ids(db) == stored
+    assert export(tool, "jan", "again") == january[1:]
+
+
+LOCAL = "type: local\npath: a/d.jsonl\nfields: {title: title}\n"
+REMOTE = "type: opensearch\nurl: http://127.0.0.1:9\nindex: a\nfields: {title: title}\n"
+CODE = """from longeval_cli import BaseDocumentSource
+class Source(BaseDocumentSource):
+    def fetch_batch(self, ids): return []
+source = Source()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "same", "other"),
+    [
+        (
+            "s.yaml",
+            LOCAL,
+            LOCAL.replace("a/d", "b/e") + "# new",
+            LOCAL.replace("{title", "{abstract"),
+        ),
+        ("s.yaml", REMOTE, REMOTE + "timeout: 5\nbatch_size: 7", REMOTE.replace(": a", ": b")),
+        ("s.py", CODE, CODE + "\n# a remark", CODE.replace("[]", "[1]")),
+    ],
+    ids=["local", "remote", "python"],
+)
+def test_the_recipe_follows_only_settings_that_matter(tmp_path, name, first, same, other):
+    write_log(tmp_path / "a/d.jsonl", OLD)
+    write_log(tmp_path / "b/e.jsonl", NEW)
+
+    def digest(text):
+        (tmp_path / name).write_text(text)
+        return recipe(load_source(tmp_path / name))
+
+    assert digest(first) == digest(same) != digest(other)
