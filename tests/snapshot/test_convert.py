@@ -6,12 +6,13 @@ from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from releases import QRELS, QUERIES, write_snapshot
+from releases import DOCUMENTS, QRELS, QUERIES, write_snapshot
 from support import EXAMPLE, contents
 
 from longeval_cli import LongevalError, as_ir_dataset, convert, open_release, open_snapshot
-from longeval_cli.snapshot.converters.registry import TARGETS
+from longeval_cli.snapshot.converters.conversion import TARGETS
 
 RATINGS = [(QUERIES["q1"], '"d1', 2), (QUERIES["q1"], "10", 0), (QUERIES["q2"], "9", 1)]
 
@@ -33,6 +34,11 @@ def read(path):
 
 def read_lines(path):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def holds(folder, text):
+    tables = (str(pq.read_table(path).to_pylist()) for path in Path(folder).rglob("*.parquet"))
+    return text in "".join(tables) or text.encode() in b"".join(contents(folder).values())
 
 
 def read_rows(path, delimiter):
@@ -127,6 +133,82 @@ def test_the_longeval_loader_gets_every_document_and_week(cli, offline):
     assert load("one").get_prior_datasets() == []
 
 
+@pytest.fixture
+def datasets(tmp_path, monkeypatch, offline):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    module = offline("datasets")
+    monkeypatch.setattr(module.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(module.config, "HF_DATASETS_CACHE", tmp_path / "home/datasets")
+    return module
+
+
+def rows_of(datasets, folder, config, **options):
+    return [tuple(row.values()) for row in datasets.load_dataset(folder, config, **options)["test"]]
+
+
+@pytest.mark.needs("datasets")
+@pytest.mark.parametrize("streaming", [False, True])
+def test_datasets_loads_every_table_as_it_was_released(cli, datasets, streaming):
+    details = [{"year": 2020, "by": [{"name": "A"}]}, {"year": "n/a", "by": {"x": [[1], None]}}]
+    documents = [{"id": "007", **details[0]}, {"id": "1e3", "title": "2025-01-01", **details[1]}]
+    write_snapshot("release/a")
+    write_snapshot(
+        "release/b",
+        span=("2025-04-01", "2025-05-01"),
+        queries={"01": "null"},
+        qrels={"01": {"007": 1}},
+        documents=documents,
+        withhold="secret",
+    )
+    write_snapshot("release/c", span=("2025-05-01", "2025-06-01"), documents=None)
+    cli("convert", "release", "out", "--to", "huggingface")
+    names = [
+        "a-queries",
+        "a-documents",
+        "a-qrels",
+        "b-queries",
+        "b-documents",
+        "c-queries",
+        "c-qrels",
+    ]
+    assert datasets.get_dataset_config_names("out") == names
+    rows = {name: rows_of(datasets, "out", name, streaming=streaming) for name in names}
+    assert dict(rows["a-queries"]) == QUERIES
+    assert rows["a-qrels"] == [("q1", '"d1', 2), ("q1", "10", 0), ("q2", "9", 1)]
+    assert [row[:4] for row in rows["a-documents"]] == [tuple(d.values())[:4] for d in DOCUMENTS]
+    assert rows["b-queries"] == [("01", "null")]
+    assert [row[:2] for row in rows["b-documents"]] == [("007", None), ("1e3", "2025-01-01")]
+    assert [json.loads(row[4]) for row in rows["b-documents"]] == details
+
+
+@pytest.mark.needs("datasets")
+def test_datasets_loads_snapshots_of_any_name(cli, datasets):
+    names = ["a:b", "a*b", "a_b", "[1]", "__x", ".x", "一月", "二月", "x" * 240, "README.md", "no"]
+    for place, name in enumerate(names):
+        span = (f"{2000 + place}-01-01", f"{2001 + place}-01-01")
+        keys = {"queries": {"q": name}, "qrels": {"q": {"9": 1}}, "documents": None}
+        write_snapshot(f"release/{place}", name=name, span=span, **keys)
+    cli("convert", "release", "out", "--to", "huggingface")
+    configs = datasets.get_dataset_config_names("out")[::2]
+    assert [rows_of(datasets, "out", config) for config in configs] == [[("q", n)] for n in names]
+
+
+@pytest.mark.needs("datasets")
+def test_datasets_never_serves_an_earlier_conversion_from_its_cache(cli, datasets):
+    for grade in (1, 2):
+        source = write_snapshot(f"{grade}/s", qrels={"q1": {"9": grade}})
+        cli("convert", source, "out", "--to", "huggingface")
+        assert rows_of(datasets, "out", "s-qrels") == [("q1", "9", grade)]
+        shutil.rmtree("out")
+
+
+def test_long_documents_are_written_a_few_at_a_time(cli):
+    documents = [{"id": str(number), "fullText": "x" * 4_000_000} for number in range(5)]
+    cli("convert", write_snapshot("s", documents=documents), "out", "--to", "huggingface")
+    written = pq.read_metadata("out/documents.parquet")
+    assert [written.row_group(n).num_rows for n in range(written.num_row_groups)] == [2, 2, 1]
+
+
 def test_beir(cli):
     cli("convert", write_snapshot("s"), "out", "--to", "beir")
     assert read_lines("out/corpus.jsonl") == [
@@ -204,10 +286,10 @@ WITHOUT_TOPICS = [target for target in TARGETS if target != "trec-topics"]  # se
 def test_withheld_labels_appear_only_when_given(cli, target):
     write_snapshot("release/s", qrels={"q1": {"judged-id": 1}}, withhold="secret")
     cli("convert", "release", "public", "--to", target, status=int(target == "quepid"))
-    assert not any(b"judged-id" in data for data in contents("public").values())
+    assert not holds("public", "judged-id")
     given = ("--to", target, "--withheld", "secret")
     assert "Keep it private" in cli("convert", "release", "private", *given).stderr
-    assert any(b"judged-id" in data for data in contents("private").values())
+    assert holds("private", "judged-id")
     assert "lies inside" in cli("convert", "release/s", "release/out", *given, status=1).stderr
 
 

@@ -7,8 +7,7 @@ import click
 from longeval_cli.cli.options import FOLDER, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.layout import table
-from longeval_cli.snapshot.converters import converting
-from longeval_cli.snapshot.converters.registry import TARGETS
+from longeval_cli.snapshot.converters import conversion
 
 
 @click.command()
@@ -16,7 +15,7 @@ from longeval_cli.snapshot.converters.registry import TARGETS
 @click.argument("output", metavar="OUT", type=NEW_FOLDER)
 @click.option(
     "--to",
-    type=click.Choice(list(TARGETS), case_sensitive=False),
+    type=click.Choice(list(conversion.TARGETS), case_sensitive=False),
     required=True,
     help="The format to write.",
 )
@@ -33,7 +32,7 @@ def convert(source: Path, output: Path, to: str, withheld: Path | None, as_json:
     OUT must be new or empty. A snapshot goes into OUT itself, and each snapshot of a release into
     a folder below it.
     """
-    result = converting.convert(source, output, to=to, withheld=withheld)
+    result = conversion.convert(source, output, to=to, withheld=withheld)
     rows = [
         (done.snapshot, "written" if done.qrels else "withheld", done.path, ", ".join(done.files))
         for done in result.snapshots

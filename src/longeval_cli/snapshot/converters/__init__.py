@@ -1,1 +1,1 @@
-"""Snapshots in the formats of other tools. A target is one module, and a line in `registry`."""
+"""Snapshots in the formats of other tools. A target is a function, and a line in `conversion`."""
