@@ -35,7 +35,7 @@ _PUBLIC = {
     "labels.qrels": "LabelSettings",
     "documents.source": "BaseDocumentSource DocumentRecord DocumentSourceError",
     "documents.registry": "load_source",
-    "snapshot.queries": "export_queries",
+    "selection.review_sheet": "export_queries",
     "snapshot.clicks": "export_clicks",
     "snapshot.snapshot": "export_snapshot",
     "snapshot.opening": "Snapshot open_snapshot open_release",

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Literal
 
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 
 from longeval_cli.columns import Column, Flags, Lookup, among, first_of_each
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, label_key
-from longeval_cli.errors import InputError, StaleError, some
+from longeval_cli.errors import StaleError, some
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.progress import notice
 from longeval_cli.store import documents, log
@@ -21,7 +20,6 @@ from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
 
 Input = Literal["log", "dates", "clicks", "summary", "documents"]
 
-_REMOVE = "remove"
 _WHAT_CHANGED = {
     "log": "the log has changed since",
     "dates": "they were computed for other dates",
@@ -73,8 +71,6 @@ def load_checks(db: Database, snapshot_filter: Filter, rules: Iterable[Rule]) ->
         verdicts = pa.concat_tables(read_verdicts(db, found, "subject", tested) for found in sets)
         if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
             verdicts = first_of_each(verdicts, ["subject"])
-        if rule.kind == "exclude" and _REMOVE in rule.labels and not sets[0].basis:
-            _refuse_slips(rule, verdicts, snapshot_filter)
         check = check_from(rule, sets[0].parameters, verdicts)
         if rule.labels and verdicts.num_rows and not len(check.matching):
             labels = sorted(pc.unique(verdicts["label"]).to_pylist())
@@ -82,20 +78,6 @@ def load_checks(db: Database, snapshot_filter: Filter, rules: Iterable[Rule]) ->
                 notice(f"No verdict matches `{rule}`. The labels in use are {some(labels, 8)}.")
         checks.append(check)
     return checks
-
-
-def _refuse_slips(rule: Rule, typed: pa.Table, snapshot_filter: Filter) -> None:
-    """A reviewer's `remvoe` or `removed` would release the query."""
-    others = {*map(label_key, pc.unique(typed["label"]).to_pylist())} - {*rule.labels}
-    if slips := [
-        label
-        for label in sorted(others)
-        if label.startswith(_REMOVE) or get_close_matches(label, [_REMOVE], cutoff=0.8)
-    ]:
-        raise InputError(
-            f"{snapshot_filter.source}: `{rule}` would let queries labelled {some(slips)} through. "
-            f"Write `{_REMOVE}` or `keep` for them in the review sheet, and classify it again."
-        )
 
 
 def current(db: Database, snapshot_filter: Filter, name: str, stored_for: str) -> object:

@@ -1,7 +1,7 @@
 """Running a filter over the stored log. Every later stage reads what this selects."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.gate import final_totals, narrow, require_some, review
 from longeval_cli.selection.phases import before_gate, checks_after_gate, gate_basis
 from longeval_cli.selection.reading import PAGE, LogReader
+from longeval_cli.selection.reviews import check_stored_reviews
 from longeval_cli.selection.rules import Check, load_rules
 from longeval_cli.selection.screening import screen, unpacked
 from longeval_cli.selection.summary import Summary, load_summary, save_summary
@@ -62,6 +63,7 @@ def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) 
     if need_clicks:
         require_click_types(snapshot_filter)
     log.require_whole(db)
+    check_stored_reviews(db, snapshot_filter)
     early = before_gate(db, snapshot_filter)
     late = checks_after_gate(db, snapshot_filter, early)
     gated = gate_summary(db, early)
@@ -86,15 +88,22 @@ def gate_summary(db: Database, early: Filter) -> Summary:
             f"{db.name} holds no aggregate for {early.source} as it is now, and no searches to "
             "make one from. Run `longeval-cli aggregate` with this filter."
         )
-    with selecting(db, early) as selected:
+    with _selecting(db, early, PAGE) as selected:
         counts = selected.counts()
     summary = Summary(selected.selection, selected.funnel, selected.queries, counts)
     save_summary(db, early.snapshot, basis, summary)
     return summary
 
 
+def selecting(
+    db: Database, snapshot_filter: Filter, page: int = PAGE
+) -> AbstractContextManager[Selected]:
+    check_stored_reviews(db, snapshot_filter)
+    return _selecting(db, snapshot_filter, page)
+
+
 @contextmanager
-def selecting(db: Database, snapshot_filter: Filter, page: int = PAGE) -> Iterator[Selected]:
+def _selecting(db: Database, snapshot_filter: Filter, page: int) -> Iterator[Selected]:
     log.require_searches(db)
     reader, early = LogReader(db, page), before_gate(db, snapshot_filter)
     checks = load_rules(db, early, *SEARCH_LEVELS)

@@ -25,12 +25,18 @@ class ExportedQueries:
 def export_queries(
     db: Database, snapshot_filter: Filter, output: Path, *, verdicts: bool = False
 ) -> ExportedQueries:
-    """Write query_id and query, and with `verdicts` each query classifier's label."""
+    """Write query_id, query, with `verdicts` each query classifier's label, searches and users.
+
+    The most searched queries come first.
+    """
     summary = summarize(db, snapshot_filter)
-    sheet = summary.queries.select(["query_id", "query"])
+    queries = summary.queries.sort_by([("searches", "descending"), ("users", "descending")])
+    sheet = queries.select(["query_id", "query"])
     if verdicts:
         for name, labels in query_labels(db, snapshot_filter, sheet["query_id"]).items():
             sheet = sheet.append_column(name, labels)
+    for name in ("searches", "users"):
+        sheet = sheet.append_column(name, queries[name])
     write_sheet(output, sheet.column_names, columns.rows(sheet))
     return ExportedQueries(sheet.num_rows, summary.funnel)
 
