@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from releases import write_snapshot
-from support import contents
+from support import EXAMPLE, contents
 
-from longeval_cli import LongevalError, open_snapshot
+from longeval_cli import LongevalError, build, open_release, open_snapshot
 from longeval_cli.files import sha256
 from longeval_cli.snapshot.archives import write_upload
 
@@ -41,6 +43,30 @@ def test_standard_tools_check_and_unpack_any_name():
     Path("copy").mkdir()
     subprocess.run(["tar", "-xf", written[0], "-C", "copy"], check=True)
     assert contents("copy") == released
+
+
+def test_the_readmes_commands_give_a_release_that_verifies(monkeypatch):
+    shutil.copytree(EXAMPLE, "example")
+    build(Path("example/collection.yaml"), Path("demo"))
+    readme = write_upload(open_release("demo/release"), Path("upload"))[-1].read_text()
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", readme, re.S))
+    subprocess.run(["bash", "-ec", blocks["sh"]], cwd="upload", check=True)
+    subprocess.run([sys.executable, "-c", blocks["python"]], cwd="upload", check=True)
+    assert contents("upload/release") == contents("demo/release")
+
+
+@pytest.mark.needs("markdown_it")
+@pytest.mark.parametrize("text", ["a|b\\|c", "`<b>[x](y)", "*a*\n\n# b", "``` | x"])
+def test_users_text_stays_text_in_the_readme(text):
+    from markdown_it import MarkdownIt
+
+    folder = write_snapshot("s")
+    amend(folder, collection=text, licence=text, revises={"reason": text})
+    tokens = MarkdownIt().enable("table").parse(upload(folder)[-1].read_text())
+    parts = [part for token in tokens for part in token.children or ()]
+    assert {part.type for part in parts} == {"text", "code_inline"}
+    assert [part.content for part in parts].count(" ".join(text.split())) == 3
 
 
 def test_the_bytes_depend_on_the_files_alone():

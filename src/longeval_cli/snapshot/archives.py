@@ -33,6 +33,7 @@ longeval-cli verify release
 ```
 
 Each snapshot has a `{CARD}` of its own, which says what its files hold and how they were made.
+
 In Python:
 
 ```python

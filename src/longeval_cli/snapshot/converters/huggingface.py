@@ -87,7 +87,7 @@ def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
         own = [_config(snapshot, path, root) for path in paths if path.exists()]
         configs += own
         entries.append(_entry(snapshot, [config["config_name"] for config in own]))
-    collection = next(reversed(snapshots.values())).manifest.get("collection")
+    collection = list(snapshots.values())[-1].manifest.get("collection")
     header = {"task_categories": ["text-retrieval"], "configs": configs}
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
