@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from itertools import count
 
+import engines
 import postgres
 import pytest
 from click.testing import CliRunner
@@ -30,6 +31,13 @@ _AVAILABLE = {
     "needs": find_spec,
     "program": shutil.which,
 }
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "opensearch" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("opensearch"))
 
 
 def pytest_runtest_setup(item):
@@ -70,6 +78,14 @@ def postgres_server():
     if reason := postgres.missing():
         pytest.skip(reason)
     with postgres.server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def opensearch():
+    if not engines.OPENSEARCH.is_dir():
+        pytest.skip(f"program: OpenSearch is not in {engines.OPENSEARCH}; .ci/run installs it")
+    with engines.opensearch() as server:
         yield server
 
 

@@ -2,13 +2,17 @@
 
 import gzip
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from support import write_filter, write_log
 
+from longeval_cli.config.filters import load_filter
 from longeval_cli.documents.registry import load_source, recipe
-from longeval_cli.documents.selecting import adopt_snapshot
+from longeval_cli.documents.selecting import adopt_snapshot, select_documents
+from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.documents.versions import to_version
 from longeval_cli.store import documents
 
 OLD = [
@@ -91,3 +95,30 @@ def test_the_recipe_follows_only_settings_that_matter(tmp_path, name, first, sam
         return recipe(load_source(tmp_path / name))
 
     assert digest(first) == digest(same) != digest(other)
+
+
+def test_fields_that_were_stored_unnamed_do_not_reach_a_new_snapshot(tool, db):
+    record = DocumentRecord("a", "Old", details={"notes": "embargoed", "doi": "x"})
+    documents.record_fetch(db, [to_version(record, None, Counter())], [], [])
+    write_log("docs.jsonl", NEW)
+    Path("qrels").write_text("q 0 a 1\n")
+    tool("select-documents", write_filter(), "--qrels", "qrels")
+    assert "notes" in tool("fetch-documents", "--source", "docs.jsonl").stderr
+    assert list(map(json.loads, export(tool, "march", "out"))) == [
+        {"id": "a", "title": "Old", "abstract": None, "doi": "x", "fullText": None}
+    ]
+
+
+def test_published_to_needs_a_dated_document(tool):
+    collect(tool, "march", [{"id": "a", "title": "T", "issued": "2030-01-01"}])
+    limited = write_filter(published_to="2025-01-01")
+    assert "has a publication date" in tool("export", "documents", limited, "out", status=1).stderr
+
+
+@pytest.mark.parametrize(("keep", "ids"), [(True, ["a", "b"]), (False, ["a", "c"])])
+def test_a_new_selection_can_keep_what_has_left_the_dump(tool, db, keep, ids):
+    collect(tool, "march", OLD)
+    Path("qrels").write_text("q 0 a 1\n")
+    moved = load_source(write_log("docs.jsonl", [*NEW, {"id": "c"}]))
+    select_documents(db, load_filter(Path("filter.yaml")), Path("qrels"), whole=moved, keep=keep)
+    assert [member.doc_id for member in documents.read_members(db, "march")] == ids

@@ -12,7 +12,7 @@ from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.errors import InputError, PluginError
 
 
-def test_keys_become_fields_and_the_rest_details(tmp_path):
+def test_the_usual_keys_become_fields_and_details(tmp_path):
     path = tmp_path / "documents.jsonl.gz"
     line = b'{"id": 7, "title": "T", "fullText": "F", "publishedDate": "1965-02-03", "doi": "x"}'
     path.write_bytes(gzip.compress(line + b"\n\n"))
@@ -133,3 +133,27 @@ def test_the_version_follows_the_data_alone(tmp_path):
     assert mapped(tmp_path, "d.jsonl", MAPPING.replace("maker", "firm")).version() == first
     path.write_text(json.dumps(ROWS[0]))
     assert mapped(tmp_path, "d.jsonl").version() != first
+
+
+PAPER = {"id": "a", "Title": "T", "DOI": "x", "Publication Date": "2024", "notes": "n", "cost": "3"}
+
+
+@pytest.mark.parametrize("name", ["d.jsonl", "d.csv", "d.parquet"])
+def test_other_fields_are_left_out_until_they_are_named(tmp_path, caplog, name):
+    write_log(tmp_path / "d.jsonl", [PAPER])
+    (tmp_path / "d.csv").write_text(f"{','.join(PAPER)}\n{','.join(PAPER.values())}\n")
+    pq.write_table(pa.Table.from_pylist([PAPER]), tmp_path / "d.parquet")
+    usual = {"DOI": "x", "Publication Date": "2024"}
+    source = load_source(tmp_path / name)
+    paper = DocumentRecord("a", "T", None, None, datetime(2024, 1, 1, tzinfo=UTC), usual)
+    assert source.fetch_batch(["a"]) == source.fetch_batch(["a"]) == [paper]
+    assert caplog.text.count("not released: cost, notes.") == 1
+    source = mapped(tmp_path, name, "type: local\npath: {path}\nfields: {{details: [cost]}}")
+    assert source.fetch_batch(["a"])[0].details == usual | {"cost": "3"}
+    assert "not released: notes." in caplog.text
+
+
+def test_a_file_whose_text_would_be_left_out_is_refused(tmp_path):
+    source = load_source(write_log(tmp_path / "d.jsonl", [{"id": "a", "body": "B"}]))
+    with pytest.raises(InputError, match="no title, abstract or fullText, but: body"):
+        source.fetch_batch(["a"])

@@ -37,8 +37,10 @@ class Engine:
 
     def __call__(self, request):
         match request.path:
-            case "/shop/_mget":
-                return {"docs": list(map(self.entry, request.body["ids"]))}
+            case "/shop/_search" if "ids" in request.body["query"]:
+                found = [doc for doc in asked(request) if doc in self.docs]
+                hits = [{"_id": doc, "_source": self.docs[doc]} for doc in found]
+                return {"hits": {"total": {"value": len(hits)}, "hits": hits}}
             case "/shop/_field_caps":
                 return {"fields": {"_id": {}, "name": {}, "cost": {}, "since": {}}}
             case "/shop/_search" if "multi_match" in request.body["query"]:
@@ -50,9 +52,9 @@ class Engine:
         hits = {"total": {"value": len(self.docs)}, "hits": [{"_id": doc} for doc in page]}
         return {"_scroll_id": "next", "hits": hits}
 
-    def entry(self, doc):
-        found = {"_source": self.docs[doc]} if doc in self.docs else {}
-        return {"_id": doc, "found": bool(found), **found}
+
+def asked(request):
+    return request.body["query"]["ids"]["values"]
 
 
 def core(request):
@@ -118,10 +120,10 @@ def statuses():
 
 
 def shard_failure(reply):
-    return {"docs": [{"_id": reply["docs"][0]["_id"], "error": {"type": "no_shard"}}]}
+    return {"_shards": {"total": 2, "successful": 1}, "hits": {"total": {"value": 0}, "hits": []}}
 
 
-def test_only_found_false_means_missing(cli, engine):
+def test_only_a_whole_reply_tells_what_is_missing(cli, engine):
     engine.faults += [(429, {}), "drop", shard_failure, "cut", None, *[shard_failure] * 5]
     assert "2 documents in 1 batches" in cli(*FETCH, status=1).stderr
     fetched = dict.fromkeys("abe", "fetched")
@@ -129,10 +131,7 @@ def test_only_found_false_means_missing(cli, engine):
     engine.requests.clear()
     assert "Fetched 2 " in cli(*FETCH).stdout
     (request,) = engine.requests
-    assert (request.body, request.headers["Authorization"]) == (
-        {"ids": ["c", "d"]},
-        f"ApiKey {SECRET}",
-    )
+    assert (asked(request), request.headers["Authorization"]) == (["c", "d"], f"ApiKey {SECRET}")
 
 
 def test_a_field_that_is_not_named_is_not_released(engine):
@@ -147,7 +146,6 @@ def test_a_field_that_is_not_named_is_not_released(engine):
     [
         ((401, {}, SECRET), "refuses access"),
         ((404, {}, SECRET), "HTTP 404"),
-        (lambda _: {"docs": [{"error": {"type": "index_not_found_exception"}}]}, "cannot be read"),
     ],
 )
 def test_a_refusal_stops_the_run_at_once(cli, engine, fault, message):
@@ -214,7 +212,7 @@ def test_ctrl_c_ends_a_long_wait_and_the_next_run_resumes(cli, engine):
         finally:
             process.kill()
     cli(*FETCH)
-    assert ["".join(request.body["ids"]) for request in engine.requests] == ["ab", "cd", "cd", "ez"]
+    assert ["".join(asked(request)) for request in engine.requests] == ["ab", "cd", "cd", "ez"]
 
 
 def test_a_scroll_that_lost_a_page_begins_again(engine):

@@ -1,16 +1,19 @@
 """Fetching documents into the database. Every batch is committed, so a run can be resumed."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longeval_cli.documents.selecting import require_selected
 from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceError
-from longeval_cli.documents.versions import to_version
+from longeval_cli.documents.sources.local import LocalSource
+from longeval_cli.documents.versions import to_version, with_details
 from longeval_cli.documents.workers import Reply, fetch_all
-from longeval_cli.errors import InputError, LongevalError, StaleError
-from longeval_cli.progress import bar
+from longeval_cli.errors import InputError, LongevalError, StaleError, some
+from longeval_cli.progress import bar, notice
 from longeval_cli.store import documents
+from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
 
@@ -86,6 +89,8 @@ def fetch_documents(
         fetch_all(source, sorted(due), receive, max_workers)
     for name in names:
         documents.inherit_lost(db, name)
+        if isinstance(source, LocalSource):
+            _drop_unnamed(db, name, source)
     tally = Counter(outcomes.values())
     result = FetchedDocuments(
         fetched=tally[FETCHED],
@@ -98,6 +103,29 @@ def fetch_documents(
     if failures:
         raise IncompleteFetchError(result, len(failures), failures.popitem()[1])
     return result
+
+
+def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:
+    """Version 0.1.0 stored every field of a file. The texts stay as they were fetched."""
+    dropped: set[str] = set()
+    stale = [
+        version
+        for version, details in documents.read_details(db, snapshot)
+        if any(map(source.withholds, json.loads(details)))
+    ]
+    for page in chunks(documents.read_versions(db, stale), source.batch_size):
+        cleaned = []
+        for stored in page:
+            details = json.loads(stored.details)
+            dropped.update(filter(source.withholds, details))
+            kept = {name: value for name, value in details.items() if name not in dropped}
+            cleaned.append(with_details(stored, kept))
+        documents.pin(db, snapshot, cleaned)
+    if dropped:
+        notice(
+            f"{snapshot} no longer has these stored fields, which the source does not name: "
+            f"{some(sorted(dropped))}."
+        )
 
 
 def _pins(db: Database, names: list[str]) -> dict[str, str]:

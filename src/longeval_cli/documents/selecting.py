@@ -43,11 +43,15 @@ def select_documents(
     negative_ratio: float = 0.5,
     seed: int = 0,
     whole: BaseDocumentSource | None = None,
+    keep: bool = False,
 ) -> SelectedDocuments:
     """Replace the snapshot's selection.
 
     The retrieved pool is taken as it is. Each other pool adds floor(ratio * judged documents) that
     are not selected yet, or all that it has. With `whole`, that source replaces the pools.
+
+    `keep` is for a source whose data has moved on: the snapshot's own documents then stand for the
+    whole of it, and stay in their pools though the source no longer lists them.
     """
     snapshot = snapshot_filter.named()
     ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
@@ -55,15 +59,21 @@ def select_documents(
     judged = len(reasons)
     if extends:
         reasons = dict.fromkeys(_inherited(db, snapshot, extends), "inherited") | reasons
-    taken = {"all": _all(whole)} if whole else _retrieved(db, snapshot_filter)
+    own = [m for m in documents.read_members(db, snapshot) if m.version] if keep else []
+    if whole:
+        taken = {"all": {member.doc_id for member in own} or _all(whole)}
+    else:
+        taken = _retrieved(db, snapshot_filter)
     for reason, ids in taken.items():
-        reasons = dict.fromkeys(ids, reason) | reasons
+        reasons = dict.fromkeys(ids | _chosen(own, reason), reason) | reasons
     generator = random.Random(seed)
     for pool, ratio in ratios.items():
         if not 0 <= ratio < math.inf:
             raise InputError(f"The {pool} ratio should be a number from 0 up, not {ratio}.")
         wanted = math.floor(Fraction(str(ratio)) * judged)  # as floats, 0.29 * 100 is below 29
-        candidates = sorted(documents.read_pool(db, snapshot, pool) - reasons.keys())
+        candidates = sorted(
+            (documents.read_pool(db, snapshot, pool) | _chosen(own, pool)) - reasons.keys()
+        )
         if len(candidates) < wanted:
             notice(
                 f"The {pool} pool of {snapshot} gives {len(candidates):,} documents "
@@ -104,6 +114,10 @@ def require_selected(db: Database, snapshot: str) -> None:
             "Run `longeval-cli select-documents` with its filter."
             + (f" Or is the name wrong? {one_of(snapshot, known)}" if known else "")
         )
+
+
+def _chosen(members: list[documents.Member], reason: str) -> set[str]:
+    return {member.doc_id for member in members if member.reason == reason}
 
 
 def _all(source: BaseDocumentSource) -> set[str]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date
 
 from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.documents.sources.fields import DATE_FIELDS, to_date
+from longeval_cli.documents.sources.fields import date_values, to_date
 from longeval_cli.errors import PluginError, shorten
 from longeval_cli.files import Json, fingerprint
 from longeval_cli.store.documents import Version
@@ -60,12 +60,17 @@ def from_released(document: Json) -> Version:
     """The inverse of `to_released`. The date is known only if a usual field shows it."""
     details = {name: value for name, value in document.items() if name not in _RESERVED}
     published = None
-    for name in DATE_FIELDS:
+    for value in date_values(details):
         with suppress(ValueError):  # a published file cannot be mended
-            published = published or to_date(details.get(name))
+            published = published or to_date(value)
     title, abstract, full_text = map(document.get, TEXT_FIELDS)
     record = DocumentRecord(document["id"], title, abstract, full_text, published, details)
     return to_version(record, None, Counter())
+
+
+def with_details(version: Version, details: Json) -> Version:
+    content = version._replace(details=json.dumps(details, ensure_ascii=False))[1:]
+    return Version(fingerprint(*content), *content)
 
 
 def _storable(text: str) -> str:

@@ -12,7 +12,7 @@ from longeval_cli import layout
 from longeval_cli.config.filters import Filter, iso
 from longeval_cli.documents.selecting import require_selected
 from longeval_cli.documents.versions import to_released
-from longeval_cli.errors import EmptySelectionError, StaleError, some
+from longeval_cli.errors import EmptySelectionError, InputError, StaleError, some
 from longeval_cli.files import Json, sha256, write_folder, write_json, write_text
 from longeval_cli.progress import bar
 from longeval_cli.selection.rules import load_rules
@@ -68,6 +68,13 @@ def read_collection(db: Database, snapshot_filter: Filter) -> Collection:
     versions = pa.array([member.version for member in members], pa.string())
     tests = {"found in the source": [bool(member.version) for member in members]}
     if before is not None:
+        found = [member for member in members if member.version]
+        if found and all(member.published_at is None for member in found):
+            raise InputError(
+                f"{snapshot_filter.source} sets `published_to`, but no document of {snapshot} has "
+                "a publication date. Name the date's field as `published_at` in the source "
+                "(see docs/sources.md) and fetch again, or remove `published_to`."
+            )
         tests[f"published before {to_text(before)}"] = [
             member.published_at is None or member.published_at < before for member in members
         ]

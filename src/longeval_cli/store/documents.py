@@ -128,6 +128,15 @@ def read_members(db: Database, snapshot: str) -> list[Member]:
     return [Member(*member) for member in db.execute(statement)]
 
 
+def read_details(db: Database, snapshot: str) -> Iterator[tuple[str, str]]:
+    """(version, details) of the snapshot's documents, but for those that await a refresh."""
+    pinned = sa.select(members.c.version).filter_by(snapshot=snapshot, outdated=False)
+    for page in bulk.chunks(db.execute(pinned).scalars().all(), _PAGE):
+        statement = sa.select(versions.c.version, versions.c.details)
+        rows = db.execute(statement.where(versions.c.version.in_(page))).all()
+        yield from ((row.version, row.details) for row in rows)
+
+
 def snapshots(db: Database) -> list[str]:
     return sorted(db.execute(sa.select(members.c.snapshot).distinct()).scalars())
 

@@ -1,16 +1,19 @@
 """Which fields of a record make a document."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from longeval_cli.config.reading import Settings
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.errors import shorten
+from longeval_cli.sheets import column_key
 from longeval_cli.tabular import ABSENT, Record, Unreadable, is_null, picker
 from longeval_cli.times import to_datetime, to_micros
 
-DATE_FIELDS = ("publishedDate", "published_at", "publishedAt", "publication_date")
+DATE_KEYS = ("publisheddate", "publishedat", "publicationdate")  # as `field_key` gives them
 
 
 class Fields(Settings, frozen=True):
@@ -66,6 +69,17 @@ class Mapper:
             to_date(self.value(record, fields.published_at)),
             {key: self.value(record, name) for key, name in fields.detail_fields.items()},
         )
+
+
+@lru_cache(1024)
+def field_key(name: str) -> str:
+    """The same for `fullText`, `full_text` and `Full text`."""
+    return name if name[:1] == "_" else column_key(name).replace("_", "")
+
+
+def date_values(record: Mapping[str, object]) -> list[object]:
+    """What the usual fields for a publication date hold, the best first."""
+    return [record[name] for key in DATE_KEYS for name in record if field_key(name) == key]
 
 
 def to_text(value: object) -> str | None:

@@ -15,7 +15,7 @@ import msgspec
 
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord
 from longeval_cli.documents.sources.fields import Fields
-from longeval_cli.documents.sources.reading import read_documents
+from longeval_cli.documents.sources.reading import is_usual_detail, read_documents
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import fingerprint, sha256
 from longeval_cli.indexing.analysis import Analysis
@@ -40,10 +40,10 @@ class LocalSource(BaseDocumentSource):
         quotes: bool = True,
         language: str = "english",
     ) -> None:
-        self.paths, self._fields, self._quotes = paths, fields, quotes
+        self.paths, self._fields, self._quotes = paths, fields or Fields(), quotes
         self._analysis = Analysis(language)
         self._lock = threading.Lock()
-        self._recipe = ["local", msgspec.to_builtins(fields), quotes, language]
+        self._recipe = ["local", msgspec.to_builtins(self._fields), quotes, language]
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         statement = (
@@ -67,6 +67,11 @@ class LocalSource(BaseDocumentSource):
 
     def version(self) -> str:
         return fingerprint(sorted(map(sha256, self.paths)))
+
+    def withholds(self, detail: str) -> bool:
+        """Whether the detail is one that the usual names leave out."""
+        fields = self._fields
+        return not (fields.texts or detail in fields.detail_fields or is_usual_detail(detail))
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

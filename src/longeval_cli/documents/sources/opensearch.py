@@ -5,7 +5,7 @@ from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import msgspec
 
@@ -18,20 +18,13 @@ from longeval_cli.documents.sources.remote import (
     failing_alone,
     scrolled,
 )
-from longeval_cli.errors import InputError, one_of, shorten
+from longeval_cli.errors import InputError, one_of, shorten, some
 from longeval_cli.files import Json
-from longeval_cli.http import BadReplyError, HttpClient, HttpError
+from longeval_cli.http import BadReplyError, HttpClient
 from longeval_cli.progress import notice
 
 _PAGE = 5000
 _KEEP_SCROLL = "5m"
-_LASTING_ERRORS = (
-    "index_closed_exception",
-    "index_not_found_exception",
-    "illegal_argument_exception",  # an alias of several indices
-    "routing_missing_exception",
-    "security_exception",
-)
 
 
 class OpenSearchSource(RemoteSource):
@@ -42,30 +35,28 @@ class OpenSearchSource(RemoteSource):
         self._recipe = ["opensearch", client.url, index, msgspec.to_builtins(fields)]
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
-        answers: dict[str, Json | None] = {}  # kept from attempt to attempt
-
-        def read(reply: Any) -> None:
-            problem = "it leaves documents out"
-            for entry in reply["docs"]:
-                if error := entry.get("error"):
-                    problem = self.client.quote(error.get("reason") or error)
-                    if error.get("type") in _LASTING_ERRORS:
-                        raise HttpError(f"The index {self._index!r} cannot be read: {problem}")
-                elif entry.get("found") is False:
-                    answers[entry["_id"]] = None
-                elif entry.get("found") is True:
-                    answers[entry["_id"]] = dict(entry["_source"])
-            if not answers.keys() >= set(document_ids):
-                raise BadReplyError(f"a partial reply, {problem}")
+        def read(reply: Any) -> list[tuple[str, Json]]:
+            ids, total, _ = _page(reply)
+            if len(set(ids)) < len(ids) or (total or 0) > len(document_ids):
+                raise InputError(
+                    f"{self._index!r} has several documents with one `_id`, among "
+                    f"{some(document_ids)}. Name an index or an alias in which ids are unique."
+                )
+            if len(ids) != total:
+                raise BadReplyError("a partial reply, which leaves documents out")
+            return [(hit["_id"], dict(hit["_source"])) for hit in reply["hits"]["hits"]]
 
         # Whole top-level fields, since a dot may also lead into JSON text.
         names = self._fields.names
-        includes = ",".join(sorted({*names, *(name.partition(".")[0] for name in names)}))
-        path = f"{self._path}/_mget?{urlencode({'_source_includes': includes})}"
+        body = {
+            "query": {"ids": {"values": list(document_ids)}},  # `_mget` ignores an alias's filter
+            "size": len(document_ids),
+            "track_total_hits": True,
+            "_source": sorted({*names, *(name.partition(".")[0] for name in names)}),
+        }
         with failing_alone():
-            self.client.post(path, {"ids": list(document_ids)}, read)
-            found = ((doc, answers[doc]) for doc in document_ids)
-            documents = [self._document(doc, record) for doc, record in found if record is not None]
+            found = self.client.post(f"{self._path}/_search", body, read)
+            documents = [self._document(doc, record) for doc, record in found]
             self._check_fields(sorted(self._mapper.unseen.copy()))
         return documents
 
@@ -124,7 +115,9 @@ class OpenSearchSource(RemoteSource):
 
 
 def _page(reply: Any) -> Page:
-    if reply.get("timed_out") or reply.get("_shards", {}).get("failed"):
+    shards = reply.get("_shards", {})
+    silent = shards.get("successful", 0) < shards.get("total", 0)  # not always counted as failed
+    if reply.get("timed_out") or shards.get("failed") or silent:
         raise BadReplyError("a partial reply, as some shards did not answer")
     total = reply["hits"].get("total")
     return Page(

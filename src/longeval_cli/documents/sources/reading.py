@@ -1,49 +1,95 @@
 """Streaming documents out of JSON lines, CSV, TSV and Parquet files."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 
 from longeval_cli.documents.ids import document_id
 from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.documents.sources.fields import Fields, Mapper, to_date, to_text
+from longeval_cli.documents.sources.fields import (
+    DATE_KEYS,
+    Fields,
+    Mapper,
+    date_values,
+    field_key,
+    to_date,
+    to_text,
+)
+from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.ingest.logfiles import READ_ERRORS, unpack
-from longeval_cli.sheets import column_key
+from longeval_cli.progress import notice
 from longeval_cli.tabular import Record, Table, Unreadable, field_names
 
-_DATE_KEYS = ("publishedDate", "published_at", "publishedAt", "publication_date")
+_BIBLIOGRAPHIC = (
+    "createdDate",
+    "updatedDate",
+    "doi",
+    "arxivId",
+    "pubmedId",
+    "magId",
+    "authors",
+    "oaiIds",
+    "links",
+)
 _USUAL = {name.lower(): name for name in ("id", "title", "abstract", "fullText", "publishedDate")}
+_DETAIL_KEYS = {*DATE_KEYS, *map(field_key, _BIBLIOGRAPHIC)}
+_LISTED = 30
 _SAMPLE = 100  # records whose field names a message may offer
 
 
 def read_documents(
-    paths: Sequence[Path], fields: Fields | None, *, quotes: bool = True
+    paths: Sequence[Path], fields: Fields, *, quotes: bool = True
 ) -> Iterator[tuple[str, DocumentRecord]]:
-    """(place for messages, document). Without `fields`, the usual names apply."""
-    mapper = fields and Mapper(fields)
-    id_field = (fields and fields.id) or "id"
+    """(place for messages, document). If `fields` names no text, the usual names apply."""
+    mapper = Mapper(fields)
+    id_field = fields.id or "id"
     present: set[str] = set()
-    count = 0
+    left_out: set[str] = set()
+    count, has_text = 0, False
     for path in paths:
-        wanted = fields.names if fields else _columns(path)
+        wanted = fields.names if fields.texts else [*dict.fromkeys(_columns(path) + fields.names)]
         for place, record, table in _records(path, wanted, quotes):
             if (count := count + 1) <= _SAMPLE:
                 present.update(field_names(record), table.columns)
             try:
-                if mapper:
+                if fields.texts:
                     doc_id = _id(mapper.value(record, id_field), id_field, present)
                     yield place, mapper.document(doc_id, record)
                 else:
-                    yield place, _usual(record, present)
+                    document = _usual(record, present, left_out)
+                    if fields.details:
+                        named = mapper.document(document.id, record).details
+                        document = replace(document, details={**document.details, **named})
+                    has_text |= bool(document.title or document.abstract or document.full_text)
+                    yield place, document
             except ValueError as error:
                 raise InputError(f"{place}: {error}. Mend or remove it.") from None
     where = paths[0] if len(paths) == 1 else f"{paths[0]} and the other files"
     if not count:
         raise InputError(f"There are no documents in {where}. Check the export that wrote it.")
-    if mapper and mapper.unseen:
+    if mapper.unseen:
         name = min(mapper.unseen)
         raise InputError(f"No document in {where} has the field {name!r}. {one_of(name, present)}")
+    named_keys = {
+        field_key(part) for name in fields.names for part in (name, name.partition(".")[0])
+    }
+    if others := sorted(name for name in left_out if name and field_key(name) not in named_keys):
+        listed = ", ".join(others[:_LISTED]) + (", ..." if others[_LISTED:] else "")
+        if not has_text:
+            raise InputError(
+                f"{where} has no title, abstract or fullText, but: {listed}. "
+                "Name its text under `fields` in a source file: see docs/sources.md."
+            )
+        notice(
+            f"These fields of {where} are not released: {listed}. To release one, name it in a "
+            "source file, as in `fields: {details: [NAME]}`. See docs/sources.md."
+        )
+
+
+def is_usual_detail(name: str) -> bool:
+    """Whether a field is released though nobody has named it."""
+    return field_key(name) in _DETAIL_KEYS
 
 
 def _columns(path: Path) -> list[str]:
@@ -79,22 +125,19 @@ def _id(value: object, name: str, present: set[str]) -> str:
     return document_id(value)
 
 
-def _usual(record: Record, present: set[str]) -> DocumentRecord:
+def _usual(record: Record, present: set[str], left_out: set[str]) -> DocumentRecord:
     rest = {
         key if (usual := _usual_name(key)) in record else usual: value
         for key, value in record.items()
     }
-    return DocumentRecord(
-        _id(rest.pop("id", None), "id", present),
-        to_text(rest.pop("title", None)),
-        to_text(rest.pop("abstract", None)),
-        to_text(rest.pop("fullText", None)),
-        next(filter(None, (to_date(rest.get(key)) for key in _DATE_KEYS if key in rest)), None),
-        rest,
-    )
+    doc_id = _id(rest.pop("id", None), "id", present)
+    title, abstract, full_text = (to_text(rest.pop(name, None)) for name in TEXT_FIELDS)
+    details = {name: value for name, value in rest.items() if is_usual_detail(name)}
+    left_out.update(rest.keys() - details.keys())
+    published = next(filter(None, map(to_date, date_values(details))), None)
+    return DocumentRecord(doc_id, title, abstract, full_text, published, details)
 
 
-@lru_cache(1024)
 def _usual_name(key: str) -> str:
     """`Title` and `Full text` are the usual fields, as people type them."""
-    return _USUAL.get(column_key(key).replace("_", ""), key) if key[:1] != "_" else key
+    return _USUAL.get(field_key(key), key)

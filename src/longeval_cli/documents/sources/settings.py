@@ -56,7 +56,8 @@ def load_source_file(path: Path) -> BaseDocumentSource:
 
 def _local(file: SettingsFile) -> LocalSource:
     settings = file.read(_Local)
-    if fields := settings.fields:
+    fields = settings.fields
+    if fields and fields != Fields(details=fields.details):  # details alone add to the usual names
         _require_text(file, fields)
         fields = msgspec.structs.replace(fields, id=fields.id or "id")
     try:
@@ -79,7 +80,7 @@ def _opensearch(file: SettingsFile) -> OpenSearchSource:
     if settings.fields.id not in (None, "_id"):
         raise file.error(("fields", "id"), "documents are looked up by `_id` only. Remove this.")
     if not re.fullmatch(r"\.?[^.*,/\s][^*,/\s]*", settings.index):
-        raise file.error(("index",), "should name one index, or an alias of one.")
+        raise file.error(("index",), "should name one index, or one alias.")
     if bool(settings.username) != bool(settings.password_env):
         raise file.error(("username",), "`username` and `password_env` go together.")
     schemes = {"password_env": "Basic", "api_key_env": "ApiKey", "token_env": "Bearer"}
