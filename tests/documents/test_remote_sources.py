@@ -20,7 +20,7 @@ from longeval_cli import QueryView, load_classifiers, load_source
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.sources.core import plain_words
 from longeval_cli.pipeline.collection import load_collection
-from longeval_cli.snapshot.contents import read_documents, read_queries
+from longeval_cli.snapshot.reader import read_documents, read_queries
 from longeval_cli.store import documents
 from longeval_cli.store.database import open_database
 

@@ -11,7 +11,7 @@ from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.errors import StaleError
 from longeval_cli.ingest.records import query_id
-from longeval_cli.snapshot.contents import read_documents
+from longeval_cli.snapshot.reader import read_documents
 from longeval_cli.store.documents import read_members, read_pool, write_pool
 
 
@@ -103,12 +103,13 @@ def test_build_takes_a_source_whole_and_notices_its_changes(cli):
         " documents: {all: true}, labels: {discretizer: threshold}}"
     )
 
-    def released(ids, title):
+    def released(ids, title, *options):
         write_log("d.jsonl", [{"id": doc, "en": "cat", "fr": "chat"} for doc in ids])
         Path("s.yaml").write_text(f"type: local\npath: d.jsonl\nfields: {{title: {title}}}")
-        cli("build", "c.yaml", "--output", "out")
+        cli("build", "c.yaml", "--output", "out", *options)
         return {doc["id"]: doc["title"] for doc in read_documents(Path("out/release/march"))}
 
     assert released("abc", "en") == dict.fromkeys("abc", "cat")
     assert released("abc", "fr") == dict.fromkeys("abc", "chat")
-    assert released("abd", "fr") == dict.fromkeys("abd", "chat")
+    assert released("abd", "fr") == dict.fromkeys("abc", "chat")
+    assert released("abd", "fr", "--refresh", "march") == dict.fromkeys("abd", "chat")

@@ -92,7 +92,7 @@ def adopt_snapshot(db: Database, name: str, released: Iterable[Json]) -> None:
     Nothing is written if the database has them already.
     """
     members = {member.doc_id: member for member in documents.read_members(db, name)}
-    reasons = {}
+    reasons: dict[str, str] = {}
     with db.writing():
         for page in chunks(released, _PAGE):
             known = [members[doc["id"]] for doc in page if doc["id"] in members]
