@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from longeval_cli.files import sha256, write_json, write_text
-from longeval_cli.snapshot.timeline import FORMAT, FORMAT_VERSION
+from longeval_cli.snapshot.manifest import FORMAT
 
 QUERIES = {"q1": '"black" cats, café', "q2": "猫"}
 QRELS = {"q1": {'"d1': 2, "10": 0}, "q2": {"9": 1}}
@@ -43,7 +43,20 @@ def write_snapshot(
         _write(folder / "documents" / shards[-1]["path"], lines)
     manifest = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": 2,
+        "tool": {"name": "longeval-cli", "version": "0.1.0"},
+        "period": "P1M",
+        "selection": {
+            "click_types": ["click"],
+            "privacy": {"min_users": 5, "count_by": "user", "personal_data": "drop"},
+        },
+        "funnel": [{"step": "dates", "queries": len(queries), "searches": 9, "clicks": 3}],
+        "relevance": {"discretizer": {"type": "AnyClickDiscretizer"}},
+        "counts": {"queries": len(queries)},
+        "statistics": {
+            "days": [{"day": span[0][:10], "searches": 9, "clicks": 3}],
+            "ranks": [{"rank": 1, "impressions": 9, "clicks": 3}],
+        },
         "snapshot": name,
         "from": span[0],
         "to": span[1],

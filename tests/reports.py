@@ -8,7 +8,8 @@ from pathlib import Path
 from releases import DOCUMENTS, write_snapshot
 
 from longeval_cli.files import read_json, sha256, write_json, write_text
-from longeval_cli.snapshot.label_file import QUERY_LABELS, write_labels
+from longeval_cli.snapshot.contents import query_label_lines
+from longeval_cli.snapshot.manifest import QUERY_LABELS
 
 
 def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **options):
@@ -76,7 +77,8 @@ def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **optio
 
 
 def add_query_labels(folder, queries, labels):
-    write_labels(folder / QUERY_LABELS, queries, labels)
+    with write_text(folder / QUERY_LABELS) as stream:
+        stream.writelines(f"{line}\n" for line in query_label_lines(queries, labels))
     manifest = read_json(folder / "manifest.json")
     manifest["files"][QUERY_LABELS] = sha256(folder / QUERY_LABELS)
     manifest["query_labels"] = {

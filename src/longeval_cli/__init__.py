@@ -36,14 +36,14 @@ _PUBLIC = {
     "documents.source": "BaseDocumentSource DocumentRecord DocumentSourceError",
     "documents.registry": "load_source",
     "selection.review_sheet": "export_queries",
-    "snapshot.clicks": "export_clicks",
-    "snapshot.snapshot": "export_snapshot",
-    "snapshot.opening": "Snapshot open_snapshot open_release",
+    "labels.click_export": "export_clicks",
+    "snapshot.export": "export_snapshot",
+    "snapshot.reader": "Snapshot open_snapshot open_release",
     "snapshot.topics.base": "TopicGenerator TopicEvidence",
     "snapshot.topics.records": "Topic",
     "snapshot.datasets": "as_ir_dataset",
     "snapshot.converters.converting": "convert",
-    "snapshot.verifying": "verify",
+    "snapshot.verification": "verify",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",
@@ -57,6 +57,7 @@ _PUBLIC = {
     "analysis.significance": "Significance",
     "analysis.tables": "format_comparison",
     "pipeline.building": "build",
+    "pipeline.publishing": "publish revise",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -6,7 +6,7 @@ import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
 from longeval_cli.analysis.report import standings
-from longeval_cli.snapshot.opening import open_release
+from longeval_cli.snapshot.reader import open_release
 
 APRIL = MARCH + 31 * 86400
 DOCUMENTS = [

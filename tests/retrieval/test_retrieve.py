@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import SHARED
 
-from longeval_cli.snapshot.contents import read_queries
+from longeval_cli.snapshot.reader import read_queries
 
 DOCUMENTS = [
     {"id": 10, "title": "Cats", "abstract": None},

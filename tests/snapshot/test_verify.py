@@ -17,6 +17,7 @@ from support import MARCH, click, contents, search, write_filter, write_log
 
 from longeval_cli import build, query_id, verify
 from longeval_cli.snapshot.card import data_card
+from longeval_cli.snapshot.manifest import typed
 from longeval_cli.snapshot.statistics import doubling_bins, equal_bins
 
 DAY = 86400
@@ -123,7 +124,7 @@ DAMAGE = [
     ({"unreadable"}, lambda m: forge(m, QUERIES, "dogs", "s" * 50 * 2**20)),
     ({"manifest"}, lambda m: amend(m, to="2025-02-01")),
     ({"manifest"}, lambda m: amend(m, snapshot="../private")),
-    ({"manifest"}, lambda m: amend(m, format_version=3)),
+    ({"manifest"}, lambda m: amend(m, format_version=4)),
     ({"count"}, lambda m: forge(m, QRELS, "0 3 1", "0 3 2")),
     ({"count"}, lambda m: amend(m, counts=manifest_of(m)["counts"] | {"documents": 4})),
     ({"unknown-document"}, lambda m: forge(m, QRELS, "0 3 1", "0 4 1")),
@@ -223,7 +224,7 @@ def test_users_text_stays_text_in_the_card(built, text):
     def structure(word):
         manifest = manifest_of(built / "release/march") | {"collection": word, "licence": word}
         manifest["funnel"][0]["step"] = manifest["selection"]["click_types"][0] = word
-        blocks = MarkdownIt().parse(data_card(manifest))
+        blocks = MarkdownIt().parse(data_card(typed(manifest)))
         return [token.type for block in blocks for token in (block, *(block.children or ()))]
 
     assert structure(text or " ") == structure("plain")

@@ -14,8 +14,8 @@ from longeval_cli.judging.model_grades import is_model_labelled, read_model_grad
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.contents import read_queries
 from longeval_cli.snapshot.manifest import QUERIES
+from longeval_cli.snapshot.reader import read_queries
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from longeval_cli.analysis.confusion import Confusion, Grade, confusion, count_c
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json
 from longeval_cli.progress import bar
-from longeval_cli.snapshot.opening import Snapshot, open_snapshot
+from longeval_cli.snapshot.manifest import folder_name
+from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.snapshot.relevance import ModelGrades
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,23 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """Numbers of pairs, of the queries that both snapshots have."""
+
+    added: int
+    removed: int
+    changed: int
+    unchanged: int
+
+
+@dataclass(frozen=True)
 class Diff:
     a: str
     b: str
     queries: Queries
     documents: Documents | None
-    labels: Labels | None
+    labels: Labels | None  # of the qrels
+    kinds: dict[str, Changes]  # click labels, judgments and model grades, where there are several
     not_compared: dict[str, str]  # for each part that is None, the reason
 
 
@@ -81,7 +94,30 @@ def diff(
         skipped["labels"] = f"the qrels of {' and '.join(hidden)} are withheld"
     queries = _queries(a.queries, b.queries)
     labels = None if hidden else _labels(a, b)  # before the slow part, in case a file is missing
-    return Diff(a.name, b.name, queries, None if bare else _documents(a, b), labels, skipped)
+    kinds = {} if hidden else _kinds(a, b)
+    names = (folder_name(each.name, each.version) for each in (a, b))
+    documents = None if bare else _documents(a, b)
+    return Diff(next(names), next(names), queries, documents, labels, kinds, skipped)
+
+
+def _kinds(a: Snapshot, b: Snapshot) -> dict[str, Changes]:
+    shared = a.queries.keys() & b.queries.keys()
+
+    def changes(*sides: ModelGrades) -> Changes:
+        old, new = (
+            {(query, doc): grade for query in shared for doc, grade in side.get(query, {}).items()}
+            for side in sides
+        )
+        both, same = len(old.keys() & new.keys()), len(old.items() & new.items())
+        return Changes(len(new) - both, len(old) - both, both - same, same)
+
+    kinds = {}
+    if a.has_judgments or b.has_judgments:
+        kinds["click labels"] = changes(a.click_labels, b.click_labels)
+        kinds["judgments"] = changes(a.judgments, b.judgments)
+    if a.model_grades or b.model_grades:
+        kinds["model grades"] = changes(a.model_grades, b.model_grades)
+    return kinds
 
 
 def _queries(a: dict[str, str], b: dict[str, str]) -> Queries:

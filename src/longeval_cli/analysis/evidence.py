@@ -17,7 +17,7 @@ from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.design import Pair
-from longeval_cli.judging.judgments import read_judgments, source_name
+from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
 from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
 from longeval_cli.judging.pool import TOP, Grades
 from longeval_cli.judging.runs import Runs, name_runs
@@ -25,7 +25,7 @@ from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
 from longeval_cli.progress import notice
 from longeval_cli.snapshot.manifest import LABELS
-from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 
 HOLES = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
@@ -120,9 +120,11 @@ def score_snapshots(
     *,
     qrels: Path | None = None,
 ) -> dict[str, Scores]:
-    """Each snapshot's runs on its click labels, with estimates."""
+    """Each snapshot's runs on its qrels, with estimates from what it releases and `evidence`."""
     given = _Sources.of(evidence)
-    judgments = {snapshot: read_judgments(given.judgments, snapshot) for snapshot in runs}
+    if qrels and qrels.with_name(LABELS).is_file():  # withheld, and so is the rest beside them
+        runs = {open_snapshot(each.folder, qrels.parent): named for each, named in runs.items()}
+    judgments = {snapshot: known_judgments(given.judgments, snapshot) for snapshot in runs}
     for name in map(source_name, given.judgments):
         if not any(name in found.used for found in judgments.values()):
             raise InputError(
@@ -145,7 +147,10 @@ def score_snapshots(
             found = judgments[snapshot]
             settle = _settling(named, holes, snapshot, found.used, found.seen)
             scores = replace(scores, basis=Basis(clicks=True, settle=settle))
-            scores = _estimated(scores, holes, level, holes.qrels, found.grades, models, snapshot)
+            labels = snapshot.click_labels if snapshot.has_judgments else holes.qrels
+            own = snapshot.model_grades if snapshot.has_qrels else {}
+            graded = [own, *models] if own and own not in models else models
+            scores = _estimated(scores, holes, level, labels, found.grades, graded, snapshot)
         scored[snapshot.name] = scores
     return scored
 
@@ -242,9 +247,9 @@ def _estimable(row: Row) -> tuple[str, int] | None:
 
 
 def _texts(snapshot: Snapshot, wanted: Iterable[str]) -> dict[str, str]:
-    if not snapshot.has_documents:
+    if not snapshot.facts.documents:
         return {}
-    texts, names = {}, snapshot.manifest["documents"].get("text_fields", ())
+    texts, names = {}, snapshot.facts.documents.text_fields
     for name, document in snapshot.lookup(wanted).items():
         fields = (text for text in map(document.get, names) if isinstance(text, str))
         texts[name] = " ".join(fields)[:_LONGEST_TEXT]

@@ -14,8 +14,8 @@ from longeval_cli.analysis.significance import Significance
 from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.label_file import BANDS
-from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_release, open_snapshot
+from longeval_cli.snapshot.contents import BANDS
+from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
 
 
 @dataclass(frozen=True)

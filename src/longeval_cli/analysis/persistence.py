@@ -25,7 +25,7 @@ from longeval_cli.evaluation.trec.reading import read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.runs import find_runs
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.opening import Snapshot, open_release
+from longeval_cli.snapshot.reader import Snapshot, open_release
 
 QUERIES = ("all", "shared")
 PIVOT = "BM25"

@@ -10,9 +10,11 @@ from longeval_cli.cli.export_qrels import describe_labels, label_options, qrels
 from longeval_cli.cli.options import FILE, NEW_FOLDER, POSITIVE, filter_argument, with_database
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
+from longeval_cli.judging.judgments import read_judgments
+from longeval_cli.judging.model_grades import read_model_grades
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.snapshot.documents import export_documents, steps_table
-from longeval_cli.snapshot.snapshot import export_snapshot
+from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.store.database import Database
 
 
@@ -51,6 +53,20 @@ def documents(
     help="Release a query classifier's labels, or with `frequency`, head, torso or tail. "
     "Repeat it for more.",
 )
+@click.option(
+    "--judgments",
+    type=FILE,
+    multiple=True,
+    help="People's grades: a filled sheet, or qrels. They replace click labels. Repeatable.",
+)
+@click.option(
+    "--judgment-scale",
+    metavar="MAPPING",
+    help="What each of their grades becomes in the qrels, such as 0=0,1=0,2=1,3=2.",
+)
+@click.option(
+    "--model-grades", type=FILE, help="A model's grades, released in a file of their own."
+)
 @click.option("--name", help="The collection's name, for the manifest and the data card.")
 @click.option(
     "--licence", "--license", help="The licence, such as CC-BY-4.0.  [default: none is stated]"
@@ -79,15 +95,30 @@ def documents(
 )
 @json_option
 @with_database
-def snapshot(db: Database, snapshot_filter: Filter, as_json: bool, **options: Any) -> None:
+def snapshot(
+    db: Database,
+    snapshot_filter: Filter,
+    judgments: tuple[Path, ...],
+    model_grades: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
-    result = export_snapshot(db, snapshot_filter, **options)
+    result = export_snapshot(
+        db,
+        snapshot_filter,
+        judgments=read_judgments(judgments, snapshot_filter.named()).grades if judgments else None,
+        model_grades=read_model_grades(model_grades) if model_grades else None,
+        **options,
+    )
     show(
         result,
         as_json,
         f"{funnel_table(result.funnel)}\n",
         f"{steps_table(result.document_steps)}\n" if result.documents else "",
         describe_labels(result.labels),
+        f"Judgments in the qrels: {result.judgments:,}." if judgments else "",
+        f"Model grades beside them: {result.model_grades:,}." if model_grades else "",
         f"Wrote {result.path}{'' if result.documents else ', without documents'}.",
         f"The qrels are withheld in {result.withheld}." if result.withheld else "",
     )

@@ -14,10 +14,10 @@ from longeval_cli.cli.options import (
 )
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
+from longeval_cli.labels.click_export import export_clicks
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.selection.reading import PAGE
 from longeval_cli.selection.review_sheet import export_queries
-from longeval_cli.snapshot.clicks import export_clicks
 from longeval_cli.store.database import Database
 
 

@@ -52,7 +52,7 @@ def validate(snapshot: Path | None, form: str, as_json: bool, **settings: Any) -
     A file may be gzipped, or `-` for standard input. The exit status is 0 without errors, else 1.
     """
     if snapshot is not None:
-        from longeval_cli.snapshot.contents import read_documents, read_queries
+        from longeval_cli.snapshot.reader import read_documents, read_queries
 
         settings["queries"] = read_queries(snapshot)
         settings["documents"] = frozenset(document["id"] for document in read_documents(snapshot))

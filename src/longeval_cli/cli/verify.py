@@ -8,7 +8,7 @@ from longeval_cli import layout
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.layout import printable
-from longeval_cli.snapshot import verifying
+from longeval_cli.snapshot import verification
 
 
 @click.command()
@@ -25,7 +25,7 @@ def verify(path: Path, withheld: Path | None, as_json: bool) -> None:
 
     It names each fault. The exit status is 0 without faults, else 1.
     """
-    result = verifying.verify(path, withheld=withheld)
+    result = verification.verify(path, withheld=withheld)
     rows = [
         (printable(s.path), *("-" if n is None else n for n in (s.queries, s.labels, s.documents)))
         for s in result.snapshots

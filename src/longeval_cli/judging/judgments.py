@@ -8,14 +8,14 @@ from itertools import permutations
 from math import prod
 from pathlib import Path
 
-from longeval_cli.errors import InputError
+from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.errors import NoCommonTopicError
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.model_grades import is_model_labelled
 from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 # How seldom two files on one scale would differ so much in their highest grades
 _SUSPICIOUS, _EVIDENT = 0.05, 1e-4
@@ -40,11 +40,12 @@ def source_name(source: Source) -> str:
     return "the judgments" if isinstance(source, Mapping) else os.fspath(source)
 
 
-def read_judgments(sources: Iterable[Source], snapshot: Snapshot | None = None) -> Judgments:
+def read_judgments(sources: Iterable[Source], snapshot: Snapshot | str | None = None) -> Judgments:
     """Read filled sheets, qrels or `{query: {document: grade}}`, all on one scale.
 
     A pair with several grades gets their median, or the lower of the middle two. Blank and negative
     grades are no judgments. Given a `snapshot`, only its queries count, and no sheet of another.
+    One that is not written yet is given by its name.
     """
     if isinstance(sources, str | os.PathLike | Mapping):
         sources = [sources]
@@ -73,16 +74,30 @@ def read_judgments(sources: Iterable[Source], snapshot: Snapshot | None = None) 
     return judgments
 
 
-def _marks(source: Source, snapshot: Snapshot | None) -> list[Mark]:
+def known_judgments(sources: Sequence[Source], snapshot: Snapshot | None) -> Judgments:
+    """`read_judgments`, with those that the snapshot releases for the pairs that they lack."""
+    found = read_judgments(sources, snapshot)
+    if snapshot is None or not (snapshot.has_judgments and snapshot.has_qrels):
+        return found
+    both = {f"the judgments in {snapshot.name}": snapshot.judgments, some(found.used): found.grades}
+    _check_scales((name, _as_marks(grades)) for name, grades in both.items())
+    for query, grades in snapshot.judgments.items():
+        found.grades[query] = grades | found.grades.get(query, {})
+    return found
+
+
+def _marks(source: Source, snapshot: Snapshot | str | None) -> list[Mark]:
     name = source_name(source)
     if not isinstance(source, Mapping) and is_model_labelled(Path(source)):
         raise _model_labelled(name)
     if not isinstance(source, Mapping) and is_sheet(Path(source)):
         marks = read_marks(Path(source))
     else:
-        marks = _from_qrels(source, snapshot)
+        marks = _from_qrels(source, None if isinstance(snapshot, str) else snapshot)
     if snapshot is None:
         return marks
+    if isinstance(snapshot, str):
+        return [mark for mark in marks if mark.snapshot in ("", snapshot)]
     marks = [mark for mark in marks if mark.snapshot in ("", snapshot.name)]
     kept = [mark for mark in marks if mark.query in snapshot.queries]
     if 0 < len(kept) < len(marks):
@@ -104,6 +119,10 @@ def _from_qrels(source: Source, snapshot: Snapshot | None) -> list[Mark]:
         raise InputError(
             f"{source_name(source)} holds labels from clicks, which are no judgments. Leave it out."
         )
+    return _as_marks(qrels)
+
+
+def _as_marks(qrels: Mapping[str, Mapping[str, int]]) -> list[Mark]:
     return [
         Mark(query, document, grade)
         for query, grades in qrels.items()

@@ -12,14 +12,20 @@ from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.files import Json, write_text
 from longeval_cli.judging.design import Frame, Pair, Rankings, draw
-from longeval_cli.judging.judgments import read_judgments, source_name
+from longeval_cli.judging.judgments import known_judgments, source_name
 from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
 from longeval_cli.progress import notice
 from longeval_cli.sheets import write_sheet
-from longeval_cli.snapshot.contents import document_files, documents_in, read_queries
-from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.snapshot.contents import documents_in
+from longeval_cli.snapshot.manifest import has_manifest
+from longeval_cli.snapshot.reader import (
+    Snapshot,
+    document_files,
+    open_snapshot,
+    read_queries,
+)
 
 FIELDS = ("title", "abstract")
 _BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown
@@ -133,14 +139,12 @@ def _new_file(path: Path, *unwritten: str) -> Path:
 
 
 def _released(folder: Path | None) -> Snapshot | None:
-    if folder and (folder / "manifest.json").is_file() and is_snapshot(folder):
-        return open_snapshot(folder)
-    return None
+    return open_snapshot(folder) if folder and has_manifest(folder) else None
 
 
 def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
     sources = [sources] if isinstance(sources, str | Path | Mapping) else sources
-    judgments = read_judgments(sources, snapshot)
+    judgments = known_judgments(sources, snapshot)
     if snapshot and (unused := [n for n in map(source_name, sources) if n not in judgments.used]):
         raise InputError(
             f"{unused[0]} has no judgment for {snapshot.name}: it was drawn for another snapshot, "

@@ -28,10 +28,10 @@ from longeval_cli.retrieval.baselines import remove_baselines, retrieve
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
-from longeval_cli.snapshot.labelling import check_name, label_sources
+from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.snapshot.manifest import MANIFEST, QRELS
-from longeval_cli.snapshot.opening import open_snapshot
-from longeval_cli.snapshot.snapshot import export_snapshot
+from longeval_cli.snapshot.query_labels import check_name, label_sources
+from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.topics.registry import load_topic_generator
 from longeval_cli.snapshot.withholding import LABELS, remove_withheld, withheld_folder
 from longeval_cli.store import documents, log

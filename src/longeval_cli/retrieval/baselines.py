@@ -17,7 +17,7 @@ from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
 from longeval_cli.retrieval.metadata import header
 from longeval_cli.retrieval.tira import Tira
-from longeval_cli.snapshot.contents import read_queries
+from longeval_cli.snapshot.reader import read_queries
 
 _RUN_FORMAT = "longeval-run"
 

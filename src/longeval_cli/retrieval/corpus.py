@@ -6,7 +6,7 @@ from pathlib import Path
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.files import sha256
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS
-from longeval_cli.snapshot.contents import document_files, read_documents
+from longeval_cli.snapshot.reader import document_files, read_documents
 
 
 def checksums(snapshot: Path) -> list[str]:

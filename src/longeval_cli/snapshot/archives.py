@@ -14,7 +14,7 @@ from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import read_json, sha256, write_bytes
 from longeval_cli.snapshot.card import _code as code
 from longeval_cli.snapshot.manifest import CARD, MANIFEST
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 SUMS = "SHA256SUMS"
 _CHUNK = 1 << 20

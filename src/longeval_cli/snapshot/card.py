@@ -4,52 +4,75 @@ import re
 from collections.abc import Iterable, Iterator
 
 from longeval_cli import layout
-from longeval_cli.files import Json
-from longeval_cli.snapshot.label_file import MAKERS, QUERY_LABELS
-from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, TOPICS
+from longeval_cli.snapshot.contents import MAKERS
+from longeval_cli.snapshot.manifest import (
+    CLICK_LABELS,
+    JUDGMENTS,
+    MANIFEST,
+    MODEL_GRADES,
+    QRELS,
+    QUERIES,
+    QUERY_LABELS,
+    TOPICS,
+    Manifest,
+)
 
 
-def data_card(manifest: Json) -> str:
+def data_card(manifest: Manifest) -> str:
     sections = {
+        "Version": _version,
         "Contents": _contents,
         "How the queries were selected": _selection,
         "Privacy": _privacy,
         "How the labels were made": _labels,
+        "Judgments and model grades": _judgments,
         "Topics": _topics,
         "Licence": _licence,
     }
-    names = (manifest[key] for key in ("collection", "snapshot") if key in manifest)
-    tool = manifest["tool"]
+    names = (name for name in (manifest.collection, manifest.snapshot) if name is not None)
+    tool = manifest.tool
     blocks = [
         f"# {': '.join(map(_code, names))}",
         "A snapshot of an information-retrieval test collection, made from a search log by "
-        f"{tool['name']} {tool['version']}. It covers the searches from {manifest['from']} up to, "
-        f"but not including, {manifest['to']} (UTC).",
+        f"{tool.name} {tool.version}. It covers the searches from {manifest.start} up to, "
+        f"but not including, {manifest.end} (UTC).",
     ]
     for title, section in sections.items():
         if paragraphs := list(section(manifest)):
             blocks += [f"## {title}", *paragraphs]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(blocks)
 
 
-def _contents(manifest: Json) -> Iterator[str]:
-    counts = manifest["counts"]
+def _version(manifest: Manifest) -> Iterator[str]:
+    if not (revises := manifest.revises):
+        yield f"This is version {manifest.version}. A correction would be a new version beside it."
+        return
+    yield (
+        f"This is version {manifest.version}. It revises version {manifest.version - 1}, whose "
+        f"`{MANIFEST}` has the SHA-256 `{revises.manifest_sha256}`."
+    )
+    changes = "; ".join(revises.changes) or "none in the data"
+    yield f"- Reason: {_code(revises.reason)}\n- Changes: {changes}."
+
+
+def _contents(manifest: Manifest) -> Iterator[str]:
+    counts = manifest.counts
     yield "\n".join(
         [
-            f"- Queries: {counts['queries']:,}, in `{QUERIES}` (id, tab, text).",
+            f"- Queries: {counts.queries:,}, in `{QUERIES}` (id, tab, text).",
             "- Labels: withheld by the publisher. The manifest has their checksums."
-            if manifest["withheld"]
-            else f"- Labels: {counts['qrels_pairs']:,}, in `{QRELS}` (query, 0, document, grade).",
-            f"- Documents: {counts['documents']:,}, in `documents/` (JSON lines)."
-            if manifest["documents"]
+            if manifest.withheld
+            else f"- Labels: {counts.qrels_pairs:,}, in `{QRELS}` (query, 0, document, grade).",
+            f"- Documents: {counts.documents:,}, in `documents/` (JSON lines)."
+            if manifest.documents
             else "- Documents: not included.",
         ]
     )
-    if labels := manifest.get("query_labels"):
+    if labels := manifest.query_labels:
         yield f"Query labels are in `{QUERY_LABELS}` (id, then a column for each label):"
         yield "\n".join(
-            f"- {_code(name)}, for {label['queries']:,} of the queries: "
-            f"assigned {MAKERS[label['made_by']]}."
+            f"- {_code(name)}, for {label.queries:,} of the queries: "
+            f"assigned {MAKERS[label.made_by]}."
             for name, label in labels.items()
         )
     yield (
@@ -58,23 +81,28 @@ def _contents(manifest: Json) -> Iterator[str]:
     )
 
 
-def _selection(manifest: Json) -> Iterator[str]:
-    counts, columns = manifest["counts"], ("queries", "searches", "clicks")
-    rows = ([_one_line(step["step"]), *map(step.get, columns)] for step in manifest["funnel"])
+def _selection(manifest: Manifest) -> Iterator[str]:
+    counts, columns = manifest.counts, ("queries", "searches", "clicks")
+    rows = ([_one_line(s.step), s.queries, s.searches, s.clicks] for s in manifest.funnel)
     yield _table(("remaining after", *columns), rows)
     yield (
-        f"Queries released: {counts['queries']:,} of these {counts['queries_passing_filter']:,}. "
-        f"Left out for too few clicks: {counts['queries_below_floor']:,}. "
-        f"Left out for having no relevant document: {counts['queries_without_positive_label']:,}."
+        f"Queries released: {counts.queries:,} of these {counts.queries_passing_filter:,}. "
+        f"Left out for too few clicks: {counts.queries_below_floor:,}. "
+        f"Left out for having no relevant document: {counts.queries_without_positive_label:,}."
     )
+    if counts.queries_removed:
+        yield (
+            f"Removed by revisions: {counts.queries_removed:,}. The table, the manifest's sums by "
+            "day and rank, the click model and the query labels describe the log before that."
+        )
 
 
-def _privacy(manifest: Json) -> Iterator[str]:
-    gate = manifest["selection"]["privacy"]
-    who = gate["count_by"]
+def _privacy(manifest: Manifest) -> Iterator[str]:
+    gate = manifest.selection.privacy
+    who = gate.count_by
     shared = (
-        f"Each query was searched by at least {gate['min_users']:,} distinct {who}s in this period."
-        if gate["min_users"] > 1
+        f"Each query was searched by at least {gate.min_users:,} distinct {who}s in this period."
+        if gate.min_users > 1
         else f"A query is included even if only one {who} searched for it."
     )
     if who == "session":
@@ -82,60 +110,85 @@ def _privacy(manifest: Json) -> Iterator[str]:
     personal = (
         "Queries with recognisable personal data, such as e-mail addresses or phone numbers, "
         "were dropped."
-        if gate["personal_data"] == "drop"
+        if gate.personal_data == "drop"
         else "Queries were not screened for personal data."
     )
     yield f"{shared} {personal} No user or session id is included. This is not anonymity."
 
 
-def _labels(manifest: Json) -> Iterator[str]:
-    relevance = manifest["relevance"]
-    options = dict(relevance["discretizer"])
-    discretizer = options.pop("type")
-    model = relevance["model"]
+def _labels(manifest: Manifest) -> Iterator[str]:
+    relevance = manifest.relevance
+    options = dict(relevance.discretizer)
+    discretizer = options.pop("type", "")
+    model = relevance.model
     yield (
-        "The labels are estimated from clicks. No assessor judged them. They cover only documents "
+        f"The labels {'that no judgment replaces ' if relevance.judgment_scale else ''}"
+        "are estimated from clicks. No assessor judged them. They cover only documents "
         "that the site's search engine showed, so a document without a label may be relevant, and "
         "systems that rank like that engine have an advantage."
     )
     facts = {
-        "Counted as clicks": ", ".join(map(_code, manifest["selection"]["click_types"])),
-        "Click model": _code(model["name"]) if model else "the publisher's own, not recorded",
+        "Counted as clicks": ", ".join(map(_code, manifest.selection.click_types)),
+        "Click model": _code(model.name) if model else "the publisher's own, not recorded",
         "From scores to grades": ", ".join(
             map(_code, [discretizer, *(f"{key}={value}" for key, value in options.items())])
         ),
-        "Clicks that a query needs": relevance["min_clicks"],
+        "Clicks that a query needs": relevance.min_clicks,
     }
     yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
-    if not manifest["withheld"]:
-        yield _table(("grade", "labels"), map(list, manifest["counts"]["grades"].items()))
+    if not manifest.withheld:
+        yield _table(("grade", "labels"), map(list, manifest.counts.grades.items()))
 
 
-def _topics(manifest: Json) -> Iterator[str]:
-    if not manifest["topics"]:
+def _judgments(manifest: Manifest) -> Iterator[str]:
+    def amount(count: int, file: str) -> str:
+        return f"withheld, in `{file}`" if manifest.withheld else f"{count:,}, in `{file}`"
+
+    counts = manifest.counts
+    if scale := manifest.relevance.judgment_scale:
+        yield (
+            f"People's judgments: {amount(counts.judgments, JUDGMENTS)}, on their own scale. In "
+            f"`{QRELS}` they replace click labels, with these grades: "
+            f"{', '.join(f'{own} as {grade}' for own, grade in scale.items())}. "
+            f"Click labels alone: {amount(counts.click_labels, CLICK_LABELS)}."
+        )
+    if manifest.relevance.model_grades:
+        yield (
+            f"Model grades: {amount(counts.model_grades, MODEL_GRADES)}. They are model-labelled, "
+            "may be wrong, and are not in the qrels."
+        )
+
+
+def _topics(manifest: Manifest) -> Iterator[str]:
+    if not manifest.topics:
         return
-    generator = manifest["topics"]["generator"]
+    generator = manifest.topics.generator
     how = (
         "model-written: the generator {} wrote them from the query and its labelled documents, "
         "and they may be wrong"
-        if generator["kind"] == "model"
+        if generator.kind == "model"
         else "extractive: the generator {} put them together from the query and passages of its "
         "labelled documents, with no language model"
     )
     yield (
         f"`{TOPICS}` has a topic for each query. Its title is the query. Its description and "
-        f"narrative are {how.format(_code(generator['name']))}. No searcher or assessor wrote them."
+        f"narrative are {how.format(_code(generator.name))}. No searcher or assessor wrote them."
     )
+    if version := manifest.topics.written_for_version:
+        yield f"They were written from the labels of version {version}."
+    if empty := manifest.counts.empty_topics:
+        removed = ", or a document behind them was removed" if version else ""
+        yield f"Topics with only a title: {empty:,}. The model refused to write them{removed}."
     yield "The topics reveal the qrels, " + (
         "so they are withheld along with them."
-        if manifest["withheld"]
+        if manifest.withheld
         else "so a run that reads a description or a narrative has seen the labels, and cannot be "
         "compared with one that reads only the query."
     )
 
 
-def _licence(manifest: Json) -> Iterator[str]:
-    licence = manifest["licence"]
+def _licence(manifest: Manifest) -> Iterator[str]:
+    licence = manifest.licence
     yield (
         _code(licence) if licence else "No licence is stated. Ask the publisher before you use it."
     )

@@ -1,7 +1,8 @@
-"""Reading the queries and documents of a snapshot folder. It needs no manifest and no database."""
+"""The lines of a snapshot's files. Nothing here knows of a manifest or a database."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -10,6 +11,19 @@ from longeval_cli.files import Json, read_text
 
 _ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
 _TEXT_NAMES = {"query", "text"}
+_MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
+
+FREQUENCY, BANDS = "frequency", ("head", "torso", "tail")
+
+QueryLabels = dict[str, dict[str, str]]  # by name and query id; a query without a value is absent
+
+# What data cards and reports say of a label, by its `made_by`.
+MAKERS = {
+    "frequency": "by a rule: with the released queries ordered by their searches, head starts in "
+    "the first third of those searches, torso in the second and tail in the last",
+    "rules": "by built-in rules, which can be wrong. No assessor judged them",
+    "publisher": "by the publisher's own classifier or review sheet",
+}
 
 
 def queries_file(folder: Path) -> Path:
@@ -24,12 +38,11 @@ def queries_file(folder: Path) -> Path:
     return found[0]
 
 
-def read_queries(folder: Path) -> dict[str, str]:
+def queries_in(path: Path) -> dict[str, str]:
     """Query texts by id, in the file's order. Quotes are plain text.
 
     Without a header, the columns are the id and the query. With one, there may be others.
     """
-    path = queries_file(folder)
     queries: dict[str, str] = {}
     id_column, text_column, width = 0, 1, 2
     for number, line in _lines(path):
@@ -58,23 +71,8 @@ def read_queries(folder: Path) -> dict[str, str]:
     return queries
 
 
-def document_files(folder: Path) -> list[Path]:
-    """The files `documents/*.jsonl[.gz]`, by name. A snapshot without documents has none."""
-    return sorted(
-        path
-        for pattern in ("*.jsonl", "*.jsonl.gz")
-        for path in (folder / "documents").glob(pattern)
-        if not path.name.startswith(".")
-    )
-
-
-def read_documents(folder: Path) -> Iterator[Json]:
-    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace."""
-    return documents_in(document_files(folder))
-
-
 def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
-    """`read_documents` for the given files."""
+    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace."""
     decode = msgspec.json.Decoder(Json).decode
     seen: set[str] = set()
     for path in paths:
@@ -90,6 +88,57 @@ def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
                 raise InputError(f"{path}, line {number}: {fault}")
             seen.add(doc_id)
             yield document
+
+
+def query_label_lines(query_ids: Iterable[str], labels: QueryLabels) -> Iterator[str]:
+    yield "\t".join(["query_id", *labels])
+    for query in query_ids:
+        yield "\t".join([query, *(values.get(query, "") for values in labels.values())])
+
+
+def parse_labels(lines: Iterable[tuple[int, str]]) -> tuple[set[str], QueryLabels]:
+    """The query ids and the labels in numbered lines, or a ValueError."""
+    rows = ((number, line.removesuffix("\n").split("\t")) for number, line in lines)
+    _, (first, *names) = next(rows, (1, [""]))
+    labels: QueryLabels = {name: {} for name in names}
+    if first != "query_id" or len(labels) != len(names):
+        raise ValueError("line 1 is not query_id and the labels' distinct names")
+    seen: set[str] = set()
+    for number, (query, *cells) in rows:
+        if len(cells) != len(names):
+            raise ValueError(f"line {number} does not have a cell for each label")
+        if query in seen:
+            raise ValueError(f"line {number} repeats the id {shorten(query)}")
+        seen.add(query)
+        for values, cell in zip(labels.values(), cells, strict=True):
+            if cell:
+                values[query] = cell
+    return seen, labels
+
+
+def model_grade_lines(grades: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    """A table like that of `judge`, which no reader takes for qrels or judgments."""
+    yield _MODEL_HEADER
+    for query, each in grades.items():
+        for doc, grade in each.items():
+            ids = query, doc
+            cells = ('"{}"'.format(i.replace('"', '""')) if '"' in i else i for i in ids)
+            key = "/".join([_MODEL_MARK, *(quote(name, safe="") for name in ids)])
+            yield "\t".join([*cells, repr(float(grade)), key])
+
+
+def parse_model_grades(lines: Iterable[tuple[int, str]]) -> dict[str, dict[str, float]]:
+    """By query and document, or a ValueError."""
+    grades: dict[str, dict[str, float]] = {}
+    for number, line in lines:
+        if (number, line := line.removesuffix("\n")) != (1, _MODEL_HEADER):
+            try:
+                _, _, grade, key = line.split("\t")
+                query, doc = map(unquote, key.removeprefix(f"{_MODEL_MARK}/").split("/"))
+                grades.setdefault(query, {})[doc] = float(grade)
+            except ValueError as error:
+                raise ValueError(f"line {number} is not a model's grade") from error
+    return grades
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

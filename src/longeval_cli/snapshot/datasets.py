@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from longeval_cli.extras import require
 from longeval_cli.files import Json
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 
 def _ir_datasets() -> Any:
@@ -93,7 +93,8 @@ class _Qrels(_Handler):
 
     def qrels_defs(self) -> dict[int, str]:
         used = {grade for grades in self._snapshot.qrels.values() for grade in grades.values()}
-        return {grade: f"grade {grade}, estimated from clicks" for grade in sorted(used)}
+        how = "judged, or estimated" if self._snapshot.has_judgments else "estimated"
+        return {grade: f"grade {grade}, {how} from clicks" for grade in sorted(used)}
 
     def qrels_path(self) -> Path:
         return self._snapshot.qrels_path

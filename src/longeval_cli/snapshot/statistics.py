@@ -4,23 +4,32 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from longeval_cli.columns import Ints, numbers, total_by
 from longeval_cli.files import Json
-from longeval_cli.labels.qrels import Qrels
 from longeval_cli.selection.summary import Summary
+from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.snapshot.timeline import Span
 from longeval_cli.times import DAY, to_text
 
 _MOST_BINS = 30
 
 
-def statistics(summary: Summary, qrels: Qrels, span: Span) -> Json:
+def log_statistics(summary: Summary, released: pa.Table, span: Span) -> Json:
     return {
         "days": _days(summary.counts.volume, span),
         "ranks": _ranks(summary.counts.cells),
-        "per_query": _per_query(summary.queries, qrels.table),
+        "per_query": {
+            name: doubling_bins(numbers(released[name])) for name in ("searches", "clicks")
+        },
+    }
+
+
+def label_histograms(qrels: Grades) -> Json:
+    relevant = [sum(grade > 0 for grade in each.values()) for each in qrels.values()]
+    return {
+        "judged_documents": equal_bins(np.array([*map(len, qrels.values())])),
+        "relevant_documents": equal_bins(np.array(relevant)),
     }
 
 
@@ -48,19 +57,6 @@ def _ranks(cells: pa.Table) -> list[Json]:
         for place, shown in enumerate(impressions)
         if shown
     ]
-
-
-def _per_query(queries: pa.Table, qrels: pa.Table) -> Json:
-    row = numbers(pc.index_in(qrels["query_id"], value_set=queries["query_id"]))
-    judged = np.bincount(row, minlength=queries.num_rows)
-    relevant = np.bincount(row[numbers(qrels["label"]) > 0], minlength=queries.num_rows)
-    released = judged > 0
-    return {
-        "searches": doubling_bins(numbers(queries["searches"])[released]),
-        "clicks": doubling_bins(numbers(queries["clicks"])[released]),
-        "judged_documents": equal_bins(judged[released]),
-        "relevant_documents": equal_bins(relevant[released]),
-    }
 
 
 def doubling_bins(values: Ints) -> list[Json]:

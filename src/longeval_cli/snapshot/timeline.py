@@ -1,17 +1,16 @@
 """The snapshots of one release share a period and a time grid, and do not overlap."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.config.periods import add_period
 from longeval_cli.errors import InputError
-from longeval_cli.files import read_json
+from longeval_cli.snapshot.manifest import Manifest, has_manifest
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.times import DAY, to_micros, to_text
-
-FORMAT, FORMAT_VERSION = "longeval-snapshot", 2
 
 _ELSEWHERE = "Change the filter, or export to another folder."
 
@@ -24,6 +23,11 @@ class Span:
     start: int
     end: int
     period: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Span":
+        start, end = to_micros(manifest.start), to_micros(manifest.end)
+        return cls(manifest.snapshot, start, end, manifest.period)
 
     def __str__(self) -> str:
         return f"{self.snapshot} ({to_text(self.start)} to {to_text(self.end)})"
@@ -40,27 +44,9 @@ def span_of(snapshot_filter: Filter) -> Span:
     return Span(snapshot_filter.named(), start, end, period)
 
 
-def read_spans(root: Path) -> dict[Path, Span]:
-    """The snapshots in a release, by folder. Other and unfinished folders are passed over."""
-    spans = {}
-    for path in sorted(root.glob("[!.]*/manifest.json")):
-        manifest = read_json(path)
-        if manifest.get("format") != FORMAT:
-            continue
-        if (version := manifest.get("format_version")) != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and a release cannot mix that with "
-                f"{FORMAT_VERSION}. Export that snapshot again, or export to another folder."
-            )
-        try:
-            start, end = to_micros(manifest["from"]), to_micros(manifest["to"])
-            spans[path.parent] = Span(manifest["snapshot"], start, end, manifest["period"])
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                f"{path} lacks a valid `snapshot`, `from`, `to` or `period`: {error}. "
-                "Export that snapshot again."
-            ) from error
-    return spans
+def read_spans(folders: Iterable[Path]) -> dict[Path, Span]:
+    """Of the snapshots among `folders`."""
+    return {folder: Span.of(Snapshot(folder).facts) for folder in filter(has_manifest, folders)}
 
 
 def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:

@@ -5,27 +5,31 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from longeval_cli.errors import InputError, some
 from longeval_cli.files import Json, write_json
-from longeval_cli.labels.qrels import Qrels
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.contents import read_queries
-from longeval_cli.snapshot.manifest import LABELS as LABELS
-from longeval_cli.snapshot.manifest import QRELS, TOPICS, checksums, is_litter
-
-REVEALING = frozenset({QRELS, LABELS, TOPICS})  # the files that are withheld
+from longeval_cli.snapshot.manifest import LABELS, QRELS, REVEALING, checksums, is_litter
+from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.snapshot.relevance import Grades
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.
 _PUBLIC = {
-    "relevance": ("model", "score_column", "discretizer", "keep_all_queries", "min_clicks"),
+    "relevance": (
+        "model",
+        "score_column",
+        "discretizer",
+        "keep_all_queries",
+        "min_clicks",
+        "judgment_scale",
+        "model_grades",
+    ),
     "counts": (
         "queries_passing_filter",
         "queries",
         "queries_below_floor",
         "queries_without_positive_label",
         "queries_at_lower_floor",
+        "queries_removed",
         "documents",
     ),
     "statistics": ("days", "ranks"),
@@ -74,18 +78,18 @@ def remove_unfinished(target: Path) -> None:
             shutil.rmtree(path)
 
 
-def notice_hints(qrels: Qrels, documents: int | None, siblings: Iterable[Path]) -> None:
+def notice_hints(qrels: Grades, documents: int | None, siblings: Iterable[Path]) -> None:
     """Tell the publisher of hints at the labels that no withholding can remove."""
-    judged = pc.count_distinct(qrels.table["doc_id"]).as_py()
+    judged = len(set().union(*qrels.values()))
     if documents and judged >= documents / 2:
         notice(
             f"{judged / documents:.0%} of the released documents are judged, so being in the "
             "collection hints at a withheld label. Select more unjudged documents to hide that."
         )
     public = {key for each in siblings if (each / QRELS).exists() for key in read_queries(each)}
-    if shared := public.intersection(pc.unique(qrels.table["query_id"]).to_pylist()):
+    if shared := public.intersection(qrels):
         notice(
-            f"{len(shared):,} of the {qrels.counts.queries:,} queries with withheld qrels have "
+            f"{len(shared):,} of the {len(qrels):,} queries with withheld qrels have "
             "public qrels in another snapshot, which hint at theirs."
         )
 

@@ -7,7 +7,7 @@ from longeval_cli.analysis.groups import places_by_value
 from longeval_cli.analysis.report.release import Part, Release
 from longeval_cli.analysis.report.standings import Scored, Standing
 from longeval_cli.files import Json
-from longeval_cli.snapshot.label_file import MAKERS
+from longeval_cli.snapshot.contents import MAKERS
 
 _LABELS, _VALUES, _SYSTEMS = 8, 10, 4  # shown at most
 

@@ -2,116 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
-
-from msgspec import Meta, Struct, ValidationError, convert
 
 from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.persistence import own_run
 from longeval_cli.analysis.report.standings import Scored, score
 from longeval_cli.errors import InputError
 from longeval_cli.judging.runs import find_runs
-from longeval_cli.snapshot.label_file import Listed
-from longeval_cli.snapshot.manifest import MANIFEST
-from longeval_cli.snapshot.opening import Snapshot, open_release
+from longeval_cli.snapshot.manifest import Step
+from longeval_cli.snapshot.reader import Snapshot, open_release
 
 Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 
-_Filled = Meta(min_length=1)
-Count = Annotated[int, Meta(ge=0)]
-Positive = Annotated[int, Meta(ge=1)]
-
-
-class Step(Struct):
-    step: str
-    queries: Count
-    searches: Count
-    clicks: Count
-
-
-class Day(Struct):
-    day: date
-    searches: Count
-    clicks: Count
-
-
-class Rank(Struct):
-    rank: Positive
-    impressions: Positive
-    clicks: Count
-
-
-class Bin(Struct):
-    min: Count
-    max: Count
-    queries: Count
-
-
-class Statistics(Struct):
-    days: Annotated[list[Day], _Filled]
-    ranks: Annotated[list[Rank], _Filled]
-    per_query: dict[str, Annotated[list[Bin], _Filled]] = {}
-
-
-class Counts(Struct):
-    queries: Positive
-    documents: Count | None = None
-    grades: dict[int, Count] = {}
-
-
-class Examination(Struct):
-    curve: Annotated[list[float], _Filled]
-    source: str
-
-
-class Model(Struct):
-    name: str
-    examination: Examination | None = None
-
-
-class Relevance(Struct):
-    discretizer: dict[str, Any]
-    model: Model | None = None
-    min_clicks: Count | None = None
-
-
-class Privacy(Struct):
-    min_users: Count
-    count_by: str
-    personal_data: str
-
-
-class Selection(Struct):
-    click_types: list[str]
-    privacy: Privacy
-
-
-class Facts(Struct):
-    """The part of a manifest that the report shows."""
-
-    selection: Selection
-    funnel: Annotated[list[Step], _Filled]
-    relevance: Relevance
-    counts: Counts
-    statistics: Statistics
-    collection: str | None = None
-    licence: str | None = None
-    query_labels: dict[str, Listed] = {}
-
 
 class Part(Snapshot):
-    """A snapshot with its manifest's facts. It is never told where withheld qrels are."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        try:
-            self.facts = convert(self.manifest, Facts, str_keys=True)
-        except ValidationError as error:
-            raise InputError(
-                f"{folder / MANIFEST} is damaged: {error}. Copy or export the snapshot again."
-            ) from error
+    """A snapshot that is never told where withheld qrels are."""
 
     @property
     def last(self) -> datetime:

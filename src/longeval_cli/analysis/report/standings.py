@@ -9,7 +9,7 @@ from longeval_cli.analysis.comparing import compare_scores
 from longeval_cli.analysis.evidence import PREFIX, Evidence, score_snapshots
 from longeval_cli.analysis.scoring import Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 MEASURE = "ndcg_cut_10"
 ESTIMATE = PREFIX + MEASURE

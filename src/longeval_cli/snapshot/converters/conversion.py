@@ -8,7 +8,7 @@ from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.files import write_folder
 from longeval_cli.progress import bar, notice
 from longeval_cli.snapshot.converters import huggingface, loaders, workbenches
-from longeval_cli.snapshot.opening import Snapshot, is_snapshot, open_release
+from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release
 from longeval_cli.snapshot.withholding import within
 
 

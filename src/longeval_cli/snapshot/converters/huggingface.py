@@ -11,7 +11,7 @@ import yaml
 
 from longeval_cli.files import Json, fingerprint, sha256, write_bytes, write_text
 from longeval_cli.snapshot.card import _code as code
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 _TEXT = pa.string()
 # Fixed, since the loader needs one type a column, and documents differ in their other fields.

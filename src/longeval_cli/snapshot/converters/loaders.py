@@ -7,7 +7,7 @@ from pathlib import Path
 
 from longeval_cli.files import Json, write_json, write_text
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.topics.base import one_line
 from longeval_cli.snapshot.topics.records import Topic
 

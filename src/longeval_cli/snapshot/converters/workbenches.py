@@ -12,7 +12,7 @@ from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.files import Json, fingerprint, write_text
 from longeval_cli.progress import notice
 from longeval_cli.sheets import as_text, write_sheet
-from longeval_cli.snapshot.opening import Snapshot
+from longeval_cli.snapshot.reader import Snapshot
 
 _MAX_QUERY, _MAX_DOC_ID = 2048, 500  # in Quepid
 _MAX_NAME = 50  # in the Workbench

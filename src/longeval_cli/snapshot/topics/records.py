@@ -1,13 +1,11 @@
-"""The lines of `topics.jsonl`, and what a manifest says of them."""
+"""The lines of `topics.jsonl`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import read_text
+from longeval_cli.errors import shorten
 from longeval_cli.snapshot.topics.base import Kind
 
 
@@ -26,21 +24,6 @@ class Topic:
     description: str
     narrative: str
     generator: Origin
-
-
-@dataclass(frozen=True)
-class TopicsEntry:
-    """`topics` in a manifest. It stays public, so it must not depend on the labels."""
-
-    generator: Origin
-
-
-def read_topics(path: Path) -> dict[str, Topic]:
-    with read_text(path) as stream:
-        try:
-            return parse_topics(enumerate(stream, 1))
-        except ValueError as error:
-            raise InputError(f"{path}: {error}. Export the snapshot again.") from error
 
 
 def parse_topics(lines: Iterable[tuple[int, str]]) -> dict[str, Topic]:

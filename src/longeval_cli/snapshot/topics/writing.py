@@ -1,6 +1,5 @@
 """Writing a snapshot's topics, from released text alone."""
 
-import json
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -9,13 +8,11 @@ from pathlib import Path
 from longeval_cli import plugins
 from longeval_cli.chat import CachedModel, RefusedError
 from longeval_cli.errors import InputError, PluginError, shorten
-from longeval_cli.evaluation.inputs import read_qrels
-from longeval_cli.files import Json, fingerprint, write_text
+from longeval_cli.files import fingerprint
 from longeval_cli.http import HttpError
 from longeval_cli.progress import bar, notice
-from longeval_cli.snapshot.contents import read_queries
-from longeval_cli.snapshot.documents import Collection
-from longeval_cli.snapshot.manifest import QRELS, TOPICS
+from longeval_cli.snapshot.reader import read_documents
+from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.snapshot.topics.base import (
     Excerpt,
     Texts,
@@ -25,11 +22,9 @@ from longeval_cli.snapshot.topics.base import (
     cut,
     public_name,
 )
-from longeval_cli.snapshot.topics.records import Origin, Topic, TopicsEntry
+from longeval_cli.snapshot.topics.records import Origin, Topic
 from longeval_cli.snapshot.topics.registry import load_topic_generator
 from longeval_cli.snapshot.withholding import within
-from longeval_cli.store.database import Database
-from longeval_cli.store.documents import read_versions
 
 DOCUMENTS = 5  # per query, of the relevant ones and again of the others
 LONGEST_TITLE, LONGEST_EXCERPT = 200, 1000  # characters
@@ -40,27 +35,33 @@ class TopicWriter:
     generator: TopicGenerator
     cache: Path
 
-    def write(self, db: Database, collection: Collection, public: Path, labels: Path) -> Json:
-        """Add the topics of the queries in `public` to `labels`, the folder of their qrels.
+    @property
+    def origin(self) -> Origin:
+        return Origin(public_name(self.generator.name), self.generator.kind)
 
-        A query that the model refuses gets empty texts. Returns the manifest's entry.
-        """
-        queries, qrels = read_queries(public), read_qrels(labels / QRELS)
-        origin = Origin(public_name(self.generator.name), self.generator.kind)
-        evidence = (_evidence(db, collection, text, qrels[key]) for key, text in queries.items())
+    def topics(self, queries: Mapping[str, str], qrels: Grades, folder: Path) -> Iterator[Topic]:
+        """From the documents in `folder`. A query that the model refuses gets empty texts."""
+        chosen = {key: _chosen(qrels[key]) for key in queries}
+        texts = _texts(folder, {doc for sides in chosen.values() for ids in sides for doc in ids})
+
+        def excerpts(key: str, side: int) -> tuple[Excerpt, ...]:
+            return tuple(Excerpt(qrels[key][doc], *texts[doc]) for doc in chosen[key][side])
+
+        evidence = (
+            TopicEvidence(q.strip(), excerpts(key, 0), excerpts(key, 1))
+            for key, q in queries.items()
+        )
         refusals = []
         try:
             with (
-                write_text(labels / TOPICS) as stream,
                 bar("Writing", "topics", len(queries)) as shown,
                 closing(self._answers(evidence)) as answers,
             ):
-                for query_id, (asked, texts) in zip(queries, answers, strict=True):
-                    if isinstance(texts, RefusedError):
-                        refusals.append(f"{shorten(asked.query)} got {texts}")
-                        texts = "", ""
-                    topic = Topic(query_id, asked.query, *texts, origin)
-                    stream.write(json.dumps(asdict(topic), ensure_ascii=False) + "\n")
+                for query_id, (asked, reply) in zip(queries, answers, strict=True):
+                    if isinstance(reply, RefusedError):
+                        refusals.append(f"{shorten(asked.query)} got {reply}")
+                        reply = "", ""
+                    yield Topic(query_id, asked.query, *reply, self.origin)
                     shown.update()
         except (HttpError, PluginError, KeyboardInterrupt):
             if self.generator.version:
@@ -73,7 +74,6 @@ class TopicWriter:
                 f"The model refused {len(refusals):,} of {len(queries):,} queries, whose topics "
                 f"have only a title. For example, {refusals[0]}."
             )
-        return asdict(TopicsEntry(origin))
 
     def _answers(
         self, evidence: Iterable[TopicEvidence]
@@ -116,19 +116,21 @@ def topic_writer(
     return TopicWriter(generator, cache)
 
 
-def _evidence(
-    db: Database, collection: Collection, query: str, grades: Mapping[str, int]
-) -> TopicEvidence:
+def _chosen(grades: Mapping[str, int]) -> tuple[list[str], list[str]]:
+    """The relevant documents and the others, highest grade first."""
     ranked = sorted(grades, key=lambda doc_id: (-grades[doc_id], doc_id))
+    relevant = sum(grade > 0 for grade in grades.values())
+    return ranked[:relevant][:DOCUMENTS], ranked[relevant:][:DOCUMENTS]
 
-    def excerpts(doc_ids: list[str]) -> Iterator[Excerpt]:
-        for each in read_versions(db, [collection.versions[doc] for doc in doc_ids[:DOCUMENTS]]):
-            text = cut(each.abstract or "", LONGEST_EXCERPT)
-            text = text or cut(each.full_text or "", LONGEST_EXCERPT)
-            yield Excerpt(grades[each.doc_id], cut(each.title or "", LONGEST_TITLE), text)
 
-    return TopicEvidence(
-        query,
-        tuple(excerpts([doc_id for doc_id in ranked if grades[doc_id] > 0])),
-        tuple(excerpts([doc_id for doc_id in ranked if grades[doc_id] <= 0])),
-    )
+def _texts(folder: Path, wanted: set[str]) -> dict[str, tuple[str, str]]:
+    """The title and the start of the text, by id."""
+    return {
+        each["id"]: (
+            cut(each["title"] or "", LONGEST_TITLE),
+            cut(each["abstract"] or "", LONGEST_EXCERPT)
+            or cut(each["fullText"] or "", LONGEST_EXCERPT),
+        )
+        for each in read_documents(folder)
+        if each["id"] in wanted
+    }

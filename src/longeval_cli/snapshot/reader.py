@@ -1,55 +1,54 @@
-"""Opening released snapshots. Every file is checked against the manifest before it is read."""
+"""The one reader of snapshots. Every file is checked against the manifest before it is read."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-
-import msgspec
+from typing import TypeVar
 
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import Json, read_json, read_text, sha256
-from longeval_cli.snapshot.contents import documents_in, queries_file, read_queries
-from longeval_cli.snapshot.label_file import QUERY_LABELS, QueryLabels, parse_labels
-from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, TOPICS
-from longeval_cli.snapshot.timeline import FORMAT, FORMAT_VERSION
-from longeval_cli.snapshot.topics.records import Topic, read_topics
+from longeval_cli.snapshot.contents import (
+    QueryLabels,
+    documents_in,
+    parse_labels,
+    parse_model_grades,
+    queries_file,
+    queries_in,
+)
+from longeval_cli.snapshot.manifest import (
+    CLICK_LABELS,
+    FORMAT_VERSIONS,
+    JUDGMENTS,
+    MANIFEST,
+    MODEL_GRADES,
+    QRELS,
+    QUERIES,
+    QUERY_LABELS,
+    TOPICS,
+    Documents,
+    Manifest,
+    folder_name,
+    has_manifest,
+    typed,
+    withheld_home,
+)
+from longeval_cli.snapshot.topics.records import Topic, parse_topics
 from longeval_cli.times import to_datetime, to_micros
 
-
-class _Shard(msgspec.Struct):
-    path: str
-    records: int
-
-
-class _Documents(msgspec.Struct):
-    path: str
-    shards: list[_Shard]
-
-
-class _Withheld(msgspec.Struct):
-    files: dict[str, str]
-
-
-class _Manifest(msgspec.Struct):
-    """The part of a manifest that reading relies on."""
-
-    snapshot: str
-    start: str = msgspec.field(name="from")
-    end: str = msgspec.field(name="to")
-    files: dict[str, str]
-    documents: _Documents | None
-    withheld: _Withheld | None = None
+T = TypeVar("T")
 
 
 class Snapshot:
     """One released snapshot. Files are read when first needed, and never written."""
 
     name: str
+    version: int
     folder: Path
     manifest: Json
+    facts: Manifest  # the same, typed
     start: datetime
     end: datetime  # exclusive
 
@@ -57,14 +56,14 @@ class Snapshot:
         self.folder = folder
         self.manifest = _read_manifest(folder)
         try:
-            self._listed = msgspec.convert(self.manifest, _Manifest)
-            self.start = to_datetime(to_micros(self._listed.start))
-            self.end = to_datetime(to_micros(self._listed.end))
+            self.facts = typed(self.manifest)
+            self.start = to_datetime(to_micros(self.facts.start))
+            self.end = to_datetime(to_micros(self.facts.end))
         except ValueError as error:
             raise InputError(
                 f"{folder / MANIFEST} is damaged: {error}. Copy the snapshot again."
             ) from error
-        self.name = self._listed.snapshot
+        self.name, self.version = self.facts.snapshot, self.facts.version
         self._withheld = withheld
         self._verified: set[Path] = set()
         self._first_ids: dict[str, str] = {}
@@ -75,25 +74,19 @@ class Snapshot:
     @cached_property
     def queries(self) -> dict[str, str]:
         """Query texts by id."""
-        self._verify(self.folder, queries_file(self.folder).name, self._listed.files)
-        return read_queries(self.folder)
+        return queries_in(self.verified(queries_file(self.folder).name))
 
     @cached_property
     def query_labels(self) -> QueryLabels:
         """Values by label and query id, such as `["frequency"][query_id]`. Often there are none."""
-        if not self.manifest.get("query_labels"):
+        if not self.facts.query_labels:
             return {}
-        path = self._verify(self.folder, QUERY_LABELS, self._listed.files)
-        with read_text(path) as stream:
-            try:
-                return parse_labels(enumerate(stream, 1))[1]
-            except ValueError as error:
-                raise InputError(f"{path}: {error}. Export the snapshot again.") from error
+        return _parsed(self.verified(QUERY_LABELS), parse_labels)[1]
 
     @property
     def is_withheld(self) -> bool:
         """Whether it was released without its qrels."""
-        return self._listed.withheld is not None
+        return self.facts.withheld is not None
 
     @property
     def has_qrels(self) -> bool:
@@ -103,43 +96,58 @@ class Snapshot:
     @property
     def qrels_path(self) -> Path:
         """The verified TREC file, for `evaluate` and other tools."""
-        return self._revealing("qrels", QRELS)
-
-    def _revealing(self, what: str, name: str) -> Path:
-        if self._listed.withheld is None:
-            return self._verify(self.folder, name, self._listed.files)
-        if self._withheld is None:
-            raise InputError(
-                f"The {what} of {self.name} are withheld. If you have them, name the folder that "
-                f"holds {self.name}/{name} with --withheld (in Python, withheld=)."
-            )
-        return self._verify(self._withheld / self.name, name, self._listed.withheld.files)
+        return self.revealing(QRELS)
 
     @cached_property
     def qrels(self) -> dict[str, dict[str, int]]:
-        """Grades by query id and document id."""
+        """Grades by query id and document id: judgments where there are any, else click labels."""
+        return self._grades(QRELS)
+
+    @cached_property
+    def click_labels(self) -> dict[str, dict[str, int]]:
+        """The grades from clicks alone."""
+        return self._grades(CLICK_LABELS) if self.has_judgments else self.qrels
+
+    @property
+    def has_judgments(self) -> bool:
+        """Whether people's grades are in its qrels, withheld or not."""
+        return JUDGMENTS in self.facts.revealing
+
+    @cached_property
+    def judgments(self) -> dict[str, dict[str, int]]:
+        """People's grades, on their own scale. Often there are none."""
+        return self._grades(JUDGMENTS) if self.has_judgments else {}
+
+    @cached_property
+    def model_grades(self) -> dict[str, dict[str, float]]:
+        """Model-labelled grades, which are never in the qrels. Often there are none."""
+        if MODEL_GRADES not in self.facts.revealing:
+            return {}
+        return _parsed(self.revealing(MODEL_GRADES), parse_model_grades)
+
+    def _grades(self, name: str) -> dict[str, dict[str, int]]:
         from longeval_cli.evaluation.inputs import read_qrels  # loads numpy
 
-        return read_qrels(self.qrels_path)
+        return read_qrels(self.revealing(name))
 
     @property
     def has_topics(self) -> bool:
         """False if it has none, or they are withheld and their folder was not given."""
-        return bool(self.manifest.get("topics")) and self.has_qrels
+        return bool(self.facts.topics) and self.has_qrels
 
     @cached_property
     def topics(self) -> dict[str, Topic]:
         """Topics by query id. They reveal the qrels, and are withheld along with them."""
-        if not self.manifest.get("topics"):
+        if not self.facts.topics:
             raise InputError(
                 f"{self.name} was released without topics. "
                 "Its publisher can add them with: longeval-cli export snapshot --topics"
             )
-        return read_topics(self._revealing("topics", TOPICS))
+        return _parsed(self.revealing(TOPICS), parse_topics)
 
     @property
     def has_documents(self) -> bool:
-        return self._listed.documents is not None
+        return self.facts.documents is not None
 
     @property
     def document_count(self) -> int:
@@ -174,20 +182,41 @@ class Snapshot:
                     break
         return found
 
-    def _packed(self) -> _Documents:
-        if self._listed.documents is None:
+    def document_files(self) -> list[Path]:
+        """The shards, verified."""
+        return [self.verified(name) for name in self._shards()]
+
+    def verified(self, name: str) -> Path:
+        """A public file, checked against the manifest."""
+        return self._verify(self.folder, name, self.facts.files)
+
+    def revealing(self, name: str) -> Path:
+        """A file that tells of the labels, withheld or not, checked against the manifest."""
+        if self.facts.withheld is None:
+            return self.verified(name)
+        if self._withheld is None:
+            raise InputError(
+                f"The {'topics' if name == TOPICS else 'qrels'} of {self.name} are withheld. If "
+                f"you have them, name the folder that holds {folder_name(self.name, self.version)}"
+                f"/{name} with --withheld (in Python, withheld=)."
+            )
+        home = withheld_home(self._withheld, self.facts)
+        return self._verify(home, name, self.facts.withheld.files)
+
+    def _packed(self) -> Documents:
+        if self.facts.documents is None:
             raise InputError(
                 f"{self.name} was released without documents. "
                 "Its publisher can add them with: longeval-cli export snapshot --documents"
             )
-        return self._listed.documents
+        return self.facts.documents
 
     def _shards(self) -> list[str]:
         documents = self._packed()
         return [f"{documents.path}/{shard.path}" for shard in documents.shards]
 
     def _read(self, shards: Iterable[str]) -> Iterator[Json]:
-        return documents_in(self._verify(self.folder, name, self._listed.files) for name in shards)
+        return documents_in(map(self.verified, shards))
 
     def _first_id(self, shard: str) -> str:
         if shard not in self._first_ids:
@@ -222,41 +251,70 @@ def open_snapshot(folder: str | Path, withheld: str | Path | None = None) -> Sna
 
 
 def open_release(root: str | Path, withheld: str | Path | None = None) -> list[Snapshot]:
-    """A release's snapshots, earliest first. Given one snapshot's folder, just that one."""
+    """Each snapshot's newest version, earliest first. Given one snapshot's folder, just that."""
     root = Path(root)
     if is_snapshot(root):
         return [open_snapshot(root, withheld)]
-    snapshots: dict[str, Snapshot] = {}
+    snapshots: dict[tuple[str, int], Snapshot] = {}
     for folder in filter(is_snapshot, sorted(root.glob("[!.]*"))):
         snapshot = open_snapshot(folder, withheld)
-        if (first := snapshots.setdefault(snapshot.name, snapshot)) is not snapshot:
+        if (first := snapshots.setdefault((snapshot.name, snapshot.version), snapshot)) != snapshot:
             raise InputError(f"{first.folder} and {folder} both hold {first.name}. Remove one.")
     if not snapshots:
         raise InputError(
             f"{root} holds no snapshot. Name a release's folder or one snapshot's, "
             "such as release or release/snapshot-1."
         )
-    return sorted(snapshots.values(), key=lambda snapshot: snapshot.start)
+    newest = {name: snapshots[name, version] for name, version in sorted(snapshots)}
+    return sorted(newest.values(), key=lambda snapshot: snapshot.start)
 
 
 def is_snapshot(folder: Path) -> bool:
     """A snapshot that lost its manifest counts, so that a release cannot silently get shorter."""
-    if (folder / MANIFEST).is_file():
-        return read_json(folder / MANIFEST).get("format") == FORMAT
-    return (folder / QUERIES).is_file()
+    return has_manifest(folder) if (folder / MANIFEST).is_file() else (folder / QUERIES).is_file()
+
+
+def read_queries(folder: Path) -> dict[str, str]:
+    """Of a snapshot, or of a bare folder, which has no manifest to check them against."""
+    return Snapshot(folder).queries if has_manifest(folder) else queries_in(queries_file(folder))
+
+
+def document_files(folder: Path) -> list[Path]:
+    """A snapshot's verified shards, or a bare folder's `documents/*.jsonl[.gz]`. Maybe none."""
+    if has_manifest(folder):
+        snapshot = Snapshot(folder)
+        return snapshot.document_files() if snapshot.has_documents else []
+    return sorted(
+        path
+        for pattern in ("*.jsonl", "*.jsonl.gz")
+        for path in (folder / "documents").glob(pattern)
+        if not path.name.startswith(".")
+    )
+
+
+def read_documents(folder: Path) -> Iterator[Json]:
+    return documents_in(document_files(folder))
+
+
+def _parsed(path: Path, parse: Callable[[Iterable[tuple[int, str]]], T]) -> T:
+    with read_text(path) as stream:
+        try:
+            return parse(enumerate(stream, 1))
+        except ValueError as error:
+            raise InputError(f"{path}: {error}. Export the snapshot again.") from error
 
 
 def _read_manifest(folder: Path) -> Json:
     path = folder / MANIFEST
-    manifest = read_json(path) if path.is_file() else {}
-    if manifest.get("format") != FORMAT:
+    if not has_manifest(folder):
         raise InputError(
             f"{folder} holds no snapshot's {MANIFEST}. "
             "Name one whole snapshot's folder, such as release/snapshot-1."
         )
-    if (version := manifest.get("format_version")) != FORMAT_VERSION:
+    manifest = read_json(path)
+    if (version := manifest.get("format_version")) not in FORMAT_VERSIONS:
         raise InputError(
-            f"{path} has format version {version}, and this longeval-cli reads {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this longeval-cli reads 2 and 3. "
             "Export the snapshot again, or use the version that wrote it."
         )
     return manifest

@@ -1,4 +1,4 @@
-"""Reading a folder that may be damaged or hostile, and noting what is wrong with it.
+"""A folder that may be damaged or hostile, and the findings of what is wrong with it.
 
 Only plain files found below the folder are opened, whatever its manifest names.
 """

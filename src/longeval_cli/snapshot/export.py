@@ -1,54 +1,41 @@
-"""Releasing one snapshot: queries, qrels, documents, and a manifest of how they were made."""
+"""A snapshot from the database and a scores file: selected, labelled, and given to the writer."""
 
+import hashlib
 import shlex
 from collections.abc import Container, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli import __version__
 from longeval_cli.columns import among, rows
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.errors import InputError, StaleError, some
-from longeval_cli.files import Json, sha256, write_folder, write_json, write_text
-from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels, write_qrels
+from longeval_cli.files import Json
+from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
 from longeval_cli.labels.scores import IDS, Scores, read_scores
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
-from longeval_cli.snapshot.card import data_card
-from longeval_cli.snapshot.contents import read_queries
 from longeval_cli.snapshot.documents import (
     Collection,
     DocumentStep,
     read_collection,
     write_documents,
 )
-from longeval_cli.snapshot.labelling import label_sources, release_labels
-from longeval_cli.snapshot.manifest import (
-    CARD,
-    MANIFEST,
-    QRELS,
-    QUERIES,
-    QUERIES_HEADER,
-    checksums,
-    imprint,
-)
-from longeval_cli.snapshot.statistics import statistics
-from longeval_cli.snapshot.timeline import FORMAT, FORMAT_VERSION, check_fits, read_spans, span_of
+from longeval_cli.snapshot.manifest import folder_name, imprint
+from longeval_cli.snapshot.query_labels import label_sources, release_labels
+from longeval_cli.snapshot.reader import Snapshot, read_queries
+from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, pairs
+from longeval_cli.snapshot.statistics import log_statistics
+from longeval_cli.snapshot.timeline import check_fits, read_spans, span_of
 from longeval_cli.snapshot.topics.base import TopicGenerator
 from longeval_cli.snapshot.topics.writing import topic_writer
-from longeval_cli.snapshot.withholding import (
-    REVEALING,
-    notice_hints,
-    remove_unfinished,
-    withheld_folder,
-    withhold,
-)
+from longeval_cli.snapshot.withholding import notice_hints, withheld_folder
+from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.store.database import Database
 from longeval_cli.times import to_text
 
@@ -62,6 +49,8 @@ class ExportedSnapshot:
     documents: int | None  # None if they were not packed
     document_steps: tuple[DocumentStep, ...]
     withheld: Path | None
+    judgments: int
+    model_grades: int
 
 
 def export_snapshot(
@@ -81,12 +70,19 @@ def export_snapshot(
     topic_generator: TopicGenerator | Path | None = None,
     topic_cache: Path | None = None,
     query_labels: Iterable[str] = (),
+    judgments: Grades | None = None,
+    judgment_scale: Scale | None = None,
+    model_grades: ModelGrades | None = None,
+    revises: tuple[Snapshot, str] | None = None,
+    siblings: Iterable[Path] | None = None,
     replace: bool = False,
     exported_with: Container[str] = (),
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
 
     With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
+    `revises`, a snapshot and a reason, makes it that one's next version. `siblings` are the
+    release's other snapshots, by default those in `root`.
     A query keeps the spelling that the release has, except in the snapshots `exported_with`: the
     caller exports those from this database too, so theirs may be out of date.
     """
@@ -97,67 +93,68 @@ def export_snapshot(
     if (topics or topic_generator) and not documents:
         raise InputError("Topics are made from released documents. Add --documents.")
     span = span_of(snapshot_filter)
-    target = root / span.snapshot
+    if revises and revises[0].name != span.snapshot:
+        raise InputError(f"{span.snapshot} cannot revise {revises[0].name}, as their names differ.")
+    target = root / folder_name(span.snapshot, next_version(revises))
     chosen = imprint(name, licence)
-    withheld = withhold_qrels and withheld_folder(root, withhold_qrels, span.snapshot)
+    withheld = withhold_qrels and withheld_folder(root, withhold_qrels, target.name)
     writer = None
     if topics or topic_generator:
         cache = topic_cache or scores.parent / "topic-cache"
         writer = topic_writer(topic_generator, cache, root, withheld)
-    siblings = {path: other for path, other in read_spans(root).items() if path != target}
-    check_fits(span, list(siblings.values()), root)
+    others = {
+        path: other
+        for path, other in read_spans(
+            sorted(root.glob("[!.]*")) if siblings is None else siblings
+        ).items()
+        if path != target and not (revises and other.snapshot == span.snapshot)
+    }
+    check_fits(span, list(others.values()), root)
     summary = summarize(db, snapshot_filter)
     sources = label_sources(db, snapshot_filter, query_labels)
     scored = read_scores(scores)
     _check_scores(scored, summary, snapshot_filter)
     collection = read_collection(db, snapshot_filter) if documents else None
     qrels = _qrels(scored, settings, collection, drop_missing_documents)
-    with ExitStack() as stack:
-        folder = stack.enter_context(write_folder(target, replace=replace))
-        hidden = withheld and stack.enter_context(write_folder(withheld, replace=replace))
-
-        def place(file: str) -> Path:
-            return (hidden if hidden and file in REVEALING else folder) / file
-
-        write_qrels(qrels, place(QRELS))
-        settled = [path for path, other in siblings.items() if other.snapshot not in exported_with]
-        _write_queries(place(QUERIES), summary.queries, qrels, settled)
-        packed = collection and _pack(db, collection, folder, document_shard_size)
-        written = writer and collection and writer.write(db, collection, folder, hidden or folder)
-        manifest: Json = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "tool": {"name": "longeval-cli", "version": __version__},
-            **chosen,
-            "snapshot": span.snapshot,
-            "from": to_text(span.start),
-            "to": to_text(span.end),
-            "period": span.period,
-            "selection": summary.selection,
-            "funnel": [vars(step) for step in summary.funnel],
-            "relevance": {
-                "scores": {"path": scores.name, "sha256": sha256(scores)},
-                "model": scored.model,
-                **settings.describe(scored),
-            },
-            "counts": {
-                "queries_passing_filter": summary.queries.num_rows,
-                **vars(qrels.counts),
-                "documents": packed and packed["counts"]["documents"],
-            },
-            "statistics": statistics(summary, qrels, span),
-            "query_labels": release_labels(db, sources, summary.queries, qrels.table, folder),
-            "documents": packed,
-            "topics": written,
-            "withheld": None,
-        }
-        _write_manifest(withhold(manifest, hidden) if hidden else manifest, folder)
+    click_labels: dict[str, dict[str, int]] = {}
+    for query, doc, label in rows(qrels.table):
+        click_labels.setdefault(query, {})[doc] = int(label)
+    held = collection.versions if collection else None
+    grading = Grading(click_labels).extended(
+        judgments, judgment_scale, model_grades, held, drop_missing=drop_missing_documents
+    )
+    released = summary.queries.filter(among(summary.queries["query_id"], qrels.table["query_id"]))
+    settled = [path for path, other in others.items() if other.snapshot not in exported_with]
+    queries = _spellings(released, [*settled, *([revises[0].folder] if revises else [])])
+    labels, makers = release_labels(db, sources, released)
+    manifest = {
+        **chosen,
+        "snapshot": span.snapshot,
+        "from": to_text(span.start),
+        "to": to_text(span.end),
+        "period": span.period,
+        "selection": summary.selection,
+        "funnel": [vars(step) for step in summary.funnel],
+        "relevance": {
+            "scores": {"path": scores.name, "rows_sha256": _digest(scored.table)},
+            "model": scored.model,
+            **settings.describe(scored),
+        },
+        "counts": {"queries_passing_filter": summary.queries.num_rows, **vars(qrels.counts)},
+        "statistics": log_statistics(summary, released, span),
+        "query_labels": makers,
+        "topics": writer and {"generator": asdict(writer.origin)},
+    }
+    pack = partial(_pack, db, collection, document_shard_size) if collection else None
+    describe = partial(writer.topics, queries, grading.qrels) if writer else None
+    draft = Draft(manifest, queries, grading, labels, pack, describe, revises)
+    write_snapshot(draft, target, withheld, replace)
     size, steps = (len(collection.versions), collection.steps) if collection else (None, ())
     if withheld:
-        remove_unfinished(target)
-        notice_hints(qrels, size, siblings)
+        notice_hints(grading.qrels, size, others)
+    added = pairs(grading.judgments), pairs(grading.model_grades)
     return ExportedSnapshot(
-        span.snapshot, target, summary.funnel, qrels.counts, size, steps, withheld
+        span.snapshot, target, summary.funnel, qrels.counts, size, steps, withheld, *added
     )
 
 
@@ -208,22 +205,26 @@ def _require_documents(judged: Iterable[str], collection: Collection) -> None:
         )
 
 
-def _write_queries(path: Path, queries: pa.Table, qrels: Qrels, siblings: Iterable[Path]) -> None:
-    """Loaders undo no quoting, and expect a query to have one spelling throughout a release."""
-    released = {key: text for folder in siblings for key, text in read_queries(folder).items()}
-    judged = queries.filter(among(queries["query_id"], qrels.table["query_id"]))
-    with write_text(path) as stream:
-        stream.write(f"{QUERIES_HEADER}\n")
-        for query_id, text in rows(judged.select(["query_id", "query"])):
-            stream.write(f"{query_id}\t{released.get(query_id, text)}\n")
+def _spellings(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]:
+    """Loaders expect a query to have one spelling throughout a release."""
+    known = {key: text for folder in siblings for key, text in read_queries(folder).items()}
+    return {key: known.get(key, text) for key, text in rows(queries.select(["query_id", "query"]))}
 
 
-def _pack(db: Database, collection: Collection, folder: Path, shard_size: int) -> Json:
-    manifest = write_documents(db, collection, folder / "documents", shard_size)
+def _pack(db: Database, collection: Collection, shard_size: int, folder: Path) -> Json:
+    manifest = write_documents(db, collection, folder, shard_size)
     return {"id_field": "id", "text_fields": TEXT_FIELDS, "path": "documents", **manifest}
 
 
-def _write_manifest(manifest: Json, folder: Path) -> None:
-    with write_text(folder / CARD) as stream:
-        stream.write(data_card(manifest))
-    write_json(folder / MANIFEST, manifest | {"files": checksums(folder)})
+def _digest(table: pa.Table) -> str:
+    """Of the values, since a Parquet file's bytes depend on the version of its writer."""
+    digest = hashlib.sha256()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        digest.update(f"{name}\n".encode())
+        for start in range(0, len(column), 2**16):
+            part = column.slice(start, 2**16)
+            if pa.types.is_floating(part.type) or pa.types.is_integer(part.type):
+                digest.update(part.to_numpy().astype("<f8").tobytes())
+            else:
+                digest.update("".join(f"{value}\n" for value in part.to_pylist()).encode())
+    return digest.hexdigest()

@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from longeval_cli.errors import InputError, StaleError, one_of
 from longeval_cli.files import Json
 from longeval_cli.progress import notice
 from longeval_cli.selection.rules import staleness
-from longeval_cli.snapshot.label_file import BANDS, FREQUENCY, QUERY_LABELS, write_labels
+from longeval_cli.snapshot.contents import BANDS, FREQUENCY, QueryLabels
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
@@ -83,29 +82,18 @@ def frequency_bands(searches: Mapping[str, int]) -> dict[str, str]:
     return {query: bands[count] for query, count in searches.items()}
 
 
-def release_labels(
-    db: Database, sources: Sources, queries: pa.Table, qrels: pa.Table, folder: Path
-) -> Json:
-    """Write the labels of those `queries` that have qrels, and return the manifest's section."""
-    if not sources:
-        return {}
-    released = queries.filter(among(queries["query_id"], qrels["query_id"]))
+def release_labels(db: Database, sources: Sources, released: pa.Table) -> tuple[QueryLabels, Json]:
+    """The labels of the `released` queries, and how each was made."""
     searches: dict[str, int] = dict(rows(released.select(["query_id", "searches"])))
     labels = {
         name: _verdicts(db, sets, released) if sets else frequency_bands(searches)
         for name, sets in sources.items()
     }
-    write_labels(folder / QUERY_LABELS, searches, labels)
     for name, values in labels.items():
         if not values:
             notice(f"No released query has a verdict of {name!r}, so that label is empty.")
-    return {
-        name: {
-            "made_by": _maker(sets),
-            "parameters": sets[0].parameters if sets else {},
-            "queries": len(labels[name]),
-            "values": len(set(labels[name].values())),
-        }
+    return labels, {
+        name: {"made_by": _maker(sets), "parameters": sets[0].parameters if sets else {}}
         for name, sets in sources.items()
     }
 

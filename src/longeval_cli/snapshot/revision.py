@@ -1,0 +1,122 @@
+"""The next version of a snapshot, from the files of the last one: with no log and no database."""
+
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from longeval_cli.errors import InputError, some
+from longeval_cli.files import Json, read_json, read_text, sha256, write_json, write_text
+from longeval_cli.progress import notice
+from longeval_cli.query_ids import query_id
+from longeval_cli.snapshot.contents import documents_in
+from longeval_cli.snapshot.manifest import LABELS, MANIFEST, Generator, folder_name
+from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale
+from longeval_cli.snapshot.topics.records import Topic
+from longeval_cli.snapshot.topics.writing import topic_writer
+from longeval_cli.snapshot.withholding import withheld_folder
+from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
+
+
+def revise_snapshot(
+    old: Snapshot,
+    root: Path,
+    *,
+    reason: str,
+    remove_queries: Iterable[str] = (),
+    remove_documents: Iterable[str] = (),
+    judgments: Grades | None = None,
+    model_grades: ModelGrades | None = None,
+    judgment_scale: Scale | None = None,
+    withhold_qrels: Path | None,
+) -> Path:
+    """Write `root/<name>.v<number>`. Without `withhold_qrels`, withheld qrels are released.
+
+    Queries are named by id or text. New grades replace the old ones of the same pairs.
+    """
+    name = folder_name(old.name, next_version((old, reason)))
+    withheld = withhold_qrels and withheld_folder(root, withhold_qrels, name)
+    if not old.has_qrels and withhold_qrels:
+        old = open_snapshot(old.folder, withhold_qrels)
+    manifest = old.manifest | (read_json(old.revealing(LABELS)) if old.is_withheld else {})
+    grading = Grading(
+        old.click_labels, old.judgments, old.facts.relevance.judgment_scale or {}, old.model_grades
+    )
+    held = {document["id"] for document in old.documents()} if old.has_documents else None
+    named = {doc for kind in (old.qrels, old.model_grades) for of in kind.values() for doc in of}
+    unwanted = _known(old, "documents", remove_documents, named if held is None else held)
+    ids = (key if key in old.queries else query_id(key) for key in remove_queries)
+    wanted = old.queries.keys() - _known(old, "queries", ids, old.queries)
+    grading = grading.extended(judgments, judgment_scale, model_grades, held, drop_missing=True)
+    if held is None:
+        kinds = grading.qrels, grading.model_grades
+        held = {doc for kind in kinds for of in kind.values() for doc in of}
+    labelled = grading.within(wanted, held - unwanted).qrels
+    grading = grading.within(labelled, held - unwanted)
+    queries = {key: text for key, text in old.queries.items() if key in labelled}
+    if not queries:
+        raise InputError(f"No query of {old.name} would be left. Remove less.")
+    if emptied := len(wanted) - len(queries):
+        notice(f"{emptied:,} queries of {old.name} lose their last label, and are removed too.")
+    if removed := len(old.queries) - len(queries):
+        total = old.facts.counts.queries_removed + removed
+        manifest["counts"] = manifest["counts"] | {"queries_removed": total}
+        # Without the log, no query can be taken out of the histograms of searches and clicks.
+        manifest["statistics"] = manifest["statistics"] | {"per_query": {}}
+    topics = None
+    if entry := old.facts.topics:
+        if entry.generator == Generator("extractive", "extractive"):
+            topics = partial(topic_writer(None, root).topics, queries, grading.qrels)
+        else:
+            topics = partial(_kept_topics, old, queries, unwanted)
+            written_for = {"written_for_version": entry.written_for_version or old.version}
+            manifest["topics"] = manifest["topics"] | written_for
+    documents = partial(_copy_documents, old, unwanted) if old.has_documents else None
+    draft = Draft(manifest, queries, grading, old.query_labels, documents, topics, (old, reason))
+    write_snapshot(draft, root / name, withheld)
+    return root / name
+
+
+def _known(old: Snapshot, what: str, ids: Iterable[str], known: Collection[str]) -> set[str]:
+    """A misspelt id must not leave in a release what was to be removed."""
+    if unknown := sorted((chosen := set(ids)).difference(known)):
+        raise InputError(
+            f"{old.folder} lacks {len(unknown):,} of the {what} to remove: {some(unknown)}. "
+            "Check their spelling."
+        )
+    return chosen
+
+
+def _kept_topics(
+    old: Snapshot, queries: Iterable[str], removed: set[str], _: Path
+) -> Iterator[Topic]:
+    """A topic may retell any of its labelled documents, so it goes with one that is removed."""
+    for query in queries:
+        intact = removed.isdisjoint(old.qrels[query])
+        topic = old.topics[query]
+        yield topic if intact else replace(topic, description="", narrative="")
+
+
+def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
+    folder.mkdir()
+    shards = []
+    for source in old.document_files():
+        path = folder / source.name
+        keep = [document["id"] not in removed for document in documents_in([source])]
+        if not any(keep):
+            continue
+        if all(keep):
+            shutil.copyfile(source, path)
+        else:
+            with read_text(source) as lines, write_text(path) as stream:
+                stream.writelines(line for line, kept in zip(lines, keep, strict=True) if kept)
+        shards.append({"path": path.name, "records": sum(keep), "sha256": sha256(path)})
+    index = read_json(old.verified(f"documents/{MANIFEST}"))
+    index["shards"], index["counts"]["documents"] = shards, old.document_count - len(removed)
+    if removed:
+        step = {"rule": "not removed by a revision", "remaining": index["counts"]["documents"]}
+        index["selection"]["steps"].append(step)
+    write_json(folder / MANIFEST, index)
+    return dict(old.manifest["documents"]) | index
