@@ -33,6 +33,10 @@ def amend(folder, **keys):
     path.write_text(json.dumps(json.loads(path.read_text()) | keys))
 
 
+def revises(reason):
+    return {"manifest_sha256": "0" * 64, "reason": reason, "changes": []}
+
+
 def test_standard_tools_check_and_unpack_any_name():
     folder = write_snapshot(Path("release", "-März *" + "x" * 120))
     released = contents("release")
@@ -62,7 +66,7 @@ def test_users_text_stays_text_in_the_readme(text):
     from markdown_it import MarkdownIt
 
     folder = write_snapshot("s")
-    amend(folder, collection=text, licence=text, revises={"reason": text})
+    amend(folder, collection=text, licence=text, version=2, revises=revises(text))
     tokens = MarkdownIt().enable("table").parse(upload(folder)[-1].read_text())
     parts = [part for token in tokens for part in token.children or ()]
     assert {part.type for part in parts} == {"text", "code_inline"}
@@ -95,6 +99,20 @@ def test_withheld_qrels_never_enter():
         with pytest.raises(LongevalError):
             upload(folder, to="other")
     assert contents("other") == {}
+
+
+def test_the_readme_lists_each_version_and_what_the_latest_withholds():
+    amend(write_snapshot("r/s", withhold="secret"), licence="CC0")
+    amend(write_snapshot("r/s.v2", name="s"), version=2, revises=revises("The task is over"))
+    readme = upload("r/s.v2", "r/s")[-1].read_text()
+    old, new = (f"{Path('upload', name).stat().st_size:,}" for name in ("s.tar", "s.v2.tar"))
+    assert [line for line in readme.splitlines() if line.startswith("| `s`")] == [
+        f"| `s` | 1 | 2025-03-01 | 2025-04-01 | 2 | 4 | withheld | `s.tar` | {old} |  |",
+        f"| `s` | 2 | 2025-03-01 | 2025-04-01 | 2 | 4 | included | `s.v2.tar` | {new} | "
+        "`The task is over` |",
+    ]
+    assert "withholds" not in readme
+    assert "- `s`: `CC0`\n- `s.v2`: No licence" in readme
 
 
 def test_a_later_upload_adds_and_restores_but_leaves_the_rest():

@@ -13,12 +13,24 @@ from pathlib import Path
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import read_json, sha256, write_bytes
 from longeval_cli.snapshot.card import _code as code
-from longeval_cli.snapshot.manifest import CARD, MANIFEST
+from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
 from longeval_cli.snapshot.reader import Snapshot
 
 SUMS = "SHA256SUMS"
 _CHUNK = 1 << 20
 _MODIFIED = 946_684_800  # 2000-01-01, as some file systems hold no date before 1980
+_COLUMNS = [
+    "snapshot",
+    "version",
+    "from",
+    "until",
+    "queries",
+    "documents",
+    "qrels",
+    "archive",
+    "bytes",
+    "reason",
+]
 
 _USAGE = f"""\
 ## Verify and load
@@ -51,7 +63,7 @@ def write_upload(snapshots: Sequence[Snapshot], folder: Path) -> list[Path]:
 
     An archive that is there is checked, never changed. Nor is a file that was not written here.
     """
-    ordered = sorted(snapshots, key=lambda each: (each.start, _version(each)))
+    ordered = sorted(snapshots, key=lambda each: (each.start, each.version))
     archives = {folder / f"{each.folder.name}.tar": each for each in ordered}
     digests = {path: _digest(each, path) for path, each in archives.items()}
     _check_ours(folder, digests)
@@ -65,17 +77,13 @@ def write_upload(snapshots: Sequence[Snapshot], folder: Path) -> list[Path]:
     return [*archives, folder / SUMS, folder / CARD]
 
 
-def _version(snapshot: Snapshot) -> int:
-    return getattr(snapshot, "version", 1)
-
-
 def _tar(snapshot: Snapshot) -> Iterator[bytes]:
     """The archive's bytes. Each file is checked as it passes, so what is checked is what goes."""
     manifest = snapshot.folder / MANIFEST
-    listed = {MANIFEST: sha256(manifest), **dict(sorted(snapshot.manifest["files"].items()))}
+    listed = {MANIFEST: sha256(manifest), **dict(sorted(snapshot.facts.files.items()))}
     if read_json(manifest) != snapshot.manifest:
         raise _damaged(manifest, "has changed")
-    withheld = snapshot.manifest["withheld"]["files"] if snapshot.is_withheld else {}
+    withheld = REVEALING if snapshot.is_withheld else ()
     for name, expected in listed.items():
         path = snapshot.folder / name
         if Path(name).anchor or ".." in Path(name).parts or name in withheld:
@@ -156,10 +164,8 @@ def _readme(archives: dict[Path, Snapshot]) -> str:
     """Made from the public manifests alone, so it can reveal no more than they do."""
     snapshots = list(archives.values())
     latest = list({each.name: each for each in snapshots}.values())
-    names = [name for each in snapshots if (name := each.manifest.get("collection"))]
-    header = "snapshot", "version", "from", "until", "queries", "documents", "qrels"
-    header_row = [*header, "archive", "bytes", "reason for the version"]
-    rows = [header_row, ["---"] * len(header_row), *map(_row, archives, snapshots)]
+    names = [name for each in snapshots if (name := each.facts.collection)]
+    rows = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_row, archives, snapshots)]
     blocks = [
         f"# {code(names[-1]) if names else 'A longitudinal test collection'}",
         "An information-retrieval test collection, made from a search log with longeval-cli. "
@@ -178,10 +184,10 @@ def _readme(archives: dict[Path, Snapshot]) -> str:
 
 
 def _row(archive: Path, snapshot: Snapshot) -> list[str]:
-    reason = (snapshot.manifest.get("revises") or {}).get("reason")
+    revises = snapshot.facts.revises
     cells = [
         code(snapshot.name),
-        str(_version(snapshot)),
+        str(snapshot.version),
         *(
             f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
             for time in (snapshot.start, snapshot.end)
@@ -191,7 +197,7 @@ def _row(archive: Path, snapshot: Snapshot) -> list[str]:
         "withheld" if snapshot.is_withheld else "included",
         code(archive.name),
         f"{archive.stat().st_size:,}",
-        code(reason) if reason else "",
+        code(revises.reason) if revises else "",
     ]
     return [cell.replace("|", "\\|") for cell in cells]
 
@@ -208,7 +214,7 @@ def _withheld(latest: list[Snapshot]) -> str:
 def _licences(snapshots: list[Snapshot]) -> str:
     covered: dict[str, list[str]] = {}
     for each in snapshots:
-        licence = each.manifest.get("licence")
+        licence = each.facts.licence
         text = code(licence) if licence else "No licence is stated. Ask the publisher before use."
         covered.setdefault(text, []).append(code(each.folder.name))
     if len(covered) == 1:

@@ -11,6 +11,7 @@ import yaml
 
 from longeval_cli.files import Json, fingerprint, sha256, write_bytes, write_text
 from longeval_cli.snapshot.card import _code as code
+from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot
 
 _TEXT = pa.string()
@@ -35,8 +36,7 @@ def safe_name(snapshot: Snapshot) -> str:
     The loader refuses `<>:/\\|?*` in a config's name, reads paths as glob patterns, and makes
     file names in its cache from the config's.
     """
-    version = getattr(snapshot, "version", 1)
-    name = snapshot.name if version == 1 else f"{snapshot.name}.v{version}"
+    name = folder_name(snapshot.name, snapshot.version)
     safe = "_".join(re.findall(r"[A-Za-z0-9._-]+", name)).strip("._-")[:_MAX_NAME]
     if safe == name and not name.lower().endswith(".md"):  # the card lies beside the folders
         return name
@@ -87,7 +87,7 @@ def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
         own = [_config(snapshot, path, root) for path in paths if path.exists()]
         configs += own
         entries.append(_entry(snapshot, [config["config_name"] for config in own]))
-    collection = list(snapshots.values())[-1].manifest.get("collection")
+    collection = list(snapshots.values())[-1].facts.collection
     header = {"task_categories": ["text-retrieval"], "configs": configs}
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
@@ -118,8 +118,9 @@ def _config(snapshot: Snapshot, path: Path, root: Path) -> Json:
 
 
 def _entry(snapshot: Snapshot, configs: list[str]) -> str:
-    licence = snapshot.manifest.get("licence")
+    licence = snapshot.facts.licence
     facts = [
+        f"Version {snapshot.version}",
         f"Searches from {snapshot.start:%Y-%m-%d %H:%M} until {snapshot.end:%Y-%m-%d %H:%M} (UTC)",
         f"Configs: {', '.join(map(code, configs))}",
         f"Licence: {code(licence) if licence else 'none is stated, so ask the publisher'}",
