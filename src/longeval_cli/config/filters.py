@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 
 from longeval_cli.config.periods import add_period, period_between
-from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
+from longeval_cli.config.reading import Settings, SettingsFile, as_tuple, number_advice
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json
 from longeval_cli.times import to_datetime, to_micros, to_text
@@ -203,6 +203,8 @@ def _rules(file: SettingsFile, written: _FilterFile) -> Iterator[Rule]:
 
 
 def _bound(file: SettingsFile, keys: tuple[str, ...], value: Any) -> float:
+    if advice := number_advice(str(value)):
+        raise file.error(keys, advice)
     try:
         if math.isfinite(bound := float(value)):
             return bound

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import yaml
+from msgspec.inspect import AnyType, FloatType, IntType, Metadata, StrType, UnionType
 
 from longeval_cli.errors import InputError, one_of
 from longeval_cli.files import read_text
@@ -18,6 +19,9 @@ _MAX_CHARACTERS = 1_000_000
 _MAX_VALUES = 100_000
 _MAX_DEPTH = 20
 _NULL = "tag:yaml.org,2002:null"
+_NO_SPACE = re.compile(r"\s*([\w-]+) ?(?::(?!//)(?=\S)|[=\uff1a]) ?(\S.*)")
+# 1,000 and 1 000, 0,5, and 1.000, which is one or a thousand
+_SEPARATED = re.compile(r"\d+(?:[,'_\s]\d+)+(?:\.\d+)?|[1-9]\d{0,2}(?:\.\d{3})*\.\d\d0")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -33,6 +37,7 @@ class SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Keys, int] = {}
+        self._scalars: dict[Keys, str | None] = {}
         with read_text(path) as stream:
             text = stream.read(_MAX_CHARACTERS + 1)
         if len(text) > _MAX_CHARACTERS:
@@ -40,11 +45,7 @@ class SettingsFile:
         try:
             root = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            tab = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-            raise InputError(
-                f"{path}, line {line}: not valid YAML: {error.problem}.{tab}"
-            ) from None
+            raise _syntax_error(path, text, error) from None
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{path} is not valid YAML: {error}") from None
         if not isinstance(root, yaml.MappingNode):
@@ -58,6 +59,7 @@ class SettingsFile:
                 f"{self.path} is too deeply nested, or too large, for a settings file."
             )
         if isinstance(node, yaml.ScalarNode):
+            self._scalars[keys] = node.value
             return node.value
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, (*keys, place)) for place, item in enumerate(node.value)]
@@ -70,9 +72,22 @@ class SettingsFile:
                 raise self.error(place, f"written twice (first on line {twice}). Merge the two.")
             if value.tag != _NULL:
                 content[place[-1]] = self._plain(value, place)
-            elif len(keys) > 1:  # an empty section is harmless; an empty rule is not
-                raise self.error(place, "has no value.")
+            else:
+                self._check_empty(place, content if node.flow_style else {})
+                self._scalars[place] = None if value.value else ""
         return content
+
+    def _check_empty(self, place: Keys, before: dict[Any, Any]) -> None:
+        """Between braces, YAML takes whatever has no `: ` for a key without a value."""
+        key = str(place[-1])
+        if advice := _space_advice(key):
+            raise self.error(place, advice)
+        if before:
+            last, value = [*before.items()][-1]
+            if advice := number_advice(f"{value},{key}"):
+                raise self.error((*place[:-1], last), advice)
+        if len(place) > 2:  # an empty section is harmless; an empty rule is not
+            raise self.error(place, "has no value. Several values go in brackets: [a, b].")
 
     def beside(self, name: str) -> Path:
         """A path that is written in the file, and so relative to it."""
@@ -89,29 +104,82 @@ class SettingsFile:
         return InputError(f"{self.path}, line {self._lines[known]}: {subject}{message}")
 
     def read(self, kind: type[T]) -> T:
+        layout = msgspec.inspect.type_info(kind)
+        for place, text in self._scalars.items():
+            self._check_scalar(layout, place, text)
         try:
             return msgspec.convert(self.content, kind, strict=False)
         except msgspec.ValidationError as error:
             problem, _, place = str(error).partition(" - at `$")
         keys: Keys = tuple(name or int(n) for name, n in re.findall(r"\.(\w+)|\[(\d+)\]", place))
         if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-            choices = _field_names(msgspec.inspect.type_info(kind), keys)
-            raise self.error((*keys, unknown[1]), f"unknown key. {one_of(unknown[1], choices)}")
+            raise self._unknown(layout, (*keys, unknown[1]))
         if missing := re.match(r"Object missing required field `(.*)`", problem):
             raise self.error(keys, f"the key `{missing[1]}` is missing.")
         raise self.error(keys, f"{_in_plain_words(problem)}.")
 
+    def _check_scalar(self, layout: Any, place: Keys, text: str | None) -> None:
+        """Refuse what conversion would pass over or misread, and name what it would not explain."""
+        kinds = {type(kind) for kind in _types_at(layout, place)}
+        names = _field_names(layout, place[:-1])
+        if not text and names and place[-1] not in names:
+            raise self._unknown(layout, place)
+        if text is None or kinds & {StrType, AnyType}:
+            return
+        is_number = kinds & {IntType, FloatType}
+        if is_number and not text:
+            raise self.error(place, "has no value.")
+        if advice := number_advice(text) if is_number else _space_advice(text):
+            raise self.error(place, advice)
 
-def _field_names(kind: Any, keys: Keys) -> Iterator[str]:
-    for member in getattr(kind, "types", ()):
-        yield from _field_names(member, keys)
-    if keys and hasattr(kind, "item_type"):
-        yield from _field_names(kind.item_type, keys[1:])
-    for field in getattr(kind, "fields", ()):
-        if not keys:
-            yield field.encode_name
-        elif field.encode_name == keys[0]:
-            yield from _field_names(field.type, keys[1:])
+    def _unknown(self, layout: Any, place: Keys) -> InputError:
+        choices = _field_names(layout, place[:-1])
+        return self.error(place, f"unknown key. {one_of(str(place[-1]), choices)}")
+
+
+def number_advice(text: str) -> str | None:
+    if not _SEPARATED.fullmatch(text):
+        return None
+    return (
+        f"{text} could be read in two ways. Write a number without a thousands separator, "
+        "and a fraction with a point and no zero at its end: 1000, or 1.5."
+    )
+
+
+def _space_advice(text: str) -> str | None:
+    found = _NO_SPACE.fullmatch(text)
+    return f"a key needs a colon and a space: write `{found[1]}: {found[2]}`." if found else None
+
+
+def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
+    line = error.problem_mark.line if error.problem_mark else 0
+    # YAML stumbles only on the line after a missing space.
+    first = error.context_mark.line if error.context_mark else max(line - 1, 0)
+    for number, written in enumerate(text.splitlines()[first : line + 1], first + 1):
+        if advice := _space_advice(written):
+            return InputError(f"{path}, line {number}: {advice}")
+    tab = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+    return InputError(f"{path}, line {line + 1}: not valid YAML: {error.problem}.{tab}")
+
+
+def _types_at(kind: Any, keys: Keys) -> Iterator[Any]:
+    """The types that the setting at `keys` may have."""
+    if isinstance(kind, Metadata | UnionType):
+        for member in kind.types if isinstance(kind, UnionType) else [kind.type]:
+            yield from _types_at(member, keys)
+    elif not keys:
+        yield kind
+    elif inner := getattr(kind, "item_type", None) or getattr(kind, "value_type", None):
+        yield from _types_at(inner, keys[1:])
+    else:
+        for field in getattr(kind, "fields", ()):
+            if field.encode_name == keys[0]:
+                yield from _types_at(field.type, keys[1:])
+
+
+def _field_names(layout: Any, keys: Keys) -> list[str]:
+    kinds = _types_at(layout, keys)
+    return [field.encode_name for kind in kinds for field in getattr(kind, "fields", ())]
 
 
 def _in_plain_words(problem: str) -> str:
