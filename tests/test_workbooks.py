@@ -134,9 +134,9 @@ def test_a_review_in_a_workbook_removes_a_query(tool):
     load(tool, [search(n, query, ["d"]) for n, query in enumerate(["007", "=1+1", "cats"])])
     tool("export", "queries", write_filter(), "--output", "review.xlsx")
     book = openpyxl.load_workbook("review.xlsx")
-    book.active["C1"] = "manual_label"
+    book.active["E1"] = "manual_label"
     for query in book.active["B"][1:]:
-        query.offset(column=1).value = "remove" if query.value == "=1+1" else None
+        query.offset(column=3).value = "remove" if query.value == "=1+1" else None
     book.save("review.xlsx")
     tool("classify", "--classifier", "review.xlsx")
     write_filter("queries: {exclude: {manual: remove}}")

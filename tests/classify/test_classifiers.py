@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 from support import MARCH, click, load, search, selected, sessions, write_filter
 
 from longeval_cli import IsBooleanClassifier, QueryView, SearchBurstClassifier, query_id
+from longeval_cli.classify.manual import ManualLabelsClassifier, check_reviews, removed_queries
+from longeval_cli.config.filters import Filter, load_filter
+from longeval_cli.errors import InputError
 
 DAY = 86400
 LOG = [
@@ -167,15 +170,39 @@ def test_a_global_keep_does_not_undo_a_snapshots_remove(tool):
     assert selected(tool) == ["dogs and cats"]
 
 
-@pytest.mark.parametrize("slip", ["remvoe", "Removed", "remove - a person's name"])
-def test_a_slip_for_remove_does_not_release_the_query(tool, slip):
+@pytest.mark.parametrize("slip", ["delete", "x", "Removed", "remove - a person's name"])
+def test_another_word_for_remove_does_not_release_the_query(tool, slip):
     load(tool, LOG)
     Path("sheet.csv").write_text(f"query,manual_label\ncats,{slip}\ndogs and cats,remove\n")
     tool("classify", "--classifier", "sheet.csv")
-    assert "Write `remove`" in refusal(tool, write_filter("queries: {exclude: {manual: remove}}"))
-    Path("sheet.csv").write_text("query,manual_label\ncats,do not remove\n")
+    assert f"{slip.lower()!r} through" in refusal(
+        tool, write_filter("queries: {exclude: {manual: remove}}")
+    )
+    Path("sheet.csv").write_text("query,manual_label\ncats,Keep\n")
     tool("classify", "--classifier", "sheet.csv")
     assert selected(tool) == ["cats"]
+
+
+def test_a_sheet_that_no_rule_uses_is_refused(tool):
+    load(tool, LOG)
+    Path("sheet.csv").write_text("query,manual_label\ncats,remove\n")
+    tool("classify", "--classifier", "sheet.csv")
+    assert "no rule uses the review sheet" in refusal(tool, write_filter())
+
+
+def test_sheets_are_checked_without_a_database(tool):
+    Path("a.csv").write_text("query,manual_label\ncats,Spam\ndogs,spam\n")
+    Path("b.csv").write_text("query,manual_label\ndogs,keep\n")
+    sheets = [ManualLabelsClassifier("a.csv"), ManualLabelsClassifier("b.csv")]
+    for rule in ("exclude: {manual: spam}", "require: {manual: keep}"):
+        used = load_filter(write_filter(f"queries: {{{rule}}}"))
+        check_reviews([used], sheets)
+        assert removed_queries(used, sheets) == {query_id("cats")}
+    check_reviews([Filter()], sheets, query_labels=["manual"])
+    with pytest.raises(InputError, match="no rule uses"):
+        check_reviews([used, Filter()], sheets)
+    with pytest.raises(InputError, match="labelled .spam"):
+        check_reviews([load_filter(write_filter("queries: {exclude: {manual: x}}"))], sheets)
 
 
 def test_a_trial_run_does_not_satisfy_a_rule(tool):
@@ -249,5 +276,5 @@ def test_verdicts_become_columns_of_the_sheet(tool):
     )
     tool("export", "queries", "filter.yaml", "--output", "q.tsv", "--verdicts")
     header, *rows = (line.split("\t")[1:] for line in Path("q.tsv").read_text().splitlines())
-    assert header == ["query", "clicks", "word-count"]
-    assert sorted(rows) == [["cats", "1", "1"], ["dogs and cats", "2", "3"]]
+    assert header == ["query", "clicks", "word-count", "searches", "users"]
+    assert sorted(row[:3] for row in rows) == [["cats", "1", "1"], ["dogs and cats", "2", "3"]]

@@ -31,6 +31,26 @@ my password is swordfish
 https://me:swordfish@intranet
 api_key=abcdef
 AKIAIOSFODNN7EXAMPLE
+jane.doe @ example.org
+ssn 123 45 6789
+my phone is 4155552671
+4155552672
+(415)5552671
+13812345678
+138 1234 5678
+8613812345678
+09012345678
+0812345678
+电话+8613812345678
+电话62751234
+๐๘๑๒๓๔๕๖๗๘
+０９０ー１２３４ー５６７８
+192。168。13。77
+张三@example.org
+密码是swordfish
+wifi密码12345678
+パスワード：swordfish
+รหัสผ่านคือswordfish
 """
 HARMLESS = """
 10.1000/182
@@ -62,13 +82,24 @@ secret: the movie
 covid-19 in 2020
 John 3:16
 10:30:15
+7111213823
+036000291452
+pmid 32015507
+sku 4155552672
+part number 4155552672
+1735689600
+W2741809807
+破冰游戏
+密码学 2020
+忘记密码怎么办
 """
 
 
+@pytest.mark.parametrize("frame", ["{}", "查询{}余额", "これは{}です", "ค้นหา{}ครับ"])
 @pytest.mark.parametrize(
     ("texts", "expected"), [(PERSONAL, True), (HARMLESS, False)], ids=["personal", "harmless"]
 )
-def test_what_counts_as_personal(texts, expected):
-    queries = texts.strip().splitlines()
+def test_what_counts_as_personal(texts, expected, frame):
+    queries = [*map(frame.format, texts.strip().splitlines())]
     flags = personal(pa.array(queries))
     assert [query for query, flag in zip(queries, flags, strict=True) if flag != expected] == []

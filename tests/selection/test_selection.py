@@ -41,6 +41,23 @@ def test_the_default_gate_needs_five_users_and_no_personal_data(tool):
     assert selected(tool, write_filter(privacy=None)) == ["five"]
 
 
+def test_the_review_sheet_starts_with_the_most_searched(tool):
+    load(tool, [*asked("few", "ab"), *asked("one fan", "aaa"), *asked("many", "abc")])
+    selected(tool, write_filter())
+    rows = [line.split("\t")[1:] for line in Path("selected.tsv").read_text().splitlines()]
+    assert rows[0] == ["query", "searches", "users"]
+    assert rows[1:] == [["many", "3", "3"], ["one fan", "3", "1"], ["few", "2", "2"]]
+
+
+def test_a_summary_from_an_older_gate_is_not_reused(tool, monkeypatch):
+    load(tool, [*asked("cats", "abcde"), *asked("13812345678", "abcde")])
+    with monkeypatch.context() as older:
+        older.setattr("longeval_cli.selection.personal_data.VERSION", 1)
+        older.setattr("longeval_cli.selection.personal_data.is_phone_number", lambda _: False)
+        assert selected(tool, write_filter(privacy=None)) == ["13812345678", "cats"]
+    assert selected(tool) == ["cats"]
+
+
 def test_searches_without_a_user_count_as_one(tool):
     load(tool, [*asked("nobody", [None] * 9), *asked("enough", [None, *"abcd"])])
     assert selected(tool, write_filter(privacy=None)) == ["enough"]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Rule
 from longeval_cli.files import fingerprint
+from longeval_cli.selection import personal_data
 from longeval_cli.selection.rules import Check, load_checks, rules_state
 from longeval_cli.store import log, results
 from longeval_cli.store.database import Database
@@ -45,7 +46,8 @@ def checks_after_gate(db: Database, snapshot_filter: Filter, early: Filter) -> l
 
 def gate_basis(db: Database, early: Filter) -> str:
     """Changes with all that the gate's summary is computed from."""
+    patterns = [personal_data.VERSION] if early.privacy.personal_data == "drop" else []
     if log.is_aggregated(db):
-        return fingerprint(early.describe())
+        return fingerprint(early.describe(), *patterns)
     rules = rules_state(db, early, *SEARCH_LEVELS, "queries")
-    return fingerprint(log.revision(db), early.describe(), rules)
+    return fingerprint(log.revision(db), early.describe(), rules, *patterns)
