@@ -15,9 +15,8 @@ from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, 
 from longeval_cli.files import read_json, sha256, write_json
 from longeval_cli.snapshot.converters.registry import TARGETS
 from longeval_cli.snapshot.converters.trec_topics import format_topic
-from longeval_cli.snapshot.topics.base import Excerpt, cut
-from longeval_cli.snapshot.topics.records import Origin, Topic
-from longeval_cli.snapshot.topics.registry import load_topic_generator
+from longeval_cli.snapshot.topics.generators import load_topic_generator
+from longeval_cli.snapshot.topics.records import Excerpt, Origin, Topic, cut
 
 APRIL = MARCH + 31 * 86400
 MARCH_FOLDER = Path("out/release/march")

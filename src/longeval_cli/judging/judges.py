@@ -16,7 +16,7 @@ from longeval_cli.judging.model_grades import is_replaceable, write_model_grades
 from longeval_cli.judging.scale import GRADES
 from longeval_cli.judging.sheet import read_pairs
 from longeval_cli.progress import bar, logger, notice
-from longeval_cli.snapshot.topics.base import cut, public_name
+from longeval_cli.snapshot.topics.records import cut, public_name
 
 _LONGEST_FIELD = 4000  # characters
 _BATCH = 256  # pairs between two steps of the progress bar

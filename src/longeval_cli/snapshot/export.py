@@ -32,8 +32,8 @@ from longeval_cli.snapshot.reader import Snapshot, read_queries
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, pairs
 from longeval_cli.snapshot.statistics import log_statistics
 from longeval_cli.snapshot.timeline import check_fits, read_spans, span_of
-from longeval_cli.snapshot.topics.base import TopicGenerator
-from longeval_cli.snapshot.topics.writing import topic_writer
+from longeval_cli.snapshot.topics.generation import topic_writer
+from longeval_cli.snapshot.topics.records import TopicGenerator
 from longeval_cli.snapshot.withholding import notice_hints, withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.store.database import Database

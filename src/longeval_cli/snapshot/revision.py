@@ -14,8 +14,8 @@ from longeval_cli.snapshot.contents import documents_in
 from longeval_cli.snapshot.manifest import LABELS, MANIFEST, Generator, folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale
+from longeval_cli.snapshot.topics.generation import topic_writer
 from longeval_cli.snapshot.topics.records import Topic
-from longeval_cli.snapshot.topics.writing import topic_writer
 from longeval_cli.snapshot.withholding import withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from longeval_cli.files import Json, write_json, write_text
 from longeval_cli.progress import notice
 from longeval_cli.snapshot.reader import Snapshot
-from longeval_cli.snapshot.topics.base import one_line
-from longeval_cli.snapshot.topics.records import Topic
+from longeval_cli.snapshot.topics.records import Topic, one_line
 
 # LongEval's loader fails on a document that lacks one of its keys.
 _OPTIONAL = "createdDate doi arxivId pubmedId magId oaiIds publishedDate updatedDate"

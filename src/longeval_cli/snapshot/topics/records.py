@@ -1,12 +1,86 @@
-"""The lines of `topics.jsonl`."""
+"""What a topic generator is given and gives back, and the lines of `topics.jsonl`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
-from longeval_cli.errors import shorten
-from longeval_cli.snapshot.topics.base import Kind
+from longeval_cli.errors import InputError, shorten
+
+Kind = Literal["model", "extractive"]
+Texts = tuple[str, str]  # a description and a narrative
+
+LONGEST_TEXT = 5000  # characters in a description or a narrative
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The start of a released document. Its title or its text may be empty."""
+
+    grade: int
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class TopicEvidence:
+    """A released query, with some of its labelled documents, highest grade first."""
+
+    query: str
+    relevant: tuple[Excerpt, ...]
+    not_relevant: tuple[Excerpt, ...]
+
+
+@dataclass(frozen=True)
+class TopicGenerator:
+    """`write` returns a description and a narrative. `name` and `kind` are published.
+
+    `version` stands for all else that shapes a reply. Without one, replies are not cached.
+    With one, `write` is called on `concurrency` threads.
+    """
+
+    name: str
+    write: Callable[[TopicEvidence], Texts]
+    kind: Kind = "model"
+    version: str = ""
+    concurrency: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("model", "extractive"):
+            raise InputError(f"`kind` should be 'model' or 'extractive', not {shorten(self.kind)}.")
+        if not isinstance(self.name, str) or not public_name(self.name):
+            raise InputError(f"`name` should name the model or method, not {shorten(self.name)}.")
+
+
+def public_name(name: str) -> str:
+    """Local servers know a model by its path, of which only the end may be published."""
+    return one_line(re.split(r"[/\\]", name.rstrip("/\\ "))[-1])
+
+
+def checked(reply: object) -> Texts:
+    """The reply's two texts, each on one line, or else a ValueError."""
+    match reply:
+        case [str(description), str(narrative)]:
+            texts = one_line(description), one_line(narrative)
+            if all(0 < len(text) <= LONGEST_TEXT for text in texts):
+                return texts
+    raise ValueError(f"a description and a narrative of 1 to {LONGEST_TEXT:,} characters each")
+
+
+def one_line(text: str) -> str:
+    return _BLANKS.sub(" ", text).strip()
+
+
+def cut(text: str, limit: int) -> str:
+    """One line of at most `limit` characters, which ends after a word where it can."""
+    line = one_line(text.lstrip()[: 4 * limit])
+    if len(line) <= limit:
+        return line
+    whole_words = line[:limit].rpartition(" ")[0]
+    return (whole_words if len(whole_words) > limit / 2 else line[: limit - 1]) + "…"
 
 
 @dataclass(frozen=True)

@@ -13,17 +13,18 @@ from longeval_cli.http import HttpError
 from longeval_cli.progress import bar, notice
 from longeval_cli.snapshot.reader import read_documents
 from longeval_cli.snapshot.relevance import Grades
-from longeval_cli.snapshot.topics.base import (
+from longeval_cli.snapshot.topics.generators import load_topic_generator
+from longeval_cli.snapshot.topics.records import (
     Excerpt,
+    Origin,
     Texts,
+    Topic,
     TopicEvidence,
     TopicGenerator,
     checked,
     cut,
     public_name,
 )
-from longeval_cli.snapshot.topics.records import Origin, Topic
-from longeval_cli.snapshot.topics.registry import load_topic_generator
 from longeval_cli.snapshot.withholding import within
 
 DOCUMENTS = 5  # per query, of the relevant ones and again of the others
