@@ -8,7 +8,16 @@ import pyarrow.parquet as pq
 import pytest
 from support import MARCH, click, search, write_log
 
-from longeval_cli import query_id
+from longeval_cli import (
+    LabelSettings,
+    LongevalError,
+    export_snapshot,
+    load_filter,
+    open_database,
+    open_snapshot,
+    query_id,
+    verify,
+)
 
 QUOTED = '"black" cats'
 APRIL = MARCH + 31 * 86400
@@ -143,3 +152,47 @@ def test_a_query_keeps_its_spelling_across_a_gap(cli, export):
     write_scores((QUOTED, "9", 1.0))
     export("--discretizer", "any-click")
     assert lines("release/january/queries.tsv.gz") == lines("release/one/queries.tsv.gz")
+
+
+@pytest.mark.usefixtures("collected")
+def test_judgments_need_a_mapping_and_their_documents(export):
+    key = query_id(QUOTED)
+    write_scores((QUOTED, "9", 0.95), (QUOTED, "10", 0.0))
+    Path("judged").write_text(f"{key} 0 10 3\n{key} 0 77 2\nother 0 9 1\n")
+    Path("model").write_text(f"{key} 0 9 0.5\n")
+    options = ["--judgments", "judged", "--model-grades", "model"]
+    assert "--judgment-scale" in export(*options, status=1)
+    options += ["--judgment-scale", "0=0, 1=0, 2=1, 3=2"]
+    assert "1 of 3 judgments, as the snapshot lacks their query" in export(*options, root="bare")
+    assert lines("bare/one/qrels.trec.gz") == [f"{key} 0 9 2", f"{key} 0 10 2", f"{key} 0 77 1"]
+    assert "lacks 1 judged documents: '77'" in export(*options, "--documents", status=1)
+    assert "lacks their document" in export(*options, "--documents", "--drop-missing-documents")
+    assert lines("release/one/judgments.trec.gz") == [f"{key} 0 10 3"]
+    assert lines("release/one/click-labels.trec.gz") == [f"{key} 0 9 2", f"{key} 0 10 0"]
+    assert verify("release").faults == []
+    assert open_snapshot("release/one").manifest["format_version"] == 3
+
+
+def test_the_manifest_depends_on_the_scores_and_not_on_their_bytes(export):
+    export()
+    table = pq.read_table("s.parquet")
+    pq.write_table(table, "s.parquet", compression="gzip", row_group_size=1)
+    export(root="same")
+    pq.write_table(table.set_column(2, "score", [[0.96, 0.5, 0.0, 0.0]]), "s.parquet")
+    export(root="other")
+    assert contents("release") == contents("same") != contents("other")
+
+
+def test_a_revision_from_the_log_can_be_staged_elsewhere(export):
+    export()
+    old = open_snapshot("release/one")
+    write_scores((QUOTED, "9", 0.95), (QUOTED, "10", 0.0))
+    with open_database(None) as db:
+        labels = LabelSettings(discretizer="threshold")
+        inputs = db, load_filter(Path("f.yaml")), Path("staged"), Path("s.parquet"), labels
+        new = export_snapshot(*inputs, revises=(old, "A user left"), siblings=[old.folder]).path
+        with pytest.raises(LongevalError, match="named one already"):
+            export_snapshot(*inputs, siblings=[old.folder])
+    assert open_snapshot(new).facts.revises.changes == ["qrels changed"]
+    new.rename("release/one.v2")
+    assert verify("release").faults == []

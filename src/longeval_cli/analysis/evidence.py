@@ -13,7 +13,7 @@ import numpy as np
 from longeval_cli.analysis.holes import Holes, depth_of
 from longeval_cli.analysis.scoring import MEASURES, Basis, Scores, score_runs
 from longeval_cli.errors import InputError, one_of, some
-from longeval_cli.evaluation import read_rankings
+from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.design import Pair
@@ -24,7 +24,7 @@ from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
 from longeval_cli.progress import notice
-from longeval_cli.snapshot.manifest import LABELS
+from longeval_cli.snapshot.manifest import CLICK_LABELS, JUDGMENTS, LABELS, MODEL_GRADES
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 
 HOLES = ("estimate", "zero")
@@ -168,7 +168,8 @@ def _score_qrels(
     if (holes := scores.holes) is None:
         return scores
     name = name or source_name(qrels)
-    clicks = holes.qrels.graded_by == "clicks" or Path(name).with_name(LABELS).is_file()
+    withheld = Path(name).with_name(LABELS).is_file()
+    clicks = holes.qrels.graded_by == "clicks" or withheld
     if not clicks and all(grade > 0 for each in holes.qrels.values() for grade in each.values()):
         if given.judgments or given.model_grades:
             raise InputError(
@@ -180,9 +181,16 @@ def _score_qrels(
     scores = replace(scores, basis=Basis(clicks, settle=_settling(runs, holes, None, done, {})))
     if not (clicks or given.judgments or given.model_grades):
         return scores
-    judgments = read_judgments([*([] if clicks else [holes.qrels]), *given.judgments]).grades
-    models = _model_grades(given.model_grades, dict.fromkeys(scores.topics, ""))
-    return _estimated(scores, holes, level, holes.qrels if clicks else {}, judgments, models, None)
+    labels: Grades = holes.qrels if clicks else {}
+    judged: list[Source] = [] if clicks else [holes.qrels]
+    graded = given.model_grades
+    if withheld and (beside := Path(name).with_name(JUDGMENTS)).is_file():
+        labels, judged = read_qrels(beside.with_name(CLICK_LABELS)), [beside]
+    if withheld and (beside := Path(name).with_name(MODEL_GRADES)).is_file():
+        graded = [beside, *graded]
+    judgments = read_judgments([*judged, *given.judgments]).grades
+    models = _model_grades(graded, dict.fromkeys(scores.topics, ""))
+    return _estimated(scores, holes, level, labels, judgments, models, None)
 
 
 def _model_grades(sources: Sequence[Source], queries: Mapping[str, str]) -> list[Grades]:
