@@ -113,9 +113,12 @@ def write_workbench(snapshot: Snapshot, folder: Path) -> None:
     )
     if not snapshot.has_qrels:
         return
+    origin = (
+        "Judged, or estimated from clicks" if snapshot.has_judgments else "Estimated from clicks"
+    )
     _write_json_list(
         folder / "judgments.json",
-        {"name": name, "description": f"Estimated from clicks {span}", "type": "IMPORT_JUDGMENT"},
+        {"name": name, "description": f"{origin} {span}", "type": "IMPORT_JUDGMENT"},
         "judgmentRatings",
         (
             {
