@@ -66,6 +66,7 @@ def test_a_missing_period_follows_from_the_dates(read, start, end, period):
         ("privacy:\n  min_users:", "min_users: has no value"),
         ("snapshot: a\nprivcy:", "line 2: privcy: unknown key"),
         ("queries: {exclude: {manual: remove, delete}}", "go in brackets"),
+        ("snapshot:\xa0a\nto: 2025-03-01", "line 1: .*plain space"),
         ("from: 2025", "not a date"),
         ("from: 2025-03-02\nto: 2025-03-01", "line 2: to: must be later"),
         ("from: 2025-03-01\nto: 2025-05-01\nperiod: P3M", "plus P3M is 2025-06-01"),

@@ -19,7 +19,7 @@ _MAX_CHARACTERS = 1_000_000
 _MAX_VALUES = 100_000
 _MAX_DEPTH = 20
 _NULL = "tag:yaml.org,2002:null"
-_NO_SPACE = re.compile(r"\s*([\w-]+) ?(?::(?!//)(?=\S)|[=\uff1a]) ?(\S.*)")
+_NO_SPACE = re.compile(r"\s*([\w-]+) ?(?::(?!//)(?![ \t])|[=\uff1a])\s?(\S.*)")
 # 1,000 and 1 000, 0,5, and 1.000, which is one or a thousand
 _SEPARATED = re.compile(r"\d+(?:[,'_\s]\d+)+(?:\.\d+)?|[1-9]\d{0,2}(?:\.\d{3})*\.\d\d0")
 
@@ -73,7 +73,7 @@ class SettingsFile:
             if value.tag != _NULL:
                 content[place[-1]] = self._plain(value, place)
             else:
-                self._check_empty(place, content if node.flow_style else {})
+                self._check_empty(place, content)
                 self._scalars[place] = None if value.value else ""
         return content
 
@@ -105,8 +105,8 @@ class SettingsFile:
 
     def read(self, kind: type[T]) -> T:
         layout = msgspec.inspect.type_info(kind)
-        for place, text in self._scalars.items():
-            self._check_scalar(layout, place, text)
+        for scalar, text in self._scalars.items():
+            self._check_scalar(layout, scalar, text)
         try:
             return msgspec.convert(self.content, kind, strict=False)
         except msgspec.ValidationError as error:
@@ -148,7 +148,9 @@ def number_advice(text: str) -> str | None:
 
 def _space_advice(text: str) -> str | None:
     found = _NO_SPACE.fullmatch(text)
-    return f"a key needs a colon and a space: write `{found[1]}: {found[2]}`." if found else None
+    return (
+        f"a key needs a colon and a plain space: write `{found[1]}: {found[2]}`." if found else None
+    )
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
