@@ -238,7 +238,6 @@ def test_withholding_moves_the_labels_and_keeps_the_scores(cli, march):
     result = rebuild(cli, keys)
     assert json.loads(result.stdout)["snapshots"] == scores
     assert "100% of the released documents are judged" in result.stderr
-    assert "1 of the 2 queries" in result.stderr
     assert [str(path) for path in Path("release").rglob(QRELS)] == [f"release/april/{QRELS}"]
     hidden = contents("secret/march")
     assert hidden[QRELS] == before[QRELS]
@@ -257,6 +256,11 @@ def test_withholding_moves_the_labels_and_keeps_the_scores(cli, march):
 
     rebuild(cli)
     assert (contents(march), contents("secret")) == (before, {})
+
+
+def test_withholding_tells_of_queries_whose_earlier_qrels_are_public(cli, march):
+    keys = "withhold_qrels: secret\nwithhold_snapshots: april\n"
+    assert "1 of the 1 queries with withheld qrels" in rebuild(cli, keys).stderr
 
 
 def test_other_labels_give_the_same_public_files(cli, march):

@@ -1,6 +1,5 @@
 """The `diff` command."""
 
-from dataclasses import astuple
 from pathlib import Path
 
 import click
@@ -38,7 +37,7 @@ def diff(snapshot_a: Path, snapshot_b: Path, withheld: Path | None, as_json: boo
         for name, part in compared.items()
         if part is not None
     ]
-    counts += [(name, *astuple(kind)) for name, kind in result.kinds.items()]
+    counts += [(n, k.added, k.removed, k.changed, k.unchanged) for n, k in result.kinds.items()]
     parts = [
         f"A: {printable(result.a)}\nB: {printable(result.b)}",
         table(("from A to B", "added", "removed", "changed", "unchanged"), counts),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from longeval_cli.errors import InputError, shorten
 from longeval_cli.files import read_json, sha256, write_bytes
-from longeval_cli.snapshot.card import _code as code
+from longeval_cli.snapshot.card import code
 from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
 from longeval_cli.snapshot.reader import Snapshot
 

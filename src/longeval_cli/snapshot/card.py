@@ -32,7 +32,7 @@ def data_card(manifest: Manifest) -> str:
     names = (name for name in (manifest.collection, manifest.snapshot) if name is not None)
     tool = manifest.tool
     blocks = [
-        f"# {': '.join(map(_code, names))}",
+        f"# {': '.join(map(code, names))}",
         "A snapshot of an information-retrieval test collection, made from a search log by "
         f"{tool.name} {tool.version}. It covers the searches from {manifest.start} up to, "
         f"but not including, {manifest.end} (UTC).",
@@ -52,7 +52,7 @@ def _version(manifest: Manifest) -> Iterator[str]:
         f"`{MANIFEST}` has the SHA-256 `{revises.manifest_sha256}`."
     )
     changes = "; ".join(revises.changes) or "none in the data"
-    yield f"- Reason: {_code(revises.reason)}\n- Changes: {changes}."
+    yield f"- Reason: {code(revises.reason)}\n- Changes: {changes}."
 
 
 def _contents(manifest: Manifest) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _contents(manifest: Manifest) -> Iterator[str]:
     if labels := manifest.query_labels:
         yield f"Query labels are in `{QUERY_LABELS}` (id, then a column for each label):"
         yield "\n".join(
-            f"- {_code(name)}, for {label.queries:,} of the queries: "
+            f"- {code(name)}, for {label.queries:,} of the queries: "
             f"assigned {MAKERS[label.made_by]}."
             for name, label in labels.items()
         )
@@ -128,10 +128,10 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         "systems that rank like that engine have an advantage."
     )
     facts = {
-        "Counted as clicks": ", ".join(map(_code, manifest.selection.click_types)),
-        "Click model": _code(model.name) if model else "the publisher's own, not recorded",
+        "Counted as clicks": ", ".join(map(code, manifest.selection.click_types)),
+        "Click model": code(model.name) if model else "the publisher's own, not recorded",
         "From scores to grades": ", ".join(
-            map(_code, [discretizer, *(f"{key}={value}" for key, value in options.items())])
+            map(code, [discretizer, *(f"{key}={value}" for key, value in options.items())])
         ),
         "Clicks that a query needs": relevance.min_clicks,
     }
@@ -172,7 +172,7 @@ def _topics(manifest: Manifest) -> Iterator[str]:
     )
     yield (
         f"`{TOPICS}` has a topic for each query. Its title is the query. Its description and "
-        f"narrative are {how.format(_code(generator.name))}. No searcher or assessor wrote them."
+        f"narrative are {how.format(code(generator.name))}. No searcher or assessor wrote them."
     )
     if version := manifest.topics.written_for_version:
         yield f"They were written from the labels of version {version}."
@@ -190,7 +190,7 @@ def _topics(manifest: Manifest) -> Iterator[str]:
 def _licence(manifest: Manifest) -> Iterator[str]:
     licence = manifest.licence
     yield (
-        _code(licence) if licence else "No licence is stated. Ask the publisher before you use it."
+        code(licence) if licence else "No licence is stated. Ask the publisher before you use it."
     )
 
 
@@ -203,7 +203,7 @@ def _one_line(text: object) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
 
 
-def _code(text: object) -> str:
+def code(text: object) -> str:
     """A code span, in which Markdown reads no markup, HTML or link."""
     line = _one_line(text)
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)

@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -76,15 +76,13 @@ def export_snapshot(
     revises: tuple[Snapshot, str] | None = None,
     siblings: Iterable[Path] | None = None,
     replace: bool = False,
-    exported_with: Container[str] = (),
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
 
     With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
     `revises`, a snapshot and a reason, makes it that one's next version. `siblings` are the
     release's other snapshots, by default those in `root`.
-    A query keeps the spelling that the release has, except in the snapshots `exported_with`: the
-    caller exports those from this database too, so theirs may be out of date.
+    A query keeps the spelling that they have.
     """
     if not settings.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
@@ -124,8 +122,7 @@ def export_snapshot(
         judgments, judgment_scale, model_grades, held, drop_missing=drop_missing_documents
     )
     released = summary.queries.filter(among(summary.queries["query_id"], qrels.table["query_id"]))
-    settled = [path for path, other in others.items() if other.snapshot not in exported_with]
-    queries = _spellings(released, [*settled, *([revises[0].folder] if revises else [])])
+    queries = _spellings(released, [*others, *([revises[0].folder] if revises else [])])
     labels, makers = release_labels(db, sources, released)
     manifest = {
         **chosen,

@@ -62,15 +62,6 @@ def withhold(manifest: Json, folder: Path) -> Json:
     return manifest | public | {"withheld": {"files": checksums(folder)}}
 
 
-def remove_withheld(folder: Path) -> None:
-    """Remove withheld labels that are out of date. Whatever else the folder holds stays."""
-    if not _other_files(folder):
-        shutil.rmtree(folder, ignore_errors=True)
-    elif (folder / LABELS).exists():
-        for name in REVEALING:
-            (folder / name).unlink(missing_ok=True)
-
-
 def remove_unfinished(target: Path) -> None:
     """An export that was killed leaves a hidden folder in the release, with its qrels."""
     for path in target.parent.glob(".*.partial"):

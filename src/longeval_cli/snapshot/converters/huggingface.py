@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from longeval_cli.files import Json, fingerprint, sha256, write_bytes, write_text
-from longeval_cli.snapshot.card import _code as code
+from longeval_cli.snapshot.card import code
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot
 
