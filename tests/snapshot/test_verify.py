@@ -253,6 +253,8 @@ def test_withholding_moves_the_labels_and_keeps_the_scores(cli, march):
     assert {"checksum", "count"} <= codes(verify("release", withheld="secret").faults)
     shutil.copy(f"release/april/{QRELS}", march)
     assert "leak" in codes(verify("release").faults)
+    (march / QRELS).unlink()
+    Path("secret/march", QRELS).write_bytes(hidden[QRELS])
 
     rebuild(cli)
     assert (contents(march), contents("secret")) == (before, {})
