@@ -1,13 +1,15 @@
 """Reading users' text files, and writing repeatable outputs that are whole or absent."""
 
+import errno
 import gzip
 import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
@@ -76,15 +78,51 @@ def write_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     if not replace and path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not empty. Remove it, or choose another folder.")
     path = path.resolve()
-    partial = _partial(path)
+    # A mount point, such as a container's volume, cannot be renamed, and the working folder
+    # should not be. Those are filled from within.
+    fixed = os.path.ismount(path) or path == Path.cwd().resolve() or _is_bound(path)
+    partial = _partial(path / path.name if fixed else path)
+    old = partial.with_name(f".old{partial.name}")
     partial.mkdir()
     try:
         yield partial
-        if replace and path.exists():
-            shutil.rmtree(path)
-        partial.replace(path)
+        if fixed:
+            old.mkdir()
+            for entry in set(path.iterdir()) - {partial, old}:
+                entry.rename(old / entry.name)
+            for entry in list(partial.iterdir()):
+                entry.rename(path / entry.name)
+        else:
+            if path.exists():  # Windows renames onto no folder, however empty
+                path.rename(old)
+            partial.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
     finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_bound(path: Path) -> bool:
+    """`ismount` misses a bind mount within one file system. Linux refuses to rename across it,
+    and says so before it looks for the file."""
+    absent = f".{os.getpid()}.absent"
+    try:
+        os.rename(path / absent, path.parent / absent)
+    except OSError as error:
+        return error.errno == errno.EXDEV
+    return False
+
+
+def remove_partials(folder: Path, names: Container[str] | None = None) -> None:
+    """Remove what killed writers of these names, or of any, left. None may be running."""
+    for path in folder.glob(".*.partial"):
+        found = re.fullmatch(r"(?:\.old)?\.(.+)\.\d+\.partial", path.name)
+        if found and (names is None or found[1] in names):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def write_json(path: Path, content: object) -> None:

@@ -79,12 +79,16 @@ def edit(name, old, new):
     Path(name).write_text(Path(name).read_text().replace(old, new))
 
 
+def use_reviews():
+    for name in ("march.yaml", "april.yaml"):
+        edit(name, "click_types", "queries: {exclude: {manual: remove}}\nclick_types")
+
+
 @pytest.mark.parametrize(
     ("change", "redone", "spared"),
     [
         (lambda: month("more", APRIL, eels=3), "april: train", "march: train"),
         (lambda: month("april", APRIL, eels=3), "april: export", "march: export"),
-        (lambda: edit("documents.jsonl", "eels", "fish"), "march: retrieve", "march: train"),
         (
             lambda: edit("collection.yaml", "logs\n", "logs\nmodel: dctr\n"),
             "march: train",
@@ -115,7 +119,7 @@ def test_a_rebuild_does_what_changed_and_equals_a_fresh_build(build, change, red
 def test_a_label_that_left_the_review_sheet_is_neither_kept_nor_dropped_in_silence(build, cli):
     Path("review.csv").write_text("query,manual_label\nfish,remove\n")
     edit("collection.yaml", "logs\n", "logs\nclassifiers: [review.csv]\n")
-    write_filter("queries: {exclude: {manual: remove}}", "march.yaml")
+    use_reviews()
     build()
     Path("review.csv").write_text("query,manual_label\ncats,keep\n")
     for _ in range(2):
@@ -155,7 +159,7 @@ def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):
     build()
     Path("review.csv").write_text("query,manual_label\nfish,remove\n")
     edit("collection.yaml", "logs\n", "logs\nclassifiers: review.csv\n")
-    write_filter("queries: {exclude: {manual: remove}}", "march.yaml")
+    use_reviews()
     assert build()["snapshots"][0]["queries"] == 1
     assert b"fish" not in gzip.decompress(Path("out/release/march/queries.tsv.gz").read_bytes())
 

@@ -16,6 +16,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # In the order of the pipeline. A command's module is loaded only when the command is called.
 _COMMANDS = {
     "build": "build:build",
+    "publish": "publish:publish",
+    "revise": "publish:revise",
     "init-db": "database:init_db",
     "database-status": "database:database_status",
     "import": "ingest:import_both",
@@ -72,6 +74,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Turn search logs into test collections that change over time.
 
-    `build` runs every stage from one file. The commands below it run one stage each, or examine
-    the results.
+    `build` runs every stage from one file, and `publish` seals what it wrote. The commands below
+    `revise` run one stage each, or examine the results.
     """

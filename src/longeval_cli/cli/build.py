@@ -1,6 +1,7 @@
 """build."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,14 +22,23 @@ from longeval_cli.pipeline import building
     help="[default: $LONGEVAL_DATABASE_URL, else a database in OUTPUT/private]",
 )
 @click.option("--spark-master", metavar="URL", help="Aggregate the logs on this Spark master.")
+@click.option(
+    "--refresh",
+    metavar="NAME",
+    multiple=True,
+    help="Give this draft the source's documents as they are now. Can be repeated.",
+)
 @json_option
-def build(collection: Path, output: Path, as_json: bool, **options: str | None) -> None:
+def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Run every stage for every snapshot of a collection file, score the baselines, and report.
 
-    Run again, it redoes only what changed. A query without results scores 0.
+    Run again, it redoes only what changed, and never a published snapshot. A query
+    without results scores 0.
     """
     built = building.build(collection, output, **options)
-    sizes = [(s.snapshot, s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
+    sizes = [
+        (s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots
+    ]
     scores = [
         (snapshot.snapshot, model, estimate, *snapshot.scores[model].values())
         for snapshot in built.snapshots
@@ -38,13 +48,19 @@ def build(collection: Path, output: Path, as_json: bool, **options: str | None) 
         built,
         as_json,
         "" if built.redone else "Nothing has changed.",
-        "\n" + layout.table(("snapshot", "queries", "labels", "documents"), sizes),
+        "\n" + layout.table(("snapshot", "state", "queries", "labels", "documents"), sizes, left=2),
         "\n" + layout.table(("snapshot", "baseline", ESTIMATE, *building.MEASURES), scores, left=2),
         "Ordered by the estimate, which is provisional without judgments." if scores else "",
         *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
         f"\nThe release is in {built.release}, and a page about it in {built.report}.",
         f"Do not publish {output / 'private'}.",
     )
+
+
+def _state(built: building.BuiltSnapshot) -> str:
+    state = "published" if built.published else "draft"
+    state += f" v{built.version}" if built.version > 1 else ""
+    return f"{state}, to revise" if built.published and built.corrections else state
 
 
 def _verdict(built: building.BuiltSnapshot) -> str:

@@ -1,15 +1,17 @@
 """init-db, database-status and forget-user."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
 from longeval_cli import layout
-from longeval_cli.cli.options import database_option, with_database
+from longeval_cli.cli.options import FILE, FOLDER, database_option, with_database
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.errors import shorten, some
+from longeval_cli.progress import notice
 from longeval_cli.selection import health
-from longeval_cli.store import forgetting, log
+from longeval_cli.store import log
 from longeval_cli.store.database import Database, open_database
 
 _MONTHS_SHOWN = 36
@@ -87,16 +89,31 @@ def _type_name(kind: str) -> str:
 
 @click.command()
 @click.argument("user_id", metavar="ID")
+@click.option("--collection", type=FILE, help="The collection file whose snapshots may hold them.")
+@click.option("--output", type=FOLDER, help="Its build's folder, whose database is the default.")
 @json_option
 @database_option
-def forget_user(user_id: str, database_url: str | None, as_json: bool) -> None:
+def forget_user(
+    user_id: str,
+    collection: Path | None,
+    output: Path | None,
+    database_url: str | None,
+    as_json: bool,
+) -> None:
     """Delete a user's searches and clicks, and keep them out of later imports.
 
     Queries that only they typed go too, and so do stored training runs. This cannot be undone.
-    Log files and earlier exports are not changed.
+    Log files and earlier exports are not changed. Published snapshots that the user is in are
+    noted for `revise`, if the database is a build's own or --collection is given.
     """
-    with open_database(database_url, create=False) as db:
-        gone = forgetting.forget_user(db, user_id)
+    from longeval_cli.pipeline import forgotten  # the other commands here need no pipeline
+
+    gone, touched = forgotten.forget(user_id, database_url, collection=collection, output=output)
+    if touched:
+        notice(
+            f"They are or may be in the published {', '.join(touched)}. Every build will say so "
+            "until you run `longeval-cli revise`."
+        )
     if gone.already_forgotten:
         show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
         return

@@ -19,7 +19,7 @@ from longeval_cli.ingest.parsing import KINDS, ParsedBatch, Reject
 from longeval_cli.ingest.reading import cut_short, read_log
 from longeval_cli.ingest.records import Kind, SearchRow, query_id
 from longeval_cli.progress import bar, notice
-from longeval_cli.sheets import sheet_writer
+from longeval_cli.sheets import from_text, read_sheet, sheet_writer
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.store.staging import Merged, Staging, staging
@@ -63,6 +63,7 @@ def import_logs(
     max_errors: int | None = None,
     limit: int | None = None,
     rejects: Path | None = None,
+    keep_rejects: bool = False,
     exclusive: bool = False,
 ) -> ImportSummary:
     """Import the searches and interactions in files and folders, in one transaction.
@@ -70,7 +71,8 @@ def import_logs(
     Bad records are counted and the rest is imported, unless there are more than `max_errors`,
     or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
     its end, it is marked as unfinished, and later stages refuse to run. With `exclusive`, a
-    database that holds records from anywhere else is refused.
+    database that holds records from anywhere else is refused. With `keep_rejects`, the rows that
+    `rejects` has stay in it.
     """
     log.require_searches(db)
     files = find_files(paths)
@@ -78,6 +80,9 @@ def import_logs(
     new_marks = set().union(*marks.values()) - log.unfinished(db)
     with ExitStack() as stack:
         write = stack.enter_context(sheet_writer(rejects, _REJECTS_HEADER)) if rejects else None
+        if write and rejects and keep_rejects and rejects.exists():
+            for _, row in read_sheet(rejects, _REJECTS_HEADER):
+                write(from_text(row[column]) for column in _REJECTS_HEADER)
         reading = _Reading(stack.enter_context(staging(db)), parser, kinds, batch_size, limit)
         reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
         log.mark_unfinished(db, new_marks)

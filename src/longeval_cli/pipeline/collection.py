@@ -1,6 +1,7 @@
 """Collection files: all that `build` needs, with paths relative to the file."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -11,12 +12,15 @@ from longeval_cli.classify.registry import BUILT_IN
 from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
 from longeval_cli.errors import InputError, one_of
+from longeval_cli.files import fingerprint
 from longeval_cli.indexing.models import MODELS, model_named
 from longeval_cli.ingest.registry import PARSERS
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
+from longeval_cli.pipeline.record import Record
 from longeval_cli.snapshot.manifest import imprint
+from longeval_cli.snapshot.relevance import read_scale
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -52,14 +56,19 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     baselines: _Names = tuple(MODELS)
     topics: bool | None = None
     topic_generator: str | None = None
+    judgments: _Names | dict[str, _Names] = ()
+    judgment_scale: str | dict[int, int] | None = None
+    model_grades: _Names | dict[str, _Names] = ()
 
 
 @dataclass(frozen=True)
 class Collection:
     """A parser or a classifier is a path, or the name of a built-in one."""
 
+    path: Path
     name: str | None
-    logs: tuple[Path | str, ...]  # text is a URL, for Spark
+    log_names: tuple[str, ...]  # as the file writes them
+    logs: tuple[Path | str, ...]  # those not rotated away. Text is a URL, for Spark.
     parser: str | Path
     classifiers: tuple[str | Path, ...]
     source: Path
@@ -70,14 +79,42 @@ class Collection:
     documents: DocumentSettings
     baselines: tuple[str, ...]
     licence: str | None
-    withheld: dict[str, Path]  # by snapshot, its `withhold_qrels`
+    withhold_name: str | None  # `withhold_qrels` as the file writes it
+    withheld: frozenset[str]  # the snapshots whose qrels go there
     query_labels: tuple[str, ...]
     topics: bool
     topic_generator: Path | None
+    judgments: dict[str, tuple[Path, ...]]  # by snapshot
+    judgment_scale: dict[int, int] | None
+    model_grades: dict[str, tuple[Path, ...]]
+    published: tuple[str, ...]  # the folders of all published versions
+    drafts: tuple[Filter, ...]  # the snapshots that are not published
+
+    @property
+    def withhold_qrels(self) -> Path | None:
+        name = self.withhold_name
+        return self.path.parent / Path(name).expanduser() if name else None
+
+    def withholds(self, snapshot: str) -> bool:
+        return snapshot in self.withheld
+
+    def digests(self, snapshot: str) -> dict[str, str]:
+        """Of the settings that shape a draft, by what a message calls them."""
+        own = next(each for each in self.snapshots if each.snapshot == snapshot)
+        parts = {
+            "its filter": replace(own, path=None),
+            "the name or the licence": (self.name, self.licence),
+            "what is withheld": self.withholds(snapshot),
+            "the settings for labels": (self.model, self.engine, self.labels),
+            "the settings for documents": msgspec.structs.replace(self.documents, max_workers=1),
+            "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
+        }
+        return {what: fingerprint(part) for what, part in parts.items()}
 
 
-def load_collection(path: Path) -> Collection:
-    file = SettingsFile(path)
+def load_collection(path: Path, *, building: bool = True) -> Collection:
+    """The logs and the source must exist only for `building` a draft."""
+    file, record = SettingsFile(path), Record(path)
     if isinstance(labels := file.content.setdefault("labels", {}), dict):
         labels.setdefault("discretizer", "posterior")
     if "license" in file.content and "licence" not in file.content:
@@ -85,6 +122,7 @@ def load_collection(path: Path) -> Collection:
     try:
         written = file.read(_CollectionFile)
         imprint(written.name, written.licence)
+        scale = read_scale(written.judgment_scale) if written.judgment_scale else None
         baselines = tuple(model_named(name).name for name in as_tuple(written.baselines))
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
@@ -105,49 +143,77 @@ def load_collection(path: Path) -> Collection:
         key = "model" if written.engine in ENGINES else "engine"
         raise file.error((key,), str(error)) from None
     filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
+    ordered = _in_order(file, filters)
+    drafts = tuple(each for each in ordered if each.snapshot not in record.newest)
+    names = list(dict.fromkeys([*record.newest, *(each.snapshot for each in ordered)]))
+
+    def needed(key: str, name: str) -> Path:
+        return existing(key, name) if building and drafts else file.beside(name)
+
+    def by_snapshot(key: str, given: _Names | dict[str, _Names]) -> dict[str, tuple[Path, ...]]:
+        lists = given if isinstance(given, dict) else dict.fromkeys(names, given)
+        _check_snapshots(file, key, lists, names)
+        return {name: tuple(existing(key, n) for n in as_tuple(lists[name])) for name in lists}
+
+    log_names = as_tuple(written.logs)
+    rotated = {n for n in record.content.logs if "://" not in n and _is_gone(file.beside(n))}
+    logs = tuple(n if "://" in n else needed("logs", n) for n in log_names if n not in rotated)
+    if building and drafts and log_names and not logs:
+        raise file.error(("logs",), f"all are gone, and {drafts[0].snapshot} is not published.")
     return Collection(
+        path,
         written.name,
-        tuple(name if "://" in name else existing("logs", name) for name in as_tuple(written.logs)),
+        log_names,
+        logs,
         plugin("parser", written.parser, tuple(PARSERS)),
         tuple(plugin("classifiers", n, tuple(BUILT_IN)) for n in as_tuple(written.classifiers)),
-        existing("source", written.source),
-        _in_order(file, filters),
+        needed("source", written.source),
+        ordered,
         written.model,
         written.engine,
         written.labels,
         written.documents,
         baselines,
         written.licence,
-        _withheld(file, written, path.parent, [each.named() for each in filters]),
+        written.withhold_qrels,
+        _withheld(file, written, names),
         as_tuple(written.query_labels),
         topics=bool(written.topic_generator) if written.topics is None else written.topics,
         topic_generator=(
-            existing("topic_generator", written.topic_generator)
-            if written.topic_generator
-            else None
+            needed("topic_generator", written.topic_generator) if written.topic_generator else None
         ),
+        judgments=by_snapshot("judgments", written.judgments),
+        judgment_scale=scale,
+        model_grades=by_snapshot("model_grades", written.model_grades),
+        published=tuple(each.folder for each in record.content.publications),
+        drafts=drafts,
     )
 
 
-def _withheld(
-    file: SettingsFile, written: _CollectionFile, home: Path, snapshots: list[str]
-) -> dict[str, Path]:
+def _is_gone(log: Path) -> bool:
+    return not log.is_file() and not any(map(Path.is_file, log.rglob("*")))
+
+
+def _withheld(file: SettingsFile, written: _CollectionFile, snapshots: list[str]) -> frozenset[str]:
     """A slip here would publish labels, so a key that is present must say what to withhold."""
     if not (file.mentions("withhold_qrels") or file.mentions("withhold_snapshots")):
-        return {}
-    folder = written.withhold_qrels or ""
-    if folder.lower() in ("", "true", "false", "yes", "no"):
+        return frozenset()
+    if (written.withhold_qrels or "").lower() in ("", "true", "false", "yes", "no"):
         raise file.error(("withhold_qrels",), "should name a folder outside the release.")
     names = (
         snapshots if written.withhold_snapshots is None else as_tuple(written.withhold_snapshots)
     )
     if not names:
-        raise file.error(("withhold_snapshots",), "is empty. Name snapshots, or remove it.")
+        advice = "Name snapshots. To withhold none, remove it and `withhold_qrels`."
+        raise file.error(("withhold_snapshots",), f"is empty. {advice}")
+    _check_snapshots(file, "withhold_snapshots", names, snapshots)
+    return frozenset(names)
+
+
+def _check_snapshots(file: SettingsFile, key: str, names: Iterable[str], known: list[str]) -> None:
     for name in names:
-        if name not in snapshots:
-            problem = f"there is no snapshot {name!r}. {one_of(name, snapshots)}"
-            raise file.error(("withhold_snapshots",), problem)
-    return dict.fromkeys(names, home / Path(folder).expanduser())
+        if name not in known:
+            raise file.error((key,), f"there is no snapshot {name!r}. {one_of(name, known)}")
 
 
 def _in_order(file: SettingsFile, filters: list[Filter]) -> tuple[Filter, ...]:

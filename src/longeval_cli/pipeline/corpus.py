@@ -1,50 +1,97 @@
 """A build's documents: pooling, selecting and fetching them, as one step per snapshot."""
 
+from collections.abc import Collection as Names
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.candidates import collect_candidates
 from longeval_cli.documents.fetching import fetch_documents
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.selecting import select_documents
-from longeval_cli.documents.sources.remote import RemoteSource
-from longeval_cli.files import sha256
+from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, recipe
+from longeval_cli.files import fingerprint, sha256
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.ledger import Ledger
-from longeval_cli.progress import logger
+from longeval_cli.progress import logger, notice
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store import documents
 from longeval_cli.store.database import Database
 
 
+class _Earlier(BaseDocumentSource):
+    """All of a source, as it was when a snapshot first took it."""
+
+    def __init__(self, ids: list[str]) -> None:
+        self.ids = ids
+
+    def all_ids(self) -> list[str]:
+        return self.ids
+
+    def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
+        return []
+
+
 class Corpus:
-    def __init__(self, db: Database, collection: Collection, ledger: Ledger) -> None:
-        self.db, self.collection, self.ledger = db, collection, ledger
+    """`refresh` names the snapshots that take the source's data as it is now."""
+
+    def __init__(self, collection: Collection, refresh: Names[str]) -> None:
+        self.collection, self.refresh = collection, refresh
         self.source = load_source(collection.source)
 
     @cached_property
     def source_version(self) -> str | None:
         return self.source.version()
 
-    @cached_property
-    def source_file(self) -> str:
-        """Its settings and hooks shape the pools, even where the documents stay the same."""
-        return sha256(self.collection.source)
-
     def collect(
-        self, snapshot_filter: Filter, summary: Summary, qrels: Path, extends: str | None
+        self,
+        db: Database,
+        ledger: Ledger,
+        snapshot_filter: Filter,
+        summary: Summary,
+        qrels: Path,
+        extends: str | None,
+        *,
+        drafted: bool,
     ) -> None:
-        db, name, settings = self.db, snapshot_filter.snapshot, self.collection.documents
-        content = [self.source_version, settings.full_text_max_chars]
+        """Until a snapshot is `drafted`, it follows the source's data: that may be being mended."""
+        name, settings = snapshot_filter.snapshot, self.collection.documents
+        key, step = f"{name}: origin", f"{name}: documents"
+        dates = snapshot_filter.published_from, snapshot_filter.published_to
+        origin = {
+            "recipe": fingerprint(recipe(self.source), settings.full_text_max_chars),
+            "data": self.source_version,
+            "listing": fingerprint(dates, settings.all),
+        }
+        # Documents that the database has from elsewhere, or from version 0.1.0, stay.
+        known = ledger.entries.get(
+            key, origin | {"listing": ""} if documents.version_ids(db, name) else {}
+        )
+        moved = known.get("data") != origin["data"]
+        afresh = name in self.refresh or known.get("recipe") != origin["recipe"]
+        if afresh := afresh or (moved and not drafted):
+            ledger.entries.pop(step, None)
+            ledger.set(key, {})  # so that the next build goes on with it, should this one fail
+        elif moved:
+            origin["data"] = known["data"]
+            notice(
+                f"The source's data has changed, and {name} keeps the documents that it has. "
+                f"To take the new ones, add: --refresh {name}"
+            )
 
         def redo() -> None:
-            # A snapshot that the database has from elsewhere keeps its versions of a live source.
-            live = self.source_version is None or isinstance(self.source, RemoteSource)
-            adopted = live and documents.version_ids(db, name)
-            known = self.ledger.entries.get(f"{name}: source", content if adopted else None)
-            if not settings.all:
+            listed = moved and not afresh and known["listing"] == origin["listing"]
+            whole = self.source if settings.all else None
+            if whole and listed:
+                whole = _Earlier([member.doc_id for member in documents.read_members(db, name)])
+            elif listed:
+                for pool in ("negative", *["retrieved"] * bool(snapshot_filter.retrieved_depth)):
+                    collect_candidates(db, snapshot_filter, self.source, qrels=qrels, only=pool)
+            elif not whole:
                 collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
             selected = select_documents(
                 db,
@@ -54,15 +101,15 @@ class Corpus:
                 published_ratio=settings.published_ratio,
                 negative_ratio=settings.negative_ratio,
                 seed=settings.seed,
-                whole=self.source if settings.all else None,
+                whole=whole,
             )
             logger.info(
                 f"{name}: {selected.judged_share:.1%} of the {selected.documents:,} "
                 "selected documents are judged"
             )
-            if known != content:  # the snapshot is new, or its source has changed
+            if afresh:
                 documents.mark_outdated(db, name)
-            self.ledger.set(f"{name}: source", content)
+            ledger.set(key, origin)
             fetch_documents(
                 db,
                 self.source,
@@ -72,10 +119,16 @@ class Corpus:
             )
 
         inherited = extends and [member.doc_id for member in documents.read_members(db, extends)]
-        inputs = (sha256(qrels), summary.digest, replace(snapshot_filter, path=None), settings)
-        self.ledger.step(
-            f"{name}: documents",
-            (inputs, inherited, content, self.source_file),
+        selection = msgspec.structs.replace(settings, max_workers=1, drop_missing=False)
+        ledger.step(
+            step,
+            (
+                sha256(qrels),
+                summary.digest,
+                replace(snapshot_filter, path=None),
+                selection,
+                inherited,
+            ),
             lambda: [member[:4] for member in documents.read_members(db, name)],
             redo,
         )

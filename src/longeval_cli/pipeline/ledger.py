@@ -6,6 +6,7 @@ from pathlib import Path
 from longeval_cli import __version__
 from longeval_cli.files import Json, fingerprint, read_json, sha256, write_json
 from longeval_cli.progress import logger
+from longeval_cli.snapshot.manifest import is_litter
 
 
 class Ledger:
@@ -36,7 +37,11 @@ class Ledger:
 
 
 def checksums(path: Path) -> dict[str, str]:
-    """Of a file, or of the files below a folder. Loaders keep a `docstore` of their own there."""
+    """Of a file, or of those below a folder, but for what file managers and loaders add."""
     files = [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*")))
-    names = (str(file.relative_to(path)) for file in files)
-    return {name: sha256(path / name) for name in names if "docstore.pklz4" not in name}
+    names = (file.relative_to(path) for file in files)
+    return {
+        name.as_posix(): sha256(path / name)
+        for name in names
+        if not any(is_litter(part) or part == "docstore.pklz4" for part in name.parts)
+    }

@@ -23,26 +23,24 @@ from longeval_cli.store.database import Database
 class Logs:
     """`may_clear` is for a database that is the build's own."""
 
-    def __init__(
-        self, db: Database, collection: Collection, ledger: Ledger, *, may_clear: bool
-    ) -> None:
-        self.db, self.collection, self.ledger, self.may_clear = db, collection, ledger, may_clear
+    def __init__(self, collection: Collection, *, may_clear: bool, spark: bool) -> None:
+        self.collection, self.may_clear = collection, may_clear
         self.parser = load_parser(name := collection.parser)
         self.recipe = sha256(name) if isinstance(name, Path) else name
         self.urls = [each for each in collection.logs if isinstance(each, str)]
+        if self.urls and not spark:
+            raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
+        self.files = find_files(each for each in collection.logs if isinstance(each, Path))
 
-    def import_new(self, rejects: Path) -> None:
-        db, ledger = self.db, self.ledger
+    def import_new(self, db: Database, ledger: Ledger, rejects: Path) -> None:
         if not self.collection.logs:  # the database is to be taken as it is
             return
-        if self.urls:
-            raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
-        files = {sha256(file): file for file in find_files(self.collection.logs)}
+        files = {sha256(file): file for file in self.files}
         wanted = {"parser": self.recipe, "files": list(files)}
         before = ledger.entries.get("log", wanted)
         outdated = before["parser"] != self.recipe or set(before["files"]) - files.keys()
         if outdated and self.may_clear:
-            notice("The parser or a log file has changed, so the logs are imported afresh.")
+            notice("A log is gone or changed, or the parser is, so the logs are imported afresh.")
         if self.may_clear and (outdated or log.is_aggregated(db)):
             log.clear(db)
         in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
@@ -51,7 +49,14 @@ class Logs:
             ledger.announce("import")
             ledger.set("log", wanted)
             try:
-                import_logs(db, new, self.parser, rejects=rejects, exclusive=not in_step)
+                import_logs(
+                    db,
+                    new,
+                    self.parser,
+                    rejects=rejects,
+                    keep_rejects=in_step,
+                    exclusive=not in_step,
+                )
             except OtherLogsError as error:
                 raise InputError(
                     f"{db.name} holds searches or clicks that the collection's logs and parser do "
@@ -60,11 +65,12 @@ class Logs:
                 ) from error
             ledger.set("log", wanted | {"state": [db.name, log.revision(db)]})
 
-    def aggregate(self, classifiers: Sequence[Classifier], master: str) -> None:
+    def aggregate(
+        self, db: Database, ledger: Ledger, classifiers: Sequence[Classifier], master: str
+    ) -> None:
         """Logs of this size are not read for a checksum, and those at a URL are always redone."""
-        db, filters = self.db, self.collection.snapshots
+        filters, files = self.collection.drafts, self.files
         plans = [plan_for(each, classifiers) for each in filters]
-        files = find_files(each for each in self.collection.logs if isinstance(each, Path))
         inputs = (
             self.recipe,
             [(file.resolve(), (s := file.stat()).st_size, s.st_mtime_ns) for file in files],
@@ -74,8 +80,8 @@ class Logs:
             ],
         )
         if self.urls:
-            self.ledger.entries.pop("aggregate", None)
-        self.ledger.step(
+            ledger.entries.pop("aggregate", None)
+        ledger.step(
             "aggregate",
             inputs,
             lambda: (db.name, log.revision(db), results.summarized(db)),

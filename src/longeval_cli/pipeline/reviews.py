@@ -1,10 +1,11 @@
 """A build's review sheets hold all of their labels, so that a fresh build releases the same."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 import pyarrow as pa
 
+from longeval_cli.classify import manual
 from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.running import classify
 from longeval_cli.columns import rows
@@ -14,6 +15,36 @@ from longeval_cli.sheets import write_sheet
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VERDICTS, read_verdicts, verdict_sets, write_verdicts
+
+
+class _Sheet(manual.ManualLabelsClassifier):
+    """A sheet that may name, by text alone, queries whose log has been rotated away."""
+
+    def __init__(self, sheet: manual.ManualLabelsClassifier, earlier: Set[str]) -> None:
+        vars(self).update(vars(sheet))
+        self._earlier = earlier
+
+    def read(self, known: set[str] | None = None) -> dict[str, tuple[int, str]]:
+        return super().read(None if known is None else known | self._earlier)
+
+
+def knowing(classifiers: Sequence[Classifier], earlier: Set[str]) -> list[Classifier]:
+    """The classifiers, with sheets that know the queries `earlier` besides those of the log."""
+    plain = manual.ManualLabelsClassifier
+    return [_Sheet(c, earlier) if earlier and type(c) is plain else c for c in classifiers]
+
+
+def reviewed_queries(classifiers: Sequence[Classifier]) -> set[str]:
+    sheets = (each for each in classifiers if isinstance(each, manual.ManualLabelsClassifier))
+    return {query for sheet in sheets for query in sheet.read()}
+
+
+def removed_queries(
+    filters: Sequence[Filter], classifiers: Sequence[Classifier], snapshot: str
+) -> set[str]:
+    """By the snapshot's own filter, or by any if the collection no longer lists that."""
+    own = [each for each in filters if each.snapshot == snapshot]
+    return {query for each in own or filters for query in manual.removed_queries(each, classifiers)}
 
 
 def apply_sheets(

@@ -5,6 +5,7 @@ records that do not name the user, such as a click without a user id.
 """
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from longeval_cli.store import bulk, log, tables, verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import classifications, searches, spellings
 
+_USER = "user:"  # before a second copy of a user's digest, to tell it from a search's
 _THEIRS = "search_id IN (SELECT search_id FROM theirs)"
 _ACTED_ON = "search_id IN (SELECT search_id FROM interactions WHERE user_id = :id)"
 
@@ -47,18 +49,25 @@ class Forgotten:
     aggregates: int | None = None  # None in a database of imported searches
 
 
-def forget_user(db: Database, user_id: str) -> Forgotten:
-    """Delete the user's searches, interactions and queries, and what was computed from them."""
+def forget_user(db: Database, user_id: str, *, must_exist: bool = True) -> Forgotten:
+    """Delete the user's searches, interactions and queries, and what was computed from them.
+
+    An id that the log lacks is taken for a slip, unless it need not exist.
+    """
     user_id = user_id.strip()
     if not user_id or not user_id.isprintable():
         raise InputError(f"{shorten(user_id)} is no user id. Give the id as the log writes it.")
     with db.writing():
-        result = (_forget_aggregates if log.is_aggregated(db) else _forget)(db, user_id)
+        if log.is_aggregated(db):
+            result = _forget_aggregates(db, user_id)
+        else:
+            result = _forget(db, user_id, must_exist)
+        remember_users(db, [user_digest(user_id)])
     _wipe_free_space(db)  # for a user who is gone too: this step may have been interrupted
     return result
 
 
-def _forget(db: Database, user: str) -> Forgotten:
+def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
     with (
         bulk.scratch(db, "theirs", [searches.c.search_id, searches.c.query]),
         bulk.scratch(db, "their_queries", [spellings.c.query_id]),
@@ -83,11 +92,12 @@ def _forget(db: Database, user: str) -> Forgotten:
         if not removed and not interactions:
             if db.count(tables.forgotten, tables.forgotten.c.digest == digest):
                 return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
+            if not must_exist:
+                return Forgotten(0, 0, 0, 0, [])
             raise InputError(
                 f"No search or interaction in {db.name} has the user id {shorten(user)}, so "
                 "nothing was changed. Check the id, whose letter case counts, and --database-url."
             )
-        db.execute("INSERT INTO forgotten VALUES (:digest) ON CONFLICT DO NOTHING", digest=digest)
         _remember_searches(db)
         db.execute("DELETE FROM their_queries WHERE query_id IN (SELECT query_id FROM spellings)")
         queries = db.execute("SELECT count(*) FROM their_queries").scalar_one()
@@ -104,13 +114,35 @@ def _forget_aggregates(db: Database, user: str) -> Forgotten:
     digest, aggregates = user_digest(user), db.count(tables.summaries)
     if db.count(tables.forgotten, tables.forgotten.c.digest == digest):
         return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
-    db.execute(tables.forgotten.insert(), digest=digest)
     db.execute(spellings.delete())
     return Forgotten(0, 0, 0, _delete_computed(db), [], aggregates=aggregates)
 
 
 def forgotten_digests(db: Database) -> frozenset[str]:
     return frozenset(db.execute(sa.select(tables.forgotten.c.digest)).scalars())
+
+
+def forgotten_users(db: Database) -> set[str]:
+    """Those digests that stand for users, and not for searches."""
+    return {each.removeprefix(_USER) for each in forgotten_digests(db) if each.startswith(_USER)}
+
+
+def remember_users(db: Database, digests: Iterable[str]) -> None:
+    """Keep these users out of later imports."""
+    statement = "INSERT INTO forgotten VALUES (:digest), (:mark) ON CONFLICT DO NOTHING"
+    with db.writing():
+        for digest in digests:
+            db.execute(statement, digest=digest, mark=_USER + digest)
+
+
+def searches_of(db: Database, user: str) -> list[tuple[int, str]]:
+    """The time and the query of each search that the user made or acted on."""
+    statement = f"SELECT time, query FROM searches WHERE user_id = :id OR {_ACTED_ON}"
+    return [(time, query) for time, query in db.execute(statement, id=user)]
+
+
+def count_searches(db: Database, start: int, end: int) -> int:
+    return db.count(searches, searches.c.time >= start, searches.c.time < end)
 
 
 def user_digest(user: str) -> str:

@@ -1,0 +1,54 @@
+"""What a collection now asks of a snapshot, and its files do not give."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from longeval_cli.classify.base import Classifier
+from longeval_cli.errors import some
+from longeval_cli.pipeline.collection import Collection
+from longeval_cli.pipeline.grades import Grades, read_grades
+from longeval_cli.pipeline.record import Basis
+from longeval_cli.pipeline.reviews import removed_queries
+from longeval_cli.snapshot.reader import Snapshot
+
+
+@dataclass(frozen=True)
+class Corrections:
+    reviewed: dict[str, str]  # queries that a review sheet removes: their texts by id
+    touched: dict[str, str]  # queries that a forgotten user searched for or acted on
+    unplaced: set[str]  # forgotten users of whom nobody knows whether they are in it
+    grades: Grades
+    regraded: bool
+    release_qrels: bool
+
+    def describe(self) -> list[str]:
+        found = {
+            f"a review sheet removes {len(self.reviewed):,} of its queries: "
+            f"{some(self.reviewed.values())}": self.reviewed,
+            f"a forgotten user searched for {len(self.touched):,} of its queries: "
+            f"{some(self.touched.values())}": self.touched,
+            f"it may hold searches of {len(self.unplaced):,} of the forgotten users": self.unplaced,
+            "the collection has other judgments or model grades for it": self.regraded,
+            "the collection no longer withholds its qrels": self.release_qrels,
+        }
+        return [text for text, applies in found.items() if applies]
+
+
+def corrections(
+    collection: Collection,
+    classifiers: Sequence[Classifier],
+    snapshot: Snapshot,
+    basis: Basis,
+    forgotten: Set[str],
+) -> Corrections:
+    queries = snapshot.queries
+    removed = removed_queries(collection.snapshots, classifiers, snapshot.name) - basis.kept
+    grades = read_grades(collection, snapshot.name, queries)
+    return Corrections(
+        {key: text for key, text in queries.items() if key in removed},
+        {key: text for key, text in queries.items() if key in basis.touched},
+        set(forgotten) - basis.forgotten,
+        grades,
+        grades.digest(queries) not in ("", basis.grades),
+        snapshot.is_withheld and not collection.withholds(snapshot.name),
+    )

@@ -1,0 +1,221 @@
+"""Sealing drafts, and opening the next version of what is sealed."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+
+from longeval_cli.classify.base import Classifier
+from longeval_cli.classify.registry import load_classifiers
+from longeval_cli.errors import InputError, StaleError, one_of
+from longeval_cli.files import sha256
+from longeval_cli.pipeline.changes import describe_changes
+from longeval_cli.pipeline.collection import Collection, load_collection
+from longeval_cli.pipeline.corrections import Corrections, corrections
+from longeval_cli.pipeline.output import Draft, Output, open_output
+from longeval_cli.pipeline.record import Basis, Publication, Record
+from longeval_cli.pipeline.reviews import reviewed_queries
+from longeval_cli.snapshot.archives import write_upload
+from longeval_cli.snapshot.manifest import MANIFEST, folder_name
+from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.snapshot.revision import revise_snapshot
+from longeval_cli.snapshot.verification import verify
+from longeval_cli.store import forgetting
+from longeval_cli.store.database import open_database
+
+
+@dataclass(frozen=True)
+class Published:
+    sealed: list[str]  # folders in the release, by this call
+    record: Path
+    upload: list[Path]
+
+
+@dataclass(frozen=True)
+class Revised:
+    snapshot: str
+    draft: Path | None  # None if the published version stands
+    corrections: list[str]
+    changes: str
+
+
+@dataclass(frozen=True)
+class _Release:
+    collection: Collection
+    output: Output
+    record: Record
+    published: dict[str, Snapshot]  # by folder
+    classifiers: list[Classifier]
+    forgotten: set[str]
+
+    def corrections(self, snapshot: Snapshot, basis: Basis) -> Corrections:
+        return corrections(self.collection, self.classifiers, snapshot, basis, self.forgotten)
+
+
+@contextmanager
+def _open(collection: Path | str, root: Path | str, database_url: str | None) -> Iterator[_Release]:
+    """Needs no log, source or database."""
+    settings = load_collection(Path(collection), building=False)
+    classifiers = [each for name in settings.classifiers for each in load_classifiers(name)]
+    if not Path(root, "release").is_dir():
+        raise InputError(f"{root} holds no release. Name the --output of `longeval-cli build`.")
+    with open_output(Path(root), settings.path, settings.published) as output:
+        record = Record(settings.path)
+        forgotten = set(record.content.forgotten)
+        if database_url or output.database.exists():
+            with open_database(database_url or f"sqlite:///{output.database}", create=False) as db:
+                forgotten |= forgetting.forgotten_users(db)
+        published = record.open(output.release, settings.withhold_qrels)
+        yield _Release(settings, output, record, published, classifiers, forgotten)
+
+
+def publish(
+    collection: Path | str,
+    output: Path | str,
+    snapshots: Iterable[str] = (),
+    *,
+    database_url: str | None = None,
+) -> Published:
+    """Verify and seal the drafts of `snapshots`, or all, and bring `output/upload` up to date.
+
+    Either all of them are sealed, or none. A draft that `build` would now change is refused.
+    """
+    with _open(collection, output, database_url) as release:
+        settings, record = release.collection, release.record
+        names = dict.fromkeys([*record.newest, *(each.snapshot for each in settings.snapshots)])
+        wanted = [snapshots] if isinstance(snapshots, str) else list(snapshots)
+        if unknown := [name for name in wanted if name not in names]:
+            raise InputError(f"There is no snapshot {unknown[0]!r}. {one_of(unknown[0], names)}")
+        drafts = [d for name in dict.fromkeys(wanted or names) if (d := _draft(release, name))]
+        sealed = [_publication(release, each) for each in drafts]
+        if sealed:
+            record.content.publications += sealed
+            record.content.forgotten = release.forgotten
+            record.content.logs |= set(settings.log_names)
+            record.content.reviewed |= reviewed_queries(release.classifiers)
+            record.save()
+        for each in sealed:
+            release.output.seal(each.folder)
+        upload = write_upload([*release.published.values(), *drafts], Path(output, "upload"))
+    return Published([each.folder for each in sealed], record.path, upload)
+
+
+def _draft(release: _Release, name: str) -> Snapshot | None:
+    """The snapshot's unpublished version, verified."""
+    newest = release.record.newest.get(name)
+    folder = release.output.release / name
+    if newest:
+        folder = folder.with_name(folder_name(name, release.published[newest.folder].version + 1))
+        if not folder.exists():
+            return None
+    if not is_snapshot(folder):
+        raise StaleError(f"{folder} is not built. Run `longeval-cli build` first.")
+    withheld = release.collection.withhold_qrels if open_snapshot(folder).is_withheld else None
+    if faults := verify(folder, withheld=withheld).faults:
+        found = "".join(f"\n  {fault.path}: {fault.message}" for fault in faults[:10])
+        raise InputError(f"{folder} fails `verify`, so nothing was published:{found}")
+    return open_snapshot(folder, withheld)
+
+
+def _publication(release: _Release, snapshot: Snapshot) -> Publication:
+    """Refuse a draft that is behind its collection, as that may be meant to keep something out."""
+    settings, name, folder = release.collection, snapshot.name, snapshot.folder
+    digest = sha256(folder / MANIFEST)
+    draft = release.output.drafts.get(folder.name, Draft(digest, Basis()))
+    basis = deepcopy(draft.basis)
+    basis.searches = basis.searches or snapshot.manifest["funnel"][0]["searches"]
+    behind = release.corrections(snapshot, basis).describe()
+    if draft.manifest != digest:
+        behind.append("it is not the draft that was last written here")
+    if draft.inputs:
+        now = settings.digests(name)
+        behind += [f"{what} changed" for what in now if draft.inputs.get(what) != now[what]]
+    if snapshot.version == 1 and settings.withholds(name) and not snapshot.is_withheld:
+        behind.append("it holds the qrels that the collection withholds")
+    if behind:
+        command = "build" if snapshot.version == 1 else "revise"
+        raise StaleError(
+            f"{folder} is out of date, so nothing was published: {'; '.join(behind)}. "
+            f"Run `longeval-cli {command}` again."
+        )
+    withheld = settings.withhold_name if snapshot.is_withheld else None
+    return Publication(name, folder.name, digest, basis, withheld)
+
+
+def revise(
+    collection: Path | str,
+    snapshot: str,
+    output: Path | str,
+    *,
+    reason: str,
+    remove_queries: Iterable[str] = (),
+    remove_documents: Iterable[str] = (),
+    unchanged: bool = False,
+    database_url: str | None = None,
+) -> Revised:
+    """Write the next version of a published snapshot as a draft, from its files alone.
+
+    It makes the corrections that `build` reports, and removes the queries (ids or texts) and the
+    documents that are named. With `unchanged`, the record notes instead that the published version
+    stands: despite the users who may be in it, or if there are none, despite the queries that
+    review sheets remove or forgotten users searched for.
+    """
+    queries, documents = set(remove_queries), set(remove_documents)
+    if not reason.strip():
+        raise InputError("A revision needs a --reason, which its readers will see.")
+    if unchanged and (queries or documents):
+        raise InputError("--unchanged removes nothing. Leave it out, or the --remove options.")
+    with _open(collection, output, database_url) as release:
+        record, out = release.record, release.output
+        if not (published := record.newest.get(snapshot)):
+            advice = one_of(snapshot, record.newest) if record.newest else ""
+            raise InputError(f"{snapshot!r} is not published, and `build` changes drafts. {advice}")
+        old = release.published[published.folder]
+        revision = folder_name(snapshot, old.version + 1)
+        due = release.corrections(old, published.basis)
+        basis = deepcopy(published.basis)
+        basis.forgotten, basis.touched = release.forgotten, set()
+        if unchanged:
+            if due.unplaced:  # a decision on those must not wave through what is known
+                basis.touched = published.basis.touched
+            else:
+                basis.kept |= due.reviewed.keys()
+            published.basis, record.content.forgotten = basis, release.forgotten
+            published.decisions.append(reason)
+            record.save()
+            return Revised(snapshot, None, release.corrections(old, basis).describe(), "")
+        unplaced = set() if queries or documents else due.unplaced
+        if (out.release / revision).exists() and (earlier := out.drafts.get(revision)):
+            queries |= earlier.removed_queries  # a second `revise` must not bring them back
+            documents |= earlier.removed_documents
+            unplaced = unplaced - earlier.basis.forgotten
+        removed = {*due.reviewed, *due.touched, *queries}
+        if unplaced:
+            raise InputError(
+                f"{old.folder} may hold searches of a forgotten user, and its log was not there to "
+                "tell which. Name what must go with --remove-query. If its labels may stay, say "
+                "so first with --unchanged."
+            )
+        if not (removed or documents or due.regraded or due.release_qrels):
+            raise InputError(
+                f"There is nothing to revise in {old.folder}. Change the review sheet, `judgments` "
+                "or `withhold_snapshots`, or use --remove-query or --remove-document."
+            )
+        withheld = old.is_withheld and not due.release_qrels
+        staged = revise_snapshot(
+            old,
+            out.scratch / "release",
+            reason=reason,
+            remove_queries=removed,
+            remove_documents=documents,
+            judgments=due.grades.judgments or None,
+            model_grades=due.grades.model_grades or None,
+            judgment_scale=due.grades.scale if due.grades.judgments else None,
+            withhold_qrels=out.scratch / "withheld" if withheld else None,
+        )
+        new = open_snapshot(staged, out.scratch / "withheld" if withheld else None)
+        basis.grades, changes = due.grades.digest(new.queries), describe_changes(old, new)
+        draft = Draft(sha256(staged / MANIFEST), basis, {}, None, queries, documents)
+        out.install(staged, draft, release.collection.withhold_qrels if withheld else None)
+    return Revised(snapshot, out.release / staged.name, due.describe(), changes)

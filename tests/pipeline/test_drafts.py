@@ -1,0 +1,198 @@
+"""What a build may and may not do to its output."""
+
+import json
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from small_site import edit, write_collection, write_documents, write_month, write_site
+from support import MARCH, ROOT, click, contents, search, write_log
+
+from longeval_cli import files, open_snapshot, query_id
+
+
+@pytest.fixture
+def build(cli):
+    write_site("march")
+    return lambda *more, **status: cli("build", "c.yaml", "--output", "out", *more, **status)
+
+
+def titles(name):
+    return {doc["id"]: doc["title"] for doc in open_snapshot(f"out/release/{name}").documents()}
+
+
+def late_click():
+    write_log("logs/late.jsonl", [search("late", "cats", [1, 4], MARCH, "di"), click("late", 4)])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "out/release/march/notes.txt",
+        "out/release/march/README.md",
+        "secret/march/qrels.trec.gz",
+        "out/retrieval/march/runs/BM25/run.txt",
+        "out/retrieval/march/runs/BM25/notes.txt",
+        "out/retrieval/march/index/notes.txt",
+        "out/report.html",
+    ],
+)
+@pytest.mark.parametrize("months", [["march"], ["april"]])
+def test_a_file_that_is_not_as_we_wrote_it_stops_the_build(build, path, months):
+    write_collection("march", keys="withhold_qrels: secret", baselines="bm25")
+    build()
+    Path(path).write_text("precious")
+    before = contents(".")
+    late_click()
+    write_month("april")
+    write_collection(*months, keys="withhold_qrels: secret")
+    assert Path(path).name in build(status=1).stderr
+    after = contents(".")
+    assert all(after[name] == before[name] for name in before if name.startswith(("out", "sec")))
+
+
+def test_a_folder_of_the_users_is_not_replaced(build):
+    write_log("out/release/march/mine.jsonl", [{}])
+    assert "mine.jsonl" in build(status=1).stderr
+    assert list(contents("out/release")) == ["march/mine.jsonl"]
+
+
+def test_a_replaced_draft_is_described_and_kept(build):
+    build()
+    before = contents("out/release/march")
+    late_click()
+    said = build().stderr
+    assert "queries: the same; labels: 1 added; documents: 1 added" in said
+    assert "What changed: its searches, clicks or verdicts, its scores, its documents." in said
+    assert contents("out/private/previous/release/march") == before
+
+
+def test_a_slip_in_a_date_or_a_name_costs_no_snapshot(build):
+    build()
+    before = contents("out/release")
+    edit("march.yaml", "2025", "2052")
+    edit("march.yaml", "march", "mach")
+    build(status=1)
+    assert contents("out/release") == before
+    edit("march.yaml", "2052", "2025")
+    build()
+    assert os.listdir("out/release") == ["mach"]
+    assert contents("out/private/previous/release") == before
+
+
+@pytest.mark.parametrize("everything", ["false", "true"])
+def test_a_snapshot_keeps_its_documents_until_it_is_refreshed(build, everything):
+    keys = f"documents: {{all: {everything}}}"
+    write_collection("march", keys=keys)
+    build()
+    before = titles("march")
+    write_documents(**{"1": "retracted", "6": "new"})
+    write_month("april")
+    write_collection("march", "april", keys=keys)
+    late_click()
+    assert "--refresh march" in build().stderr
+    assert titles("march") == before | {"4": "owls"} and titles("april")["1"] == "retracted"
+    build("--refresh", "march")
+    assert titles("march")["1"] == "retracted"
+    assert ("6" in titles("march")) == (everything == "true")
+    assert "--refresh" not in build().stderr
+    assert "Did you mean 'march'" in build("--refresh", "mach", status=1).stderr
+
+
+def test_a_source_that_lacked_a_document_can_be_mended(build):
+    write_log("documents.jsonl", [{"id": "1", "title": "cats"}])
+    build(status=1)
+    write_documents()
+    build()
+    assert len(titles("march")) == 3
+
+
+def test_settings_without_effect_redo_nothing(build):
+    build()
+    write_collection("march", keys="documents: {max_workers: 4}  # faster")
+    Path("documents.jsonl").rename("papers.jsonl")
+    edit("c.yaml", "documents.jsonl", "papers.jsonl")
+    assert json.loads(build("--json").stdout)["redone"] == []
+
+
+def test_rejects_cover_every_log_once(build):
+    for name in "ab":
+        Path(f"logs/{name}.jsonl").write_text(json.dumps(search(name, "x", [1])) + "\n{broken\n")
+        build()
+    rejects = Path("out/private/rejects.tsv").read_text()
+    assert [line.split("\t")[0] for line in rejects.splitlines()[1:]] == [
+        "logs/a.jsonl",
+        "logs/b.jsonl",
+    ]
+
+
+def test_judged_documents_enter_a_draft(build):
+    Path("judged.txt").write_text(f"{query_id('cats')} 0 5 3\n{query_id('cats')} 0 1 0\n")
+    write_month("april")
+    keys = "judgments: {march: judged.txt}\nmodel_grades: judged.txt\n"
+    write_collection("march", "april", keys=keys)
+    assert "judgment_scale" in build(status=1).stderr
+    write_collection("march", "april", keys=keys + "judgment_scale: {0: 0, 3: 1}")
+    build()
+    march, april = (open_snapshot(f"out/release/{name}") for name in ("march", "april"))
+    assert march.qrels[query_id("cats")] == {"1": 0, "5": 1} and titles("march")["5"]
+    assert march.model_grades and not april.judgments
+
+
+def test_a_second_command_is_locked_out(build):
+    build()
+    with FileLock("out/private/lock"):
+        assert "Another command" in build(status=1).stderr
+
+
+def test_a_copy_of_the_output_leaves_the_originals_withheld_qrels(build, cli):
+    write_collection("march", keys="withhold_qrels: secret")
+    build()
+    before = contents("secret")
+    shutil.copytree("out", "copy")
+    write_collection("march")
+    cli("build", "c.yaml", "--output", "copy")
+    assert contents("secret") == before != {}
+
+
+def test_a_folder_of_version_0_1_0_is_published_unchanged_or_built_on(cli):
+    for publishing in (True, False):
+        with tarfile.open(ROOT / "tests/fixtures/0.1.0/build.tar.gz") as archive:
+            archive.extractall(str(publishing), filter="data")
+        os.chdir(str(publishing))
+        before = contents("out/release"), contents("secret")
+        if publishing:
+            cli("publish", "c.yaml", "--output", "out")
+        write_month("may")
+        edit("c.yaml", "april.yaml", "april.yaml, may.yaml")
+        cli("build", "c.yaml", "--output", "out")
+        cli("verify", "out/release", "--withheld", "secret")
+        kept = ("out/release", "secret")
+        if not publishing:
+            kept = ("out/private/previous/release", "out/private/previous/withheld")
+        assert all(b.items() <= contents(k).items() for b, k in zip(before, kept, strict=True))
+        assert titles("may") == titles("march")
+        os.chdir("..")
+
+
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_folder_is_written_where_none_can_be_renamed_onto(tmp_path, monkeypatch, mounted):
+    """A stand-in for Windows, and for a mount point."""
+    target, rename = tmp_path / "volume", os.rename
+
+    def strict(source, to):
+        if Path(to).exists() or (mounted and Path(source) == target):
+            raise PermissionError(to)
+        rename(source, to)
+
+    monkeypatch.setattr(os, "rename", strict)
+    monkeypatch.setattr(os, "replace", strict)
+    monkeypatch.setattr(os.path, "ismount", lambda path: mounted)
+    target.mkdir()
+    for name in ("old", "new"):
+        with files.write_folder(target, replace=name == "new") as folder:
+            (folder / name).write_text(name)
+        assert (os.listdir(tmp_path), os.listdir(target)) == (["volume"], [name])

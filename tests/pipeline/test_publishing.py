@@ -1,0 +1,219 @@
+"""What is published never changes."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from small_site import die_at, edit, write_collection, write_documents, write_month, write_site
+from support import MARCH, click, contents, search, write_log
+
+from longeval_cli import open_snapshot, query_id
+
+OUT = ("--output", "out")
+OWN_DATABASE = ("--database-url", "sqlite:///out/private/longeval.sqlite3")
+BUILD, PUBLISH = ("build", "c.yaml", *OUT), ("publish", "c.yaml", *OUT)
+
+
+def revise(name, *more):
+    return ("revise", "c.yaml", name, *OUT, "--reason", "A request.", *more)
+
+
+def queries(folder):
+    return sorted(open_snapshot(f"out/release/{folder}").queries.values())
+
+
+@pytest.fixture
+def published(cli):
+    write_site("march", "april")
+    cli(*BUILD)
+    cli(*PUBLISH)
+    return contents("out/release")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: write_log("logs/x.jsonl", [search("x", "cats", [4], MARCH), click("x", 4)]),
+        lambda: shutil.rmtree("logs"),
+        lambda: shutil.rmtree("out/private"),
+        lambda: Path("out/.longeval-build.json").rename("x") and Path("out/report.html").unlink(),
+        lambda: write_documents(**{"1": "retracted"}),
+        lambda: edit("march.yaml", "2025", "2052"),
+        lambda: write_collection("april", keys="name: other\nwithhold_qrels: secret"),
+    ],
+)
+def test_no_build_changes_what_is_published_and_later_snapshots_extend_it(cli, published, change):
+    change()
+    cli(*BUILD)
+    assert contents("out/release") == published
+    write_month("may")
+    write_log("logs/may.jsonl", [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4)])
+    edit("c.yaml", "april.yaml", "april.yaml, may.yaml")
+    cli(*BUILD)
+    assert published.items() <= contents("out/release").items()
+    assert [doc["id"] for doc in open_snapshot("out/release/may").documents()] == list("1234")
+
+
+def test_a_missing_or_changed_snapshot_is_to_be_restored(cli, published):
+    assert "Restore it" in cli("build", "c.yaml", "--output", "other", status=1).stderr
+    assert not Path("other").exists()
+    Path("out/release/march/README.md").write_text("mended")
+    assert "README.md has changed" in cli(*BUILD, status=1).stderr
+    shutil.rmtree("out/release/march")
+    assert "is missing" in cli(*PUBLISH, status=1).stderr
+    shutil.unpack_archive("out/upload/march.tar", "out/release", filter="data")
+    cli(*BUILD)
+    assert contents("out/release") == published
+
+
+def test_without_its_record_a_published_snapshot_is_still_not_replaced(cli, published):
+    Path("c.published.json").unlink()
+    write_collection("march", "april", keys="name: other")
+    assert "restore the record" in cli(*BUILD, status=1).stderr
+    assert contents("out/release") == published
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cli: edit("review.csv", "keep", "remove"),
+        lambda cli: edit("march.yaml", "min_users: 1", "min_users: 3"),
+        lambda cli: write_collection("march", keys="withhold_qrels: secret"),
+        lambda cli: cli("forget-user", "ann", *OUT),
+        lambda cli: Path("out/release/march/qrels.trec.gz").unlink(),
+    ],
+)
+def test_a_draft_that_is_behind_or_damaged_is_not_published(cli, change):
+    write_site("march")
+    cli(*BUILD)
+    change(cli)
+    assert "nothing was published" in cli(*PUBLISH, status=1).stderr
+    assert not Path("c.published.json").exists()
+    cli(*BUILD)
+    cli(*PUBLISH)
+
+
+def test_a_review_is_reported_until_its_revision_is_published(cli, published):
+    shutil.rmtree("logs")
+    edit("review.csv", "keep", "remove")
+    for _ in range(2):
+        assert "march is published, and a review sheet removes 1" in cli(*BUILD).stderr
+    cli(*revise("march", "--remove-query", "Eels"))
+    cli(*revise("march"))
+    cli(*revise("april", "--unchanged"))
+    assert "Its revision is a draft" in cli(*BUILD).stderr
+    cli(*PUBLISH)
+    assert queries("march.v2") == ["dogs"] and "is published, and" not in cli(*BUILD).stderr
+    assert "nothing to revise" in cli(*revise("march"), status=1).stderr
+    assert published.items() <= contents("out/release").items()
+
+
+def test_a_sheet_may_name_queries_whose_log_is_gone(cli, published):
+    shutil.rmtree("logs")
+    write_month("may")
+    write_log("logs/may.jsonl", [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4)])
+    write_collection("march", "april", "may")
+    cli(*BUILD)
+    edit("review.csv", "cats", "cast")
+    assert "cast" in cli(*BUILD, status=1).stderr
+
+
+def test_a_forgotten_user_is_found_in_just_the_snapshots_that_hold_them(cli, published):
+    assert "nothing was changed" in cli("forget-user", "anne", *OWN_DATABASE, status=1).stderr
+    assert "published march." in cli("forget-user", "ann", *OWN_DATABASE).stderr
+    shutil.rmtree("out/private")
+    write_month("may")
+    write_collection("march", "april", "may")
+    said = cli(*BUILD).stderr
+    assert "searched for 1 of its queries: 'dogs'" in said and "april is published" not in said
+    assert open_snapshot("out/release/may").manifest["funnel"][0]["searches"] == 6
+    cli(*revise("march"))
+    cli(*PUBLISH)
+    assert queries("march.v2") == ["cats", "eels"] and "is published, and" not in cli(*BUILD).stderr
+
+
+def test_a_user_forgotten_in_another_database_may_be_in_any_snapshot(cli):
+    write_site("march", "april")
+    database = ("--database-url", "sqlite:///other.sqlite3")
+    cli(*BUILD, *database)
+    cli(*PUBLISH, *database)
+    cli("forget-user", "ann", *database)
+    assert cli(*BUILD, *database).stderr.count("may hold searches of 1") == 2
+    assert cli(*BUILD).stderr.count("may hold searches of 1") == 2
+
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+
+
+def test_a_whole_life_with_kills(cli):
+    _CONTEXT.set_forkserver_preload(["longeval_cli.pipeline.building", "alembic.command"])
+    chance, sealed, kills = random.Random(int(os.environ.get("SEED", 13))), {}, []
+
+    def check():
+        assert all(contents(folder) == files for folder, files in sealed.items())
+        assert not [*Path("out/release").rglob(".*"), *Path("secret").rglob(".*")]
+        assert not Path("out/release/may/qrels.trec.gz").exists()
+
+    def run(*arguments):
+        for _ in range(2):
+            step = chance.randrange({"build": 130, "publish": 20, "revise": 45}[arguments[0]])
+            process = _CONTEXT.Process(target=die_at, args=(step, arguments, os.getcwd()))
+            process.start()
+            process.join()
+            assert process.exitcode in (0, -signal.SIGKILL), Path("said.txt").read_text()
+            kills.extend([arguments[0]] * bool(process.exitcode))
+            check()
+        said = cli(*arguments).stderr
+        check()
+        if arguments[0] == "publish":
+            for folder in [*Path("out/release").iterdir(), *Path("secret").glob("*")]:
+                sealed.setdefault(folder, contents(folder))
+            for archive in Path("out/upload").glob("*.tar"):
+                assert archives.setdefault(archive, archive.read_bytes()) == archive.read_bytes()
+        return said
+
+    archives = {}
+    write_site("march", "april", baselines="bm25")
+    run(*BUILD)
+    write_collection("march", "april", keys="name: pets", baselines="bm25")
+    run(*BUILD)
+    run(*PUBLISH)
+
+    shutil.rmtree("logs")
+    write_month("may")
+    withheld = "name: pets\nwithhold_qrels: secret\nwithhold_snapshots: may\n"
+    write_collection("march", "april", "may", keys=withheld, baselines="bm25")
+    run(*BUILD)
+    run(*PUBLISH)
+
+    cli("forget-user", "ann", *OUT)
+    said = run(*BUILD)
+    assert said.count("may hold searches of 1") == 2 and "may is published, and a forg" in said
+    assert "--unchanged" in cli(*revise("march"), status=1).stderr
+    run(*revise("march", "--remove-query", "dogs", "--remove-document", "2"))
+    run(*revise("april", "--unchanged"))
+    run(*revise("may"))
+    run(*PUBLISH)
+    assert queries("march.v2") == queries("may.v2") == ["cats", "eels"]
+    assert "is published, and" not in run(*BUILD)
+
+    Path("judged.txt").write_text(f"{query_id('cats')} 0 3 3\n")
+    judged = "name: pets\njudgments: {may: judged.txt}\njudgment_scale: {3: 1}\n"
+    write_collection("may", keys=judged + withheld.removeprefix("name: pets\n"), baselines="bm25")
+    assert "other judgments" in run(*BUILD)
+    run(*revise("may"))
+    run(*PUBLISH)
+    assert open_snapshot("out/release/may.v3").is_withheld
+
+    write_collection("may", keys=judged, baselines="bm25")
+    assert "no longer withholds" in run(*BUILD)
+    run(*revise("may"))
+    run(*PUBLISH)
+    assert open_snapshot("out/release/may.v4").qrels[query_id("cats")] == {"1": 1, "3": 1}
+    assert "is published, and" not in run(*BUILD)
+    cli("verify", "out/release", "--withheld", "secret")
+    assert len(archives) == 7 and set(kills) == {"build", "publish", "revise"}
