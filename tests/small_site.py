@@ -56,6 +56,7 @@ def die_at(step, arguments, folder):
     """Run a command, and kill it just before that change to a folder."""
     os.chdir(folder)
     sys.stdout = sys.stderr = open("said.txt", "w", 1)  # noqa: SIM115
+    sys.dont_write_bytecode = True  # that would count as steps
     steps = count()
 
     def hook(event, _):
