@@ -41,7 +41,7 @@ _PUBLIC = {
     "snapshot.reader": "Snapshot open_snapshot open_release",
     "snapshot.topics.records": "Topic TopicGenerator TopicEvidence",
     "snapshot.datasets": "as_ir_dataset",
-    "snapshot.converters.converting": "convert",
+    "snapshot.converters.conversion": "convert",
     "snapshot.verification": "verify",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",

@@ -13,8 +13,8 @@ from support import MARCH, ROOT, click, contents, search, write_filter, write_lo
 
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
 from longeval_cli.files import read_json, sha256, write_json
-from longeval_cli.snapshot.converters.registry import TARGETS
-from longeval_cli.snapshot.converters.trec_topics import format_topic
+from longeval_cli.snapshot.converters.conversion import TARGETS
+from longeval_cli.snapshot.converters.loaders import format_topic
 from longeval_cli.snapshot.topics.generators import load_topic_generator
 from longeval_cli.snapshot.topics.records import Excerpt, Origin, Topic, cut
 

@@ -12,6 +12,7 @@ from longeval_cli.config.filters import Filter, label_key
 from longeval_cli.errors import InputError, StaleError, one_of
 from longeval_cli.files import Json
 from longeval_cli.progress import notice
+from longeval_cli.selection.reviews import check_stored_reviews
 from longeval_cli.selection.rules import staleness
 from longeval_cli.snapshot.contents import BANDS, FREQUENCY, QueryLabels
 from longeval_cli.store import log
@@ -25,6 +26,7 @@ def label_sources(db: Database, snapshot_filter: Filter, names: Iterable[str]) -
     """The current verdicts behind each label. Missing or stale ones are an error."""
     stored = verdict_sets(db)
     chosen = sorted({names} if isinstance(names, str) else set(names))
+    check_stored_reviews(db, snapshot_filter, chosen)
     if FREQUENCY in chosen and any((s.level, s.name) == ("queries", FREQUENCY) for s in stored):
         raise InputError(
             f"The query label {FREQUENCY!r} stands for head, torso or tail, and a classifier has "

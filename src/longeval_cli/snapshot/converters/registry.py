@@ -1,1 +1,0 @@
-from longeval_cli.snapshot.converters.conversion import TARGETS as TARGETS

@@ -1,1 +1,0 @@
-from longeval_cli.snapshot.converters.loaders import format_topic as format_topic
