@@ -142,6 +142,35 @@ def test_judged_documents_enter_a_draft(build):
     assert march.model_grades and not april.judgments
 
 
+def test_public_qrels_in_a_later_draft_hint_at_withheld_ones(build):
+    write_month("april")
+    write_collection("march", "april", keys="withhold_qrels: secret\nwithhold_snapshots: march")
+    hint = "3 of the 3 queries with withheld qrels have public qrels in a snapshot after march"
+    assert hint in build().stderr
+    assert hint not in build().stderr
+
+
+def test_documents_of_an_unknown_recipe_are_asked_of_a_server_again(build):
+    Path("server.py").write_text(
+        "from pathlib import Path\n"
+        "from longeval_cli import BaseDocumentSource, DocumentRecord\n"
+        "class Server(BaseDocumentSource):\n"
+        "    def fetch_batch(self, ids):\n"
+        "        return [DocumentRecord(i, 'x') for i in ids if i in Path('shown').read_text()]\n"
+        "source = Server()\n"
+    )
+    Path("shown").write_text("123")
+    write_collection("march", keys="documents: {drop_missing: true}")
+    edit("c.yaml", "documents.jsonl", "server.py")
+    build()
+    Path("shown").write_text("12")
+    build()
+    assert list(titles("march")) == ["1", "2", "3"]
+    Path("out/private/ledger.json").unlink()
+    build()
+    assert list(titles("march")) == ["1", "2"]
+
+
 def test_a_second_command_is_locked_out(build):
     build()
     with FileLock("out/private/lock"):

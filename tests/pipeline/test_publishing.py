@@ -130,11 +130,61 @@ def test_a_forgotten_user_is_found_in_just_the_snapshots_that_hold_them(cli, pub
     write_month("may")
     write_collection("march", "april", "may")
     said = cli(*BUILD).stderr
-    assert "searched for 1 of its queries: 'dogs'" in said and "april is published" not in said
+    assert "march is published, and it may hold" in said and "april is published" not in said
     assert open_snapshot("out/release/may").manifest["funnel"][0]["searches"] == 6
     cli(*revise("march"))
     cli(*PUBLISH)
-    assert queries("march.v2") == ["cats", "eels"] and "is published, and" not in cli(*BUILD).stderr
+    assert queries("march.v2") == queries("march") and "is published, and" not in cli(*BUILD).stderr
+    assert open_snapshot("out/release/march.v2").facts.funnel[0].searches == 6
+
+
+def test_a_revision_from_the_log_drops_what_fails_the_gate_and_brings_nothing_back(cli):
+    write_site("march")
+    edit("march.yaml", "min_users: 1", "min_users: 2")
+    cli(*BUILD)
+    cli(*PUBLISH)
+    cli(*revise("march", "--remove-document", "3", "--remove-query", "eels"))
+    cli(*PUBLISH)
+    shutil.rmtree("out/private")
+    write_documents(**{"2": "retracted"})
+    cli("forget-user", "bob", "--collection", "c.yaml", *OUT)
+    edit("c.yaml", "any-click", "posterior")
+    assert "`labels` has changed" in cli(*revise("march"), status=1).stderr
+    edit("c.yaml", "posterior", "any-click")
+    cli(*revise("march"))
+    shutil.rmtree("logs")
+    shutil.rmtree("out/private")
+    assert "Publish march.v3 first" in cli(*revise("march"), status=1).stderr
+    cli(*PUBLISH)
+    assert queries("march.v3") == ["dogs"]  # Ann and Cy are left for it, and only Cy for cats
+    assert contents("out/release/march.v3/documents") == contents("out/release/march.v2/documents")
+
+
+def test_a_replaced_version_can_be_withdrawn(cli, published):
+    cli(*revise("march", "--remove-query", "eels"))
+    cli(*PUBLISH)
+    shutil.rmtree("out/release/march")
+    Path("out/upload/march.tar").unlink()
+    Path("out/upload/SHA256SUMS").unlink()
+    cli(*PUBLISH)
+    cli(*BUILD)
+    assert not any(b"march.tar" in each for each in contents("out/upload").values())
+    assert sorted(os.listdir("out/upload")) == [
+        "README.md",
+        "SHA256SUMS",
+        "april.tar",
+        "march.v2.tar",
+    ]
+
+
+def test_publishing_a_snapshot_does_not_change_the_next_ones_draft(cli):
+    write_site("march", "april", keys="documents: {drop_missing: true}")
+    write_log("logs/x.jsonl", [search("x", "owls", [4, 9], MARCH), click("x", 4), click("x", 9)])
+    cli(*BUILD)
+    before = contents("out/release")
+    cli(*PUBLISH, "march")
+    cli(*BUILD)
+    assert contents("out/release") == before
 
 
 def test_a_user_forgotten_in_another_database_may_be_in_any_snapshot(cli):
@@ -209,14 +259,21 @@ def test_a_whole_life_with_kills(cli):
     run(*PUBLISH)
 
     cli("forget-user", "ann", *OUT)
+    assert query_id("dogs") not in Path("c.published.json").read_text()
     said = run(*BUILD)
-    assert said.count("may hold searches of 1") == 2 and "may is published, and a forg" in said
+    assert said.count("may hold searches of 1") == 3 and "dogs" not in said
     assert "--unchanged" in cli(*revise("march"), status=1).stderr
     run(*revise("march", "--remove-query", "dogs", "--remove-document", "2"))
     run(*revise("april", "--unchanged"))
     run(*revise("may"))
     run(*PUBLISH)
-    assert queries("march.v2") == queries("may.v2") == ["cats", "eels"]
+    assert queries("march.v2") == ["cats", "eels"]
+    old, new = (open_snapshot(f"out/release/{name}") for name in ("may", "may.v2"))
+    assert new.queries == old.queries and list(new.documents()) == list(old.documents())
+    assert (old.facts.funnel[0].searches, new.facts.funnel[0].searches) == (7, 6)
+    notes = [new.folder / "manifest.json", new.folder / "README.md"]
+    for path in [*notes, Path("c.published.json"), Path("out/.longeval-build.json")]:
+        assert "dogs" not in path.read_text() and query_id("dogs") not in path.read_text()
     assert "is published, and" not in run(*BUILD)
 
     Path("judged.txt").write_text(f"{query_id('cats')} 0 3 3\n")

@@ -174,7 +174,7 @@ def test_a_failed_build_leaves_no_report_of_labels_that_are_now_withheld(build, 
         raise OSError("No space left on device")
 
     build()
-    monkeypatch.setattr("longeval_cli.pipeline.building.retrieve", fail)
+    monkeypatch.setattr("longeval_cli.pipeline.assessment.retrieve", fail)
     build("withhold_qrels: hidden", status=1)
     assert not Path("out/report.html").exists()
 

@@ -10,6 +10,7 @@ from longeval_cli.analysis.report.standings import ESTIMATE
 from longeval_cli.cli.options import FILE, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import building
+from longeval_cli.pipeline.assessment import MEASURES, BuiltSnapshot
 
 
 @click.command()
@@ -49,7 +50,7 @@ def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None
         as_json,
         "" if built.redone else "Nothing has changed.",
         "\n" + layout.table(("snapshot", "state", "queries", "labels", "documents"), sizes, left=2),
-        "\n" + layout.table(("snapshot", "baseline", ESTIMATE, *building.MEASURES), scores, left=2),
+        "\n" + layout.table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2),
         "Ordered by the estimate, which is provisional without judgments." if scores else "",
         *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
         f"\nThe release is in {built.release}, and a page about it in {built.report}.",
@@ -57,13 +58,13 @@ def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None
     )
 
 
-def _state(built: building.BuiltSnapshot) -> str:
+def _state(built: BuiltSnapshot) -> str:
     state = "published" if built.published else "draft"
     state += f" v{built.version}" if built.version > 1 else ""
     return f"{state}, to revise" if built.published and built.corrections else state
 
 
-def _verdict(built: building.BuiltSnapshot) -> str:
+def _verdict(built: BuiltSnapshot) -> str:
     if built.settle:
         return f"{built.snapshot}: which is best is open. To settle it, judge:\n  {built.settle}"
     return f"{built.snapshot}: {f'{built.best} is best' if built.best else 'no clear lead'}."

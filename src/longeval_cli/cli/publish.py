@@ -65,7 +65,8 @@ def publish(as_json: bool, **options: Any) -> None:
 def revise(as_json: bool, **options: Any) -> None:
     """Open the next version of a published snapshot as a draft. The old one stays.
 
-    It makes the corrections that `build` reports, and needs no log.
+    It makes the corrections that `build` reports. For a forgotten user it makes the labels
+    again from the log. All else needs no log.
     """
     done = publishing.revise(**options)
     if not done.draft:

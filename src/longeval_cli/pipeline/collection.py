@@ -95,6 +95,10 @@ class Collection:
         name = self.withhold_name
         return self.path.parent / Path(name).expanduser() if name else None
 
+    @property
+    def label_settings(self) -> tuple[str, str, LabelSettings]:
+        return self.model, self.engine, self.labels
+
     def withholds(self, snapshot: str) -> bool:
         return snapshot in self.withheld
 
@@ -105,7 +109,7 @@ class Collection:
             "its filter": replace(own, path=None),
             "the name or the licence": (self.name, self.licence),
             "what is withheld": self.withholds(snapshot),
-            "the settings for labels": (self.model, self.engine, self.labels),
+            "the settings for labels": self.label_settings,
             "the settings for documents": msgspec.structs.replace(self.documents, max_workers=1),
             "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
         }

@@ -1,7 +1,6 @@
 """A build's documents: pooling, selecting and fetching them, as one step per snapshot."""
 
 from collections.abc import Collection as Names
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,28 +11,35 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.documents.candidates import collect_candidates
 from longeval_cli.documents.fetching import fetch_documents
 from longeval_cli.documents.registry import load_source
-from longeval_cli.documents.selecting import select_documents
-from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, recipe
+from longeval_cli.documents.selecting import adopt_snapshot, select_documents
+from longeval_cli.documents.source import recipe
+from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.files import fingerprint, sha256
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.ledger import Ledger
 from longeval_cli.progress import logger, notice
 from longeval_cli.selection.summary import Summary
+from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.revision import NOT_REMOVED
 from longeval_cli.store import documents
 from longeval_cli.store.database import Database
 
 
-class _Earlier(BaseDocumentSource):
-    """All of a source, as it was when a snapshot first took it."""
+def adopt(db: Database, published: Snapshot) -> None:
+    """Let later snapshots extend a published one.
 
-    def __init__(self, ids: list[str]) -> None:
-        self.ids = ids
-
-    def all_ids(self) -> list[str]:
-        return self.ids
-
-    def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
-        return []
+    A selection that it was written from stays as it is. That also has documents which its filter
+    left out, and a later draft must not lose those just because this one was published.
+    """
+    members = documents.read_members(db, published.name)
+    held = {member.doc_id for member in members if member.version}
+    selection = published.manifest["documents"]["selection"]
+    if (
+        len(members) != selection["selected"]
+        or any(step["rule"] == NOT_REMOVED for step in selection["steps"])
+        or any(document["id"] not in held for document in published.documents())
+    ):
+        adopt_snapshot(db, published.name, published.documents())
 
 
 class Corpus:
@@ -67,10 +73,10 @@ class Corpus:
             "data": self.source_version,
             "listing": fingerprint(dates, settings.all),
         }
-        # Documents that the database has from elsewhere, or from version 0.1.0, stay.
-        known = ledger.entries.get(
-            key, origin | {"listing": ""} if documents.version_ids(db, name) else {}
-        )
+        # Documents that the database has from elsewhere, or from version 0.1.0, stay if they are
+        # from files. A server is asked again, as it may hide some that were fetched then.
+        stay = isinstance(self.source, LocalSource) and documents.version_ids(db, name)
+        known = ledger.entries.get(key, origin | {"listing": ""} if stay else {})
         moved = known.get("data") != origin["data"]
         afresh = name in self.refresh or known.get("recipe") != origin["recipe"]
         if afresh := afresh or (moved and not drafted):
@@ -86,9 +92,7 @@ class Corpus:
         def redo() -> None:
             listed = moved and not afresh and known["listing"] == origin["listing"]
             whole = self.source if settings.all else None
-            if whole and listed:
-                whole = _Earlier([member.doc_id for member in documents.read_members(db, name)])
-            elif listed:
+            if listed and not whole:
                 for pool in ("negative", *["retrieved"] * bool(snapshot_filter.retrieved_depth)):
                     collect_candidates(db, snapshot_filter, self.source, qrels=qrels, only=pool)
             elif not whole:
@@ -102,6 +106,7 @@ class Corpus:
                 negative_ratio=settings.negative_ratio,
                 seed=settings.seed,
                 whole=whole,
+                keep=listed,
             )
             logger.info(
                 f"{name}: {selected.judged_share:.1%} of the {selected.documents:,} "

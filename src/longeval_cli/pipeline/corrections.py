@@ -15,8 +15,7 @@ from longeval_cli.snapshot.reader import Snapshot
 @dataclass(frozen=True)
 class Corrections:
     reviewed: dict[str, str]  # queries that a review sheet removes: their texts by id
-    touched: dict[str, str]  # queries that a forgotten user searched for or acted on
-    unplaced: set[str]  # forgotten users of whom nobody knows whether they are in it
+    users: set[str]  # forgotten users who may be in it. Which queries were theirs is never noted.
     grades: Grades
     regraded: bool
     release_qrels: bool
@@ -25,9 +24,7 @@ class Corrections:
         found = {
             f"a review sheet removes {len(self.reviewed):,} of its queries: "
             f"{some(self.reviewed.values())}": self.reviewed,
-            f"a forgotten user searched for {len(self.touched):,} of its queries: "
-            f"{some(self.touched.values())}": self.touched,
-            f"it may hold searches of {len(self.unplaced):,} of the forgotten users": self.unplaced,
+            f"it may hold searches of {len(self.users):,} of the forgotten users": self.users,
             "the collection has other judgments or model grades for it": self.regraded,
             "the collection no longer withholds its qrels": self.release_qrels,
         }
@@ -46,7 +43,6 @@ def corrections(
     grades = read_grades(collection, snapshot.name, queries)
     return Corrections(
         {key: text for key, text in queries.items() if key in removed},
-        {key: text for key, text in queries.items() if key in basis.touched},
         set(forgotten) - basis.forgotten,
         grades,
         grades.digest(queries) not in ("", basis.grades),

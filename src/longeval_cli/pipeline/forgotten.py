@@ -1,18 +1,20 @@
 """Forgetting a user, and finding them in what is published."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from longeval_cli.errors import InputError
-from longeval_cli.ingest.records import query_id
+from longeval_cli.errors import InputError, LongevalError
+from longeval_cli.pipeline.collection import load_collection
+from longeval_cli.pipeline.logs import restore_log
 from longeval_cli.pipeline.output import INVENTORY, Output, open_output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.progress import notice
 from longeval_cli.snapshot.reader import open_snapshot
+from longeval_cli.snapshot.timeline import Span
 from longeval_cli.store import forgetting
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.store.forgetting import Forgotten
-from longeval_cli.times import to_micros
 
 
 def forget(
@@ -38,7 +40,12 @@ def forget(
         if not (output and collection and (published := Record(collection).content.publications)):
             return forgetting.forget_user(db, user_id), []
         with open_output(output, collection, [each.folder for each in published]) as folder:
-            return _forget_published(db, user_id.strip(), Record(collection), folder.release)
+            record = Record(collection)
+            if own:
+                with suppress(LongevalError):  # a slip in the settings must not keep a user
+                    settings = load_collection(collection, building=False)
+                    restore_log(db, settings, folder, record.content.forgotten)
+            return _forget_published(db, user_id.strip(), record, folder.release)
 
 
 def _forget_published(
@@ -46,31 +53,28 @@ def _forget_published(
 ) -> tuple[Forgotten, list[str]]:
     """The database changes first. Should the record not follow, the next build finds a user whom
     it has not placed, and reports every snapshot."""
-    digest, theirs = forgetting.user_digest(user), forgetting.searches_of(db, user)
+    digest = forgetting.user_digest(user)
+    times = [time for time, _ in forgetting.searches_of(db, user)]
     known = digest in forgetting.forgotten_digests(db)  # then the log no longer shows them
-    whole, touched = {}, set()
-    for name, published in record.newest.items():
-        if not (release / published.folder).exists():  # it stays unplaced
-            continue
-        snapshot, basis = open_snapshot(release / published.folder), published.basis
-        start, end = to_micros(snapshot.start), to_micros(snapshot.end)
-        queries = {query_id(text) for time, text in theirs if start <= time < end}
-        if found := queries & snapshot.queries.keys():
-            basis.touched |= found
-            touched.add(name)
-        if forgetting.count_searches(db, start, end) == basis.searches:
-            whole[name] = start, end
+    spans = [
+        Span.of(open_snapshot(release / each.folder).facts)
+        for each in record.newest.values()
+        if (release / each.folder).exists()
+    ]
+    before = {s.snapshot: forgetting.count_searches(db, s.start, s.end) for s in spans}
+    whole = {name for name, count in before.items() if count == record.newest[name].basis.searches}
     gone = forgetting.forget_user(db, user, must_exist=len(whole) == len(record.newest))
     if not (known or gone.searches or gone.interactions or gone.aggregates is not None):
         notice(
             "The database lacks this user, and also some published logs, so the id is unchecked."
         )
-    for name, published in record.newest.items():
-        if name in whole and not known:
-            published.basis.searches = forgetting.count_searches(db, *whole[name])
-            published.basis.forgotten.add(digest)
-        elif digest not in published.basis.forgotten:
-            touched.add(name)
+    for span in spans:
+        name, basis = span.snapshot, record.newest[span.snapshot].basis
+        basis.searches -= before[name] - forgetting.count_searches(db, span.start, span.end)
+        if name in whole and not known and not any(span.start <= t < span.end for t in times):
+            basis.forgotten.add(digest)
     record.content.forgotten.add(digest)
     record.save()
-    return gone, sorted(touched)
+    return gone, sorted(
+        n for n, each in record.newest.items() if digest not in each.basis.forgotten
+    )

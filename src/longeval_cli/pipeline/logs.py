@@ -1,6 +1,6 @@
 """Bringing a build's database in step with its logs: by importing them, or on a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from longeval_cli.ingest.logfiles import find_files
 from longeval_cli.ingest.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.ledger import Ledger
+from longeval_cli.pipeline.output import Output
 from longeval_cli.progress import notice
-from longeval_cli.store import log, results
+from longeval_cli.store import forgetting, log, results, tables
 from longeval_cli.store.database import Database
 
 
@@ -95,3 +96,23 @@ class Logs:
                 replace_log=self.may_clear,
             ),
         )
+
+
+def leave_out(db: Database, users: Set[str]) -> None:
+    """Tell a build's own database of users who were forgotten elsewhere."""
+    if new := users - forgetting.forgotten_users(db):
+        with db.writing():
+            log.clear(db)  # the import leaves them out
+            forgetting.remember_users(db, new)
+
+
+def restore_log(db: Database, collection: Collection, output: Output, forgotten: Set[str]) -> None:
+    """Fill a build's own database if it is empty, as a build without drafts does not.
+
+    One that has searches is left alone: they may be the last copy of a log that was rotated away.
+    """
+    leave_out(db, forgotten)
+    readable = all(isinstance(each, Path) and each.exists() for each in collection.logs)
+    if readable and not log.is_aggregated(db) and not db.count(tables.searches):
+        logs = Logs(collection, may_clear=True, spark=False)
+        logs.import_new(db, Ledger(output.ledger), output.rejects)

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -28,6 +28,7 @@ class Draft(msgspec.Struct):
     withheld: str | None = None  # the folder with its qrels
     removed_queries: set[str] = set()  # those that a revision was told to remove
     removed_documents: set[str] = set()
+    recomputed: bool = False  # whether a revision's labels were made anew from the log
 
 
 class _Inventory(msgspec.Struct):
@@ -46,6 +47,7 @@ class Output:
         self.release, self.private = root / "release", root / "private"
         self.report, self.scratch = root / "report.html", self.private / ".scratch"
         self.database = self.private / "longeval.sqlite3"
+        self.ledger, self.rejects = self.private / "ledger.json", self.private / "rejects.tsv"
         self._inventory = _Inventory()
         if (root / INVENTORY).exists():
             try:
@@ -105,6 +107,15 @@ class Output:
             else:
                 path.unlink(missing_ok=True)
             self.disown(path)
+
+    def remove_runs(self, name: str, keep: tuple[str, ...] = ()) -> None:
+        index, *runs = self.runs(name)
+        for path in runs if keep else [index, *runs]:
+            if path.name not in keep:
+                self.remove(path)
+        for folder in (runs[0].parent, index.parent):
+            with suppress(OSError):  # it is missing, or not empty
+                folder.rmdir()
 
     def install(self, staged: Path, draft: Draft, withheld: Path | None) -> None:
         """Move a draft from `scratch` into the release, and its qrels to the folder `withheld`."""
@@ -219,8 +230,7 @@ class Output:
     def _adopt(self) -> None:
         """Version 0.1.0 kept no inventory. Its ledger names what it built, and the manifests
         say what that held."""
-        ledger = self.private / "ledger.json"
-        entries = read_json(ledger) if ledger.exists() else {}
+        entries = read_json(self.ledger) if self.ledger.exists() else {}
         home, folders = next(iter(entries.get("withheld", {}).items()), ("", []))
         hidden = {Path(each).name: Path(os.path.relpath(each, home)).as_posix() for each in folders}
         self._inventory.home = home

@@ -9,13 +9,15 @@ from pathlib import Path
 from longeval_cli.classify.base import Classifier
 from longeval_cli.classify.registry import load_classifiers
 from longeval_cli.errors import InputError, StaleError, one_of
-from longeval_cli.files import sha256
+from longeval_cli.files import fingerprint, sha256
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.corrections import Corrections, corrections
 from longeval_cli.pipeline.output import Draft, Output, open_output
+from longeval_cli.pipeline.recomputing import NoLogError, recompute
 from longeval_cli.pipeline.record import Basis, Publication, Record
 from longeval_cli.pipeline.reviews import reviewed_queries
+from longeval_cli.progress import notice
 from longeval_cli.snapshot.archives import write_upload
 from longeval_cli.snapshot.manifest import MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
@@ -125,6 +127,7 @@ def _publication(release: _Release, snapshot: Snapshot) -> Publication:
     draft = release.output.drafts.get(folder.name, Draft(digest, Basis()))
     basis = deepcopy(draft.basis)
     basis.searches = basis.searches or snapshot.manifest["funnel"][0]["searches"]
+    basis.labels = basis.labels or fingerprint(settings.label_settings)
     behind = release.corrections(snapshot, basis).describe()
     if draft.manifest != digest:
         behind.append("it is not the draft that was last written here")
@@ -154,12 +157,12 @@ def revise(
     unchanged: bool = False,
     database_url: str | None = None,
 ) -> Revised:
-    """Write the next version of a published snapshot as a draft, from its files alone.
+    """Write the next version of a published snapshot as a draft.
 
     It makes the corrections that `build` reports, and removes the queries (ids or texts) and the
-    documents that are named. With `unchanged`, the record notes instead that the published version
-    stands: despite the users who may be in it, or if there are none, despite the queries that
-    review sheets remove or forgotten users searched for.
+    documents that are named. Only forgotten users call for the log: the labels are made again
+    without them. With `unchanged`, the record notes instead that the published version stands:
+    despite the users who may be in it, or if there are none, despite the review sheets.
     """
     queries, documents = set(remove_queries), set(remove_documents)
     if not reason.strip():
@@ -175,29 +178,49 @@ def revise(
         revision = folder_name(snapshot, old.version + 1)
         due = release.corrections(old, published.basis)
         basis = deepcopy(published.basis)
-        basis.forgotten, basis.touched = release.forgotten, set()
+        basis.forgotten = release.forgotten
         if unchanged:
-            if due.unplaced:  # a decision on those must not wave through what is known
-                basis.touched = published.basis.touched
-            else:
+            if not due.users:  # a decision on those must not wave a review through
                 basis.kept |= due.reviewed.keys()
             published.basis, record.content.forgotten = basis, release.forgotten
             published.decisions.append(reason)
             record.save()
             return Revised(snapshot, None, release.corrections(old, basis).describe(), "")
-        unplaced = set() if queries or documents else due.unplaced
-        if (out.release / revision).exists() and (earlier := out.drafts.get(revision)):
+        undecided = set() if queries or documents else due.users
+        earlier = out.drafts.get(revision) if (out.release / revision).exists() else None
+        if earlier:
             queries |= earlier.removed_queries  # a second `revise` must not bring them back
             documents |= earlier.removed_documents
-            unplaced = unplaced - earlier.basis.forgotten
-        removed = {*due.reviewed, *due.touched, *queries}
-        if unplaced:
-            raise InputError(
-                f"{old.folder} may hold searches of a forgotten user, and its log was not there to "
-                "tell which. Name what must go with --remove-query. If its labels may stay, say "
-                "so first with --unchanged."
+            undecided = undecided - earlier.basis.forgotten
+        removed, recomputed = {*due.reviewed, *queries}, None
+        try:
+            if due.users:
+                recomputed = recompute(
+                    release.collection,
+                    out,
+                    record,
+                    old,
+                    release.classifiers,
+                    release.forgotten,
+                    database_url,
+                )
+                basis.searches = recomputed.facts.funnel[0].searches
+        except NoLogError as why:
+            cause = (
+                f"{old.folder} may hold searches of a forgotten user, and its labels cannot be "
+                f"made again without them, as {why}."
             )
-        if not (removed or documents or due.regraded or due.release_qrels):
+            if earlier and earlier.recomputed and due.users <= earlier.basis.forgotten:
+                raise InputError(
+                    f"{cause} Publish {revision} first, which is without them, or delete it."
+                ) from None
+            if undecided:
+                raise InputError(
+                    f"{cause} Restore that, or name what must go with --remove-query. If its "
+                    "labels may stay, say so first with --unchanged."
+                ) from None
+            notice(f"{cause} Only what you name is removed.")
+        if not (recomputed or removed or documents or due.regraded or due.release_qrels):
             raise InputError(
                 f"There is nothing to revise in {old.folder}. Change the review sheet, `judgments` "
                 "or `withhold_snapshots`, or use --remove-query or --remove-document."
@@ -212,10 +235,13 @@ def revise(
             judgments=due.grades.judgments or None,
             model_grades=due.grades.model_grades or None,
             judgment_scale=due.grades.scale if due.grades.judgments else None,
+            recomputed=recomputed,
             withhold_qrels=out.scratch / "withheld" if withheld else None,
         )
         new = open_snapshot(staged, out.scratch / "withheld" if withheld else None)
         basis.grades, changes = due.grades.digest(new.queries), describe_changes(old, new)
-        draft = Draft(sha256(staged / MANIFEST), basis, {}, None, queries, documents)
+        draft = Draft(
+            sha256(staged / MANIFEST), basis, {}, None, queries, documents, bool(recomputed)
+        )
         out.install(staged, draft, release.collection.withhold_qrels if withheld else None)
     return Revised(snapshot, out.release / staged.name, due.describe(), changes)

@@ -15,11 +15,11 @@ _FORMAT, _FORMAT_VERSION = "longeval-publications", 1
 class Basis(msgspec.Struct, omit_defaults=True):
     """What one version of a snapshot has taken into account."""
 
-    forgotten: set[str] = set()  # users who are not in it, or whose queries are in `touched`
-    touched: set[str] = set()  # its queries that a forgotten user searched for or acted on
+    forgotten: set[str] = set()  # users who are not in it, or about whom a decision was made
     kept: set[str] = set()  # its queries that stay, although a review sheet removes them
     grades: str = ""  # a digest of the collection's judgments and model grades for it
-    searches: int = 0  # in its period. A database with as many has its whole log.
+    searches: int = 0  # in its period, less forgotten ones. A database with as many has its log.
+    labels: str = ""  # a digest of the settings that made its click labels
 
 
 class Publication(msgspec.Struct, omit_defaults=True):

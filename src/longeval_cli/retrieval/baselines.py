@@ -1,8 +1,7 @@
 """Runs of several models on a snapshot, redoing only what changed."""
 
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -11,7 +10,7 @@ from longeval_cli import __version__, progress
 from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.files import Json, fingerprint, sha256, write_folder, write_json
 from longeval_cli.indexing.analysis import Analysis
-from longeval_cli.indexing.index import FORMAT, own_manifest
+from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.models import MODELS, Model, Values, model_named
 from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
@@ -112,17 +111,6 @@ def retrieve(
         queries=len(queries),
         queries_without_results=tuple(unanswered),
     )
-
-
-def remove_baselines(output: Path, keep: Collection[str] = ()) -> None:
-    """Remove the runs that `retrieve` wrote, and the index if none is kept. Other runs stay."""
-    unwanted = {output / "runs" / name: _RUN_FORMAT for name in MODELS if name not in keep}
-    for folder, kind in (unwanted if keep else unwanted | {output / "index": FORMAT}).items():
-        if own_manifest(folder, kind):
-            shutil.rmtree(folder)
-    for folder in (output / "runs", output):
-        with suppress(OSError):  # it is missing, or not empty
-            folder.rmdir()
 
 
 def _choose(names: Sequence[str], parameters: Mapping[str, Values]) -> dict[str, Model]:

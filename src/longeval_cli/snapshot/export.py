@@ -75,6 +75,7 @@ def export_snapshot(
     model_grades: ModelGrades | None = None,
     revises: tuple[Snapshot, str] | None = None,
     siblings: Iterable[Path] | None = None,
+    available: Iterable[str] | None = None,
     replace: bool = False,
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
@@ -82,7 +83,7 @@ def export_snapshot(
     With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
     `revises`, a snapshot and a reason, makes it that one's next version. `siblings` are the
     release's other snapshots, by default those in `root`.
-    A query keeps the spelling that they have.
+    A query keeps the spelling that they have. With `available`, only those documents get labels.
     """
     if not settings.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
@@ -113,7 +114,9 @@ def export_snapshot(
     scored = read_scores(scores)
     _check_scores(scored, summary, snapshot_filter)
     collection = read_collection(db, snapshot_filter) if documents else None
-    qrels = _qrels(scored, settings, collection, drop_missing_documents)
+    if collection and drop_missing_documents:
+        available = collection.versions
+    qrels = _qrels(scored, settings, collection, available)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)
@@ -179,11 +182,13 @@ def _check_scores(scores: Scores, summary: Summary, snapshot_filter: Filter) -> 
 
 
 def _qrels(
-    scores: Scores, settings: LabelSettings, collection: Collection | None, drop_missing: bool
+    scores: Scores,
+    settings: LabelSettings,
+    collection: Collection | None,
+    available: Iterable[str] | None,
 ) -> Qrels:
-    if collection and drop_missing:
-        return make_qrels(scores, settings, available=pa.array(collection.versions, pa.string()))
-    qrels = make_qrels(scores, settings)
+    ids = None if available is None else pa.array(available, pa.string())
+    qrels = make_qrels(scores, settings, available=ids)
     if collection:
         _require_documents(pc.unique(qrels.table["doc_id"]).to_pylist(), collection)
     return qrels

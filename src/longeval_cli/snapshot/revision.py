@@ -19,6 +19,9 @@ from longeval_cli.snapshot.topics.records import Topic
 from longeval_cli.snapshot.withholding import withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 
+NOT_REMOVED = "not removed by a revision"
+_FROM_THE_LOG = ("selection", "funnel", "relevance", "counts", "statistics", "query_labels")
+
 
 def revise_snapshot(
     old: Snapshot,
@@ -30,25 +33,35 @@ def revise_snapshot(
     judgments: Grades | None = None,
     model_grades: ModelGrades | None = None,
     judgment_scale: Scale | None = None,
+    recomputed: Snapshot | None = None,
     withhold_qrels: Path | None,
 ) -> Path:
     """Write `root/<name>.v<number>`. Without `withhold_qrels`, withheld qrels are released.
 
     Queries are named by id or text. New grades replace the old ones of the same pairs.
+    `recomputed`, a new export of the period, replaces all that came from the log. Queries that it
+    lacks go, and it adds none.
     """
     name = folder_name(old.name, next_version((old, reason)))
     withheld = withhold_qrels and withheld_folder(root, withhold_qrels, name)
     if not old.has_qrels and withhold_qrels:
         old = open_snapshot(old.folder, withhold_qrels)
     manifest = old.manifest | (read_json(old.revealing(LABELS)) if old.is_withheld else {})
+    if recomputed:
+        manifest |= {section: recomputed.manifest[section] for section in _FROM_THE_LOG}
+    source = recomputed or old
     grading = Grading(
-        old.click_labels, old.judgments, old.facts.relevance.judgment_scale or {}, old.model_grades
+        source.click_labels,
+        old.judgments,
+        old.facts.relevance.judgment_scale or {},
+        old.model_grades,
     )
     held = {document["id"] for document in old.documents()} if old.has_documents else None
     named = {doc for kind in (old.qrels, old.model_grades) for of in kind.values() for doc in of}
     unwanted = _known(old, "documents", remove_documents, named if held is None else held)
     ids = (key if key in old.queries else query_id(key) for key in remove_queries)
     wanted = old.queries.keys() - _known(old, "queries", ids, old.queries)
+    wanted &= source.queries.keys()
     grading = grading.extended(judgments, judgment_scale, model_grades, held, drop_missing=True)
     if held is None:
         kinds = grading.qrels, grading.model_grades
@@ -60,8 +73,8 @@ def revise_snapshot(
         raise InputError(f"No query of {old.name} would be left. Remove less.")
     if emptied := len(wanted) - len(queries):
         notice(f"{emptied:,} queries of {old.name} lose their last label, and are removed too.")
-    if removed := len(old.queries) - len(queries):
-        total = old.facts.counts.queries_removed + removed
+    if removed := len(source.queries) - len(queries):
+        total = source.facts.counts.queries_removed + removed
         manifest["counts"] = manifest["counts"] | {"queries_removed": total}
         # Without the log, no query can be taken out of the histograms of searches and clicks.
         manifest["statistics"] = manifest["statistics"] | {"per_query": {}}
@@ -74,7 +87,7 @@ def revise_snapshot(
             written_for = {"written_for_version": entry.written_for_version or old.version}
             manifest["topics"] = manifest["topics"] | written_for
     documents = partial(_copy_documents, old, unwanted) if old.has_documents else None
-    draft = Draft(manifest, queries, grading, old.query_labels, documents, topics, (old, reason))
+    draft = Draft(manifest, queries, grading, source.query_labels, documents, topics, (old, reason))
     write_snapshot(draft, root / name, withheld)
     return root / name
 
@@ -116,7 +129,7 @@ def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
     index = read_json(old.verified(f"documents/{MANIFEST}"))
     index["shards"], index["counts"]["documents"] = shards, old.document_count - len(removed)
     if removed:
-        step = {"rule": "not removed by a revision", "remaining": index["counts"]["documents"]}
+        step = {"rule": NOT_REMOVED, "remaining": index["counts"]["documents"]}
         index["selection"]["steps"].append(step)
     write_json(folder / MANIFEST, index)
     return dict(old.manifest["documents"]) | index

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from longeval_cli.errors import InputError, some
@@ -77,11 +77,15 @@ def notice_hints(qrels: Grades, documents: int | None, siblings: Iterable[Path])
             f"{judged / documents:.0%} of the released documents are judged, so being in the "
             "collection hints at a withheld label. Select more unjudged documents to hide that."
         )
+    notice_shared(qrels, siblings, "another snapshot")
+
+
+def notice_shared(queries: Collection[str], siblings: Iterable[Path], where: str) -> None:
     public = {key for each in siblings if (each / QRELS).exists() for key in read_queries(each)}
-    if shared := public.intersection(qrels):
+    if shared := public.intersection(queries):
         notice(
-            f"{len(shared):,} of the {len(qrels):,} queries with withheld qrels have "
-            "public qrels in another snapshot, which hint at theirs."
+            f"{len(shared):,} of the {len(queries):,} queries with withheld qrels have "
+            f"public qrels in {where}, which hint at theirs."
         )
 
 

@@ -16,6 +16,7 @@ from longeval_cli.analysis.report.release import Release, Runs
 from longeval_cli.analysis.report.standings import Scored
 from longeval_cli.errors import InputError
 from longeval_cli.files import Json, write_text
+from longeval_cli.snapshot.withholding import within
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def write_report(
         raise TypeError("unexpected keyword argument 'holes'")
     opened, output = Release.open(Path(release), runs, evidence, scored or {}), Path(output)
     for snapshot in opened.snapshots:
-        if output.resolve().is_relative_to(snapshot.folder.resolve()):
+        if within(output, snapshot.folder):
             raise InputError(
                 f"{output} is inside the snapshot {snapshot.folder}, whose files are fixed by its "
                 "manifest. Write the report to another folder."

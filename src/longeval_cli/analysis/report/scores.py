@@ -9,6 +9,7 @@ from longeval_cli.analysis.report.standings import Score
 from longeval_cli.analysis.report.text import day
 from longeval_cli.analysis.scoring import kendall_tau
 from longeval_cli.files import Json
+from longeval_cli.snapshot.manifest import folder_name
 
 _PANELS = 12
 
@@ -34,7 +35,13 @@ def scores(release: Release) -> Json:
         "commands": {
             snapshot.name: command
             for snapshot, standing in standings.items()
-            if (command := standing.settle(Path("retrieval"), Path("release", snapshot.name)))
+            if (
+                command := standing.settle(
+                    Path("retrieval"),
+                    snapshot.name,
+                    Path("release", folder_name(snapshot.name, snapshot.version)),
+                )
+            )
         },
         "scale": _axis(last.values()),
         "tau": kendall_tau(*means) if len(table) > 1 else None,

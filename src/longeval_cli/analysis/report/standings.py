@@ -34,14 +34,14 @@ class Standing:
     open: tuple[str, ...] = ()  # whose difference from the first the holes could change
     next_round: tuple[str, ...] = ()  # the size and output of the sample that would settle it
 
-    def settle(self, runs: Path, snapshot: Path) -> str | None:
-        """The `sample` command, for `runs` as `build` lays them out."""
+    def settle(self, runs: Path, name: str, folder: Path) -> str | None:
+        """The `sample` command, for `runs` as `build` lays them out: by name, not by version."""
         if not self.next_round:
             return None
         earlier = ("--judgments", "SHEET") if self.judgments else ()
-        options = shlex.join(("--snapshot", str(snapshot), *earlier, *self.next_round))
-        folder = shlex.quote(str(runs / snapshot.name / "runs"))
-        return f"longeval-cli sample {folder}/*/run.txt {options}"
+        options = shlex.join(("--snapshot", str(folder), *earlier, *self.next_round))
+        models = shlex.quote(str(runs / name / "runs"))
+        return f"longeval-cli sample {models}/*/run.txt {options}"
 
 
 @dataclass(frozen=True)

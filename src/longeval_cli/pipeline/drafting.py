@@ -1,0 +1,198 @@
+"""The stages that write a build's drafts, in order. What is published is an input."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from longeval_cli import __version__
+from longeval_cli.columns import rows
+from longeval_cli.config.filters import Filter
+from longeval_cli.errors import InputError, LongevalError
+from longeval_cli.files import fingerprint, sha256, write_text
+from longeval_cli.pipeline.changes import describe_changes
+from longeval_cli.pipeline.corpus import adopt
+from longeval_cli.pipeline.grades import Grades, read_grades
+from longeval_cli.pipeline.labelling import Labelling, classifiers_for
+from longeval_cli.pipeline.ledger import Ledger, checksums
+from longeval_cli.pipeline.logs import leave_out
+from longeval_cli.pipeline.output import Draft, Output
+from longeval_cli.pipeline.plan import Plan
+from longeval_cli.pipeline.record import Basis
+from longeval_cli.progress import notice
+from longeval_cli.selection.rules import rules_state
+from longeval_cli.selection.select import summarize
+from longeval_cli.snapshot.export import export_snapshot
+from longeval_cli.snapshot.manifest import MANIFEST
+from longeval_cli.snapshot.query_labels import label_sources
+from longeval_cli.snapshot.reader import open_snapshot
+from longeval_cli.snapshot.withholding import notice_shared
+from longeval_cli.store import documents, forgetting
+from longeval_cli.store.database import Database
+
+
+def _with_judged(qrels: Path, grades: Grades) -> Path:
+    """The pairs whose documents a snapshot needs: those with a label or a judgment."""
+    if not grades.judgments:
+        return qrels
+    pairs = {(row[0], row[2]) for row in map(str.split, qrels.read_text("utf-8").splitlines())}
+    pairs |= {(query, doc) for query, each in grades.judgments.items() for doc in each}
+    with write_text(path := qrels.with_name("judged.trec")) as stream:
+        stream.writelines(f"{query} 0 {doc} 0\n" for query, doc in sorted(pairs))
+    return path
+
+
+class Drafting:
+    def __init__(self, db: Database, plan: Plan, output: Output, ledger: Ledger) -> None:
+        self.db, self.plan, self.collection, self.output = db, plan, plan.collection, output
+        self.ledger = ledger
+        self.labelling = Labelling(db, plan.collection, ledger, output.private, plan.own_database)
+        self.forgotten: set[str] = set()
+        self.exported: set[str] = set()
+
+    def write(self) -> None:
+        db, plan, names = self.db, self.plan, self.plan.names
+        self._share_forgotten()
+        if self.collection.drafts and plan.spark:
+            plan.logs.aggregate(db, self.ledger, plan.classifiers, plan.spark)
+        elif self.collection.drafts:
+            plan.logs.import_new(db, self.ledger, self.output.rejects)
+        for snapshot_filter in self.collection.drafts:
+            place = names.index(snapshot_filter.snapshot)
+            extends = names[place - 1] if place and self.collection.documents.extend else None
+            self._draft(snapshot_filter, extends)
+        self._notice_later_qrels()
+        # Only now, so that a slip in the collection costs no snapshot.
+        for name in self.output.drafts.keys() - {*names, *map(self.plan.revision, plan.published)}:
+            self.output.remove(self.output.report)
+            self.output.retire(name)
+            self.output.remove_runs(name)
+            notice(f"{name} has left the collection. It is now in {self.output.previous(name)}.")
+
+    def _share_forgotten(self) -> None:
+        """The record and the database each learn of the users that the other has forgotten."""
+        db, record = self.db, self.plan.record
+        if self.plan.own_database:
+            leave_out(db, record.content.forgotten)
+        self.forgotten = forgetting.forgotten_users(db)
+        if (new := record.content.forgotten - self.forgotten) and self.collection.drafts:
+            raise InputError(
+                f"{record.path} names {len(new):,} forgotten users that {db.name} does not. Run "
+                "`longeval-cli forget-user` for them on that database, or build without it."
+            )
+        if record.content.publications and self.forgotten - record.content.forgotten:
+            record.content.forgotten |= self.forgotten
+            record.save()
+
+    def _notice_later_qrels(self) -> None:
+        """An export sees only the drafts before it, as the later ones may be about to change."""
+        plan, release = self.plan, self.output.release
+        for place, name in enumerate(plan.names):
+            later = [each for each in plan.names[place + 1 :] if each not in plan.published]
+            if self.exported.intersection([name, *later]):
+                snapshot = plan.published.get(name) or open_snapshot(release / name)
+                if snapshot.is_withheld:
+                    where = f"a snapshot after {name}"
+                    notice_shared(snapshot.queries, [release / each for each in later], where)
+
+    def _draft(self, snapshot_filter: Filter, extends: str | None) -> None:
+        db, plan, collection = self.db, self.plan, self.collection
+        name, output = snapshot_filter.snapshot, self.output
+        classifiers = classifiers_for(db, snapshot_filter, plan.classifiers, plan.labellers)
+        self.labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
+        sources = label_sources(db, snapshot_filter, collection.query_labels)
+        summary = summarize(db, snapshot_filter, need_clicks=True)
+        scores, qrels = self.labelling.label(snapshot_filter, summary)
+        queries = dict(rows(summary.queries.select(["query_id", "query"])))
+        grades = read_grades(collection, name, queries)
+        folder, withheld = output.release / name, self.plan.withheld(name)
+        if extends and (earlier := plan.published.get(extends)):
+            self.ledger.step(
+                f"{extends}: adopt",
+                sha256(earlier.folder / MANIFEST),
+                partial(documents.state, db, extends),
+                partial(adopt, db, earlier),
+            )
+        judged = _with_judged(qrels, grades)
+        plan.corpus.collect(
+            db,
+            self.ledger,
+            snapshot_filter,
+            summary,
+            judged,
+            extends,
+            drafted=name in output.drafts,
+        )
+        self.labelling.classify(snapshot_filter, [c for c in classifiers if c.level == "documents"])
+        topics = plan.topics
+        parts = {
+            "its searches, clicks or verdicts": (
+                (summary.digest, summary.funnel, list(queries.values())),
+                summary.queries["searches"].to_pylist(),
+                {n: [(s.digest, s.recipe) for s in sets] for n, sets in sources.items()},
+            ),
+            "its scores": sha256(scores),
+            "its documents": (
+                [(each.doc_id, each.version) for each in documents.read_members(db, name)],
+                rules_state(db, snapshot_filter, "documents"),
+            ),
+            "its judgments or model grades": grades.digest(queries),
+            "the topic generator": topics and (topics.name, topics.kind, topics.version),
+            "the version of longeval-cli": __version__,
+        }
+        inputs = collection.digests(name) | {key: fingerprint(part) for key, part in parts.items()}
+        self.ledger.step(
+            f"{name}: export",
+            inputs,
+            lambda: (
+                checksums(folder),
+                withheld and checksums(withheld / name),
+                name in output.drafts and output.drafts[name].inputs,
+            ),
+            partial(self._export, snapshot_filter, scores, grades, inputs),
+        )
+        output.drafts[name].basis.forgotten = self.forgotten
+        output.save()
+
+    def _export(
+        self, snapshot_filter: Filter, scores: Path, grades: Grades, inputs: dict[str, str]
+    ) -> None:
+        collection, output, name = self.collection, self.output, snapshot_filter.snapshot
+        withheld = self.plan.withheld(name)
+        hidden = withheld and output.scratch / "withheld"
+        drafts = [each.snapshot for each in collection.drafts]
+        done = [output.release / each for each in drafts[: drafts.index(name)]]
+        staged = export_snapshot(
+            self.db,
+            snapshot_filter,
+            output.scratch / "release",
+            scores,
+            collection.labels,
+            documents=True,
+            drop_missing_documents=collection.documents.drop_missing,
+            name=collection.name,
+            licence=collection.licence,
+            withhold_qrels=hidden,
+            topic_generator=self.plan.topics,
+            topic_cache=output.private / "topic-cache",
+            query_labels=collection.query_labels,
+            judgments=grades.judgments or None,
+            model_grades=grades.model_grades or None,
+            judgment_scale=grades.scale if grades.judgments else None,
+            siblings=[*(each.folder for each in self.plan.published.values()), *done],
+        ).path
+        new = open_snapshot(staged, hidden)
+        draft = Draft(sha256(staged / MANIFEST), Basis(grades=grades.digest(new.queries)), inputs)
+        before, changes = output.drafts.get(name), ""
+        if before and before.manifest != draft.manifest:
+            with suppress(LongevalError):  # it has lost files, and there is nothing to compare
+                changes = describe_changes(output.open_draft(name), new)
+        output.install(staged, draft, withheld)
+        self.exported.add(name)
+        if before and changes:
+            causes = [what for what in inputs if before.inputs.get(what) != inputs[what]]
+            if not before.inputs:
+                causes = ["the version of longeval-cli"]
+            notice(
+                f"The draft {name} is replaced ({changes}). What changed: {', '.join(causes)}. "
+                f"The one before is in {output.previous(name)}."
+            )

@@ -1,0 +1,87 @@
+"""What a build is to do, checked before anything is touched."""
+
+from pathlib import Path
+
+from longeval_cli.classify.manual import check_reviews
+from longeval_cli.classify.registry import load_classifiers
+from longeval_cli.errors import InputError, one_of
+from longeval_cli.judging.judgments import read_judgments
+from longeval_cli.judging.model_grades import read_model_grades
+from longeval_cli.pipeline.collection import Collection
+from longeval_cli.pipeline.corpus import Corpus
+from longeval_cli.pipeline.labelling import labellers
+from longeval_cli.pipeline.logs import Logs
+from longeval_cli.pipeline.output import Output
+from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.reviews import knowing
+from longeval_cli.progress import notice
+from longeval_cli.snapshot.manifest import folder_name
+from longeval_cli.snapshot.timeline import Span, check_fits, span_of
+from longeval_cli.snapshot.topics.generators import load_topic_generator
+from longeval_cli.snapshot.withholding import withheld_folder
+from longeval_cli.times import to_micros
+
+
+class Plan:
+    def __init__(
+        self,
+        collection: Collection,
+        root: Path,
+        refresh: set[str],
+        *,
+        own_database: bool,
+        spark: str | None,
+    ) -> None:
+        self.collection, self.own_database, self.spark = collection, own_database, spark
+        release, drafts = root / "release", {each.snapshot: each for each in collection.drafts}
+        for name in sorted(refresh - drafts.keys()):
+            raise InputError(
+                f"--refresh takes a draft, and {name!r} is none. {one_of(name, drafts)}"
+            )
+        self.record = Record(collection.path)
+        opened = self.record.open(release, collection.withhold_qrels)
+        self.published = {name: opened[each.folder] for name, each in self.record.newest.items()}
+        for folder in sorted(set(collection.published) - opened.keys()):
+            notice(f"{release / folder} is missing. As a later version replaces it, it may be.")
+        given = [each for name in collection.classifiers for each in load_classifiers(name)]
+        self.labellers = labellers(collection, given)
+        check_reviews(collection.drafts, given, collection.query_labels)
+        earlier = {query for each in opened.values() for query in each.queries}
+        self.classifiers = knowing(given, earlier | self.record.content.reviewed)
+        spans = [Span.of(each.facts) for each in self.published.values()]
+        for name, snapshot_filter in drafts.items():
+            check_fits(span := span_of(snapshot_filter), spans, release)
+            spans.append(span)
+            if collection.withhold_qrels and collection.withholds(name):
+                withheld_folder(release, collection.withhold_qrels, name)
+        for path in dict.fromkeys(p for each in collection.judgments.values() for p in each):
+            read_judgments([path])
+        for path in dict.fromkeys(p for each in collection.model_grades.values() for p in each):
+            read_model_grades(path)
+        if drafts:
+            self.logs = Logs(collection, may_clear=own_database, spark=bool(spark))
+            self.corpus = Corpus(collection, refresh)
+            self.topics = None
+            if collection.topics:
+                self.topics = load_topic_generator(collection.topic_generator)
+
+    @property
+    def names(self) -> list[str]:
+        """Of all snapshots, in the order of time."""
+        starts = {name: to_micros(each.start) for name, each in self.published.items()}
+        starts |= {each.snapshot: each.start or 0 for each in self.collection.drafts}
+        return sorted(starts, key=starts.__getitem__)
+
+    def revision(self, name: str) -> str:
+        """The folder of a published snapshot's next version."""
+        return folder_name(name, self.published[name].version + 1)
+
+    def withheld(self, name: str) -> Path | None:
+        return self.collection.withhold_qrels if self.collection.withholds(name) else None
+
+    def touches(self, output: Output) -> list[Path]:
+        """What the build may replace or remove."""
+        runs = [path for name in self.names for path in output.runs(name)]
+        return list(
+            dict.fromkeys([*output.owned(), output.report, *runs * bool(self.collection.baselines)])
+        )
