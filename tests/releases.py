@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from longeval_cli.files import sha256, write_json, write_text
 from longeval_cli.snapshot.manifest import FORMAT
+from longeval_cli.support.files import sha256, write_json, write_text
 
 QUERIES = {"q1": '"black" cats, café', "q2": "猫"}
 QRELS = {"q1": {'"d1': 2, "10": 0}, "q2": {"9": 1}}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from releases import DOCUMENTS, write_snapshot
 
-from longeval_cli.files import read_json, sha256, write_json, write_text
 from longeval_cli.snapshot.contents import query_label_lines
 from longeval_cli.snapshot.manifest import QUERY_LABELS
+from longeval_cli.support.files import read_json, sha256, write_json, write_text
 
 
 def write_month(root, month, qrels, *, texts=None, runs=None, keys=None, **options):

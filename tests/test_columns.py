@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longeval_cli import columns
+from longeval_cli.support import columns
 
 texts = st.lists(st.text("ab\0é", max_size=20))
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from stand_in import serving
 
-from longeval_cli import http
-from longeval_cli.http import HttpClient, HttpError, RequestFailedError
+from longeval_cli.support import http
+from longeval_cli.support.http import HttpClient, HttpError, RequestFailedError
 
 NOON = "Sat, 01 Mar 2025 12:00:00 GMT"
 

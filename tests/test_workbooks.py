@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import load, search, selected, write_filter
 
-from longeval_cli import workbooks
-from longeval_cli.errors import InputError
-from longeval_cli.sheets import from_text, read_sheet, write_sheet
+from longeval_cli.support import workbooks
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.sheets import from_text, read_sheet, write_sheet
 
 AWKWARD = ["007", "1E5", "1-2", "=1+1", "'=1+1", "#N/A", "a\x00\x0b\r\ufffeb", "_x0041_", "a\nb"]
 
@@ -126,7 +126,7 @@ def test_limits_and_other_formats(path, monkeypatch):
 
 
 def test_openpyxl_is_loaded_only_for_a_workbook():
-    code = "import sys, longeval_cli.sheets; assert 'openpyxl' not in sys.modules"
+    code = "import sys, longeval_cli.support.sheets; assert 'openpyxl' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longeval_cli import SearchBurstClassifier
-from longeval_cli.times import SECOND
+from longeval_cli.support.times import SECOND
 
 pytestmark = pytest.mark.needs("pyspark")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from longeval_cli.config.filters import Rule, load_filter
-from longeval_cli.errors import InputError
-from longeval_cli.times import to_micros
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.times import to_micros
 
 
 @pytest.fixture

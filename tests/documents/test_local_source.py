@@ -9,7 +9,7 @@ from support import write_log
 
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.errors import InputError, PluginError
+from longeval_cli.support.errors import InputError, PluginError
 
 
 def test_the_usual_keys_become_fields_and_details(tmp_path):

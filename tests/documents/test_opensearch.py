@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from longeval_cli.documents.registry import load_source
-from longeval_cli.errors import InputError, LongevalError
+from longeval_cli.support.errors import InputError, LongevalError
 
 YEAR = datetime(2025, 1, 1, tzinfo=UTC), datetime(2026, 1, 1, tzinfo=UTC)
 PUBLIC = [f"p{n:02}" for n in range(12)]  # more than a search gives by default

@@ -9,10 +9,10 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.documents.candidates import collect_candidates
 from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource
-from longeval_cli.errors import StaleError
-from longeval_cli.ingest.records import query_id
+from longeval_cli.logs.records import query_id
 from longeval_cli.snapshot.reader import read_documents
 from longeval_cli.store.documents import read_members, read_pool, write_pool
+from longeval_cli.support.errors import StaleError
 
 
 @pytest.fixture

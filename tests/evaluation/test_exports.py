@@ -9,9 +9,9 @@ import pytest
 from releases import write_snapshot
 
 from longeval_cli import open_snapshot
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation import Evaluator, exports, read_qrels
 from longeval_cli.evaluation.validation import validate
+from longeval_cli.support.errors import InputError
 
 QUERIES = {"1": "red, dress", "2": "-jeans"}
 GRADES = {"1": {"a": 3, "7": 0}, "2": {"b": 1}}

@@ -5,10 +5,10 @@ import random
 import numpy as np
 import pytest
 
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation import evaluate, read_qrels, read_rankings
 from longeval_cli.evaluation.trec import blocks, layouts, reading
 from longeval_cli.evaluation.trec.ids import Ids
+from longeval_cli.support.errors import InputError
 
 RUN = b"2 Q0 a#1 1 2.5 t\n2 Q0 9 2 1 t\n2 Q0 10 3 1.0 t\n10 Q0 b 1 -1e-3 t\n"
 RANKINGS = {"10": ["b"], "2": ["a#1", "9", "10"]}

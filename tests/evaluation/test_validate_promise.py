@@ -4,9 +4,9 @@ import gzip
 import random
 from collections import Counter
 
-from longeval_cli.errors import LongevalError
 from longeval_cli.evaluation import evaluate
 from longeval_cli.evaluation.validation import validate
+from longeval_cli.support.errors import LongevalError
 
 TOKENS = [
     *b"1 2 7 a b 0 -1 +2 2.0 0.5 1e1 1e9 1e10 1000000000.5 1e400 nan inf 1_0 1,5 # #N/A".split(),

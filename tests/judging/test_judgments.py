@@ -19,7 +19,7 @@ from longeval_cli.judging.judgments import read_judgments
 from longeval_cli.judging.model_grades import write_model_grades
 from longeval_cli.judging.sample import _share_out
 from longeval_cli.judging.sheet import lay_out, read_grades, read_pairs
-from longeval_cli.sheets import write_sheet
+from longeval_cli.support.sheets import write_sheet
 
 OLD = ROOT / "tests/fixtures/0.1.0/sampling"
 QUERIES = {"q1": "tides", "q2": "The Moon", "q3": "salt"}

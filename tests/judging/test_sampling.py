@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from releases import write_snapshot
 
 from longeval_cli.analysis.evidence import estimate_runs
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation import evaluate
 from longeval_cli.judging.design import Design, Frame, Pair
 from longeval_cli.judging.sheet import read_grades
 from longeval_cli.judging.weighting import Estimator
+from longeval_cli.support.errors import InputError
 
 rankings = st.lists(st.integers(0, 60).map(str), min_size=1, max_size=40, unique=True)
 run_sets = st.lists(

@@ -11,12 +11,12 @@ import pytest
 from support import EXAMPLE, click, load, search, write_filter
 
 from longeval_cli import QueryDocIdMap, loaders_from_file, query_id, write_clax_scores
-from longeval_cli.errors import InputError
 from longeval_cli.labels.clax import CLAX_MODELS
 from longeval_cli.labels.clax.batches import as_batch, padded
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.selection.counts import QuerySessions, count_all
+from longeval_cli.support.errors import InputError
 
 pytestmark = [pytest.mark.needs("clax"), pytest.mark.xdist_group("clax")]
 

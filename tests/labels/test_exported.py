@@ -5,9 +5,9 @@ import pytest
 from support import click, load, search, write_filter
 
 from longeval_cli.config.filters import load_filter
-from longeval_cli.errors import InputError
 from longeval_cli.labels.exported import summary_of_export
 from longeval_cli.selection.select import summarize
+from longeval_cli.support.errors import InputError
 
 
 @pytest.fixture

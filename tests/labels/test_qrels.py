@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longeval_cli.config.reading import SettingsFile
-from longeval_cli.errors import InputError
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, make_qrels, write_qrels
 from longeval_cli.labels.scores import Scores, read_scores
+from longeval_cli.support.errors import InputError
 
 EVIDENCE = {"query_sessions": [50, 50], "examinations": [50.0, 25.0], "mean_rank": [1.0, 2.0]}
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 from support import click, load, search, write_filter, write_log
 
-from longeval_cli.errors import InputError
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
 from longeval_cli.labels.scores import read_scores
@@ -16,6 +15,7 @@ from longeval_cli.labels.training import fit_scores
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.results import stored_runs, stored_scores
+from longeval_cli.support.errors import InputError
 
 LEVELS = np.array([0.04, 0.3, 0.8])
 RANKS = np.arange(1, 9)

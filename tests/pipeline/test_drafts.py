@@ -11,7 +11,8 @@ from filelock import FileLock
 from small_site import edit, write_collection, write_documents, write_month, write_site
 from support import MARCH, ROOT, click, contents, search, write_log
 
-from longeval_cli import files, open_snapshot, query_id
+from longeval_cli import open_snapshot, query_id
+from longeval_cli.support import files
 
 
 @pytest.fixture

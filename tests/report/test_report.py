@@ -12,7 +12,7 @@ from reports import add_query_labels, write_month
 from support import MARCH, click, search, write_filter, write_log
 
 from longeval_cli.analysis.report.charts import Axis
-from longeval_cli.files import read_json, write_json
+from longeval_cli.support.files import read_json, write_json
 
 BEFORE = {"q1": {"a": 2, "b": 1, "c": 0}, "q2": {"a": 1}, "q3": {"a": 1}, "q4": {"a": 1}}
 AFTER = {"q1": {"a": 1, "c": 0, "d": 2}, "q2": {"b": 1}, "q3": {"a": 1}, "q5": {"a": 1}}

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longeval_cli.columns import hash_text
-from longeval_cli.errors import InputError
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.indexing.index import Index, build_index
 from longeval_cli.indexing.models import MODELS
 from longeval_cli.indexing.search import search
+from longeval_cli.support.columns import hash_text
+from longeval_cli.support.errors import InputError
 
 PLAIN = Analysis(stemmer="none", stopwords=frozenset())
 

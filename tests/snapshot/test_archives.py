@@ -13,8 +13,8 @@ from releases import write_snapshot
 from support import EXAMPLE, contents
 
 from longeval_cli import LongevalError, build, open_release, open_snapshot
-from longeval_cli.files import sha256
 from longeval_cli.snapshot.archives import write_upload
+from longeval_cli.support.files import sha256
 
 APRIL = ("2025-04-01", "2025-05-01")
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import MARCH, click, contents, search, write_filter, write_log
 
 from longeval_cli import open_snapshot, query_id, verify
-from longeval_cli.files import read_json, sha256, write_json, write_text
 from longeval_cli.snapshot.query_labels import frequency_bands
+from longeval_cli.support.files import read_json, sha256, write_json, write_text
 
 SNAPSHOT = Path("out/release/march")
 FILE = SNAPSHOT / "query-labels.tsv.gz"

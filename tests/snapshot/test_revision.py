@@ -10,10 +10,10 @@ from support import ROOT, contents
 
 from longeval_cli import LongevalError, diff, open_release, open_snapshot, query_id, verify
 from longeval_cli.analysis.evidence import score_snapshots
-from longeval_cli.files import sha256, write_json
 from longeval_cli.judging import estimates
 from longeval_cli.judging.model_grades import read_model_grades
 from longeval_cli.snapshot.revision import revise_snapshot
+from longeval_cli.support.files import sha256, write_json
 
 CATS, DOGS, EELS = map(query_id, ("cats", "dogs", "eels"))
 CLICKS = {CATS: {"1": 1, "3": 1}, DOGS: {"2": 1}, EELS: {"4": 1}}

@@ -12,11 +12,11 @@ from stand_in import completion, sent, serving
 from support import MARCH, ROOT, click, contents, search, write_filter, write_log
 
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
-from longeval_cli.files import read_json, sha256, write_json
 from longeval_cli.snapshot.converters.conversion import TARGETS
 from longeval_cli.snapshot.converters.loaders import format_topic
 from longeval_cli.snapshot.topics.generators import load_topic_generator
 from longeval_cli.snapshot.topics.records import Excerpt, Origin, Topic, cut
+from longeval_cli.support.files import read_json, sha256, write_json
 
 APRIL = MARCH + 31 * 86400
 MARCH_FOLDER = Path("out/release/march")
@@ -276,7 +276,7 @@ def test_the_cache_of_version_0_1_0_is_used(export, endpoint, monkeypatch):
     def unplugged(*_):
         raise AssertionError("The cache was missed.")
 
-    monkeypatch.setattr("longeval_cli.http.HttpClient.post", unplugged)
+    monkeypatch.setattr("longeval_cli.support.http.HttpClient.post", unplugged)
     Path("llm.yaml").write_text("url: http://127.0.0.1:47613/v1\nmodel: tiny\ntemperature: 0")
     shutil.copytree(ROOT / "tests/fixtures/0.1.0/topic-cache", "cache")
     export("a", "--documents", "--topic-generator", "llm.yaml", "--topic-cache", "cache")

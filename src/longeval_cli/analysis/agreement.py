@@ -6,16 +6,16 @@ from pathlib import Path
 
 from longeval_cli.analysis.confusion import Confusion, Qrels, confusion, count_cells, kappa
 from longeval_cli.analysis.scoring import MEASURES, kendall_tau, score_runs
-from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.judgments import read_judgments
 from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.manifest import QUERIES
 from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.progress import notice
 
 
 @dataclass(frozen=True)

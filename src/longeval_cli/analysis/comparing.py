@@ -19,12 +19,12 @@ from longeval_cli.analysis.scoring import (
     without_noise,
 )
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.evaluation import Interval
 from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.support.errors import InputError, one_of, shorten
 
 _MANY_MORE_HOLES = 0.1  # as a share of the top 10
 

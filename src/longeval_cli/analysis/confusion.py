@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from longeval_cli.errors import InputError
+from longeval_cli.support.errors import InputError
 
 Qrels = Mapping[str, Mapping[str, int]]
 Grade = int | None  # None is unjudged

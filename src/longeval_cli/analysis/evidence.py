@@ -12,7 +12,6 @@ import numpy as np
 
 from longeval_cli.analysis.holes import Holes, depth_of
 from longeval_cli.analysis.scoring import MEASURES, Basis, Scores, score_runs
-from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.reading import Source
@@ -23,9 +22,10 @@ from longeval_cli.judging.pool import TOP, Grades
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.manifest import CLICK_LABELS, JUDGMENTS, LABELS, MODEL_GRADES
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
+from longeval_cli.support.errors import InputError, one_of, some
+from longeval_cli.support.progress import notice
 
 HOLES = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are

@@ -11,11 +11,11 @@ from longeval_cli.analysis.evidence import Evidence, score_labels
 from longeval_cli.analysis.persistence import on_queries, score_release
 from longeval_cli.analysis.scoring import MEASURES, Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.errors import InputError, one_of, shorten
 from longeval_cli.judging.runs import Runs, name_runs
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.contents import BANDS
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
+from longeval_cli.support.errors import InputError, one_of, shorten
+from longeval_cli.support.progress import notice
 
 
 @dataclass(frozen=True)

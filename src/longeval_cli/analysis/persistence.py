@@ -19,13 +19,13 @@ from longeval_cli.analysis.scoring import (
     without_noise,
 )
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.errors import InputError, one_of, some
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.runs import find_runs
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.reader import Snapshot, open_release
+from longeval_cli.support.errors import InputError, one_of, some
+from longeval_cli.support.progress import notice
 
 QUERIES = ("all", "shared")
 PIVOT = "BM25"

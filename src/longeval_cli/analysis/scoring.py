@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from longeval_cli.analysis.holes import Holes, depth_of
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation import Evaluator, Interval
 from longeval_cli.evaluation.arrays import Floats, Ints, Reals
 from longeval_cli.evaluation.inputs import as_qrels
@@ -19,7 +18,8 @@ from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.judging.pool import TOP, Tops
 from longeval_cli.judging.runs import Runs, name_runs
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.progress import notice
 
 MEASURES = ("map", "recip_rank", "ndcg_cut.10")
 TIE = 1e-12  # scores this close differ only by rounding

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from longeval_cli.analysis.scoring import TIE, standard_error
-from longeval_cli.errors import InputError, one_of
 from longeval_cli.evaluation.arrays import Reals
+from longeval_cli.support.errors import InputError, one_of
 
 TESTS = ("t", "permutation")
 CORRECTIONS = ("holm", "bonferroni", "none")

@@ -9,9 +9,9 @@ from longeval_cli.analysis.comparing import Comparison, Contrast, Estimate, Syst
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import ReleaseComparison
 from longeval_cli.analysis.typesetting import UNDEFINED, Table
-from longeval_cli.errors import InputError, one_of
 from longeval_cli.evaluation import Interval
 from longeval_cli.judging.pool import TOP
+from longeval_cli.support.errors import InputError, one_of
 
 FORMATS = ("text", "json", "csv", "markdown", "latex")
 _STYLES = {"text": typesetting.text, "markdown": typesetting.markdown, "latex": typesetting.latex}

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from longeval_cli import layout
-from longeval_cli.layout import printable
-from longeval_cli.sheets import as_text
+from longeval_cli.support import layout
+from longeval_cli.support.layout import printable
+from longeval_cli.support.sheets import as_text
 
 UNDEFINED = "undefined"
 

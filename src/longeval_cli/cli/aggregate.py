@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from longeval_cli.classify.registry import load_classifiers
 from longeval_cli.cli.ingest import parser_option
 from longeval_cli.cli.options import FILTER, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.cluster import aggregating
 from longeval_cli.config.filters import Filter
-from longeval_cli.ingest.registry import load_parser
+from longeval_cli.logs.registry import load_parser
+from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import Database
 

@@ -11,8 +11,8 @@ from longeval_cli.analysis.confusion import Confusion, Grade
 from longeval_cli.analysis.scoring import MEASURES
 from longeval_cli.cli.options import FILE, POSITIVE
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.errors import shorten
-from longeval_cli.layout import printable, table
+from longeval_cli.support.errors import shorten
+from longeval_cli.support.layout import printable, table
 
 
 def _regrading(text: str) -> dict[int, int]:

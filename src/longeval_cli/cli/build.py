@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from longeval_cli import layout
 from longeval_cli.analysis.report.standings import ESTIMATE
 from longeval_cli.cli.options import FILE, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import building
 from longeval_cli.pipeline.assessment import MEASURES, BuiltSnapshot
+from longeval_cli.support import layout
 
 
 @click.command()

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from longeval_cli import layout
-from longeval_cli.classify import running
-from longeval_cli.classify.registry import BUILT_IN, load_classifiers
 from longeval_cli.cli.options import FILTER, POSITIVE, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
+from longeval_cli.selection.classifiers import running
+from longeval_cli.selection.classifiers.registry import BUILT_IN, load_classifiers
 from longeval_cli.selection.reading import PAGE
 from longeval_cli.store.database import Database
+from longeval_cli.support import layout
 
 
 @click.command()

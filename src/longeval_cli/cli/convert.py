@@ -6,8 +6,8 @@ import click
 
 from longeval_cli.cli.options import FOLDER, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.layout import table
 from longeval_cli.snapshot.converters import conversion
+from longeval_cli.support.layout import table
 
 
 @click.command()

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from longeval_cli import layout
 from longeval_cli.cli.options import FILE, FOLDER, database_option, with_database
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.errors import shorten, some
-from longeval_cli.progress import notice
 from longeval_cli.selection import health
 from longeval_cli.store import log
 from longeval_cli.store.database import Database, open_database
+from longeval_cli.support import layout
+from longeval_cli.support.errors import shorten, some
+from longeval_cli.support.progress import notice
 
 _MONTHS_SHOWN = 36
 _ROWS_SHOWN = 10

@@ -8,7 +8,7 @@ from longeval_cli.analysis import diff as diffing
 from longeval_cli.cli.agreement import matrix
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.layout import printable, table
+from longeval_cli.support.layout import printable, table
 
 _MOVES = 10
 _WIDEST = 70

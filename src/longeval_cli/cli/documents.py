@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from longeval_cli import layout
 from longeval_cli.cli.options import FILE, POSITIVE, filter_argument, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
@@ -13,6 +12,7 @@ from longeval_cli.documents import candidates, fetching, selecting
 from longeval_cli.documents.ids import read_ids
 from longeval_cli.documents.registry import load_source
 from longeval_cli.store.database import Database
+from longeval_cli.support import layout
 
 _RATIO = click.FloatRange(min=0)
 _source_option = click.option(

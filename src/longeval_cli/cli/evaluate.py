@@ -9,14 +9,14 @@ import click
 from longeval_cli import __version__
 from longeval_cli.cli.measure_help import ExplainingCommand, explain_measure, list_measures
 from longeval_cli.cli.output import json_option, reporting, show
-from longeval_cli.errors import InputError, shorten
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.inputs import read_topics
 from longeval_cli.evaluation.intervals import MAX_SAMPLES, MAX_SEED
 from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES
 from longeval_cli.evaluation.trec.ids import encode
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.progress import notice
 
 _VERSION = f"longeval-cli, version {__version__} (follows trec_eval 10.0)"
 _TREC_EVAL_NAMES = (

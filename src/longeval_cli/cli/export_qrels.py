@@ -9,11 +9,11 @@ import click
 
 from longeval_cli.cli.options import FILE, NEW_FILE, Command
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.errors import InputError
 from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS
 from longeval_cli.labels.qrels import LabelCounts, make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.settings import MIN_CLICKS, LabelSettings
+from longeval_cli.support.errors import InputError
 
 
 def _numbers(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:

@@ -7,10 +7,10 @@ import click
 
 from longeval_cli.cli.options import NEW_FILE, PATH, POSITIVE, with_database
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.ingest.importer import ImportSummary, UnreadableFilesError, import_logs
-from longeval_cli.ingest.parsing import KINDS
-from longeval_cli.ingest.records import Kind
-from longeval_cli.ingest.registry import PARSERS, load_parser
+from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
+from longeval_cli.logs.parsing import KINDS
+from longeval_cli.logs.records import Kind
+from longeval_cli.logs.registry import PARSERS, load_parser
 from longeval_cli.store.database import Database
 
 parser_option = click.option(

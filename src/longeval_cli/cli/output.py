@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from longeval_cli.errors import LongevalError
-from longeval_cli.progress import logger
+from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.progress import logger
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -6,7 +6,7 @@ import click
 
 from longeval_cli.analysis.report import write_report
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE
-from longeval_cli.progress import logger
+from longeval_cli.support.progress import logger
 
 
 @click.command()

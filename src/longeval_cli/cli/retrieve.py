@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.layout import table
+from longeval_cli.support.layout import table
 
 
 def _parameters(

@@ -9,9 +9,9 @@ import click
 
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, POSITIVE
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.errors import shorten
 from longeval_cli.judging import sample as drawing
 from longeval_cli.judging.scale import CANNOT_JUDGE
+from longeval_cli.support.errors import shorten
 
 
 def _share(text: str) -> float:

@@ -10,13 +10,13 @@ import pyarrow as pa
 from longeval_cli.cli.options import FILTER, FOLDER, NEW_FILE, database_option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.files import Json
 from longeval_cli.labels import training
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, HeldOut
-from longeval_cli.layout import table
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import open_database
+from longeval_cli.support.files import Json
+from longeval_cli.support.layout import table
 
 _RANKS_SHOWN = 10
 _SOURCES = {

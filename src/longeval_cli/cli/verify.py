@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from longeval_cli import layout
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.layout import printable
 from longeval_cli.snapshot import verification
+from longeval_cli.support import layout
+from longeval_cli.support.layout import printable
 
 
 @click.command()

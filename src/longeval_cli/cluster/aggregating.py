@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.classify.base import Classifier
 from longeval_cli.cluster.plan import plan_for
 from longeval_cli.cluster.tally import Tally
-from longeval_cli.columns import hash_text, rows
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError, StaleError
-from longeval_cli.extras import require
-from longeval_cli.ingest.parser import BaseLogParser
+from longeval_cli.logs.parser import BaseLogParser
+from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.phases import gate_basis
 from longeval_cli.selection.summary import save_summary
 from longeval_cli.store import bulk, log
 from longeval_cli.store.database import Database
 from longeval_cli.store.forgetting import forgotten_digests
+from longeval_cli.support.columns import hash_text, rows
+from longeval_cli.support.errors import InputError, StaleError
+from longeval_cli.support.extras import require
 
 
 @dataclass(frozen=True)

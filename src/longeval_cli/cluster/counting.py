@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
 from longeval_cli.cluster.spark import Tables, mapped
-from longeval_cli.columns import numbers, run_starts
 from longeval_cli.selection.counts import Counts, concatenate, count_all, merge
 from longeval_cli.selection.screening import unpacked
+from longeval_cli.support.columns import numbers, run_starts
 
 _SEARCHES_PER_GROUP = 16_000
 _MOST_SHARES = 256

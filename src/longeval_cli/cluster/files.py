@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from pyspark.sql import SparkSession
 
-from longeval_cli.errors import InputError
-from longeval_cli.ingest.logfiles import find_files
+from longeval_cli.logs.logfiles import find_files
+from longeval_cli.support.errors import InputError
 
 _PACKED = (".gz", ".tgz", ".zst", ".tar")
 _LARGEST_WHOLE = 2**31 - 2**20  # Spark holds such a file in one Java array

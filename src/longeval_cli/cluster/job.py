@@ -15,12 +15,12 @@ from longeval_cli.cluster.searches import link_records, query_texts
 from longeval_cli.cluster.selecting import passing_queries, screened_searches
 from longeval_cli.cluster.spark import check_sendable, spark_session, stored
 from longeval_cli.cluster.tally import Tally
-from longeval_cli.errors import InputError
-from longeval_cli.ingest.parser import BaseLogParser
-from longeval_cli.progress import logger, notice
+from longeval_cli.logs.parser import BaseLogParser
 from longeval_cli.selection.gate import require_some
 from longeval_cli.selection.select import check_click_types, describe
 from longeval_cli.selection.summary import Summary
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.progress import logger, notice
 
 
 def run_job(

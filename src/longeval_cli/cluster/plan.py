@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longeval_cli.classify.base import Classifier, RowClassifier
-from longeval_cli.classify.behaviour import ClicksClassifier, SearchBurstClassifier
-from longeval_cli.classify.registry import built_ins_for
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Rule
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json
+from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
+from longeval_cli.selection.classifiers.behaviour import ClicksClassifier, SearchBurstClassifier
+from longeval_cli.selection.classifiers.registry import built_ins_for
 from longeval_cli.selection.phases import with_query_rules
 from longeval_cli.selection.select import require_click_types
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json
 
 _DISTRIBUTED = (RowClassifier, ClicksClassifier, SearchBurstClassifier)
 

@@ -14,14 +14,14 @@ from pyspark.sql import functions as f
 from longeval_cli.cluster.files import LogFiles
 from longeval_cli.cluster.spark import Tables, mapped
 from longeval_cli.cluster.tally import Tally
-from longeval_cli.columns import rows
-from longeval_cli.errors import InputError
-from longeval_cli.ingest.logfiles import READ_ERRORS
-from longeval_cli.ingest.parser import BaseLogParser
-from longeval_cli.ingest.parsing import ParsedBatch
-from longeval_cli.ingest.reading import cut_short, read_log
+from longeval_cli.logs.logfiles import READ_ERRORS
+from longeval_cli.logs.parser import BaseLogParser
+from longeval_cli.logs.parsing import ParsedBatch
+from longeval_cli.logs.reading import cut_short, read_log
 from longeval_cli.store.bulk import to_table
 from longeval_cli.store.log import INTERACTIONS, SEARCHES
+from longeval_cli.support.columns import rows
+from longeval_cli.support.errors import InputError
 
 _NOTES = pa.schema(
     [*((name, pa.string()) for name in ("note", "name", "example")), ("count", pa.int64())]

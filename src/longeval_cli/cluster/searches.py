@@ -9,11 +9,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
 from longeval_cli.cluster.spark import Tables, mapped
-from longeval_cli.columns import among, encode, first_of_each, numbers, run_starts, whole
-from longeval_cli.ingest.records import query_id
+from longeval_cli.logs.records import query_id
 from longeval_cli.selection.linking import Linked, link
 from longeval_cli.store.forgetting import user_digest
 from longeval_cli.store.log import INTERACTIONS, SEARCHES
+from longeval_cli.support.columns import among, encode, first_of_each, numbers, run_starts, whole
 
 _ACTION = pa.struct(
     [("doc_id", pa.string()), ("type", pa.string()), ("time", pa.int64()), ("slot", pa.int32())]

@@ -8,21 +8,21 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-from longeval_cli.classify.base import Classifier, RowClassifier
-from longeval_cli.classify.behaviour import ClicksClassifier
-from longeval_cli.classify.rows import interaction_rows, result_rows
 from longeval_cli.cluster.plan import Plan
 from longeval_cli.cluster.searches import as_linked
 from longeval_cli.cluster.sessions import matching_sessions
 from longeval_cli.cluster.spark import Tables, mapped
-from longeval_cli.columns import numbers, whole
 from longeval_cli.config.filters import SEARCH_LEVELS, Rule
+from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
+from longeval_cli.selection.classifiers.behaviour import ClicksClassifier
+from longeval_cli.selection.classifiers.rows import interaction_rows, result_rows
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.gate import final_totals, narrow
 from longeval_cli.selection.rules import Check, check_from
 from longeval_cli.selection.screening import LEFT_OUT, screen
 from longeval_cli.store.log import SEARCHES
 from longeval_cli.store.verdicts import VERDICTS
+from longeval_cli.support.columns import numbers, whole
 
 _QUERIES = pa.schema(
     [

@@ -7,15 +7,15 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as f
 
-from longeval_cli.classify.base import Classifier, RowClassifier
-from longeval_cli.classify.behaviour import SearchBurstClassifier
-from longeval_cli.classify.rows import merge_sessions, session_events
 from longeval_cli.cluster.searches import as_linked
 from longeval_cli.cluster.spark import Tables, mapped
 from longeval_cli.config.filters import Rule
+from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
+from longeval_cli.selection.classifiers.behaviour import SearchBurstClassifier
+from longeval_cli.selection.classifiers.rows import merge_sessions, session_events
 from longeval_cli.selection.rules import matches
 from longeval_cli.store.verdicts import VERDICTS
-from longeval_cli.times import SECOND
+from longeval_cli.support.times import SECOND
 
 _SPANS = pa.schema([("id", pa.string()), ("started_at", pa.int64()), ("ended_at", pa.int64())])
 

@@ -15,8 +15,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 import longeval_cli
-from longeval_cli import plugins
-from longeval_cli.errors import ClusterError, LongevalError, PluginError
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import ClusterError, LongevalError, PluginError
 
 Tables = Iterator[pa.Table]
 

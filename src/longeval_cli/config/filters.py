@@ -13,9 +13,9 @@ import msgspec
 
 from longeval_cli.config.periods import add_period, period_between
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple, number_advice
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json
-from longeval_cli.times import to_datetime, to_micros, to_text
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json
+from longeval_cli.support.times import to_datetime, to_micros, to_text
 
 Level = Literal["queries", "sessions", "results", "interactions", "documents"]
 RuleKind = Literal["require", "min", "max", "exclude"]

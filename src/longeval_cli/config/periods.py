@@ -4,7 +4,7 @@ import calendar
 import re
 from datetime import timedelta
 
-from longeval_cli.times import DAY, to_datetime, to_micros
+from longeval_cli.support.times import DAY, to_datetime, to_micros
 
 _PERIOD = re.compile(r"P(?:(\d{1,3})Y)?(?:(\d{1,4})M)?(?:(\d{1,4})W)?(?:(\d{1,5})D)?")
 

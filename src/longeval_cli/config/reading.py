@@ -9,8 +9,8 @@ import msgspec
 import yaml
 from msgspec.inspect import AnyType, FloatType, IntType, Metadata, StrType, UnionType
 
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.files import read_text
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import read_text
 
 T = TypeVar("T")
 Keys = tuple[str | int, ...]

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from longeval_cli.config.reading import Settings, SettingsFile
-from longeval_cli.http import HttpClient, check_url, read_secret
+from longeval_cli.support.http import HttpClient, check_url, read_secret
 
 Timeout = Annotated[float, msgspec.Meta(gt=0, le=3600)]
 

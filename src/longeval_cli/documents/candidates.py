@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from longeval_cli import plugins
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.ids import checked_ids, judged_ids, judged_queries
 from longeval_cli.documents.retrieved import pool_name, search_all
 from longeval_cli.documents.source import BaseDocumentSource
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.progress import notice
 from longeval_cli.selection.select import summarize
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import clear_pools, write_pool
-from longeval_cli.times import to_datetime
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.progress import notice
+from longeval_cli.support.times import to_datetime
 
 POOLS = ("published", "negative", "retrieved")
 

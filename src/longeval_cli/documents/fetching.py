@@ -10,12 +10,12 @@ from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceErro
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.versions import to_version, with_details
 from longeval_cli.documents.workers import Reply, fetch_all
-from longeval_cli.errors import InputError, LongevalError, StaleError, some
-from longeval_cli.progress import bar, notice
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
+from longeval_cli.support.errors import InputError, LongevalError, StaleError, some
+from longeval_cli.support.progress import bar, notice
 
 
 @dataclass(frozen=True)

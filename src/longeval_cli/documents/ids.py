@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.errors import InputError, PluginError, shorten
 from longeval_cli.evaluation.trec.layouts import QRELS
 from longeval_cli.evaluation.trec.reading import read
-from longeval_cli.files import read_text
+from longeval_cli.support.errors import InputError, PluginError, shorten
+from longeval_cli.support.files import read_text
 
 
 def document_id(value: object) -> str:

@@ -3,11 +3,11 @@
 import ast
 from pathlib import Path
 
-from longeval_cli import plugins
 from longeval_cli.documents.source import BaseDocumentSource, recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.settings import load_source_file
-from longeval_cli.errors import InputError, PluginError, shorten
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, PluginError, shorten
 
 __all__ = ["load_source", "recipe"]
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from longeval_cli import plugins
 from longeval_cli.documents.ids import checked_ids
 from longeval_cli.documents.source import BaseDocumentSource, recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.workers import retrying
-from longeval_cli.files import fingerprint
-from longeval_cli.progress import bar
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import read_pool, write_pool
+from longeval_cli.support import plugins
+from longeval_cli.support.files import fingerprint
+from longeval_cli.support.progress import bar
 
 
 def pool_name(depth: int) -> str:

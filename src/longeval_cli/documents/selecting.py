@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from longeval_cli import plugins
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.ids import checked_ids, judged_ids
 from longeval_cli.documents.retrieved import pool_name
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.documents.versions import from_released, to_released
-from longeval_cli.errors import InputError, StaleError, one_of
-from longeval_cli.files import Json
-from longeval_cli.progress import notice
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, StaleError, one_of
+from longeval_cli.support.files import Json
+from longeval_cli.support.progress import notice
 
 _PAGE = 200
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from longeval_cli.errors import LongevalError, shorten
-from longeval_cli.files import fingerprint
+from longeval_cli.support.errors import LongevalError, shorten
+from longeval_cli.support.files import fingerprint
 
 
 class DocumentSourceError(LongevalError):

@@ -10,10 +10,10 @@ from datetime import date
 
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.sources.fields import date_values, to_date
-from longeval_cli.errors import PluginError, shorten
-from longeval_cli.files import Json, fingerprint
 from longeval_cli.store.documents import Version
-from longeval_cli.times import to_micros
+from longeval_cli.support.errors import PluginError, shorten
+from longeval_cli.support.files import Json, fingerprint
+from longeval_cli.support.times import to_micros
 
 TEXT_FIELDS = ("title", "abstract", "fullText")
 

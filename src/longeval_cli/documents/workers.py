@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import tenacity
 
-from longeval_cli import plugins
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
-from longeval_cli.errors import PluginError, shorten
 from longeval_cli.store.bulk import chunks
-from longeval_cli.waiting import StoppedError, pause, stopped_by
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import PluginError, shorten
+from longeval_cli.support.waiting import StoppedError, pause, stopped_by
 
 Reply = list[DocumentRecord] | DocumentSourceError
 

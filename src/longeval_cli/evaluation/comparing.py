@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from longeval_cli.errors import shorten, some
 from longeval_cli.evaluation.arrays import Ints, Mask, changes
 from longeval_cli.evaluation.errors import FormatError, ScoringError
 from longeval_cli.evaluation.measures.preferences import Group, Preferences, tally
 from longeval_cli.evaluation.ordering import ranks_of
 from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.support.errors import shorten, some
 
 MAX_DOCUMENTS = 10_000  # of one topic, since there is a preference for each pair of them
 

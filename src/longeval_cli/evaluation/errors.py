@@ -1,6 +1,6 @@
 """The evaluator's failures. Their exit statuses are trec_eval's, for scripts that test them."""
 
-from longeval_cli.errors import InputError
+from longeval_cli.support.errors import InputError
 
 
 class UnknownMeasureError(InputError):

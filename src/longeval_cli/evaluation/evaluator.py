@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longeval_cli.errors import one_of, shorten, some
 from longeval_cli.evaluation.arrays import Ints, Mask
 from longeval_cli.evaluation.errors import (
     NoCommonTopicError,
@@ -22,7 +21,8 @@ from longeval_cli.evaluation.result import Result
 from longeval_cli.evaluation.trec.layouts import QRELS_FORMATS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import one_of, shorten, some
+from longeval_cli.support.progress import notice
 
 if TYPE_CHECKING:
     from longeval_cli.evaluation.comparing import Comparer

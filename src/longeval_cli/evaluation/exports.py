@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
 from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, from_nested
-from longeval_cli.progress import notice
-from longeval_cli.query_ids import query_id
-from longeval_cli.sheets import Sheet
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.progress import notice
+from longeval_cli.support.query_ids import query_id
+from longeval_cli.support.sheets import Sheet
 
 MAX_EXPORT_BYTES = 1 << 28
 _THOUSANDTHS = 1000  # the Workbench writes three decimals

@@ -11,7 +11,7 @@ from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.measures.measure import geometric_mean, total
 from longeval_cli.evaluation.result import Interval, Result
-from longeval_cli.hashing import mix
+from longeval_cli.support.hashing import mix
 
 MAX_SAMPLES = 1_000_000
 MAX_SEED = 2**64 - 1

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from longeval_cli.errors import InputError, shorten, some
 from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.measures.measure import Row, geometric_mean, mean, total
 from longeval_cli.evaluation.result import Result
 from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.ids import decode
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.progress import notice
 
 UNDEFINED = -1_000_000.0  # trec_eval's mark for a z-score that cannot be computed
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from longeval_cli.columns import Ints, among, encode, hash_text, numbers
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.files import Json
-from longeval_cli.hashing import Hashes
 from longeval_cli.indexing.stopwords import ENGLISH
 from longeval_cli.indexing.words import pieces, without_accents, words
+from longeval_cli.support.columns import Ints, among, encode, hash_text, numbers
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import Json
+from longeval_cli.support.hashing import Hashes
 
 DEFAULT_FIELDS = ("title", "abstract")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")

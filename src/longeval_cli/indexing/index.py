@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from longeval_cli import progress
-from longeval_cli.columns import Ints, inverse, numbers, run_starts
-from longeval_cli.errors import InputError, some
-from longeval_cli.files import Json, read_json, write_folder, write_json
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.indexing.segments import Segment, merge, write_segment
+from longeval_cli.support import progress
+from longeval_cli.support.columns import Ints, inverse, numbers, run_starts
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import Json, read_json, write_folder, write_json
 
 FORMAT = "longeval-index"
 FORMAT_VERSION = 1  # raise it when the files, the analysis or the hash of terms change

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from longeval_cli.columns import Floats
-from longeval_cli.errors import InputError, one_of
+from longeval_cli.support.columns import Floats
+from longeval_cli.support.errors import InputError, one_of
 
 
 @dataclass(frozen=True)

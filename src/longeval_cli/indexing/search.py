@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from longeval_cli.columns import Floats, Ints
-from longeval_cli.errors import InputError
 from longeval_cli.indexing.analysis import Analyzer
 from longeval_cli.indexing.index import Index
 from longeval_cli.indexing.models import MODELS, Model, Term
+from longeval_cli.support.columns import Floats, Ints
+from longeval_cli.support.errors import InputError
 
 DEPTH = 1000
 _CACHED_POSTINGS = 16_000_000

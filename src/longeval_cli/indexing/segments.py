@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.columns import Ints, places_within, run_starts
 from longeval_cli.indexing.analysis import Occurrences
+from longeval_cli.support.columns import Ints, places_within, run_starts
 
 _TERM = np.dtype([("hash", "<u8"), ("df", "<u4")])
 _POSTING = np.dtype([("document", "<u4"), ("tf", "<u4")])

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from longeval_cli.files import read_text
+from longeval_cli.support.files import read_text
 
 # Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
 _ENGLISH = """

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.judging.pool import TOP, Tops
+from longeval_cli.support.errors import InputError
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
 

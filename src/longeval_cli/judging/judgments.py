@@ -8,14 +8,14 @@ from itertools import permutations
 from math import prod
 from pathlib import Path
 
-from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.errors import NoCommonTopicError
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.model_grades import is_model_labelled
 from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.progress import notice
 
 # How seldom two files on one scale would differ so much in their highest grades
 _SUSPICIOUS, _EVIDENT = 0.05, 1e-4

@@ -13,11 +13,11 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from longeval_cli.errors import InputError, shorten
 from longeval_cli.evaluation.trec.blocks import blocks
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN, Layout
 from longeval_cli.evaluation.trec.reading import Source, read
-from longeval_cli.sheets import read_sheet, write_sheet
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.sheets import read_sheet, write_sheet
 
 _GRADE, _KEY = "model_grade", "pair_key"
 _COLUMNS = ["query_id", "doc_id", _GRADE, "model", _KEY]

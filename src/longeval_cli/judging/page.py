@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from longeval_cli.files import fingerprint, write_text
 from longeval_cli.indexing.stopwords import ENGLISH
 from longeval_cli.judging.scale import CANNOT_JUDGE, GRADES
-from longeval_cli.sheets import sheet_line
+from longeval_cli.support.files import fingerprint, write_text
+from longeval_cli.support.sheets import sheet_line
 
 
 def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

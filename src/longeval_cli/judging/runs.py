@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation.trec.reading import Source
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.progress import notice
 
 _ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
 _RUN_FILES = ("run.txt", "run.txt.gz")

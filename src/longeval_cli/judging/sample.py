@@ -7,17 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.errors import InputError, some
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.trec.reading import Source
-from longeval_cli.files import Json, write_text
 from longeval_cli.judging.design import Frame, Pair, Rankings, draw
 from longeval_cli.judging.judgments import known_judgments, source_name
 from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
-from longeval_cli.progress import notice
-from longeval_cli.sheets import write_sheet
 from longeval_cli.snapshot.contents import documents_in
 from longeval_cli.snapshot.manifest import has_manifest
 from longeval_cli.snapshot.reader import (
@@ -26,6 +22,10 @@ from longeval_cli.snapshot.reader import (
     open_snapshot,
     read_queries,
 )
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import Json, write_text
+from longeval_cli.support.progress import notice
+from longeval_cli.support.sheets import write_sheet
 
 FIELDS = ("title", "abstract")
 _BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown

@@ -15,12 +15,12 @@ from statistics import median_low
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
-from longeval_cli.errors import InputError, shorten, some
-from longeval_cli.files import fingerprint, is_gzip
 from longeval_cli.judging.design import Pair
 from longeval_cli.judging.scale import CANNOT_JUDGE
-from longeval_cli.progress import notice
-from longeval_cli.sheets import from_text, read_sheet
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.files import fingerprint, is_gzip
+from longeval_cli.support.progress import notice
+from longeval_cli.support.sheets import from_text, read_sheet
 
 _KEY = "sample_key"
 _HEADER = re.compile(rb"(?im)^(?!#)(?=.*\bgrade\b).*\b(sample[ _-]key|probability)\b")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from longeval_cli.errors import InputError
 from longeval_cli.evaluation.arrays import Ints, Reals, changes
 from longeval_cli.evaluation.measures.choosing import choose
 from longeval_cli.judging.design import Pair
+from longeval_cli.support.errors import InputError
 
 _OWN_WEIGHT = 5  # the most that a pair adds to its own topic's counts, before they are scaled
 

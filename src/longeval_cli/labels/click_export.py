@@ -11,11 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from longeval_cli import __version__
-from longeval_cli.columns import Column, Ints, inverse, text_bytes, whole
 from longeval_cli.config.filters import Filter
-from longeval_cli.files import Json, sha256, write_bytes, write_folder, write_json
 from longeval_cli.labels.exported import FORMAT, FORMAT_VERSION
-from longeval_cli.progress import bar
 from longeval_cli.selection.counts import FOLDS, QuerySessions
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.gate import require_some
@@ -25,6 +22,9 @@ from longeval_cli.selection.screening import unpacked
 from longeval_cli.selection.select import require_click_types, selecting
 from longeval_cli.selection.summary import left_out
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Column, Ints, inverse, text_bytes, whole
+from longeval_cli.support.files import Json, sha256, write_bytes, write_folder, write_json
+from longeval_cli.support.progress import bar
 
 _WARNING = "Not for publication: times and session numbers can tell who searched for what."
 

@@ -9,12 +9,12 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Ints, encode
-from longeval_cli.errors import InputError, one_of
 from longeval_cli.labels.mixture import Evidence, fit_mixture
 from longeval_cli.labels.rounding import UNJUDGED, round_by_quota
 from longeval_cli.labels.scores import Scores
-from longeval_cli.progress import notice
+from longeval_cli.support.columns import Ints, encode
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.progress import notice
 
 ROUNDINGS = {"nearest": 0.5, "floor": 0.0}
 

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.json as pj
 import pyarrow.parquet as pq
 
-from longeval_cli.columns import Ints, Lookup, hash_text, numbers, whole
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json, read_json, sha256
-from longeval_cli.ingest.records import MAX_RANK, MAX_RANKING
-from longeval_cli.progress import bar
+from longeval_cli.logs.records import MAX_RANK, MAX_RANKING
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summary import Summary
+from longeval_cli.support.columns import Ints, Lookup, hash_text, numbers, whole
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json, read_json, sha256
+from longeval_cli.support.progress import bar
 
 FORMAT, FORMAT_VERSION = "longeval-sci-query-sessions", 1
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Floats, numbers, total_by
 from longeval_cli.labels.models.base import ClickModel, Fit
 from longeval_cli.labels.models.browsing import clipped
 from longeval_cli.labels.models.sessions import Sessions
-from longeval_cli.progress import logger
 from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
+from longeval_cli.support.columns import Floats, numbers, total_by
+from longeval_cli.support.progress import logger
 
 BASELINE = "rank only"
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Floats, Ints, encode
+from longeval_cli.support.columns import Floats, Ints, encode
 
 _ROUNDS = 60  # fixed: on sparse logs the likelihood is too flat for a test of convergence
 _START = (0.2, 1.0, 2.5)  # the lowest, middle and highest level, in units of the log's mean

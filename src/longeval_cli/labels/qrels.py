@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Column, Flags, among, rows
-from longeval_cli.errors import InputError
-from longeval_cli.files import write_text
 from longeval_cli.labels.rounding import UNJUDGED
 from longeval_cli.labels.scores import IDS, Scores
 from longeval_cli.labels.settings import LabelSettings
-from longeval_cli.progress import notice
+from longeval_cli.support.columns import Column, Flags, among, rows
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import write_text
+from longeval_cli.support.progress import notice
 
 __all__ = ["LabelCounts", "LabelSettings", "Qrels", "make_qrels", "write_qrels"]
 

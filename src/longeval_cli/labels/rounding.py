@@ -6,7 +6,7 @@ often enough to prove themselves. Such qrels flatter systems that resemble the l
 
 import numpy as np
 
-from longeval_cli.columns import Flags, Floats, Ints, run_starts
+from longeval_cli.support.columns import Flags, Floats, Ints, run_starts
 
 UNJUDGED = -1  # the pair is left out of the qrels
 

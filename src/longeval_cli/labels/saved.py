@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Floats, Ints, Lookup
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json
 from longeval_cli.labels.models.base import Fit
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.labels.scores import IDS, Scores, read_scores
+from longeval_cli.support.columns import Floats, Ints, Lookup
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json
 
 
 def to_save(fit: Fit) -> tuple[dict[str, Floats], Json]:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from longeval_cli.columns import Flags, Floats, Ints, encode, numbers, run_starts
-from longeval_cli.errors import InputError, shorten, some
-from longeval_cli.files import Json
+from longeval_cli.support.columns import Flags, Floats, Ints, encode, numbers, run_starts
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.files import Json
 
 IDS = ("query_id", "doc_id")
 

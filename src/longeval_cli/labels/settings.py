@@ -5,10 +5,10 @@ from dataclasses import asdict, fields
 from msgspec import structs
 
 from longeval_cli.config.reading import Settings
-from longeval_cli.errors import one_of
-from longeval_cli.files import Json
 from longeval_cli.labels.discretizers import DISCRETIZERS, Discretizer, SettingError, options_of
 from longeval_cli.labels.scores import Scores
+from longeval_cli.support.errors import one_of
+from longeval_cli.support.files import Json
 
 MIN_CLICKS = 30
 

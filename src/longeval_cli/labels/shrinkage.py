@@ -12,11 +12,11 @@ from functools import cache
 import numpy as np
 from scipy.special import gammaincinv, gammaln
 
-from longeval_cli.columns import Floats, Ints, numbers
 from longeval_cli.labels.mixture import Evidence, fit_mixture
 from longeval_cli.labels.models.base import Fit, Showings
-from longeval_cli.progress import notice
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Floats, Ints, numbers
+from longeval_cli.support.progress import notice
 
 _LEAST_EXAMINATION = 1e-6  # per showing: a cascade model may hold that nobody got this far
 _PRIOR_RANGE = (1e-6, 0.9)

@@ -8,11 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from longeval_cli.columns import numbers
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.extras import require
-from longeval_cli.files import Json, fingerprint, is_gzip, write_bytes
 from longeval_cli.labels.clax import CLAX_MODELS
 from longeval_cli.labels.exported import summary_of_export
 from longeval_cli.labels.held_out import (
@@ -31,6 +27,10 @@ from longeval_cli.selection.select import summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.store.results import StoredRun, write_run
+from longeval_cli.support.columns import numbers
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.extras import require
+from longeval_cli.support.files import Json, fingerprint, is_gzip, write_bytes
 
 ENGINES = {"native": tuple(MODELS), "clax": CLAX_MODELS}  # and the models of each
 DEFAULT_ENGINE = "native"

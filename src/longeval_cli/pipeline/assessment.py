@@ -10,15 +10,15 @@ import msgspec
 from longeval_cli.analysis.report import write_report
 from longeval_cli.analysis.report.standings import Scored, Standing, score
 from longeval_cli.evaluation import Evaluator
-from longeval_cli.files import read_json, sha256, write_json
 from longeval_cli.pipeline.corrections import corrections
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.plan import Plan
-from longeval_cli.progress import notice
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.support.files import read_json, sha256, write_json
+from longeval_cli.support.progress import notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.errors import InputError
 from longeval_cli.pipeline.assessment import Assessment, BuiltSnapshot
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.pipeline.drafting import Drafting
@@ -13,6 +12,7 @@ from longeval_cli.pipeline.output import open_output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Record
 from longeval_cli.store.database import open_database
+from longeval_cli.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,19 @@ from typing import Annotated
 
 import msgspec
 
-from longeval_cli.classify.registry import BUILT_IN
 from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.files import fingerprint
 from longeval_cli.indexing.models import MODELS, model_named
-from longeval_cli.ingest.registry import PARSERS
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
+from longeval_cli.logs.registry import PARSERS
 from longeval_cli.pipeline.record import Record
+from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import fingerprint
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]

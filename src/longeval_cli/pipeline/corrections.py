@@ -3,13 +3,13 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from longeval_cli.classify.base import Classifier
-from longeval_cli.errors import some
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.grades import Grades, read_grades
 from longeval_cli.pipeline.record import Basis
 from longeval_cli.pipeline.reviews import removed_queries
+from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.errors import some
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from longeval_cli import __version__
-from longeval_cli.columns import rows
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError, LongevalError
-from longeval_cli.files import fingerprint, sha256, write_text
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.corpus import adopt
 from longeval_cli.pipeline.grades import Grades, read_grades
@@ -18,7 +15,6 @@ from longeval_cli.pipeline.logs import leave_out
 from longeval_cli.pipeline.output import Draft, Output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Basis
-from longeval_cli.progress import notice
 from longeval_cli.selection.rules import rules_state
 from longeval_cli.selection.select import summarize
 from longeval_cli.snapshot.export import export_snapshot
@@ -28,6 +24,10 @@ from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.withholding import notice_shared
 from longeval_cli.store import documents, forgetting
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import rows
+from longeval_cli.support.errors import InputError, LongevalError
+from longeval_cli.support.files import fingerprint, sha256, write_text
+from longeval_cli.support.progress import notice
 
 
 def _with_judged(qrels: Path, grades: Grades) -> Path:

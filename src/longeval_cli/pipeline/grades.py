@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import cast
 
-from longeval_cli.files import fingerprint
 from longeval_cli.judging.judgments import read_judgments
 from longeval_cli.judging.model_grades import read_model_grades
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.files import fingerprint
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from longeval_cli.classify.base import Classifier
-from longeval_cli.classify.registry import BUILT_IN, built_ins_for
-from longeval_cli.classify.running import classify
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels.qrels import make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
@@ -14,6 +11,9 @@ from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.reviews import apply_sheets
+from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.registry import BUILT_IN, built_ins_for
+from longeval_cli.selection.classifiers.running import classify
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.query_labels import check_name
 from longeval_cli.store import log

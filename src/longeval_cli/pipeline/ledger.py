@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from longeval_cli import __version__
-from longeval_cli.files import Json, fingerprint, read_json, sha256, write_json
-from longeval_cli.progress import logger
 from longeval_cli.snapshot.manifest import is_litter
+from longeval_cli.support.files import Json, fingerprint, read_json, sha256, write_json
+from longeval_cli.support.progress import logger
 
 
 class Ledger:

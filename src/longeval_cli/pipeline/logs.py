@@ -4,21 +4,21 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
-from longeval_cli.classify.base import Classifier
-from longeval_cli.classify.running import recipe_of
 from longeval_cli.cluster.aggregating import aggregate
 from longeval_cli.cluster.plan import plan_for
-from longeval_cli.errors import InputError
-from longeval_cli.files import sha256
-from longeval_cli.ingest.importer import OtherLogsError, import_logs
-from longeval_cli.ingest.logfiles import find_files
-from longeval_cli.ingest.registry import load_parser
+from longeval_cli.logs.importer import OtherLogsError, import_logs
+from longeval_cli.logs.logfiles import find_files
+from longeval_cli.logs.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.ledger import Ledger
 from longeval_cli.pipeline.output import Output
-from longeval_cli.progress import notice
+from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.running import recipe_of
 from longeval_cli.store import forgetting, log, results, tables
 from longeval_cli.store.database import Database
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import sha256
+from longeval_cli.support.progress import notice
 
 
 class Logs:

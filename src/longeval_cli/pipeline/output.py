@@ -10,13 +10,13 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from longeval_cli.errors import InputError, some
-from longeval_cli.files import read_json, remove_partials, write_folder, write_json
 from longeval_cli.indexing.models import MODELS
 from longeval_cli.pipeline.ledger import checksums
 from longeval_cli.pipeline.record import Basis
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import read_json, remove_partials, write_folder, write_json
 
 INVENTORY = ".longeval-build.json"
 

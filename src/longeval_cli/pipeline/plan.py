@@ -2,9 +2,6 @@
 
 from pathlib import Path
 
-from longeval_cli.classify.manual import check_reviews
-from longeval_cli.classify.registry import load_classifiers
-from longeval_cli.errors import InputError, one_of
 from longeval_cli.judging.judgments import read_judgments
 from longeval_cli.judging.model_grades import read_model_grades
 from longeval_cli.pipeline.collection import Collection
@@ -14,12 +11,15 @@ from longeval_cli.pipeline.logs import Logs
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.reviews import knowing
-from longeval_cli.progress import notice
+from longeval_cli.selection.classifiers.manual import check_reviews
+from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.timeline import Span, check_fits, span_of
 from longeval_cli.snapshot.topics.generators import load_topic_generator
 from longeval_cli.snapshot.withholding import withheld_folder
-from longeval_cli.times import to_micros
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.progress import notice
+from longeval_cli.support.times import to_micros
 
 
 class Plan:

@@ -6,10 +6,6 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.classify.base import Classifier
-from longeval_cli.classify.registry import load_classifiers
-from longeval_cli.errors import InputError, StaleError, one_of
-from longeval_cli.files import fingerprint, sha256
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.corrections import Corrections, corrections
@@ -17,7 +13,8 @@ from longeval_cli.pipeline.output import Draft, Output, open_output
 from longeval_cli.pipeline.recomputing import NoLogError, recompute
 from longeval_cli.pipeline.record import Basis, Publication, Record
 from longeval_cli.pipeline.reviews import reviewed_queries
-from longeval_cli.progress import notice
+from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.snapshot.archives import write_upload
 from longeval_cli.snapshot.manifest import MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
@@ -25,6 +22,9 @@ from longeval_cli.snapshot.revision import revise_snapshot
 from longeval_cli.snapshot.verification import verify
 from longeval_cli.store import forgetting
 from longeval_cli.store.database import open_database
+from longeval_cli.support.errors import InputError, StaleError, one_of
+from longeval_cli.support.files import fingerprint, sha256
+from longeval_cli.support.progress import notice
 
 
 @dataclass(frozen=True)

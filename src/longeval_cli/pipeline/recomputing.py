@@ -1,8 +1,5 @@
 """A published snapshot's labels, made again from the log without the forgotten users."""
 
-from longeval_cli.classify.base import Classifier
-from longeval_cli.errors import InputError
-from longeval_cli.files import fingerprint
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.labelling import Labelling, classifiers_for, labellers
 from longeval_cli.pipeline.ledger import Ledger
@@ -10,12 +7,15 @@ from longeval_cli.pipeline.logs import restore_log
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.reviews import knowing
+from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.select import summarize
 from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.timeline import Span, span_of
 from longeval_cli.store import forgetting
 from longeval_cli.store.database import open_database
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import fingerprint
 
 
 class NoLogError(InputError):

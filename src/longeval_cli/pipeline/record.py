@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from longeval_cli.errors import InputError
-from longeval_cli.files import read_json, remove_partials, sha256, write_json
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import read_json, remove_partials, sha256, write_json
 
 _FORMAT, _FORMAT_VERSION = "longeval-publications", 1
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from longeval_cli.classify import manual
-from longeval_cli.classify.base import Classifier
-from longeval_cli.classify.running import classify
-from longeval_cli.columns import rows
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError, some
-from longeval_cli.sheets import write_sheet
+from longeval_cli.selection.classifiers import manual
+from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.running import classify
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VERDICTS, read_verdicts, verdict_sets, write_verdicts
+from longeval_cli.support.columns import rows
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.sheets import write_sheet
 
 
 class _Sheet(manual.ManualLabelsClassifier):

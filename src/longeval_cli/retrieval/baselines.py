@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from longeval_cli import __version__, progress
-from longeval_cli.errors import InputError, one_of, some
-from longeval_cli.files import Json, fingerprint, sha256, write_folder, write_json
+from longeval_cli import __version__
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.models import MODELS, Model, Values, model_named
@@ -17,6 +15,9 @@ from longeval_cli.retrieval.builtin import Builtin
 from longeval_cli.retrieval.metadata import header
 from longeval_cli.retrieval.tira import Tira
 from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.support import progress
+from longeval_cli.support.errors import InputError, one_of, some
+from longeval_cli.support.files import Json, fingerprint, sha256, write_folder, write_json
 
 _RUN_FORMAT = "longeval-run"
 

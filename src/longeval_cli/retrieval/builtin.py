@@ -4,9 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from longeval_cli import __version__, progress
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json, fingerprint
+from longeval_cli import __version__
 from longeval_cli.indexing.analysis import Analysis, library_versions
 from longeval_cli.indexing.index import FORMAT_VERSION, Index, build_index
 from longeval_cli.indexing.models import Model
@@ -14,6 +12,9 @@ from longeval_cli.indexing.search import search
 from longeval_cli.retrieval.corpus import checksums, read_texts
 from longeval_cli.retrieval.metadata import describe_analysis
 from longeval_cli.retrieval.runs import write_run
+from longeval_cli.support import progress
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json, fingerprint
 
 
 class Builtin:

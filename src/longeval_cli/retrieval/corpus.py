@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.files import sha256
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS
 from longeval_cli.snapshot.reader import document_files, read_documents
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import sha256
 
 
 def checksums(snapshot: Path) -> list[str]:

@@ -3,8 +3,8 @@
 import yaml
 
 from longeval_cli import __version__
-from longeval_cli.files import Json, fingerprint
 from longeval_cli.indexing.analysis import Analysis, library_versions
+from longeval_cli.support.files import Json, fingerprint
 
 
 def header(tag: str, collection: str, method: Json) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import places_within, text_bytes
 from longeval_cli.indexing.search import Ranking
+from longeval_cli.support.columns import places_within, text_bytes
 
 _BATCH_LINES = 50_000
 

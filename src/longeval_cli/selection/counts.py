@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import (
+from longeval_cli.support.columns import (
     Flags,
     Ints,
     encode_sorted,
@@ -18,7 +18,7 @@ from longeval_cli.columns import (
     run_starts,
     whole,
 )
-from longeval_cli.times import DAY
+from longeval_cli.support.times import DAY
 
 FOLDS = 10  # a session is held out when its draw divides by this
 SAMPLE_PER_QUERY = 2000

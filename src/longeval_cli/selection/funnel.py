@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longeval_cli import layout
+from longeval_cli.support import layout
 
 
 @dataclass(frozen=True)

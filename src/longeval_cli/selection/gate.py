@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Flags, first_of_each, numbers
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
-from longeval_cli.errors import EmptySelectionError
 from longeval_cli.selection.funnel import Step, funnel_table
 from longeval_cli.selection.personal_data import personal
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.screening import LEFT_OUT
+from longeval_cli.support.columns import Flags, first_of_each, numbers
+from longeval_cli.support.errors import EmptySelectionError
 
 DATES = "dates"
 _MIN_USERS = "privacy: min_users"

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from longeval_cli.columns import Ints, numbers, places_within, whole
 from longeval_cli.config.filters import LEVELS
-from longeval_cli.ingest.records import IMPRESSION
-from longeval_cli.progress import bar
+from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.linking import Linked, link
 from longeval_cli.selection.reading import PAGE
 from longeval_cli.store import log, results, tables, verdicts
 from longeval_cli.store.database import Database
-from longeval_cli.times import to_datetime
+from longeval_cli.support.columns import Ints, numbers, places_within, whole
+from longeval_cli.support.progress import bar
+from longeval_cli.support.times import to_datetime
 
 
 @dataclass(frozen=True)

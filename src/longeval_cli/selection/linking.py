@@ -7,8 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Ints, among, first_of_each, is_empty, numbers, run_starts, whole
-from longeval_cli.ingest.records import IMPRESSION, MAX_RANKING
+from longeval_cli.logs.records import IMPRESSION, MAX_RANKING
+from longeval_cli.support.columns import (
+    Ints,
+    among,
+    first_of_each,
+    is_empty,
+    numbers,
+    run_starts,
+    whole,
+)
 
 
 @dataclass(frozen=True)

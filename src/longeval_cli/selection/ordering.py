@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Ints, encode, is_empty, numbers
 from longeval_cli.selection.select import Selected
-from longeval_cli.spool import regrouped
+from longeval_cli.support.columns import Ints, encode, is_empty, numbers
+from longeval_cli.support.spool import regrouped
 
 _WINDOW_BYTES = 16 * 2**20
 

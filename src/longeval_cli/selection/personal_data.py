@@ -11,8 +11,8 @@ import unicodedata
 import numpy as np
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Column, Flags, numbers
 from longeval_cli.selection.phones import is_phone_number
+from longeval_cli.support.columns import Column, Flags, numbers
 
 VERSION = 2  # raise it with any change to what is found, so that stored summaries are made again
 

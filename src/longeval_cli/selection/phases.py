@@ -7,12 +7,12 @@ sheet or from the gate's summary, come after: they only drop queries from that s
 from dataclasses import replace
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Rule
-from longeval_cli.files import fingerprint
 from longeval_cli.selection import personal_data
 from longeval_cli.selection.rules import Check, load_checks, rules_state
 from longeval_cli.store import log, results
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import verdict_sets
+from longeval_cli.support.files import fingerprint
 
 
 def before_gate(db: Database, snapshot_filter: Filter) -> Filter:

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Lookup, run_starts
-from longeval_cli.errors import StaleError
-from longeval_cli.progress import bar
 from longeval_cli.selection.linking import Linked, link
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Lookup, run_starts
+from longeval_cli.support.errors import StaleError
+from longeval_cli.support.progress import bar
 
 PAGE = 2000
 BATCH_BYTES = 24 * 2**20

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from longeval_cli import columns
 from longeval_cli.config.filters import Filter
-from longeval_cli.progress import notice
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.rules import staleness
 from longeval_cli.selection.select import summarize
-from longeval_cli.sheets import write_sheet
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import read_verdicts, verdict_sets
+from longeval_cli.support import columns
+from longeval_cli.support.progress import notice
+from longeval_cli.support.sheets import write_sheet
 
 
 @dataclass(frozen=True)

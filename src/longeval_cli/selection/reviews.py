@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 import pyarrow.compute as pc
 
 from longeval_cli.config.filters import Filter, Rule, label_key
-from longeval_cli.errors import InputError, some
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import read_verdicts, verdict_sets
+from longeval_cli.support.errors import InputError, some
 
 KEEP, REMOVE = "keep", "remove"
 

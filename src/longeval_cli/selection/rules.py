@@ -9,14 +9,14 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Column, Flags, Lookup, among, first_of_each
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, label_key
-from longeval_cli.errors import StaleError, some
-from longeval_cli.files import Json, fingerprint
-from longeval_cli.progress import notice
 from longeval_cli.store import documents, log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
+from longeval_cli.support.columns import Column, Flags, Lookup, among, first_of_each
+from longeval_cli.support.errors import StaleError, some
+from longeval_cli.support.files import Json, fingerprint
+from longeval_cli.support.progress import notice
 
 Input = Literal["log", "dates", "clicks", "summary", "documents"]
 

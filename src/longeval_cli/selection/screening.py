@@ -7,7 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import (
+from longeval_cli.selection.counts import QuerySessions
+from longeval_cli.selection.linking import Linked
+from longeval_cli.selection.rules import Check
+from longeval_cli.support.columns import (
     Column,
     Flags,
     Ints,
@@ -18,9 +21,6 @@ from longeval_cli.columns import (
     places_within,
     whole,
 )
-from longeval_cli.selection.counts import QuerySessions
-from longeval_cli.selection.linking import Linked
-from longeval_cli.selection.rules import Check
 
 LEFT_OUT = ("not_a_click_type", "document_not_shown", "empty_ranking")
 

@@ -7,12 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Flags, Ints, numbers
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
-from longeval_cli.errors import InputError, StaleError
-from longeval_cli.files import Json
-from longeval_cli.ingest.records import IMPRESSION
-from longeval_cli.progress import notice
+from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.counts import Counts, concatenate, count_all
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.gate import final_totals, narrow, require_some, review
@@ -23,9 +19,13 @@ from longeval_cli.selection.rules import Check, load_rules
 from longeval_cli.selection.screening import screen, unpacked
 from longeval_cli.selection.summary import Summary, load_summary, save_summary
 from longeval_cli.selection.totals import Totals
-from longeval_cli.spool import Spool, Ticket, regrouped, spooling
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Flags, Ints, numbers
+from longeval_cli.support.errors import InputError, StaleError
+from longeval_cli.support.files import Json
+from longeval_cli.support.progress import notice
+from longeval_cli.support.spool import Spool, Ticket, regrouped, spooling
 
 _SEARCHES_PER_GROUP = 16_000
 _MOST_GROUPS = 400

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Ints, numbers, text_bytes
-from longeval_cli.files import Json
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.screening import LEFT_OUT
 from longeval_cli.store import results
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Ints, numbers, text_bytes
+from longeval_cli.support.files import Json
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Ints, hash_text, numbers, run_starts, total_by
 from longeval_cli.selection.gate import aliases
 from longeval_cli.selection.screening import Screened
+from longeval_cli.support.columns import Ints, hash_text, numbers, run_starts, total_by
 
 
 class Totals:

@@ -10,11 +10,11 @@ import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import read_json, sha256, write_bytes
 from longeval_cli.snapshot.card import code
 from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import read_json, sha256, write_bytes
 
 SUMS = "SHA256SUMS"
 _CHUNK = 1 << 20

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from longeval_cli import layout
 from longeval_cli.snapshot.contents import MAKERS
 from longeval_cli.snapshot.manifest import (
     CLICK_LABELS,
@@ -16,6 +15,7 @@ from longeval_cli.snapshot.manifest import (
     TOPICS,
     Manifest,
 )
+from longeval_cli.support import layout
 
 
 def data_card(manifest: Manifest) -> str:

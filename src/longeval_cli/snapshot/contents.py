@@ -6,8 +6,8 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import Json, read_text
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import Json, read_text
 
 _ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
 _TEXT_NAMES = {"query", "text"}

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longeval_cli.extras import require
-from longeval_cli.files import Json
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.extras import require
+from longeval_cli.support.files import Json
 
 
 def _ir_datasets() -> Any:

@@ -10,11 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import among, rows
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.versions import TEXT_FIELDS
-from longeval_cli.errors import InputError, StaleError, some
-from longeval_cli.files import Json
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
 from longeval_cli.labels.scores import IDS, Scores, read_scores
 from longeval_cli.selection.funnel import Step
@@ -37,7 +34,10 @@ from longeval_cli.snapshot.topics.records import TopicGenerator
 from longeval_cli.snapshot.withholding import notice_hints, withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.store.database import Database
-from longeval_cli.times import to_text
+from longeval_cli.support.columns import among, rows
+from longeval_cli.support.errors import InputError, StaleError, some
+from longeval_cli.support.files import Json
+from longeval_cli.support.times import to_text
 
 
 @dataclass(frozen=True)

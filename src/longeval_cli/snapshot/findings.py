@@ -15,9 +15,9 @@ from typing import TypeVar
 
 import msgspec
 
-from longeval_cli.files import sha256
-from longeval_cli.layout import printable
 from longeval_cli.snapshot.manifest import is_litter
+from longeval_cli.support.files import sha256
+from longeval_cli.support.layout import printable
 
 _MIB = 2**20
 _LARGEST_JSON, _LONGEST_LINE = 64 * _MIB, 256 * _MIB

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, convert
 
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import Json, read_json, sha256
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import Json, read_json, sha256
 
 FORMAT = "longeval-snapshot"
 FORMAT_VERSIONS = 2, 3  # 3 has judgments or revises another, which a reader of 2 would mistake

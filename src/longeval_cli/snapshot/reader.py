@@ -8,8 +8,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import Json, read_json, read_text, sha256
 from longeval_cli.snapshot.contents import (
     QueryLabels,
     documents_in,
@@ -36,7 +34,9 @@ from longeval_cli.snapshot.manifest import (
     withheld_home,
 )
 from longeval_cli.snapshot.topics.records import Topic, parse_topics
-from longeval_cli.times import to_datetime, to_micros
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import Json, read_json, read_text, sha256
+from longeval_cli.support.times import to_datetime, to_micros
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from longeval_cli.errors import InputError, shorten, some
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.progress import notice
 
 Grades = Mapping[str, Mapping[str, int]]  # by query and document
 ModelGrades = Mapping[str, Mapping[str, float]]

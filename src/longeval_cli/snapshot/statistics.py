@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Ints, numbers, total_by
-from longeval_cli.files import Json
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.snapshot.timeline import Span
-from longeval_cli.times import DAY, to_text
+from longeval_cli.support.columns import Ints, numbers, total_by
+from longeval_cli.support.files import Json
+from longeval_cli.support.times import DAY, to_text
 
 _MOST_BINS = 30
 

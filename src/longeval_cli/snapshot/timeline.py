@@ -7,10 +7,10 @@ from pathlib import Path
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.config.periods import add_period
-from longeval_cli.errors import InputError
 from longeval_cli.snapshot.manifest import Manifest, has_manifest
 from longeval_cli.snapshot.reader import Snapshot
-from longeval_cli.times import DAY, to_micros, to_text
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.times import DAY, to_micros, to_text
 
 _ELSEWHERE = "Change the filter, or export to another folder."
 

@@ -5,12 +5,12 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from longeval_cli.errors import InputError, some
-from longeval_cli.files import Json, write_json
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.manifest import LABELS, QRELS, REVEALING, checksums, is_litter
 from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.snapshot.relevance import Grades
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import Json, write_json
+from longeval_cli.support.progress import notice
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.
 _PUBLIC = {

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from longeval_cli import __version__
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json, sha256, write_folder, write_json, write_text
 from longeval_cli.snapshot.card import data_card
 from longeval_cli.snapshot.contents import QueryLabels, model_grade_lines, query_label_lines
 from longeval_cli.snapshot.manifest import (
@@ -34,6 +32,8 @@ from longeval_cli.snapshot.relevance import Grades, Grading, pairs
 from longeval_cli.snapshot.statistics import label_histograms
 from longeval_cli.snapshot.topics.records import Topic
 from longeval_cli.snapshot.withholding import remove_unfinished, withhold
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json, sha256, write_folder, write_json, write_text
 
 T = TypeVar("T")
 

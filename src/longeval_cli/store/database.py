@@ -12,9 +12,9 @@ from urllib.parse import unquote
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from longeval_cli.errors import DatabaseError
-from longeval_cli.extras import require
 from longeval_cli.store import tables
+from longeval_cli.support.errors import DatabaseError
+from longeval_cli.support.extras import require
 
 Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 

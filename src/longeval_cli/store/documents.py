@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from longeval_cli.files import fingerprint
 from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import document_candidates as candidates
 from longeval_cli.store.tables import document_fetches as fetches
 from longeval_cli.store.tables import document_versions as versions
 from longeval_cli.store.tables import snapshot_documents as members
+from longeval_cli.support.files import fingerprint
 
 FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
 MISSING = ""  # in place of a version: the source did not have the document

@@ -12,10 +12,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from longeval_cli.config.filters import SEARCH_LEVELS
-from longeval_cli.errors import InputError, shorten
 from longeval_cli.store import bulk, log, tables, verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import classifications, searches, spellings
+from longeval_cli.support.errors import InputError, shorten
 
 _USER = "user:"  # before a second copy of a user's digest, to tell it from a search's
 _THEIRS = "search_id IN (SELECT search_id FROM theirs)"

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from longeval_cli.errors import InputError, StaleError, some
 from longeval_cli.store import bulk, tables
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import interactions, searches, spellings, unfinished_imports
+from longeval_cli.support.errors import InputError, StaleError, some
 
 SEARCHES = bulk.schema(searches.columns)
 INTERACTIONS = bulk.schema(interactions.columns)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import sqlalchemy as sa
 
-from longeval_cli.files import Json
 from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import summaries, training_runs
+from longeval_cli.support.files import Json
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 import pyarrow as pa
 import sqlalchemy as sa
 
-from longeval_cli import columns
-from longeval_cli.files import Json
 from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import classifications, verdicts
+from longeval_cli.support import columns
+from longeval_cli.support.files import Json
 
 VERDICTS = bulk.schema(list(verdicts.columns)[1:])
 

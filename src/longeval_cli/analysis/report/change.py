@@ -6,7 +6,7 @@ from heapq import nsmallest
 from itertools import pairwise
 
 from longeval_cli.analysis.report.release import Part, Release
-from longeval_cli.files import Json
+from longeval_cli.support.files import Json
 
 _QUERIES = 10
 

@@ -6,8 +6,8 @@ from itertools import islice
 from longeval_cli.analysis.groups import places_by_value
 from longeval_cli.analysis.report.release import Part, Release
 from longeval_cli.analysis.report.standings import Scored, Standing
-from longeval_cli.files import Json
 from longeval_cli.snapshot.contents import MAKERS
+from longeval_cli.support.files import Json
 
 _LABELS, _VALUES, _SYSTEMS = 8, 10, 4  # shown at most
 

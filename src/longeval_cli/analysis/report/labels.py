@@ -4,8 +4,8 @@ from collections import Counter
 
 from longeval_cli.analysis.report.charts import Axis, Chart, columns, short
 from longeval_cli.analysis.report.release import Release
-from longeval_cli.files import Json
 from longeval_cli.snapshot.manifest import Bin
+from longeval_cli.support.files import Json
 
 _LONGEST_RANGE = 7  # in characters; with longer ones, too few bars would get a label
 _HISTOGRAMS = {

@@ -9,7 +9,7 @@ from statistics import fmean
 from longeval_cli.analysis.report.charts import Axis, Chart, category_ticks, centre, columns
 from longeval_cli.analysis.report.release import Release
 from longeval_cli.analysis.report.text import day
-from longeval_cli.files import Json
+from longeval_cli.support.files import Json
 
 _RANKS = 20
 _DAYS_IN_FULL = 200  # beyond this, single days are too narrow to see

@@ -14,9 +14,9 @@ from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
 from longeval_cli.analysis.report.release import Release, Runs
 from longeval_cli.analysis.report.standings import Scored
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json, write_text
 from longeval_cli.snapshot.withholding import within
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json, write_text
 
 
 @dataclass(frozen=True)

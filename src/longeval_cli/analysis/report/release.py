@@ -8,10 +8,10 @@ from pathlib import Path
 from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.persistence import own_run
 from longeval_cli.analysis.report.standings import Scored, score
-from longeval_cli.errors import InputError
 from longeval_cli.judging.runs import find_runs
 from longeval_cli.snapshot.manifest import Step
 from longeval_cli.snapshot.reader import Snapshot, open_release
+from longeval_cli.support.errors import InputError
 
 Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 

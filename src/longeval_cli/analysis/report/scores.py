@@ -8,8 +8,8 @@ from longeval_cli.analysis.report.release import Part, Release
 from longeval_cli.analysis.report.standings import Score
 from longeval_cli.analysis.report.text import day
 from longeval_cli.analysis.scoring import kendall_tau
-from longeval_cli.files import Json
 from longeval_cli.snapshot.manifest import folder_name
+from longeval_cli.support.files import Json
 
 _PANELS = 12
 

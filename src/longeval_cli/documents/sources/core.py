@@ -16,9 +16,9 @@ from longeval_cli.documents.sources.remote import (
     failing_alone,
     scrolled,
 )
-from longeval_cli.errors import InputError
-from longeval_cli.files import Json
-from longeval_cli.http import BadReplyError
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Json
+from longeval_cli.support.http import BadReplyError
 
 URL = "https://api.core.ac.uk/v3"
 PAGE = 100

@@ -8,10 +8,10 @@ from typing import Any
 
 from longeval_cli.config.reading import Settings
 from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.errors import shorten
-from longeval_cli.sheets import column_key
-from longeval_cli.tabular import ABSENT, Record, Unreadable, is_null, picker
-from longeval_cli.times import to_datetime, to_micros
+from longeval_cli.support.errors import shorten
+from longeval_cli.support.sheets import column_key
+from longeval_cli.support.tabular import ABSENT, Record, Unreadable, is_null, picker
+from longeval_cli.support.times import to_datetime, to_micros
 
 DATE_KEYS = ("publisheddate", "publishedat", "publicationdate")  # as `field_key` gives them
 

@@ -16,13 +16,13 @@ import msgspec
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord
 from longeval_cli.documents.sources.fields import Fields
 from longeval_cli.documents.sources.reading import is_usual_detail, read_documents
-from longeval_cli.errors import InputError, shorten
-from longeval_cli.files import fingerprint, sha256
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import Index, build_index
 from longeval_cli.indexing.search import search
-from longeval_cli.progress import bar
-from longeval_cli.times import to_micros
+from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import fingerprint, sha256
+from longeval_cli.support.progress import bar
+from longeval_cli.support.times import to_micros
 
 _decode = msgspec.json.Decoder(DocumentRecord).decode
 

@@ -18,10 +18,10 @@ from longeval_cli.documents.sources.remote import (
     failing_alone,
     scrolled,
 )
-from longeval_cli.errors import InputError, one_of, shorten, some
-from longeval_cli.files import Json
-from longeval_cli.http import BadReplyError, HttpClient
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import InputError, one_of, shorten, some
+from longeval_cli.support.files import Json
+from longeval_cli.support.http import BadReplyError, HttpClient
+from longeval_cli.support.progress import notice
 
 _PAGE = 5000
 _KEEP_SCROLL = "5m"

@@ -16,10 +16,10 @@ from longeval_cli.documents.sources.fields import (
     to_text,
 )
 from longeval_cli.documents.versions import TEXT_FIELDS
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.ingest.logfiles import READ_ERRORS, unpack
-from longeval_cli.progress import notice
-from longeval_cli.tabular import Record, Table, Unreadable, field_names
+from longeval_cli.logs.logfiles import READ_ERRORS, unpack
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.progress import notice
+from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
 
 _BIBLIOGRAPHIC = (
     "createdDate",

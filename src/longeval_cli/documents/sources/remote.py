@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceError
-from longeval_cli.http import HttpClient, HttpError, RequestFailedError
-from longeval_cli.progress import bar
+from longeval_cli.support.http import HttpClient, HttpError, RequestFailedError
+from longeval_cli.support.progress import bar
 
 LONGEST_QUERY = 300  # characters; search engines refuse a query of too many terms
 

@@ -15,8 +15,8 @@ from longeval_cli.documents.sources import core
 from longeval_cli.documents.sources.fields import Fields
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.opensearch import OpenSearchSource
-from longeval_cli.errors import InputError, one_of
-from longeval_cli.ingest.logfiles import find_files
+from longeval_cli.logs.logfiles import find_files
+from longeval_cli.support.errors import InputError, one_of
 
 
 class _Local(Settings, frozen=True, kw_only=True):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from longeval_cli.errors import one_of, shorten
 from longeval_cli.evaluation.errors import ParameterError, UnknownMeasureError
 from longeval_cli.evaluation.measures import parameters
 from longeval_cli.evaluation.measures.catalogue import ALIASES, GROUPS, MEASURES
 from longeval_cli.evaluation.measures.measure import Measure, Row
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import one_of, shorten
+from longeval_cli.support.progress import notice
 
 _NAMES = {name.lower(): name for name in (*MEASURES, *GROUPS)} | ALIASES
 _ROW_EACH = (parameters.ranks, parameters.levels)  # the kinds that make a row of each parameter

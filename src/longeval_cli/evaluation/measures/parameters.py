@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.errors import ParameterError
+from longeval_cli.support.errors import shorten
 
 Kind = Callable[[Sequence[str]], dict[str, object]]
 _Number = TypeVar("_Number", int, float)

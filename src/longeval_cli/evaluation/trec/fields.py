@@ -9,7 +9,7 @@ import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals
 from longeval_cli.evaluation.trec.ids import Ids, decode
-from longeval_cli.hashing import first_bytes, words_of
+from longeval_cli.support.hashing import first_bytes, words_of
 
 _TAB, _LF, _CR, _SPACE = b"\t\n\r "
 _TAB_AS_SPACE = bytes.maketrans(b"\t", b" ")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Mask, changes, places, spans
-from longeval_cli.hashing import Hashes, first_bytes, mix, words_of
+from longeval_cli.support.hashing import Hashes, first_bytes, mix, words_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORDS_SORTED = 16  # ids that agree for longer are quicker to compare whole, in Python

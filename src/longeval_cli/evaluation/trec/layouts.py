@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Mask, Reals
+from longeval_cli.support.errors import shorten
 
 MAX_GRADE = 10**9
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Ints, changes
 from longeval_cli.evaluation.errors import DuplicateError, FormatError
 from longeval_cli.evaluation.trec.blocks import FilePath
 from longeval_cli.evaluation.trec.layouts import QRELS_JG, Layout
 from longeval_cli.evaluation.trec.scanning import scan
 from longeval_cli.evaluation.trec.table import Nested, Table, from_nested
-from longeval_cli.progress import notice
+from longeval_cli.support.errors import shorten
+from longeval_cli.support.progress import notice
 
 Source = FilePath | Nested
 

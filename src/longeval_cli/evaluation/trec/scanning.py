@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.blocks import (
@@ -24,6 +23,7 @@ from longeval_cli.evaluation.trec.fields import Rows, split
 from longeval_cli.evaluation.trec.ids import Ids, encode
 from longeval_cli.evaluation.trec.layouts import QRELS, Layout, is_whole
 from longeval_cli.evaluation.trec.table import Labels, Table, pair_keys
+from longeval_cli.support.errors import shorten
 
 UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")

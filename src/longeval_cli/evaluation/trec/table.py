@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Ints, Reals, spans
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.ids import Ids, encode
 from longeval_cli.evaluation.trec.layouts import Layout
-from longeval_cli.hashing import Hashes, mix
+from longeval_cli.support.errors import shorten
+from longeval_cli.support.hashing import Hashes, mix
 
 Nested = Mapping[str, Mapping[str, float]]
 GradedBy = Literal["model", "clicks"] | None  # None where the file does not say

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.trec.blocks import FilePath
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
@@ -13,6 +12,7 @@ from longeval_cli.evaluation.validation.findings import COVERAGE, RANKS, WARNING
 from longeval_cli.evaluation.validation.rankings import Rankings
 from longeval_cli.evaluation.validation.report import FileSummary, Report
 from longeval_cli.evaluation.validation.rows import Checked, check_file
+from longeval_cli.support.errors import shorten
 
 _ABSENT = Checked(FileSummary(), None, np.zeros(0))
 

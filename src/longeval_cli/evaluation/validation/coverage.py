@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from longeval_cli.errors import some
 from longeval_cli.evaluation.arrays import Ints, Mask
 from longeval_cli.evaluation.matching import Matcher
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.evaluation.validation.findings import Tally
 from longeval_cli.evaluation.validation.spelling import SAMPLE, Group, explain
+from longeval_cli.support.errors import some
 
 _TOPICS_SAMPLED = 20
 _CHUNK = 1 << 16  # ids held as Python strings at once

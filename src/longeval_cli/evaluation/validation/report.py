@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.validation.findings import Finding, Severity
+from longeval_cli.support.errors import shorten
 
 _LONGEST_ID = 200  # shown whole in text
 _ISSUE_KEYS = ("code", "document_id", "file", "line", "message", "query_id", "severity")

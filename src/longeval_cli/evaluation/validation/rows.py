@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.errors import shorten
 from longeval_cli.evaluation.arrays import Mask, Reals
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.blocks import FilePath, name_of
@@ -18,6 +17,7 @@ from longeval_cli.evaluation.trec.scanning import UNQUOTE, Growing, Scanner
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.evaluation.validation.findings import Tally
 from longeval_cli.evaluation.validation.report import FileSummary
+from longeval_cli.support.errors import shorten
 
 _SHAPE, _VALUES, _WHOLE_FILE = range(3)  # the stages of a file's findings
 _METADATA = re.compile(rb"^[ \t]*#[ \t]*([\w.-]+)[ \t]*:[ \t]*(\S.*)", re.MULTILINE)

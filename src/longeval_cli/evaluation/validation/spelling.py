@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from longeval_cli.errors import shorten
+from longeval_cli.support.errors import shorten
 
 Group = tuple[Sequence[str], Sequence[str]]  # the unmatched ids of the run, and of the other side
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.columns import Flags, Ints, places_within
+from longeval_cli.support.columns import Flags, Ints, places_within
 
 Batch = dict[str, NDArray[Any]]
 Rows = NDArray[np.void]

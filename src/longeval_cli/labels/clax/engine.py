@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from longeval_cli.columns import Flags, Floats, Ints, numbers, places_within
 from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
 from longeval_cli.labels.clax.models import browsing_of, build
 from longeval_cli.labels.clax.optimizer import optimize
@@ -17,6 +16,7 @@ from longeval_cli.labels.models.examination import estimate_examination
 from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Flags, Floats, Ints, numbers, places_within
 
 _ON_CELLS = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
 _SIZES = 7  # shown once, twice, up to 4 times, ..., over 32 times

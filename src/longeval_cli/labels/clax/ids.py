@@ -8,10 +8,10 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from longeval_cli.columns import rows
-from longeval_cli.errors import InputError
-from longeval_cli.files import write_bytes
 from longeval_cli.selection.summary import Summary
+from longeval_cli.support.columns import rows
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import write_bytes
 
 _SCHEMA = pa.schema({"query_id": pa.string(), "doc_id": pa.string()})
 

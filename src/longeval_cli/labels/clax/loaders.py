@@ -9,13 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.columns import Lookup, whole
 from longeval_cli.config.filters import Filter
-from longeval_cli.errors import InputError
 from longeval_cli.labels.clax.batches import LEAST, Batch, Rows, as_batch, padded, row_type
 from longeval_cli.labels.clax.ids import QueryDocIdMap
 from longeval_cli.labels.exported import read_export
-from longeval_cli.progress import notice
 from longeval_cli.selection.counts import QuerySessions
 from longeval_cli.selection.gate import require_some
 from longeval_cli.selection.ordering import in_time_order
@@ -23,6 +20,9 @@ from longeval_cli.selection.screening import unpacked
 from longeval_cli.selection.select import require_click_types, selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Lookup, whole
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.progress import notice
 
 
 @dataclass(frozen=True)

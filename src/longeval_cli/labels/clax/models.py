@@ -8,8 +8,8 @@ import numpy as np
 from flax import nnx
 from scipy.special import expit, logit
 
-from longeval_cli.columns import Floats
 from longeval_cli.labels.models.browsing import Browsing
+from longeval_cli.support.columns import Floats
 
 _BY_RANK = {
     "pbm": clax.PositionBasedModel,

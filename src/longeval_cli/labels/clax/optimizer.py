@@ -16,10 +16,10 @@ import numpy as np
 import optax
 from flax import nnx
 
-from longeval_cli.columns import Ints
-from longeval_cli.errors import LongevalError
 from longeval_cli.labels.clax.batches import Batch
-from longeval_cli.progress import bar, notice
+from longeval_cli.support.columns import Ints
+from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.progress import bar, notice
 
 _SPREAD = 2.0  # of the priors, in logits
 _FIRST_RATE, _LAST_RATE = 0.2, 0.01

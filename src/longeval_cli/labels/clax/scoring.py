@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from longeval_cli.columns import Floats
-from longeval_cli.errors import InputError
-from longeval_cli.extras import require
-from longeval_cli.files import is_gzip, write_bytes
 from longeval_cli.labels.clax.batches import LEAST_EXAMINED, Batch
 from longeval_cli.labels.clax.ids import QueryDocIdMap
 from longeval_cli.labels.clax.loaders import Loader
 from longeval_cli.labels.scores import scores_bytes
+from longeval_cli.support.columns import Floats
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.extras import require
+from longeval_cli.support.files import is_gzip, write_bytes
 
 _SESSIONS_AT_ONCE = 32_768
 

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from longeval_cli.columns import Floats, Ints, numbers, run_starts
-from longeval_cli.files import Json
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Floats, Ints, numbers, run_starts
+from longeval_cli.support.files import Json
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from longeval_cli.columns import Floats, Ints
 from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.support.columns import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from longeval_cli.columns import Floats, Ints, numbers
-from longeval_cli.files import Json
 from longeval_cli.labels import shrinkage  # as a module, since it imports this package
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing
 from longeval_cli.labels.models.chain import Chain, fit_chain
 from longeval_cli.labels.models.sessions import Sessions
-from longeval_cli.progress import notice
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Floats, Ints, numbers
+from longeval_cli.support.files import Json
+from longeval_cli.support.progress import notice
 
 _LEAST_EXAMINED = 1e-4  # share of a pair's impressions
 

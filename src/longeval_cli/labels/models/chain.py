@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from longeval_cli.columns import Floats, Ints
 from longeval_cli.labels.models.browsing import clipped
 from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.support.columns import Floats, Ints
 
 USUAL_PERSEVERANCE = 0.9
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from longeval_cli.columns import Floats
-from longeval_cli.files import Json
 from longeval_cli.labels.models.base import Showings
-from longeval_cli.progress import notice
+from longeval_cli.support.columns import Floats
+from longeval_cli.support.files import Json
+from longeval_cli.support.progress import notice
 
 _LEAST_CLICKS = 30  # informative ones, to estimate anything
 _AMPLE_CLICKS = 3000  # from here on the power law hardly matters

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.columns import Flags, Floats, Ints, numbers, whole
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Flags, Floats, Ints, numbers, whole
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from longeval_cli.columns import Floats, Ints, numbers
 from longeval_cli.labels import shrinkage  # as a module, since it imports this package
 from longeval_cli.labels.models.base import Fit, Showings
 from longeval_cli.labels.models.browsing import Browsing, clipped
 from longeval_cli.labels.models.examination import estimate_examination
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Floats, Ints, numbers
 
 _DISTANCES = 11  # no click above, 1 to 9 ranks below one, and further
 _PRIOR_CLICKS = 30.0  # per rank and distance: the weight of the position-based curve

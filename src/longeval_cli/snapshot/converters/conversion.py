@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.errors import InputError, one_of, some
-from longeval_cli.files import write_folder
-from longeval_cli.progress import bar, notice
 from longeval_cli.snapshot.converters import huggingface, loaders, workbenches
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release
 from longeval_cli.snapshot.withholding import within
+from longeval_cli.support.errors import InputError, one_of, some
+from longeval_cli.support.files import write_folder
+from longeval_cli.support.progress import bar, notice
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from longeval_cli.files import Json, fingerprint, sha256, write_bytes, write_text
 from longeval_cli.snapshot.card import code
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.files import Json, fingerprint, sha256, write_bytes, write_text
 
 _TEXT = pa.string()
 # Fixed, since the loader needs one type a column, and documents differ in their other fields.

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from longeval_cli.files import Json, write_json, write_text
-from longeval_cli.progress import notice
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.topics.records import Topic, one_line
+from longeval_cli.support.files import Json, write_json, write_text
+from longeval_cli.support.progress import notice
 
 # LongEval's loader fails on a document that lacks one of its keys.
 _OPTIONAL = "createdDate doi arxivId pubmedId magId oaiIds publishedDate updatedDate"

@@ -5,12 +5,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from longeval_cli import plugins
-from longeval_cli.chat import CachedModel, RefusedError
-from longeval_cli.errors import InputError, PluginError, shorten
-from longeval_cli.files import fingerprint
-from longeval_cli.http import HttpError
-from longeval_cli.progress import bar, notice
+from longeval_cli.config.chat import CachedModel, RefusedError
 from longeval_cli.snapshot.reader import read_documents
 from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.snapshot.topics.generators import load_topic_generator
@@ -26,6 +21,11 @@ from longeval_cli.snapshot.topics.records import (
     public_name,
 )
 from longeval_cli.snapshot.withholding import within
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, PluginError, shorten
+from longeval_cli.support.files import fingerprint
+from longeval_cli.support.http import HttpError
+from longeval_cli.support.progress import bar, notice
 
 DOCUMENTS = 5  # per query, of the relevant ones and again of the others
 LONGEST_TITLE, LONGEST_EXCERPT = 200, 1000  # characters

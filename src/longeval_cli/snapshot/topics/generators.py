@@ -6,11 +6,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from longeval_cli import plugins
-from longeval_cli.chat import Chat
+from longeval_cli.config.chat import Chat
 from longeval_cli.config.reading import SettingsFile
-from longeval_cli.errors import InputError, PluginError
-from longeval_cli.files import fingerprint, sha256
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.snapshot.topics.records import (
     Excerpt,
@@ -20,6 +17,9 @@ from longeval_cli.snapshot.topics.records import (
     checked,
     cut,
 )
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, PluginError
+from longeval_cli.support.files import fingerprint, sha256
 
 
 def load_topic_generator(path: Path | str | None = None) -> TopicGenerator:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from longeval_cli.errors import InputError, shorten
+from longeval_cli.support.errors import InputError, shorten
 
 Kind = Literal["model", "extractive"]
 Texts = tuple[str, str]  # a description and a narrative

@@ -1,0 +1,218 @@
+"""Importing log files. Doing it twice, in any order or under any name, changes nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import compress
+from operator import itemgetter, lt
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from longeval_cli.logs.logfiles import READ_ERRORS, find_files
+from longeval_cli.logs.parser import BaseLogParser
+from longeval_cli.logs.parsing import KINDS, ParsedBatch, Reject
+from longeval_cli.logs.reading import cut_short, read_log
+from longeval_cli.logs.records import Kind, SearchRow, query_id
+from longeval_cli.store import log
+from longeval_cli.store.database import Database
+from longeval_cli.store.staging import Merged, Staging, staging
+from longeval_cli.support.columns import hash_text
+from longeval_cli.support.errors import InputError, LongevalError
+from longeval_cli.support.progress import bar, notice
+from longeval_cli.support.sheets import from_text, read_sheet, sheet_writer
+
+_EXAMPLES_PER_REASON = 3
+_MAX_EXAMPLES = 30
+_SPELLINGS_HELD = 250_000
+
+
+@dataclass
+class ImportSummary:
+    files: int = 0
+    records: int = 0
+    searches: Merged = field(default_factory=Merged)
+    interactions: Merged = field(default_factory=Merged)
+    skipped: dict[str, int] = field(default_factory=Counter)
+    rejected: dict[str, int] = field(default_factory=Counter)
+    examples: list[Reject] = field(default_factory=list)
+
+
+class OtherLogsError(InputError):
+    """The database holds more than the logs of an exclusive import."""
+
+
+class UnreadableFilesError(InputError):
+    """Some files could not be read. The others were imported, as `summary` tells."""
+
+    def __init__(self, problems: list[str], summary: ImportSummary) -> None:
+        super().__init__("\n".join(problems))
+        self.summary = summary
+
+
+def import_logs(
+    db: Database,
+    paths: Iterable[Path | str],
+    parser: BaseLogParser,
+    *,
+    kinds: Collection[Kind] = KINDS,
+    batch_size: int = 5000,
+    strict: bool = False,
+    max_errors: int | None = None,
+    limit: int | None = None,
+    rejects: Path | None = None,
+    keep_rejects: bool = False,
+    exclusive: bool = False,
+) -> ImportSummary:
+    """Import the searches and interactions in files and folders, in one transaction.
+
+    Bad records are counted and the rest is imported, unless there are more than `max_errors`,
+    or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
+    its end, it is marked as unfinished, and later stages refuse to run. With `exclusive`, a
+    database that holds records from anywhere else is refused. With `keep_rejects`, the rows that
+    `rejects` has stay in it.
+    """
+    log.require_searches(db)
+    files = find_files(paths)
+    marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
+    new_marks = set().union(*marks.values()) - log.unfinished(db)
+    with ExitStack() as stack:
+        write = stack.enter_context(sheet_writer(rejects, _REJECTS_HEADER)) if rejects else None
+        if write and rejects and keep_rejects and rejects.exists():
+            for _, row in read_sheet(rejects, _REJECTS_HEADER):
+                write(from_text(row[column]) for column in _REJECTS_HEADER)
+        reading = _Reading(stack.enter_context(staging(db)), parser, kinds, batch_size, limit)
+        reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
+        log.mark_unfinished(db, new_marks)
+        try:
+            whole = [file for file in files if reading.read(file)]
+            with db.writing():
+                if exclusive and not reading.problems and reading.staging.lacks_stored_rows():
+                    raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
+                reading.merge(strict=strict)
+                log.mark_finished(db, (mark for file in whole for mark in marks[file]))
+                if reading.at_limit:  # stopping early was asked for
+                    log.mark_finished(db, new_marks)
+        except LongevalError as error:
+            log.mark_finished(db, new_marks)  # nothing entered, and the user is told so
+            failure: LongevalError | None = error
+        else:
+            problems = reading.problems
+            failure = UnreadableFilesError(problems, reading.summary) if problems else None
+    if failure is None or isinstance(failure, UnreadableFilesError):
+        _report_rejects(reading.summary, rejects)
+    if failure:  # raised only now, so that the rejects file is kept
+        raise failure
+    return reading.summary
+
+
+def _stored_path(file: Path) -> str:
+    return bytes(file.resolve()).decode(errors="backslashreplace")  # a name need not be UTF-8
+
+
+def _report_rejects(summary: ImportSummary, listed_in: Path | None) -> None:
+    for reject in summary.examples:
+        notice(f"rejected {reject}")
+    if more := sum(summary.rejected.values()) - len(summary.examples):
+        notice(f"{more:,} more were rejected. {listed_in or '--rejects FILE'} lists them all.")
+
+
+_REJECTS_HEADER = ("file", "line", "reason", "detail")
+
+
+@dataclass
+class _Reading:
+    staging: Staging
+    parser: BaseLogParser
+    kinds: Collection[Kind]
+    batch_size: int
+    limit: int | None
+    max_errors: int | None = None
+    write_reject: Callable[[Iterable[object]], None] | None = None
+    summary: ImportSummary = field(default_factory=ImportSummary)
+    problems: list[str] = field(default_factory=list)
+    earliest: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def at_limit(self) -> bool:
+        return self.limit == 0
+
+    def read(self, file: Path) -> bool:
+        """Stage a file's records, and say whether it was read to its end."""
+        if self.at_limit:
+            return False
+        self.summary.files += 1
+        batches = self._batches(file)
+        with bar(file.name, "records") as progress:
+            while not self.at_limit:
+                try:
+                    batch = next(batches, None)
+                except READ_ERRORS as error:
+                    self.problems.append(cut_short(file, error))
+                    break
+                if batch is None:
+                    return True
+                self._stage(batch)
+                progress.update(batch.records)
+        return False
+
+    def _batches(self, file: Path) -> Iterator[ParsedBatch]:
+        size = self.batch_size if self.limit is None else 1  # to stop at the very record
+        with open(file, "rb") as packed:
+            report = self.problems.append
+            yield from read_log(packed, str(file), self.parser, report, self.kinds, size)
+
+    def _stage(self, batch: ParsedBatch) -> None:
+        if self.limit is not None:
+            self.limit = max(self.limit - batch.accepted, 0)
+        self._count(batch)
+        self._note_spellings(batch.searches)
+        self.staging.add("searches", batch.searches)
+        self.staging.add("interactions", batch.interactions)
+        self.staging.add("alternatives", batch.alternatives)
+
+    def _count(self, batch: ParsedBatch) -> None:
+        summary = self.summary
+        summary.records += batch.records
+        for reason, count in batch.skipped.items():
+            summary.skipped[reason] += count
+        for reject in batch.rejects:
+            summary.rejected[reject.reason] += 1
+            few = summary.rejected[reject.reason] <= _EXAMPLES_PER_REASON
+            if few and len(summary.examples) < _MAX_EXAMPLES:
+                summary.examples.append(reject)
+            if self.write_reject:
+                self.write_reject(vars(reject).values())
+            if self.max_errors is not None and sum(summary.rejected.values()) > self.max_errors:
+                raise InputError(
+                    f"{reject}\nThat is more than {self.max_errors} rejected records, "
+                    "so nothing was imported."
+                )
+
+    def _note_spellings(self, searches: list[SearchRow]) -> None:
+        earliest = self.earliest
+        times, texts = [*map(itemgetter(1), searches)], [*map(itemgetter(2), searches)]
+        earlier = map(lt, times, map(earliest.setdefault, texts, times))  # seldom, in a log
+        earliest.update(compress(zip(texts, times, strict=True), earlier))
+        if len(earliest) > _SPELLINGS_HELD:
+            self._stage_spellings()
+
+    def _stage_spellings(self) -> None:
+        texts = list(self.earliest)
+        variants = hash_text(pa.array(texts, pa.string())).view(np.int64).tolist()
+        rows = zip(map(query_id, texts), variants, self.earliest.values(), texts, strict=True)
+        self.staging.add("spellings", list(rows))
+        self.earliest.clear()
+
+    def merge(self, *, strict: bool) -> None:
+        self._stage_spellings()
+        merged = self.staging.merge()
+        self.summary.searches = merged["searches"]
+        self.summary.interactions = merged["interactions"]
+        if strict and (conflicts := merged["searches"].conflicts):
+            raise InputError(
+                f"{conflicts:,} searches conflict with another of the same id, "
+                "so nothing was imported. Without --strict, the earliest of each is kept."
+            )

@@ -1,0 +1,113 @@
+"""Labels from a review sheet."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from longeval_cli.config.filters import Filter, label_key
+from longeval_cli.logs.records import query_id
+from longeval_cli.selection.classifiers.base import Classification, Classifier
+from longeval_cli.selection.classifiers.scope import Scope
+from longeval_cli.selection.reviews import REMOVE, check_labels, drops, rules_on
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.progress import notice
+from longeval_cli.support.sheets import column_key, from_text, read_sheet
+
+
+class ManualLabelsClassifier(Classifier):
+    """Each query's cell in `label_column`. A blank gives no verdict, and erases none.
+
+    Rows are joined on `query_id`, since spreadsheets alter texts such as 007 and 1-2. A row
+    without an id is joined on its `query`.
+    """
+
+    level = "queries"
+    reads = ()
+    accumulates = True
+
+    def __init__(
+        self,
+        path: Path | str,
+        *,
+        name: str = "manual",
+        label_column: str = "manual_label",
+        delimiter: str | None = None,
+    ) -> None:
+        self.path, self.name = Path(path), name
+        self.label_column, self.delimiter = label_column, delimiter
+
+    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
+        known = set(scope.log.queries["query_id"].to_pylist())
+        labels = self.read(known)
+        if not labels:
+            notice(f"{self.path}: the column {self.label_column} is empty.")
+        if unknown := [line for subject, (line, _) in labels.items() if subject not in known]:
+            notice(
+                f"{self.path}: {len(unknown):,} queries are not in the log: line {some(unknown)}."
+            )
+        return self._tables(
+            (subject, Classification(label)) for subject, (_, label) in labels.items()
+        )
+
+    def read(self, known: set[str] | None = None) -> dict[str, tuple[int, str]]:
+        """By query id, the line and the label. A text without an id must be among any `known`."""
+        labels: dict[str, tuple[int, str]] = {}
+        for line, row in read_sheet(self.path, [self.label_column], self.delimiter):
+            if not (label := " ".join(row[column_key(self.label_column)].split())):
+                continue
+            if not label.isprintable():
+                raise InputError(
+                    f"{self.path}, line {line}: {shorten(label)} has hidden characters."
+                )
+            subject = self._subject(line, row, known)
+            first_line, first = labels.setdefault(subject, (line, label))
+            if label_key(first) != label_key(label):
+                raise InputError(
+                    f"{self.path}, line {line}: this query is labelled {label!r} here, "
+                    f"and {first!r} on line {first_line}. Keep one."
+                )
+        return labels
+
+    def _subject(self, line: int, row: dict[str, str], known: set[str] | None) -> str:
+        given, text = row.get("query_id", "").lower(), from_text(row.get("query", ""))
+        if re.fullmatch("[0-9a-f]{64}", given):
+            return given
+        # A label that reaches no query would let a removed one be released.
+        if text and (known is None or query_id(text) in known):
+            return query_id(text)
+        raise InputError(
+            f"{self.path}, line {line}: no query has the id {shorten(given)} or the text "
+            f"{shorten(text)}. Keep the `query_id` column as `export queries` wrote it."
+        )
+
+
+def check_reviews(
+    filters: Iterable[Filter], classifiers: Iterable[Classifier], query_labels: Collection[str] = ()
+) -> None:
+    """Refuse a sheet that a filter does not use, and a label that it would pass over."""
+    sheets = _sheet_labels(classifiers)
+    for snapshot_filter in filters:
+        for name, labels in sheets.items():
+            check_labels(snapshot_filter, name, labels.values(), describes=name in query_labels)
+
+
+def removed_queries(snapshot_filter: Filter, classifiers: Iterable[Classifier]) -> set[str]:
+    """The ids of the queries whose label in a sheet fails the filter's rules, or is `remove`."""
+    return {
+        query
+        for name, labels in _sheet_labels(classifiers).items()
+        for query, label in labels.items()
+        if label_key(label) == REMOVE or drops(rules_on(snapshot_filter, name), label)
+    }
+
+
+def _sheet_labels(classifiers: Iterable[Classifier]) -> dict[str, dict[str, str]]:
+    """By name and query id. Of two sheets with one name, the later has the last word."""
+    sheets: dict[str, dict[str, str]] = {}
+    for sheet in classifiers:
+        if isinstance(sheet, ManualLabelsClassifier):
+            labels = {query: label for query, (_, label) in sheet.read().items()}
+            sheets.setdefault(sheet.name, {}).update(labels)
+    return sheets

@@ -1,0 +1,97 @@
+"""Finding the classifiers that `--classifier` or a filter names."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from longeval_cli.config.filters import LEVELS, Filter
+from longeval_cli.selection.classifiers.base import AggregateClassifier, Classifier, RowClassifier
+from longeval_cli.selection.classifiers.behaviour import (
+    ClickDelayClassifier,
+    ClicksClassifier,
+    SearchBurstClassifier,
+)
+from longeval_cli.selection.classifiers.intent import IntentClassifier
+from longeval_cli.selection.classifiers.manual import ManualLabelsClassifier
+from longeval_cli.selection.classifiers.recency import RecencyClassifier
+from longeval_cli.selection.classifiers.text import (
+    AbstractLengthClassifier,
+    IsBooleanClassifier,
+    WordCountClassifier,
+)
+from longeval_cli.selection.classifiers.trending import TrendingClassifier
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError, PluginError, one_of, shorten
+from longeval_cli.support.sheets import SHEET_SUFFIXES
+
+BUILT_IN: dict[str, type[Classifier]] = {
+    kind.name: kind
+    for kind in (
+        IsBooleanClassifier,
+        WordCountClassifier,
+        ClicksClassifier,
+        IntentClassifier,
+        RecencyClassifier,
+        TrendingClassifier,
+        ClickDelayClassifier,
+        SearchBurstClassifier,
+        AbstractLengthClassifier,
+    )
+}
+
+
+def load_classifiers(name: str | Path) -> list[Classifier]:
+    """A built-in classifier, a review sheet's labels, or the `classifiers` of a Python file."""
+    if name in BUILT_IN:
+        return [BUILT_IN[str(name)]()]
+    path = Path(name)
+    if SHEET_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
+        return [ManualLabelsClassifier(path)]
+    if name == "manual":
+        raise PluginError("For manual labels, name the review sheet: --classifier review.tsv")
+    if not path.suffix and not path.is_file():
+        raise PluginError(
+            f"{name} is neither a file nor a classifier. {one_of(str(name), BUILT_IN)}"
+        )
+    found = plugins.load(path, "classifiers")
+    return [
+        _checked(item, path) for item in (found if isinstance(found, list | tuple) else [found])
+    ]
+
+
+def _checked(item: object, path: Path) -> Classifier:
+    if not isinstance(item, Classifier):
+        hint = " Add () to make an instance." if isinstance(item, type) else ""
+        raise PluginError(f"{path}: `classifiers` holds {shorten(item)}, not a classifier.{hint}")
+    kind = type(item)
+    name, level = getattr(item, "name", None), getattr(item, "level", None)
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise PluginError(f"{path}: {kind.__name__} needs a `name`.")
+    if level not in LEVELS:
+        raise PluginError(f"{path}: {name!r} has the level {level!r}. {one_of(str(level), LEVELS)}")
+    if "summary" in item.inputs and (level != "queries" or "log" in item.inputs):
+        raise PluginError(f"{path}: {name!r} reads the summary, so it can only judge its queries.")
+    inherited = {RowClassifier.classify, AggregateClassifier.classify, Classifier.verdicts}
+    methods = (getattr(kind, "classify", None), kind.verdicts)
+    if inherited & set(methods) and getattr(kind, "judge", None) in (None, RowClassifier.judge):
+        raise PluginError(
+            f"{path}: {name!r} should be a RowClassifier or an AggregateClassifier "
+            "with a `classify` method."
+        )
+    vars(item)["origin"] = str(path)
+    return item
+
+
+def built_ins_for(snapshot_filter: Filter, besides: Iterable[Classifier] = ()) -> list[Classifier]:
+    """The built-in classifiers that the filter's rules name, unless `besides` has that name."""
+    taken = {classifier.name for classifier in besides}
+    found = {}
+    for rule in snapshot_filter.rules:
+        if rule.classifier in BUILT_IN.keys() - taken:
+            classifier = found[rule.classifier] = BUILT_IN[rule.classifier]()
+            if classifier.level != rule.level:
+                raise InputError(
+                    f"{snapshot_filter.source}: {classifier.name!r} classifies {classifier.level}, "
+                    f"not {rule.level}. Move the rule under `{classifier.level}:`, then run: "
+                    f"longeval-cli classify --filter {snapshot_filter.source}"
+                )
+    return list(found.values())

@@ -1,0 +1,47 @@
+"""Built-in classifiers of a query's or a document's text."""
+
+import re
+
+from longeval_cli.selection.classifiers.base import Classification, RowClassifier
+from longeval_cli.selection.classifiers.views import DocumentView, QueryView
+from longeval_cli.support.files import Json
+
+_BOOLEAN = re.compile(r"""(?<![\w-])(?:AND|OR|NOT)(?![\w-])|["”]\s*(?:and|or)\s*["“]""")
+
+
+class IsBooleanClassifier(RowClassifier):
+    """1 for the word AND, OR or NOT in capitals, or and/or between two quoted phrases; else 0."""
+
+    name = "is-boolean"
+    level = "queries"
+
+    def classify(self, row: QueryView) -> Classification:
+        return Classification.flag(_BOOLEAN.search(row.text))
+
+
+class WordCountClassifier(RowClassifier):
+    """The number of words, as label and value."""
+
+    name = "word-count"
+    level = "queries"
+
+    def classify(self, row: QueryView) -> Classification:
+        words = len(row.text.split())
+        return Classification(str(words), value=words)
+
+
+class AbstractLengthClassifier(RowClassifier):
+    """`short` for an abstract below `min_chars`, with its length as the value."""
+
+    name = "abstract-length"
+    level = "documents"
+
+    def __init__(self, name: str = "abstract-length", *, min_chars: int = 100) -> None:
+        self.name, self.min_chars = name, min_chars
+
+    def parameters(self) -> Json:
+        return {"min_chars": self.min_chars}
+
+    def classify(self, row: DocumentView) -> Classification | None:
+        length = len((row.abstract or "").strip())
+        return Classification("short", value=length) if length < self.min_chars else None

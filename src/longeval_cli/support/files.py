@@ -1,0 +1,151 @@
+"""Reading users' text files, and writing repeatable outputs that are whole or absent."""
+
+import errno
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO, cast
+
+from longeval_cli.support.errors import InputError
+
+Json = dict[str, Any]
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+@contextmanager
+def read_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, gzipped or not. Line ends are left as they are, as `csv` needs them."""
+    opener = gzip.open if is_gzip(path) else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as stream:
+            yield cast(TextIO, stream)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from error
+
+
+def _partial(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+@contextmanager
+def write_bytes(path: Path, *, level: int = 6) -> Iterator[BinaryIO]:
+    """Write a file that appears only when complete, gzipped if its name ends in `.gz`."""
+    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
+        with open(path, "wb") as device:
+            yield device
+        return
+    partial = _partial(path)
+    try:
+        with open(partial, "wb") as stream:
+            if is_gzip(path):
+                with gzip.GzipFile("", "wb", level, stream, mtime=0) as zipped:
+                    yield cast(BinaryIO, zipped)
+            else:
+                yield stream
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def write_text(path: Path) -> Iterator[TextIO]:
+    """`write_bytes` for UTF-8 text with LF line ends."""
+    with write_bytes(path) as stream:
+        text = io.TextIOWrapper(stream, encoding="utf-8", newline="\n")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+@contextmanager
+def write_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
+    """Fill a folder that appears only when complete. One that holds files is refused."""
+    if not replace and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not empty. Remove it, or choose another folder.")
+    path = path.resolve()
+    # A mount point, such as a container's volume, cannot be renamed, and the working folder
+    # should not be. Those are filled from within.
+    fixed = os.path.ismount(path) or path == Path.cwd().resolve() or _is_bound(path)
+    partial = _partial(path / path.name if fixed else path)
+    old = partial.with_name(f".old{partial.name}")
+    partial.mkdir()
+    try:
+        yield partial
+        if fixed:
+            old.mkdir()
+            for entry in set(path.iterdir()) - {partial, old}:
+                entry.rename(old / entry.name)
+            for entry in list(partial.iterdir()):
+                entry.rename(path / entry.name)
+        else:
+            if path.exists():  # Windows renames onto no folder, however empty
+                path.rename(old)
+            partial.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_bound(path: Path) -> bool:
+    """`ismount` misses a bind mount within one file system. Linux refuses to rename across it,
+    and says so before it looks for the file."""
+    absent = f".{os.getpid()}.absent"
+    try:
+        os.rename(path / absent, path.parent / absent)
+    except OSError as error:
+        return error.errno == errno.EXDEV
+    return False
+
+
+def remove_partials(folder: Path, names: Container[str] | None = None) -> None:
+    """Remove what killed writers of these names, or of any, left. None may be running."""
+    for path in folder.glob(".*.partial"):
+        found = re.fullmatch(r"(?:\.old)?\.(.+)\.\d+\.partial", path.name)
+        if found and (names is None or found[1] in names):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def write_json(path: Path, content: object) -> None:
+    with write_text(path) as stream:
+        stream.write(json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Json:
+    with read_text(path) as stream:
+        try:
+            content = json.load(stream)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold a JSON object.")
+    return content
+
+
+def sha256(path: Path) -> str:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def fingerprint(*parts: object) -> str:
+    """A digest of JSON-like values, to notice when any of them changes."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

@@ -1,0 +1,229 @@
+"""A JSON client for one service: time-outs, retries, rate limits, and a secret that stays one."""
+
+import json
+import os
+import re
+import ssl
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+import tenacity
+
+from longeval_cli import __version__
+from longeval_cli.support.errors import LongevalError, shorten
+from longeval_cli.support.progress import notice
+from longeval_cli.support.times import SECOND, to_micros
+from longeval_cli.support.waiting import pause
+
+T = TypeVar("T")
+
+_PASSING = {408, 429, 500, 502, 503, 504}
+_LONGEST_BACKOFF = 60  # seconds, as are the next three
+_LONGEST_WAIT = 25 * 3600  # a daily quota is the longest that is worth waiting for
+_ANNOUNCED_WAIT = 5
+_FIRST_EPOCH = 10**9  # a larger number in a header is a time, not a duration
+
+
+class HttpError(LongevalError):
+    """The service refuses us or cannot be reached, so other requests would fail too."""
+
+
+class RequestFailedError(HttpError):
+    """One request failed at every attempt. Others may succeed."""
+
+
+class RejectedError(HttpError):
+    """HTTP 400. Only its `body` tells whether other requests would fail too."""
+
+    def __init__(self, message: str, body: str = "") -> None:
+        super().__init__(message)
+        self.body = body
+
+
+class BadReplyError(Exception):
+    """Raised by a `read` function for a partial or broken reply, to have it asked for again."""
+
+
+class _UnavailableError(BadReplyError):
+    """No connection, or no quota left."""
+
+
+def check_url(url: str) -> str:
+    """`url` if it is a plain address, or else a ValueError that does not repeat it."""
+    if re.search("[@?#]", url):
+        raise ValueError(
+            "should hold no user, password or parameters. Secrets come from the environment"
+        )
+    with suppress(httpx.InvalidURL, ValueError):
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16:
+            return url.rstrip("/")
+    raise ValueError("should be an address such as https://search.example.org:9200")
+
+
+def read_secret(variable: str) -> str:
+    """An environment variable. A ValueError repeats not even its name, which may be the secret."""
+    secret = os.environ.get(variable, "").strip()
+    if not secret:
+        raise ValueError("should name an environment variable that is set and holds the secret")
+    if not (secret.isascii() and secret.isprintable()):
+        raise ValueError("names a variable that holds a line break or a character outside ASCII")
+    return secret
+
+
+class HttpClient:
+    """Threads may share one, and then share its waits. It never follows a redirect.
+
+    `authorization` is the header's value. It and `secrets` are blanked in every message.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        authorization: str | None = None,
+        secrets: Sequence[str] = (),
+        timeout: float = 60,
+        attempts: int = 5,
+        retry_seconds: float = 2,
+        ca_file: Path | None = None,
+    ) -> None:
+        self.url = check_url(url)
+        self._attempts, self._retry_seconds = attempts, retry_seconds
+        self._secrets = [*(authorization or "").split()[-1:], *secrets]
+        self._not_before = 0.0
+        headers = {"User-Agent": f"longeval-cli/{__version__}", "Accept": "application/json"}
+        self._client = httpx.Client(
+            headers=headers | ({"Authorization": authorization} if authorization else {}),
+            timeout=timeout,
+            follow_redirects=False,
+            verify=ssl.create_default_context(cafile=ca_file) if ca_file else True,
+        )
+        weakref.finalize(self, self._client.close)
+
+    def get(self, path: str, params: Mapping[str, Any], read: Callable[[Any], T]) -> T:
+        """What `read` makes of the reply's JSON. If that has another shape, it is asked again."""
+        return self._request("GET", path, read, params=params)
+
+    def post(self, path: str, body: object, read: Callable[[Any], T]) -> T:
+        """As `get`. The service must tolerate receiving the request twice."""
+        return self._request("POST", path, read, json=body)
+
+    def quote(self, said: object) -> str:
+        """The service's words, fit for a message."""
+        text = str(said)
+        for secret in self._secrets:
+            in_json = json.dumps(secret)[1:-1]
+            for spelling in (in_json.replace("/", "\\/"), in_json, secret):
+                text = text.replace(spelling, "***")
+        return shorten(text, 300)
+
+    def _request(self, method: str, path: str, read: Callable[[Any], T], **content: Any) -> T:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(BadReplyError),
+            stop=tenacity.stop_after_attempt(self._attempts),
+            wait=tenacity.wait_exponential(self._retry_seconds, max=_LONGEST_BACKOFF),
+            before_sleep=self._announce,
+            sleep=pause,
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._attempt(method, path, read, content))
+        except BadReplyError as error:
+            kind = HttpError if isinstance(error, _UnavailableError) else RequestFailedError
+            raise kind(f"{self.url} failed {self._attempts} times. The last: {error}.") from None
+
+    def _announce(self, state: tenacity.RetryCallState) -> None:
+        if state.outcome and (seconds := state.upcoming_sleep) >= _ANNOUNCED_WAIT:
+            notice(f"{self.url}: {state.outcome.exception()}. Trying again in {seconds:.0f} s.")
+
+    def _attempt(self, method: str, path: str, read: Callable[[Any], T], content: Any) -> T:
+        pause()
+        while (remaining := self._not_before - time.monotonic()) > 0:
+            pause(remaining)
+        try:
+            reply = self._client.request(method, self.url + path, **content)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise HttpError(
+                    f"The certificate of {self.url} is not trusted: {error}. "
+                    "If you have an authority of your own, name its file as `ca_file`."
+                ) from None
+            raise _UnavailableError(f"no connection, {self.quote(error)}") from None
+        except httpx.RequestError as error:
+            raise BadReplyError(f"{type(error).__name__}, {self.quote(error)}") from None
+        self._check(reply)
+        try:
+            return read(reply.json())
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise BadReplyError(f"an unexpected reply, {self.quote(reply.text)}") from None
+
+    def _check(self, reply: httpx.Response) -> None:
+        status, headers = reply.status_code, reply.headers
+        if status in (401, 403):
+            raise HttpError(
+                f"{self.url} refuses access (HTTP {status}). Check the key or password in the "
+                "environment, and what it is allowed to read."
+            )
+        if status == 429 and "insufficient_quota" in reply.text:
+            raise HttpError(
+                f"The account at {self.url} has no credit left, so waiting will not help. "
+                f"It answered {self._describe(reply)}"
+            )
+        left = headers.get("X-RateLimit-Remaining", headers.get("X-RateLimitRemaining"))
+        if status == 429 or left == "0":
+            self._hold(_asked_wait(headers, "Retry-After", "X-RateLimit-Retry-After"))
+        elif status in _PASSING:
+            self._hold(_asked_wait(headers, "Retry-After"))
+        if status == 429:
+            raise _UnavailableError(self._describe(reply))
+        if status in _PASSING:
+            raise BadReplyError(self._describe(reply))
+        if 300 <= status < 400:
+            target = self.quote(headers.get("Location", "").partition("?")[0])
+            raise HttpError(
+                f"{self.url} redirects to {target}, and no redirect is followed. "
+                "If that is the service, put its address in place of this one."
+            )
+        if not reply.is_success:
+            message = f"{self.url} answered {self._describe(reply)}"
+            raise RejectedError(message, reply.text) if status == 400 else HttpError(message)
+
+    def _describe(self, reply: httpx.Response) -> str:
+        said = reply.text.strip()
+        return f"HTTP {reply.status_code}: {self.quote(said or reply.reason_phrase)}"
+
+    def _hold(self, seconds: float) -> None:
+        """Keep every thread from sending for this long."""
+        if seconds > _LONGEST_WAIT:
+            raise HttpError(f"{self.url} asks us to wait {seconds / 3600:,.0f} hours. Try later.")
+        until = time.monotonic() + seconds
+        if seconds >= _ANNOUNCED_WAIT and until >= self._not_before + _ANNOUNCED_WAIT:
+            length = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+            notice(f"{self.url} asks us to wait {length}. Ctrl-C stops the run.")
+        self._not_before = max(self._not_before, until)
+
+
+def _asked_wait(headers: httpx.Headers, *names: str) -> float:
+    """The longest wait in these headers. A time is read by the service's own clock."""
+    now = _moment(headers.get("Date", "")) or time.time()
+    waits = [0.0]
+    for value in filter(None, map(headers.get, names)):
+        if re.fullmatch(r"\d+(\.\d+)?", value) and float(value) < _FIRST_EPOCH:
+            waits.append(float(value))
+        elif moment := _moment(value):
+            waits.append(moment - now)
+    return max(waits)
+
+
+def _moment(text: str) -> float | None:
+    for parse in (str, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            return to_micros(parse(text)) / SECOND
+    return None

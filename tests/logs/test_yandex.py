@@ -1,0 +1,72 @@
+import gzip
+import json
+
+import pytest
+from support import SHARED
+
+from longeval_cli.logs.formats.yandex import YandexParser
+from longeval_cli.logs.importer import import_logs
+
+BASE = 1609459200 * 10**6
+
+
+def read(db, tmp_path, *lines):
+    (tmp_path / "log").write_text("".join(line.replace(" ", "\t") + "\t\r\n" for line in lines))
+    summary = import_logs(db, [tmp_path / "log"], YandexParser())
+    return summary, sorted(db.execute("SELECT search_id, doc_id FROM interactions"))
+
+
+def test_a_click_belongs_to_the_latest_query_of_its_session(db, tmp_path):
+    lines = ("1 0 Q 7 0 a b", "2 5 Q 8 0 c", "1 9 C b", "1 20 Q 9 0 d", "1 30 C a", "2 40 C c")
+    _, clicks = read(db, tmp_path, *lines)
+    assert clicks == [("1-0", "b"), ("1-20", "a"), ("2-5", "c")]
+    rows = db.execute("SELECT time, query, user_id, ranking FROM searches ORDER BY time")
+    assert list(rows) == [
+        (BASE, "7", "1", "a b"),
+        (BASE + 5000, "8", "2", "c"),
+        (BASE + 20000, "9", "1", "d"),
+    ]
+
+
+@pytest.mark.parametrize("line", ["1 5 q 7 0 a", "1;5;Q;7;0,0;a;;", '"1","5","Q","7","0","a",""'])
+def test_other_separators(line):
+    search = YandexParser().parse(line)
+    assert (search.id, search.query, search.doc_ids) == ("1-5", "7", ["a"])
+
+
+def test_different_queries_at_one_time_stay_apart(db, tmp_path):
+    summary, clicks = read(db, tmp_path, "1 0 Q 7 0 a", "1 0 Q 7 0 a", "1 0 Q 8 0 a", "1 1 C a")
+    assert (summary.searches.new, summary.searches.known, clicks) == (2, 1, [("1-0-2", "a")])
+
+
+def test_the_clicks_of_a_bad_query_do_not_go_to_the_one_before(db, tmp_path):
+    summary, clicks = read(db, tmp_path, "1 0 Q 7 0 a", "1 x Q 8 0 a", "1 2 C a", "1 3 C")
+    assert clicks == []
+    assert summary.rejected == dict.fromkeys(
+        ["invalid-search-record", "click-without-search", "invalid-click-record"], 1
+    )
+
+
+@pytest.mark.shared("data/clara2")
+def test_clara_equals_its_longeval_form(db):
+    folder = SHARED / "data/clara2"
+    summary = import_logs(db, [folder / "original-log.tsv.gz"], YandexParser())
+    with gzip.open(folder / "logs/log.jsonl.gz") as file:
+        records = [json.loads(line) for line in file]
+    theirs = {
+        r["search_id"]: (r["uid"][1:], r["date"], r["query"][6:], " ".join(map(str, r["serp"])))
+        for r in records
+        if "serp" in r
+    }
+    tracks = [(*r["trackId"].split("-"), r["date"]) for r in records if "trackId" in r]
+    rows = db.execute("SELECT search_id, user_id, time / 1000000, query, ranking FROM searches")
+    ours = {id: tuple(rest) for id, *rest in rows}
+    clicks = db.execute("SELECT search_id, doc_id, time / 1000000 FROM interactions")
+
+    assert set(ours.values()) == set(theirs.values())
+    assert {(ours[id], *rest) for id, *rest in clicks} == {
+        (theirs[id], *rest) for id, *rest in tracks if id in theirs
+    }
+    assert summary.searches.new + summary.searches.known == len(theirs) == 31564
+    assert summary.interactions.new + summary.interactions.known == len(tracks) - 2
+    assert summary.rejected == {"click-without-search": 2}
