@@ -1,0 +1,1 @@
+"""Where the SQL steps run: on DuckDB in this process, or on Spark."""

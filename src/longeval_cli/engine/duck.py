@@ -1,0 +1,129 @@
+"""The engine of one machine. It stores nothing, and spills to a folder that only we can read."""
+
+import re
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.progress import bar
+
+MEMORY = "600MB"
+_BATCH_ROWS = 122_880  # DuckDB's row group
+_PARAMETER = re.compile(r"\$([a-z_]\w*)")
+
+
+@contextmanager
+def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator["DuckDB"]:
+    with tempfile.TemporaryDirectory(prefix="longeval-") as folder:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "preserve_insertion_order": False,
+            "memory_limit": memory,
+            "temp_directory": str(Path(folder, "spill")),
+            **({"threads": threads} if threads else {}),
+        }
+        with duckdb.connect(config=settings) as connection:
+            connection.execute(
+                "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
+            )
+            try:
+                yield DuckDB(connection, Path(folder))
+            except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+                raise LongevalError(
+                    f"DuckDB stopped: {str(error).splitlines()[0]}\n"
+                    f"It spills to {Path(folder).parent}. Set TMPDIR to a folder with more room."
+                ) from error
+
+
+class DuckDB:
+    """An `Engine`. `folder` is private, and is removed with it."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+        self.connection = connection
+        self.folder = folder
+        self._kinds: dict[str, str] = {}
+        self._numbers = count()
+
+    def table(self, name: str, source: pa.Table | Sequence[Path]) -> None:
+        if isinstance(source, Sequence):
+            files = {"files": [*map(str, source)]}
+            self.run(Step(name, "FROM read_parquet($files, hive_partitioning = false)"), files)
+        else:
+            self.drop(name)
+            self.connection.register(name, source)
+            self._kinds[name] = "ARROW"
+
+    def run(self, step: Step, parameters: Parameters | None = None, *, keep: bool = False) -> None:
+        self.drop(step.name)
+        kind = "TABLE" if keep else "VIEW"
+        sql = f'CREATE TEMP {kind} "{step.name}" AS {self._bound(step.sql, parameters)}'
+        with self._progress(step.name):
+            self.connection.execute(sql)
+        self._kinds[step.name] = kind
+
+    def map(self, name: str, sql: str, function: BatchFunction, schema: pa.Schema) -> None:
+        self.drop(name)
+        with self.connection.cursor() as writer, bar(name.replace("_", " "), "rows") as shown:
+            writer.from_arrow(schema.empty_table()).create(f'"{name}"')
+            self._kinds[name] = "TABLE"
+            for batch in self.batches(sql):
+                made = function(pa.table(batch)).select(schema.names).cast(schema)
+                writer.from_arrow(made).insert_into(f'"{name}"')
+                shown.update(batch.num_rows)
+
+    def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:
+        sql = self._bound(sql, parameters)
+        with self._progress("counting"):
+            return self.connection.execute(sql).to_arrow_table()
+
+    def batches(self, sql: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatch]:
+        sql = self._bound(sql, parameters)
+        with self._progress("reading"):
+            reader = self.connection.execute(sql).to_arrow_reader(_BATCH_ROWS)
+        return (batch for batch in reader if batch.num_rows)
+
+    def drop(self, *names: str) -> None:
+        for name in names:
+            kind = self._kinds.pop(name, None)
+            if kind == "ARROW":
+                self.connection.unregister(name)
+            elif kind:
+                self.connection.execute(f'DROP {kind} "{name}"')
+
+    def _bound(self, sql: str, parameters: Parameters | None) -> str:
+        """A view takes no parameters, so each value becomes a variable of its own."""
+        variables = {}
+        for name in set(_PARAMETER.findall(sql)):
+            variables[name] = f"{name}_{next(self._numbers)}"
+            value = (parameters or {})[name]
+            self.connection.execute(f"SET VARIABLE {variables[name]} = ?", [value])
+        return _PARAMETER.sub(lambda found: f"getvariable('{variables[found[1]]}')", sql)
+
+    @contextmanager
+    def _progress(self, name: str) -> Iterator[None]:
+        done = threading.Event()
+
+        def watch() -> None:
+            if done.wait(0.5):
+                return
+            with bar(name.replace("_", " "), "%", 100) as shown:
+                while not done.wait(0.2):
+                    shown.update(max(0, self.connection.query_progress() - shown.n))
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()

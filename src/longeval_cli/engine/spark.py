@@ -1,0 +1,169 @@
+"""The engine of a cluster: SQLGlot translates each step, and our functions travel pickled."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import sqlglot
+from py4j.protocol import Py4JError
+from pyspark import StorageLevel, cloudpickle
+from pyspark.errors import PySparkException, PySparkRuntimeError
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+import longeval_cli
+from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.support import plugins
+from longeval_cli.support.errors import ClusterError, LongevalError, PluginError
+
+Tables = Iterator[pa.Table]
+
+_MARK = "longeval-cli says: "
+_ON_THIS_MACHINE = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}
+
+
+@contextmanager
+def open_spark(master: str | None = None) -> Iterator["Spark"]:
+    """On the running session if there is one, which is left as it was. Else on a new one."""
+    running = SparkSession.getActiveSession()
+    try:
+        session = running or _start(master)
+        engine = Spark(session.newSession())  # with names of its own
+        try:
+            yield engine
+        finally:
+            if running:
+                engine.drop(*engine.frames)
+            else:
+                session.stop()
+    except (PySparkException, Py4JError) as error:
+        raise ClusterError(f"{_cause(str(error))}\nThe database is as it was.") from error
+
+
+class Spark:
+    """An `Engine`. What it keeps lies on the executors' disks."""
+
+    def __init__(self, session: SparkSession) -> None:
+        self.session = session
+        self.frames: dict[str, DataFrame] = {}
+        # Or a kept table has 200 partitions, however small it is.
+        session.conf.set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
+
+    def table(self, name: str, source: pa.Table | Sequence[Path]) -> None:
+        if isinstance(source, Sequence):
+            self.name(name, self.session.read.parquet(*map(str, source)))
+        else:
+            self.name(name, self.session.createDataFrame(source))
+
+    def run(self, step: Step, parameters: Parameters | None = None, *, keep: bool = False) -> None:
+        self.name(step.name, self._frame(step.sql, parameters), keep=keep)
+
+    def map(self, name: str, sql: str, function: BatchFunction, schema: pa.Schema) -> None:
+        frame = mapped(self._frame(sql), lambda tables: map(function, tables), schema)
+        self.name(name, frame, keep=True)
+
+    def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:
+        return self._frame(sql, parameters).toArrow()
+
+    def batches(self, sql: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatch]:
+        return (batch for batch in self.fetch(sql, parameters).to_batches() if batch.num_rows)
+
+    def drop(self, *names: str) -> None:
+        for name in names:
+            if (frame := self.frames.pop(name, None)) is not None and frame.is_cached:
+                frame.unpersist()
+
+    def name(self, name: str, frame: DataFrame, *, keep: bool = False) -> None:
+        self.drop(name)
+        self.frames[name] = frame.persist(StorageLevel.DISK_ONLY) if keep else frame
+        frame.createOrReplaceTempView(name)
+
+    def _frame(self, sql: str, parameters: Parameters | None = None) -> DataFrame:
+        return self.session.sql(translate(sql), dict(parameters or {}))
+
+
+def translate(sql: str) -> str:
+    tree = sqlglot.parse_one(sql, "duckdb")
+    return tree.sql("spark", unsupported_level=sqlglot.ErrorLevel.RAISE)
+
+
+def _start(master: str | None) -> SparkSession:
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has made the settings
+    master = master or (None if submitted else "local[*]")
+    builder = SparkSession.Builder().appName("longeval-cli")
+    builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
+    if master:
+        builder = builder.master(master)
+    if not submitted:
+        builder = builder.config("spark.log.level", "FATAL")
+        builder = builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
+    if master and master.startswith("local"):
+        builder = builder.config(map=dict(_ON_THIS_MACHINE))
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        return builder.getOrCreate()
+    except PySparkRuntimeError as error:
+        raise ClusterError(
+            f"Spark did not start: {error} Check the master's URL, and that `java` is 17 or later."
+        ) from error
+
+
+def _cause(report: str) -> str:
+    if ours := re.search(rf'{_MARK}(".*")', report):
+        return str(json.loads(ours[1]))
+    if missing := re.search(r"No module named '([\w.]+)'", report):
+        return f"The executors' Python lacks {missing[1]}. Install it there; see docs/scaling.md."
+    lines = [line.strip() for line in report.splitlines() if not line.startswith("\tat ")]
+    causes = [line for line in lines if re.match(r"(Caused by)?[:\w. ]*(Error|Exception)\b", line)]
+    return f"Spark failed: {(causes[-1] if causes else ' '.join(lines))[:1000]}"
+
+
+def check_sendable(plugin: object, name: str) -> None:
+    """A plug-in's file is not on the executors, so its code travels with each task."""
+    for module in plugins.loaded():
+        cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
+    try:
+        cloudpickle.dumps(plugin)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        raise PluginError(
+            f"{name} cannot be sent to the executors: {error}. "
+            "Open files, locks and connections where they are used, not when the file is loaded."
+        ) from error
+
+
+def mapped(
+    frame: DataFrame, function: Callable[[Tables], Iterable[pa.Table]], schema: pa.Schema
+) -> DataFrame:
+    """`mapInArrow` on tables that are never empty. Columns that a result lacks are null."""
+    version = longeval_cli.__version__
+
+    def on_executor(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        try:
+            if longeval_cli.__version__ != version:
+                raise ClusterError(f"The executors need longeval-cli {version}, as the driver has.")
+            with plugins.guard():
+                for table in function(pa.table(batch) for batch in batches if batch.num_rows):
+                    yield from _fitted(table, schema).to_batches()
+        except LongevalError as error:
+            raise RuntimeError(_MARK + json.dumps(str(error))) from None
+
+    return frame.mapInArrow(on_executor, from_arrow_schema(schema))
+
+
+def _fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = set(table.column_names)
+    columns = [
+        table[field.name] if field.name in present else pa.nulls(table.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema.names).cast(schema).combine_chunks()
