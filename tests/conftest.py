@@ -38,6 +38,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "opensearch" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("opensearch"))
+        if "spark" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("spark"))
 
 
 def pytest_runtest_setup(item):
@@ -87,6 +89,27 @@ def opensearch():
         pytest.skip(f"program: OpenSearch is not in {engines.OPENSEARCH}; .ci/run installs it")
     with engines.opensearch() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """One small session for all tests, as starting Java takes longer than most of them."""
+    if not (find_spec("pyspark") and shutil.which("java")):
+        pytest.skip("needs: pyspark and java")
+    with engines.spark() as session:
+        yield session
+
+
+@pytest.fixture(params=["duckdb", pytest.param("spark", marks=pytest.mark.xdist_group("spark"))])
+def engine(request):
+    """Each engine in turn, with no tables."""
+    if request.param == "spark":
+        request.getfixturevalue("spark")
+        from longeval_cli.engine.spark import open_spark as open_engine
+    else:
+        from longeval_cli.engine.duck import open_duckdb as open_engine
+    with open_engine() as opened:
+        yield opened
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

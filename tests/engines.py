@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -86,3 +87,25 @@ def _address(ports, process, output):
             raise RuntimeError(f"OpenSearch did not start:\n{output.read_text()[-3000:]}")
         time.sleep(0.2)
     return ports.read_text().split()[0]
+
+
+@contextmanager
+def spark():
+    """A session that is quick on tiny tables: it compiles little, and has two partitions."""
+    from pyspark.sql import SparkSession
+
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    settings = {
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.log.level": "FATAL",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as session:
+        yield session

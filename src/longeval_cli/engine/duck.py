@@ -84,12 +84,12 @@ class DuckDB:
     def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:
         sql = self._bound(sql, parameters)
         with self._progress("counting"):
-            return self.connection.execute(sql).to_arrow_table()
+            return self.connection.sql(sql).to_arrow_table()
 
     def batches(self, sql: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatch]:
         sql = self._bound(sql, parameters)
         with self._progress("reading"):
-            reader = self.connection.execute(sql).to_arrow_reader(_BATCH_ROWS)
+            reader = self.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
         return (batch for batch in reader if batch.num_rows)
 
     def drop(self, *names: str) -> None:

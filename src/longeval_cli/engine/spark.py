@@ -37,7 +37,7 @@ def open_spark(master: str | None = None) -> Iterator["Spark"]:
     running = SparkSession.getActiveSession()
     try:
         session = running or _start(master)
-        engine = Spark(session.newSession())  # with names of its own
+        engine = Spark(_with_own_names(session))
         try:
             yield engine
         finally:
@@ -86,6 +86,8 @@ class Spark:
         self.drop(name)
         self.frames[name] = frame.persist(StorageLevel.DISK_ONLY) if keep else frame
         frame.createOrReplaceTempView(name)
+        if keep:
+            frame.count()  # now, so that what it was made from may be dropped
 
     def _frame(self, sql: str, parameters: Parameters | None = None) -> DataFrame:
         return self.session.sql(translate(sql), dict(parameters or {}))
@@ -94,6 +96,14 @@ class Spark:
 def translate(sql: str) -> str:
     tree = sqlglot.parse_one(sql, "duckdb")
     return tree.sql("spark", unsupported_level=sqlglot.ErrorLevel.RAISE)
+
+
+def _with_own_names(session: SparkSession) -> SparkSession:
+    """A session with the same settings, in which our views replace none of the user's."""
+    ours = session.newSession()
+    for key, value in session.conf.getAll.items() - ours.conf.getAll.items():
+        ours.conf.set(key, value)
+    return ours
 
 
 def _start(master: str | None) -> SparkSession:
