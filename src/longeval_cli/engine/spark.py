@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
-import sqlglot
 from py4j.protocol import Py4JError
 from pyspark import StorageLevel, cloudpickle
 from pyspark.errors import PySparkException, PySparkRuntimeError
@@ -18,6 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 import longeval_cli
 from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.engine.dialect import translate
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import ClusterError, LongevalError, PluginError
 
@@ -91,11 +91,6 @@ class Spark:
 
     def _frame(self, sql: str, parameters: Parameters | None = None) -> DataFrame:
         return self.session.sql(translate(sql), dict(parameters or {}))
-
-
-def translate(sql: str) -> str:
-    tree = sqlglot.parse_one(sql, "duckdb")
-    return tree.sql("spark", unsupported_level=sqlglot.ErrorLevel.RAISE)
 
 
 def _with_own_names(session: SparkSession) -> SparkSession:

@@ -1,0 +1,57 @@
+"""From DuckDB's SQL to Spark's. SQLGlot does it, but for the list functions that it gets wrong."""
+
+import sqlglot
+from sqlglot import exp
+
+
+def translate(sql: str) -> str:
+    tree = sqlglot.parse_one(sql, "duckdb")
+    for node in reversed(list(tree.walk())):  # inner ones first
+        if isinstance(node, exp.Select):
+            _number_elements(node)
+        elif (mended := _mended(node)) is not None:
+            node.replace(mended)
+    return tree.sql("spark", unsupported_level=sqlglot.ErrorLevel.RAISE)
+
+
+def _mended(node: exp.Expr) -> exp.Expr | None:
+    if _is_call(node, "list_position"):
+        return _call("nullif", _call("array_position", *node.expressions), exp.convert(0))
+    if isinstance(node, exp.Bracket):
+        return _call("try_element_at", node.this, exp.cast(node.expressions[0], "int"))
+    if isinstance(node, exp.ArrayAgg) and isinstance(order := node.this, exp.Order):
+        if any(key.args.get("desc") for key in order.expressions):
+            raise sqlglot.UnsupportedError(f"Only ascending lists are translated: {node}")
+        keys = [key.this for key in order.expressions]
+        fields = [part for n, key in enumerate(keys) for part in (exp.convert(f"key{n}"), key)]
+        rows = _call("collect_list", _call("named_struct", *fields, exp.convert("it"), order.this))
+        return exp.Dot.build([_call("sort_array", rows), exp.to_identifier("it")])
+    if isinstance(node, exp.Unnest) and node.args.get("offset"):
+        raise sqlglot.UnsupportedError(f"Spark would count from 0: {node}")
+    if isinstance(node, exp.Lambda) and len(node.expressions) > 1:
+        raise sqlglot.UnsupportedError(f"Spark would count from 0: {node}")
+    return None
+
+
+def _number_elements(select: exp.Select) -> None:
+    """DuckDB zips `unnest(list)` with `generate_subscripts(list, 1)`. Spark has one generator."""
+    own = [n for column in select.expressions for n in column.walk() if n.parent_select is select]
+    places = [node for node in own if _is_call(node, "generate_subscripts")]
+    if not places:
+        return
+    for node in places:
+        node.replace(exp.paren(exp.column("_place") + 1))
+    for node in own:
+        if isinstance(node, exp.Explode):
+            node.replace(exp.column("_element"))
+    names = exp.TableAlias(this="_list", columns=["_place", "_element"])
+    generator = _call("posexplode", places[0].expressions[0])
+    select.append("laterals", exp.Lateral(this=generator, view=True, alias=names))
+
+
+def _is_call(node: exp.Expr, name: str) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == name
+
+
+def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=list(arguments))
