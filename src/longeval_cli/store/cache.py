@@ -17,6 +17,8 @@ from longeval_cli.support.files import Json, fingerprint
 
 Parts = Mapping[str, pa.Table]
 
+BUILD = "build/"  # begins the keys of a build's steps, which hold digests and nothing of the log
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -55,8 +57,7 @@ def peek(db: Database, key: str) -> Entry | None:
 
 def put(db: Database, key: str, digest: str, details: Json, parts: Parts | None = None) -> Entry:
     with db.writing():
-        db.execute(cache.delete().where(cache.c.key == key))
-        db.execute(blobs.delete().where(_parts_of(key)))
+        _drop(db, key)
         db.execute(cache.insert(), key=key, digest=digest, details=details)
         for name, table in (parts or {}).items():
             sink = pa.BufferOutputStream()
@@ -74,11 +75,16 @@ def names(db: Database, prefix: str) -> list[str]:
 
 
 def clear(db: Database, prefix: str = "") -> None:
-    """Drop the results whose keys begin with `prefix`."""
+    """Drop the results whose keys begin with `prefix`, but for those of `BUILD`."""
     with db.writing():
-        for name in names(db, prefix):
-            db.execute(blobs.delete().where(_parts_of(prefix + name)))
-        db.execute(cache.delete().where(_begins(cache.c.key, prefix)))
+        for key in (prefix + name for name in names(db, prefix)):
+            if not key.startswith(BUILD):
+                _drop(db, key)
+
+
+def _drop(db: Database, key: str) -> None:
+    db.execute(cache.delete().where(cache.c.key == key))
+    db.execute(blobs.delete().where(_parts_of(key)))
 
 
 def _parts_of(key: str) -> sa.ColumnElement[bool]:
