@@ -4,11 +4,15 @@ import sqlglot
 from sqlglot import exp
 
 
-def translate(sql: str) -> str:
+def translate(sql: str, prefix: str = "") -> str:
+    """`prefix` goes before the name of each table."""
     tree = sqlglot.parse_one(sql, "duckdb")
+    local = {each.alias for each in tree.find_all(exp.CTE)}
     for node in reversed(list(tree.walk())):  # inner ones first
         if isinstance(node, exp.Select):
             _number_elements(node)
+        elif isinstance(node, exp.Table) and node.name and node.name not in local:
+            node.replace(exp.table_(prefix + node.name, alias=node.alias_or_name))
         elif (mended := _mended(node)) is not None:
             node.replace(mended)
     return tree.sql("spark", unsupported_level=sqlglot.ErrorLevel.RAISE)

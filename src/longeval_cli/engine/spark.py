@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
@@ -37,12 +38,12 @@ def open_spark(master: str | None = None) -> Iterator["Spark"]:
     running = SparkSession.getActiveSession()
     try:
         session = running or _start(master)
-        engine = Spark(_with_own_names(session))
+        engine = Spark(session)
         try:
             yield engine
         finally:
             if running:
-                engine.drop(*engine.frames)
+                engine.drop(*engine.names)
             else:
                 session.stop()
     except (PySparkException, Py4JError) as error:
@@ -54,9 +55,8 @@ class Spark:
 
     def __init__(self, session: SparkSession) -> None:
         self.session = session
-        self.frames: dict[str, DataFrame] = {}
-        # Or a kept table has 200 partitions, however small it is.
-        session.conf.set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
+        self.names: set[str] = set()
+        self._prefix = f"longeval_{uuid4().hex[:8]}_"  # or a view might replace one of the user's
 
     def table(self, name: str, source: pa.Table | Sequence[Path]) -> None:
         if isinstance(source, Sequence):
@@ -78,27 +78,19 @@ class Spark:
         return (batch for batch in self.fetch(sql, parameters).to_batches() if batch.num_rows)
 
     def drop(self, *names: str) -> None:
-        for name in names:
-            if (frame := self.frames.pop(name, None)) is not None and frame.is_cached:
-                frame.unpersist()
+        for name in self.names.intersection(names):
+            self.session.catalog.dropTempView(self._prefix + name)  # which frees what was kept
+            self.names.remove(name)
 
     def name(self, name: str, frame: DataFrame, *, keep: bool = False) -> None:
         self.drop(name)
-        self.frames[name] = frame.persist(StorageLevel.DISK_ONLY) if keep else frame
-        frame.createOrReplaceTempView(name)
+        self.names.add(name)
+        frame.createTempView(self._prefix + name)
         if keep:
-            frame.count()  # now, so that what it was made from may be dropped
+            frame.persist(StorageLevel.DISK_ONLY).count()  # now, as its sources may be dropped
 
     def _frame(self, sql: str, parameters: Parameters | None = None) -> DataFrame:
-        return self.session.sql(translate(sql), dict(parameters or {}))
-
-
-def _with_own_names(session: SparkSession) -> SparkSession:
-    """A session with the same settings, in which our views replace none of the user's."""
-    ours = session.newSession()
-    for key, value in session.conf.getAll.items() - ours.conf.getAll.items():
-        ours.conf.set(key, value)
-    return ours
+        return self.session.sql(translate(sql, self._prefix), dict(parameters or {}))
 
 
 def _start(master: str | None) -> SparkSession:
@@ -106,6 +98,8 @@ def _start(master: str | None) -> SparkSession:
     master = master or (None if submitted else "local[*]")
     builder = SparkSession.Builder().appName("longeval-cli")
     builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
+    # Or a kept table has 200 partitions, however small it is.
+    builder = builder.config("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", True)
     if master:
         builder = builder.master(master)
     if not submitted:
