@@ -55,6 +55,13 @@ def test_what_spark_would_read_otherwise_is_not_translated(sql):
         translate(sql)
 
 
+def test_rows_get_unique_numbers(engine):
+    engine.table("pages", PAGES)
+    sql = "SELECT row_number() OVER () AS n, id FROM pages WHERE id > 1 GROUP BY id"
+    engine.run(Step("numbered", sql), keep=True)
+    assert rows(engine, "SELECT count(DISTINCT n) AS n, min(id) AS id FROM numbered") == [(2, 2)]
+
+
 def test_a_parameter_is_data_and_belongs_to_its_step(engine):
     text = "'); DROP TABLE pages; -- \\ $text :text ${env:HOME} {0}"
     for name, value in (("first", text), ("second", "other")):
@@ -87,7 +94,7 @@ def test_a_session_of_the_user_is_left_as_it_was(spark):
     with open_spark() as engine:
         engine.table("pages", PAGES)
         engine.run(Step("kept", "SELECT id + 1 AS id FROM pages"), keep=True)
-    assert [view.name for view in spark.catalog.listTables()] == ["pages"]
+    assert [view.tableName for view in spark.sql("SHOW TABLES").collect()] == ["pages"]
     assert spark.sparkContext._jsc.getPersistentRDDs().isEmpty()
     assert spark.table("pages").count() == 7
 

@@ -11,6 +11,7 @@ def translate(sql: str, prefix: str = "") -> str:
     for node in reversed(list(tree.walk())):  # inner ones first
         if isinstance(node, exp.Select):
             _number_elements(node)
+            _number_rows(node)
         elif isinstance(node, exp.Table) and node.name and node.name not in local:
             node.replace(exp.table_(prefix + node.name, alias=node.alias_or_name))
         elif (mended := _mended(node)) is not None:
@@ -51,6 +52,21 @@ def _number_elements(select: exp.Select) -> None:
     names = exp.TableAlias(this="_list", columns=["_place", "_element"])
     generator = _call("posexplode", places[0].expressions[0])
     select.append("laterals", exp.Lateral(this=generator, view=True, alias=names))
+
+
+def _number_rows(select: exp.Select) -> None:
+    """`row_number() OVER () AS name` asks for any unique number, so one task need not see all rows.
+
+    Each partition is sorted first, so that one which is lost gets the same numbers again.
+    """
+    for column in select.expressions:
+        if column.unalias().sql().upper() == "ROW_NUMBER() OVER ()":
+            column.pop()
+            rows = select.copy().sort_by(exp.column("ALL")).subquery()
+            select.args.clear()
+            number = _call("monotonically_increasing_id").as_(column.alias)
+            select.select(number, "*", copy=False).from_(rows, copy=False)
+            return
 
 
 def _is_call(node: exp.Expr, name: str) -> bool:

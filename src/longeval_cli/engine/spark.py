@@ -100,6 +100,7 @@ def _start(master: str | None) -> SparkSession:
     builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
     # Or a kept table has 200 partitions, however small it is.
     builder = builder.config("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", True)
+    builder = builder.config("spark.sql.execution.arrow.maxRecordsPerBatch", 100_000)
     if master:
         builder = builder.master(master)
     if not submitted:
