@@ -62,10 +62,11 @@ def _number_rows(select: exp.Select) -> None:
     for column in select.expressions:
         if column.unalias().sql().upper() == "ROW_NUMBER() OVER ()":
             column.pop()
-            rows = select.copy().sort_by(exp.column("ALL")).subquery()
+            rows = exp.select("*", "xxhash64(*) AS _order").from_(select.subquery())
+            ordered = rows.sort_by("_order").subquery()
             select.args.clear()
             number = _call("monotonically_increasing_id").as_(column.alias)
-            select.select(number, "*", copy=False).from_(rows, copy=False)
+            select.select(number, "* EXCEPT (_order)", copy=False).from_(ordered, copy=False)
             return
 
 
