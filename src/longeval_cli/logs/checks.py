@@ -9,8 +9,6 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import msgspec
-
 from longeval_cli.logs.records import (
     MAX_ID_BYTES,
     MAX_QUERY_CHARACTERS,
@@ -27,7 +25,6 @@ Fields = tuple[Any, ...]
 Checked = tuple[list[Any], dict[int, Rejection]]  # the good rows; the bad records by their place
 
 _VISIBLE_ASCII = bytes(range(0x21, 0x7F))
-_COMMA_TO_SPACE = bytes.maketrans(b",", b" ")
 
 
 def search_rows(searches: Sequence[Fields]) -> Checked:
@@ -202,40 +199,17 @@ def _query(value: object) -> str:
 
 
 def _plain_rankings(values: Values) -> Values | None:
-    """A ranking is a tuple, or still its JSON text."""
-    if _all_of(msgspec.Raw, values):
-        return _number_lists(b"[%b]" % b",".join(values), len(values)) or _plain_rankings(
-            [*map(_decoded, values)]
-        )
     if not _all_of(tuple, values) or max(map(len, values)) > MAX_RANKING:
         return None
     doc_ids = [*chain.from_iterable(values)]
-    if _all_of(int, doc_ids):
-        return _number_lists(msgspec.json.encode(values), len(values))
-    return [*map(" ".join, values)] if _plain_ids(doc_ids) is not None else None
+    if _all_of(int, doc_ids) and max(map(abs, doc_ids)) < 2**64:
+        return [tuple(map(str, ranking)) for ranking in values]
+    return values if _plain_ids(doc_ids) is not None else None
 
 
-def _number_lists(json: bytes, count: int) -> Values | None:
-    """The rankings in a JSON list, if it holds `count` short lists of whole numbers."""
-    if json.translate(None, b"0123456789, ") != b"[%b]" % (b"[]" * count):
-        return None
-    packed = json.translate(_COMMA_TO_SPACE, b" ").decode()[2:-2].split("] [")
-    return packed if len(packed) == count and max(map(len, packed)) <= MAX_ID_BYTES else None
-
-
-def _decoded(ranking: msgspec.Raw) -> object:
-    try:
-        value = msgspec.json.decode(ranking)
-    except (msgspec.DecodeError, RecursionError):
-        return bytes(ranking)
-    return tuple(value or ()) if isinstance(value, list | None) else value
-
-
-def _ranking(doc_ids: object) -> str:
-    if isinstance(doc_ids, msgspec.Raw):
-        doc_ids = _decoded(doc_ids)
+def _ranking(doc_ids: object) -> Values:
     if not isinstance(doc_ids, list | tuple):
         raise Rejection("invalid-ranking", f"{shorten(doc_ids)} is not a list of document ids")
     if len(doc_ids) > MAX_RANKING:
         raise Rejection("ranking-too-long", f"{len(doc_ids):,} results, over {MAX_RANKING:,}")
-    return " ".join(_plain_ids(doc_ids) or map(document_id, doc_ids))
+    return _plain_ids(doc_ids) or [*map(document_id, doc_ids)]

@@ -4,29 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import compress
-from operator import itemgetter, lt
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
+from longeval_cli.logs.merger import Merged, Merger, open_merger
+from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
 from longeval_cli.logs.parser import BaseLogParser
 from longeval_cli.logs.parsing import KINDS, ParsedBatch, Reject
 from longeval_cli.logs.reading import cut_short, read_log
-from longeval_cli.logs.records import Kind, SearchRow, query_id
+from longeval_cli.logs.records import Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
-from longeval_cli.store.staging import Merged, Staging, staging
-from longeval_cli.support.columns import hash_text
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.progress import bar, notice
 from longeval_cli.support.sheets import from_text, read_sheet, sheet_writer
 
 _EXAMPLES_PER_REASON = 3
 _MAX_EXAMPLES = 30
-_SPELLINGS_HELD = 250_000
 
 
 @dataclass
@@ -38,10 +32,6 @@ class ImportSummary:
     skipped: dict[str, int] = field(default_factory=Counter)
     rejected: dict[str, int] = field(default_factory=Counter)
     examples: list[Reject] = field(default_factory=list)
-
-
-class OtherLogsError(InputError):
-    """The database holds more than the logs of an exclusive import."""
 
 
 class UnreadableFilesError(InputError):
@@ -83,15 +73,13 @@ def import_logs(
         if write and rejects and keep_rejects and rejects.exists():
             for _, row in read_sheet(rejects, _REJECTS_HEADER):
                 write(from_text(row[column]) for column in _REJECTS_HEADER)
-        reading = _Reading(stack.enter_context(staging(db)), parser, kinds, batch_size, limit)
+        reading = _Reading(stack.enter_context(open_merger(db)), parser, kinds, batch_size, limit)
         reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
         log.mark_unfinished(db, new_marks)
         try:
             whole = [file for file in files if reading.read(file)]
             with db.writing():
-                if exclusive and not reading.problems and reading.staging.lacks_stored_rows():
-                    raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
-                reading.merge(strict=strict)
+                reading.merge(strict=strict, exclusive=exclusive and not reading.problems)
                 log.mark_finished(db, (mark for file in whole for mark in marks[file]))
                 if reading.at_limit:  # stopping early was asked for
                     log.mark_finished(db, new_marks)
@@ -124,7 +112,7 @@ _REJECTS_HEADER = ("file", "line", "reason", "detail")
 
 @dataclass
 class _Reading:
-    staging: Staging
+    merger: Merger
     parser: BaseLogParser
     kinds: Collection[Kind]
     batch_size: int
@@ -133,7 +121,6 @@ class _Reading:
     write_reject: Callable[[Iterable[object]], None] | None = None
     summary: ImportSummary = field(default_factory=ImportSummary)
     problems: list[str] = field(default_factory=list)
-    earliest: dict[str, int] = field(default_factory=dict)
 
     @property
     def at_limit(self) -> bool:
@@ -159,19 +146,16 @@ class _Reading:
         return False
 
     def _batches(self, file: Path) -> Iterator[ParsedBatch]:
-        size = self.batch_size if self.limit is None else 1  # to stop at the very record
         with open(file, "rb") as packed:
             report = self.problems.append
-            yield from read_log(packed, str(file), self.parser, report, self.kinds, size)
+            yield from read_log(packed, str(file), self.parser, report, self.kinds, self.batch_size, self.limit)
 
     def _stage(self, batch: ParsedBatch) -> None:
         if self.limit is not None:
             self.limit = max(self.limit - batch.accepted, 0)
         self._count(batch)
-        self._note_spellings(batch.searches)
-        self.staging.add("searches", batch.searches)
-        self.staging.add("interactions", batch.interactions)
-        self.staging.add("alternatives", batch.alternatives)
+        self.merger.add("searches", batch.searches)
+        self.merger.add("interactions", batch.interactions)
 
     def _count(self, batch: ParsedBatch) -> None:
         summary = self.summary
@@ -191,24 +175,8 @@ class _Reading:
                     "so nothing was imported."
                 )
 
-    def _note_spellings(self, searches: list[SearchRow]) -> None:
-        earliest = self.earliest
-        times, texts = [*map(itemgetter(1), searches)], [*map(itemgetter(2), searches)]
-        earlier = map(lt, times, map(earliest.setdefault, texts, times))  # seldom, in a log
-        earliest.update(compress(zip(texts, times, strict=True), earlier))
-        if len(earliest) > _SPELLINGS_HELD:
-            self._stage_spellings()
-
-    def _stage_spellings(self) -> None:
-        texts = list(self.earliest)
-        variants = hash_text(pa.array(texts, pa.string())).view(np.int64).tolist()
-        rows = zip(map(query_id, texts), variants, self.earliest.values(), texts, strict=True)
-        self.staging.add("spellings", list(rows))
-        self.earliest.clear()
-
-    def merge(self, *, strict: bool) -> None:
-        self._stage_spellings()
-        merged = self.staging.merge()
+    def merge(self, *, strict: bool, exclusive: bool) -> None:
+        merged = self.merger.merge(exclusive=exclusive)
         self.summary.searches = merged["searches"]
         self.summary.interactions = merged["interactions"]
         if strict and (conflicts := merged["searches"].conflicts):

@@ -1,24 +1,25 @@
 """Running a parser over records. Pure: the local import and a cluster both use it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, filterfalse, islice
-from operator import itemgetter
+from itertools import islice
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import astuple, replace
 
 from longeval_cli.logs.checks import Fields, interaction_rows, search_rows
 from longeval_cli.logs.parser import Parsed
 from longeval_cli.logs.records import (
     Interaction,
-    InteractionRow,
     Kind,
     Rejection,
     Search,
-    SearchRow,
 )
+from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import PluginError, shorten
 
@@ -28,6 +29,7 @@ KINDS: tuple[Kind, ...] = ("searches", "interactions")
 _BUGS = (NameError, ImportError, OSError, MemoryError)
 _BATCH_BYTES = 32 * 2**20
 _GROUP_BYTES = 2**18
+_BYTES_PER_ID = 64
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,17 @@ class Reject:
 
 @dataclass
 class ParsedBatch:
-    searches: list[SearchRow] = field(default_factory=list)
-    interactions: list[InteractionRow] = field(default_factory=list)
-    alternatives: list[InteractionRow] = field(default_factory=list)
+    searches: pa.Table = field(default_factory=SEARCHES.empty_table)
+    interactions: pa.Table = field(default_factory=INTERACTIONS.empty_table)
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     records: int = 0
 
     @property
     def accepted(self) -> int:
-        return len(self.searches) + len(self.interactions)
+        """An alternative reading is no record of its own."""
+        alternatives: int = pc.sum(self.interactions["alternative"], min_count=0).as_py()
+        return len(self.searches) + len(self.interactions) - alternatives
 
     @property
     def understood(self) -> bool:
@@ -68,24 +71,48 @@ def parse_batches(
     place: str,
     kinds: Collection[Kind] = KINDS,
     size: int = 5000,
+    limit: int | None = None,
 ) -> Iterator[ParsedBatch]:
-    """Checked rows of the wanted `kinds`, from up to `size` records at a time."""
-    records = iter(records)
+    """Checked rows of the wanted `kinds`, from up to `size` records at a time.
+
+    It stops at the very record with which `limit` are accepted.
+    """
+    records, left = iter(records), math.inf if limit is None else limit
     while True:
         batch, weight = ParsedBatch(), 0
-        while batch.records < size and weight < _BATCH_BYTES:
+        searches: list[Fields] = []
+        interactions: list[Fields] = []
+        while batch.records < size and weight < _BATCH_BYTES and left > 0:
             group = _Group(batch, place, kinds)
-            if not group.read(parse, islice(records, size - batch.records)):
+            if not group.read(parse, islice(records, size - batch.records if limit is None else 1)):
                 break
-            weight += group.check()
+            new_searches, new_interactions = group.checked()
+            searches += new_searches
+            interactions += new_interactions
+            weight += sum(len(row[2]) + _BYTES_PER_ID * len(row[6]) for row in new_searches)
+            left -= len(new_searches) + sum(not row[4] for row in new_interactions)
         if not batch.records:
             return
+        batch.searches = _from_rows(searches, SEARCHES)
+        batch.interactions = _from_rows(interactions, INTERACTIONS)
         batch.rejects.sort(key=lambda reject: reject.line)
         yield batch
 
 
+def _from_rows(rows: list[Fields], schema: pa.Schema) -> pa.Table:
+    columns = zip(zip(*rows, strict=True), schema.types, strict=False)
+    return to_table(schema, [pa.array(*column) for column in columns])
+
+
+def to_table(schema: pa.Schema, columns: list[pa.Array]) -> pa.Table:
+    """The columns that are left out at the end are null."""
+    size = len(columns[0]) if columns else 0
+    nulls = (pa.nulls(size, kind) for kind in schema.types[len(columns) :])
+    return pa.table([*columns, *nulls], schema=schema)
+
+
 class _Group:
-    """A few records, whose fields wait to be checked together and added to `batch`."""
+    """A few records, whose fields wait to be checked together. `batch` gets the counts."""
 
     def __init__(self, batch: ParsedBatch, place: str, kinds: Collection[Kind]) -> None:
         self._batch, self._place, self._kinds = batch, place, kinds
@@ -141,28 +168,19 @@ class _Group:
         else:
             self._batch.rejects.append(Reject(self._place, line, item.reason, item.detail))
 
-    def check(self) -> int:
-        """Add the rows to the batch, and say how much text the searches hold."""
-        batch, weight = self._batch, 0
-        if self._searches:
-            rows, bad = search_rows(self._searches)
-            batch.searches += rows
-            weight = sum(map(len, chain.from_iterable(map(_LONG_FIELDS, rows))))
-            for place, rejection in bad.items():
-                self._pass_over(rejection, self._search_lines[place])
-        if self._interactions:
-            rows, bad = interaction_rows(self._interactions)
-            batch.interactions += filterfalse(_ROW_IS_ALTERNATIVE, rows)
-            batch.alternatives += filter(_ROW_IS_ALTERNATIVE, rows)
-            for place, rejection in bad.items():
-                if not _IS_ALTERNATIVE(self._interactions[place]):
-                    self._pass_over(rejection, self._interaction_lines[place])
-        return weight
+    def checked(self) -> tuple[list[Fields], list[Fields]]:
+        """The rows of the good searches, and of the good interactions."""
+        searches, bad = search_rows(self._searches) if self._searches else ([], {})
+        for place, rejection in bad.items():
+            self._pass_over(rejection, self._search_lines[place])
+        interactions, bad = interaction_rows(self._interactions) if self._interactions else ([], {})
+        for place, rejection in bad.items():
+            if not Interaction(*self._interactions[place]).alternative:
+                self._pass_over(rejection, self._interaction_lines[place])
+        return searches, interactions
 
 
 _SINGLE = (Search, Interaction, dict, str)
-_LONG_FIELDS = itemgetter(2, 6)  # a search row's query and ranking
-_IS_ALTERNATIVE, _ROW_IS_ALTERNATIVE = itemgetter(6), itemgetter(4)
 
 
 def _as_rejection(error: Exception, place: str, line: int) -> Rejection:

@@ -33,6 +33,7 @@ def read_log(
     report: Callable[[str], None],
     kinds: Collection[Kind] = KINDS,
     size: int = 5000,
+    limit: int | None = None,
 ) -> Iterator[ParsedBatch]:
     """`report` is told of each log in the file of which no line could be read."""
     path = PurePath(file)
@@ -43,7 +44,9 @@ def read_log(
         with plugins.guard():
             fresh = copy.deepcopy(parser)
         first, understood = None, False
-        for batch in parse_batches(fresh.parse, fresh.records(stream, name), place, kinds, size):
+        records = fresh.records(stream, name)
+        for batch in parse_batches(fresh.parse, records, place, kinds, size, limit):
+            limit = limit and max(limit - batch.accepted, 0)
             first = first or next(iter(batch.rejects), None)
             understood |= batch.understood
             yield batch

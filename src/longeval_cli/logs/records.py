@@ -17,8 +17,6 @@ IMPRESSION = "impression"
 
 Id = str | int
 Kind = Literal["searches", "interactions"]
-SearchRow = tuple[str, int, str, str, str, int, str]
-InteractionRow = tuple[str, str, str, int, int, int, str]
 
 
 class Search(msgspec.Struct, gc=False):

@@ -22,7 +22,6 @@ DEFAULT_URL = "sqlite:///longeval.sqlite3"
 WAIT_SECONDS = 30
 
 _CACHE_KIB = 65536
-_SORTING_CACHE_KIB = 4096
 _STEPS_BETWEEN_SIGNALS = 2_000_000
 _WRITE_LOCK = 0x10_06_E7A1  # any number that other users of the server are unlikely to lock
 
@@ -71,18 +70,13 @@ class Database:
                 self.execute(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
             yield
 
-    @contextmanager
-    def sorting(self) -> Iterator[None]:
-        """SQLite sorts in runs as large as its cache, and fastest when they fit the CPU's."""
-        if not self.is_sqlite:
-            yield
-            return
-        self.execute(f"PRAGMA cache_size = -{_SORTING_CACHE_KIB}")
-        try:
-            yield
-        finally:
-            with suppress(sa.exc.SQLAlchemyError):  # Ctrl-C may have closed the connection
-                self.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    def wipe_free_space(self) -> None:
+        """Deleted rows stay readable in a database's files until those are written anew."""
+        if self.is_sqlite:
+            self.execute("VACUUM")
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)").close()
+        else:
+            self.execute(f"VACUUM (FULL, ANALYZE) {', '.join(tables.metadata.tables)}")
 
 
 @contextmanager
@@ -181,7 +175,7 @@ def _migrate(database: Database, *, create: bool) -> None:
 
     package = Path(__file__).parent
     folders = (package / "migrations", package.parents[2] / "migrations")  # wheel, checkout
-    settings = config.Config(attributes={"connection": database.connection})
+    settings = config.Config(attributes={"database": database})
     location = next(folder for folder in folders if folder.is_dir())
     settings.set_main_option("script_location", str(location).replace("%", "%%"))
     with database.writing():

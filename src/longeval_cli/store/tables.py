@@ -1,7 +1,6 @@
 """The schema. `migrations/` builds the same one, and a test keeps the two equal.
 
-Times are microseconds since 1970 in UTC. In the log's tables an absent id is the empty string,
-so that whole rows can be compared.
+Times are microseconds since 1970 in UTC.
 """
 
 from typing import Any
@@ -19,7 +18,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -39,44 +38,23 @@ def _clustered(name: str, *columns: Column[Any]) -> Table:
     return Table(name, metadata, *columns, sqlite_with_rowid=False)
 
 
-# `aggregated`: the searches stayed on a cluster, and only their summaries are here.
-log_state = Table(
-    "log_state", metadata, _key("revision", BigInteger), _value("aggregated", Boolean)
-)
+# One row. `aggregated`: the searches stayed on a cluster, and only their summaries are here.
+log_state = Table("log_state", metadata, _value("aggregated", Boolean))
 
 unfinished_imports = Table("unfinished_imports", metadata, _key("path"), _key("kind"))
 
 forgotten = _clustered("forgotten", _key("digest"))
 
-searches = _clustered(
-    "searches",
-    _key("search_id"),
-    _value("time", BigInteger),
-    _value("query"),
-    _value("user_id"),
-    _value("session_id"),
-    _value("first_rank", Integer),
-    _value("ranking"),  # document ids, joined by spaces
-)
-
-interactions = _clustered(
-    "interactions",
-    _key("search_id"),
-    _key("doc_id"),
-    _key("type"),
-    _key("time", BigInteger),
-    _value("alternative", Integer),
-    _value("rank", Integer),  # -1 when the log gives none
-    _value("user_id"),
-)
-
-# Every way in which a query was typed. The earliest is its text.
-spellings = _clustered(
-    "spellings",
-    _key("query_id"),
-    _key("variant", BigInteger),
-    _value("time", BigInteger),
-    _value("query"),
+# The log's catalogue; see `segments.Segment`.
+segments = Table(
+    "segments",
+    metadata,
+    _key("digest"),
+    _value("kind"),
+    _value("period"),
+    _value("size", BigInteger),
+    _value("days", JSON),
+    _value("types", JSON),
 )
 
 classifications = Table(
@@ -103,7 +81,7 @@ verdicts = _clustered(
     Column("confidence", Double),
 )
 
-summaries = Table("summaries", metadata, _key("snapshot"), _value("basis"), _value("details", JSON))
+cache = Table("cache", metadata, _key("key"), _value("digest"), _value("details", JSON))
 
 training_runs = Table(
     "training_runs",
@@ -115,7 +93,7 @@ training_runs = Table(
     _value("details", JSON),
 )
 
-# Arrow and Parquet data of summaries and training runs, which is only ever read whole.
+# Arrow and Parquet data of segments, cached results and training runs. Each is read whole.
 blobs = Table("blobs", metadata, _key("owner"), _key("part", Integer), _value("data", LargeBinary))
 
 document_versions = Table(

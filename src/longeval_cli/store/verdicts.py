@@ -1,6 +1,7 @@
 """Classifiers' verdicts, and the record of what each set was computed from."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, replace
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -54,10 +55,23 @@ def write_verdicts(db: Database, new: VerdictSet, table: pa.Table) -> None:
     with db.writing():
         db.execute(verdicts.delete().where(_belongs_to(new)))
         db.execute(classifications.delete().where(_is(new)))
-        insert = classifications.insert().returning(classifications.c.id)
-        owner = db.execute(insert, **asdict(new)).scalar_one()
+        owner = db.execute(sa.select(sa.func.max(classifications.c.id))).scalar() or 0
+        db.execute(classifications.insert(), id=(owner := owner + 1), **asdict(new))
         owned = table.add_column(0, "classification", pa.repeat(owner, table.num_rows))
         bulk.load(db, verdicts, columns.rows(owned))
+
+
+def delete_subjects(db: Database, subjects: Iterable[str]) -> None:
+    for chunk in bulk.chunks(subjects, 500):
+        db.execute(verdicts.delete().where(verdicts.c.subject.in_(chunk)))
+
+
+def empty_levels(db: Database, levels: Collection[str]) -> None:
+    """Each set's record stays, and is stale: an empty set must not pass for a current one."""
+    for found in verdict_sets(db):
+        if found.level in levels:
+            stale = replace(found, basis=found.basis | {"log": None})
+            write_verdicts(db, stale, VERDICTS.empty_table())
 
 
 def verdict_counts(db: Database) -> dict[str, int]:

@@ -18,7 +18,7 @@ class _Line(msgspec.Struct, gc=False, rename={"track_id": "trackId"}):
     date: Any = None
     search_id: Any = None
     query: Any = None
-    serp: msgspec.Raw = msgspec.Raw(b"[]")  # its numbers are stored as the text they are
+    serp: Any = None
     uid: Any = None
     track_id: Any = None
     type: Any = None
@@ -42,7 +42,7 @@ class LongEvalParser(BaseLogParser):
             return Rejection("invalid-search-record", "it has neither `search_id` nor `trackId`")
         if record.search_id == "undefined":
             return Rejection("undefined-search-id", "the search id is 'undefined'", "searches")
-        serp: Any = record.serp
+        serp = () if record.serp is None else record.serp
         return Search(record.search_id, record.date, record.query, serp, user, user)
 
 

@@ -1,0 +1,77 @@
+"""The log moves from rows into Parquet segments, and summaries into the cache.
+
+It all happens in the caller's one transaction. The rows enter as an import's do, so a later
+revision that changes the segments must keep this working.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from alembic import op
+
+from longeval_cli.logs.merger import open_merger
+from longeval_cli.logs.parsing import to_table
+from longeval_cli.store import bulk, log, segments
+from longeval_cli.store.database import Database
+
+revision = "0002"
+down_revision = "0001"
+
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+PAGE = 10_000
+
+
+def create(name: str, key: str, **values: sa.types.TypeEngine) -> None:
+    columns = (sa.Column(n, t, nullable=False) for n, t in values.items())
+    op.create_table(name, sa.Column(key, TEXT, primary_key=True), *columns)
+
+
+def pages(db: Database, name: str) -> Iterator[pa.Table]:
+    """By key, since PostgreSQL's driver would fetch a whole result at once."""
+    table = sa.Table(name, sa.MetaData(), autoload_with=db.connection)
+    keys = list(table.primary_key)
+    statement = first = sa.select(table).order_by(*keys).limit(PAGE)
+    while len(page := bulk.read(db, statement)):
+        yield page
+        last = (sa.literal(page[key.name][-1].as_py(), key.type) for key in keys)
+        statement = first.where(sa.tuple_(*keys) > sa.tuple_(*last))
+
+
+def move_log(db: Database) -> None:
+    with open_merger(db) as merger:
+        for page in pages(db, "searches"):
+            joined = page["ranking"]
+            rankings = pc.split_pattern(pc.if_else(pc.equal(joined, ""), None, joined), " ")
+            columns = [*page.columns[:-1], rankings.fill_null([])]
+            merger.add("searches", to_table(segments.SEARCHES, columns).combine_chunks())
+        for page in pages(db, "interactions"):
+            merger.add("interactions", to_table(segments.INTERACTIONS, page.columns))
+        for name in ("searches", "interactions"):
+            op.drop_table(name)  # first, so that the segments can take its space
+        merger.merge()
+
+
+def upgrade() -> None:
+    db = op.get_context().config.attributes["database"]
+    counter, aggregated = db.execute("SELECT revision, aggregated FROM log_state").one()
+    op.drop_table("log_state")
+    state = op.create_table("log_state", sa.Column("aggregated", sa.Boolean, nullable=False))
+    op.bulk_insert(state, [{"aggregated": False}])
+    create(
+        "segments", "digest", kind=TEXT, period=TEXT, size=sa.BigInteger, days=sa.JSON, types=sa.JSON
+    )
+    create("cache", "key", digest=TEXT, details=sa.JSON)
+    if any(db.execute(f"SELECT 1 FROM {t} LIMIT 1").first() for t in ("searches", "interactions")):
+        move_log(db)
+    else:
+        op.drop_table("searches")
+        op.drop_table("interactions")
+    if aggregated:
+        spellings = [segments.SPELLINGS.empty_table()]
+        spellings += (page.select(["query", "time"]) for page in pages(db, "spellings"))
+        log.mark_aggregated(db, pa.concat_tables(spellings))
+    db.execute("INSERT INTO cache SELECT 'summary/' || snapshot, basis, details FROM summaries")
+    op.drop_table("spellings")
+    op.drop_table("summaries")

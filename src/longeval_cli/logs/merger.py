@@ -1,0 +1,215 @@
+"""Changing the stored log. New records wait in a temporary file, and enter in one transaction.
+
+Only stored records that share a search id with a new one go through the steps with them, and only
+their segments are written anew. So an import costs about the same whatever the log holds.
+"""
+
+import errno
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from longeval_cli.engine.base import Step
+from longeval_cli.engine.duck import DuckDB, open_duckdb
+from longeval_cli.logs import steps
+from longeval_cli.logs.writer import SegmentWriter, keys_of
+from longeval_cli.store import bulk, log, segments, tables
+from longeval_cli.store.database import Database
+from longeval_cli.support.columns import Flags
+from longeval_cli.support.errors import DatabaseError, InputError
+from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.progress import bar
+
+_SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
+# An alternative reading of an interaction is not counted as a record.
+_IS_RECORD = {"searches": "true", "interactions": "alternative = 0"}
+_MEMORY = "400MB"
+
+
+@dataclass(frozen=True)
+class Merged:
+    new: int = 0
+    known: int = 0
+    conflicts: int = 0
+    forgotten: int = 0
+
+
+class _Spool:
+    """Rows that DuckDB can read many times. The file has no name, so no crash leaves it behind."""
+
+    def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
+        self._file, self._schema = file, schema
+        self._spans: list[tuple[int, int]] = []
+        self._lock = threading.Lock()
+        self.records = 0
+
+    def add(self, table: pa.Table) -> None:
+        self.records += _records(table)
+        for batch in table.select(self._schema.names).to_batches():
+            if batch.num_rows:
+                start = self._file.seek(0, 2)
+                self._spans.append((start, self._file.write(batch.serialize())))
+
+    def __bool__(self) -> bool:
+        return bool(self._spans)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for start, size in self._spans:
+            data = pa.allocate_buffer(size)
+            with self._lock:
+                self._file.seek(start)
+                self._file.readinto(data)  # type: ignore[attr-defined]
+            yield pa.ipc.read_record_batch(data, self._schema)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, iter(self)).__arrow_c_stream__()
+
+
+def _records(table: pa.Table) -> int:
+    readings = table["alternative"].to_numpy() if "alternative" in table.column_names else 0
+    return len(table) - int(np.sum(readings))
+
+
+class Merger:
+    def __init__(self, db: Database, stack: ExitStack) -> None:
+        self._db = db
+        self._new, self._old = (
+            {
+                kind: _Spool(stack.enter_context(tempfile.TemporaryFile()), schema)  # noqa: SIM115
+                for kind, schema in _SCHEMAS.items()
+            }
+            for _ in range(2)
+        )
+
+    def add(self, kind: str, table: pa.Table) -> None:
+        self._new[kind].add(table)
+
+    def merge(
+        self, *, revisit: Iterable[pa.Table] = (), exclusive: bool = False
+    ) -> dict[str, Merged]:
+        """Add the new records. The stored ones with a `search_id` in `revisit` are cleaned again.
+
+        With `exclusive`, every stored record must be among the new ones.
+        """
+        db = self._db
+        with db.writing(), open_duckdb(memory=_MEMORY) as engine, ExitStack() as stack:
+            log.require_searches(db)  # a cluster's job may have ended meanwhile
+            stored, forgotten = segments.view(db), forgotten_digests(db)
+            changing = [*_SCHEMAS] if self._new["searches"] or forgotten else ["interactions"]
+            writers = {k: stack.enter_context(SegmentWriter(db, engine, k)) for k in changing}
+            if stored.segments:
+                ids = _sorted_keys(*self._new.values(), revisit)
+                for segment in stored.segments:
+                    self._take_out(segment, ids, writers.get(segment.kind))
+                del ids
+            self._name_records(engine)
+            if exclusive and any(_lacks(engine, kind, stored.count(kind)) for kind in _SCHEMAS):
+                raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
+            steps.clean(engine, forgotten)
+            written = {kind: _write(engine, writer) for kind, writer in writers.items()}
+            if forgotten:
+                theirs = engine.fetch("SELECT sha256('search ' || search_id) FROM their_ids")
+                remember(db, theirs[0].to_pylist())
+            merged = {k: self._account(engine, k, n, bool(forgotten)) for k, n in written.items()}
+            return dict.fromkeys(_SCHEMAS, Merged()) | merged
+
+    def _take_out(
+        self, segment: segments.Segment, ids: Hashes, writer: SegmentWriter | None
+    ) -> None:
+        """Set aside the segment's rows that have one of the `ids`, and write the others anew."""
+        keys = np.frombuffer(segments.read_part(self._db, segment, "keys"), np.uint64)
+        if _among(keys, ids).any():
+            rows = segments.read_rows(self._db, segment)
+            affected = _among(keys_of(rows), ids)
+            self._old[segment.kind].add(rows.filter(affected))
+            if writer:
+                segments.remove(self._db, segment)
+                writer.add(rows.filter(~affected))
+
+    def _name_records(self, engine: DuckDB) -> None:
+        # DuckDB cannot tell a spool's size, so it joins in the order in which the steps are written.
+        engine.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+        for kind in _SCHEMAS:
+            engine.connection.register(f"new_{kind}", self._new[kind])
+            engine.connection.register(f"old_{kind}", self._old[kind])
+            engine.run(Step(f"parsed_{kind}", f"FROM new_{kind} UNION ALL FROM old_{kind}"))
+
+    def _account(self, engine: DuckDB, kind: str, written: int, forgetting: bool) -> Merged:
+        def count(rows: str, condition: str = "true") -> int:
+            return _count(engine, f"FROM {rows} WHERE {_IS_RECORD[kind]} AND {condition}")
+
+        new, old = self._new[kind].records, self._old[kind].records
+        allowed = count(f"new_{kind} {steps.NOT_GONE}") if forgetting else new
+        added = max(written - (count(f"old_{kind} {steps.NOT_GONE}") if forgetting else old), 0)
+        conflicts = count(f"rival_{kind}", "place > 1")
+        return Merged(added, allowed - added - conflicts, conflicts, new - allowed)
+
+
+class OtherLogsError(InputError):
+    """The database holds more than the logs of an exclusive import."""
+
+
+@contextmanager
+def open_merger(db: Database) -> Iterator[Merger]:
+    try:
+        with ExitStack() as stack:
+            yield Merger(db, stack)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise
+        raise DatabaseError(
+            f"{error.strerror}. Free some space in {tempfile.gettempdir()}, or set TMPDIR, then "
+            "run this again. What was stored before is safe."
+        ) from error
+
+
+def forgotten_digests(db: Database) -> frozenset[str]:
+    return frozenset(db.execute(sa.select(tables.forgotten.c.digest)).scalars())
+
+
+def remember(db: Database, digests: Iterable[str]) -> None:
+    """Keep the records that have these digests out of the log."""
+    new = set(digests) - forgotten_digests(db)
+    bulk.load(db, tables.forgotten, ((digest,) for digest in sorted(new)))
+
+
+def _sorted_keys(*sources: Iterable[pa.RecordBatch | pa.Table]) -> Hashes:
+    parts = (keys_of(rows) for source in sources for rows in source)
+    keys = np.concatenate([np.empty(0, np.uint64), *parts])
+    keys.sort()
+    return keys
+
+
+def _among(keys: Hashes, ids: Hashes) -> Flags:
+    if not len(ids):
+        return np.zeros(len(keys), bool)
+    found: Flags = ids[np.searchsorted(ids[:-1], keys)] == keys
+    return found
+
+
+def _count(engine: DuckDB, rows: str) -> int:
+    return int(engine.fetch(f"SELECT count(*) {rows}")[0][0].as_py())
+
+
+def _lacks(engine: DuckDB, kind: str, stored: int) -> bool:
+    return stored > 0 and _count(engine, f"FROM (FROM old_{kind} INTERSECT FROM new_{kind})") < stored
+
+
+def _write(engine: DuckDB, writer: SegmentWriter) -> int:
+    """Store the steps' result, and say how many records it has."""
+    records = 0
+    with bar("Storing", writer.kind) as progress:
+        for batch in engine.batches(f"FROM {writer.kind}"):
+            rows = pa.table(batch).cast(segments.STORED[writer.kind])
+            writer.add(rows)
+            records += _records(rows)
+            progress.update(len(rows))
+    writer.finish()
+    return records
