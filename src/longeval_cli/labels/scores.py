@@ -89,7 +89,9 @@ def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, mod
     first = next(parts)
     schema = first.schema.with_metadata({_METADATA: origin})
     repeating = ["query_id", "query_sessions", "clicks", "mean_rank"]
-    with pq.ParquetWriter(sink, schema, compression="zstd", use_dictionary=repeating) as writer:
+    with pq.ParquetWriter(
+        sink, schema, compression="zstd", use_dictionary=repeating, write_statistics=False
+    ) as writer:
         writer.write_table(first)
         for part in parts:
             writer.write_table(part)

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import gammaincinv, gammaln
 
 from longeval_cli.labels.mixture import Evidence, fit_mixture
-from longeval_cli.labels.models.base import Fit, Showings
+from longeval_cli.labels.models.base import Fit
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.progress import notice
@@ -27,12 +26,12 @@ _ROUNDS = 2
 _PRECISION = 0.005  # of a variance's logarithm
 
 
-def shrink(counts: Counts, examinations: Floats) -> Fit:
+def shrink(counts: Counts, totals: dict[str, Ints], examinations: Floats) -> Fit:
     """Each pair's posterior mean attraction, with its evidence and a 90% interval.
 
-    `examinations` is the number of times that each pair is expected to have been looked at.
+    `totals` are those of `Showings`. `examinations` is the number of times that each pair is
+    expected to have been looked at.
     """
-    totals = Showings.of(counts).totals()
     shown, clicks, query = totals["query_sessions"], totals["clicks"], counts.pairs["query"]
     examinations = np.clip(examinations, _LEAST_EXAMINATION * shown, shown)
     evidence = totals | {"examinations": examinations}
@@ -104,6 +103,8 @@ def _shape(variance: float | Floats, other: Floats) -> Floats:
 
 def _fit_variance(clicks: Ints | Floats, expected: Floats, other: Floats) -> float:
     """Of the factor that, beside another, makes the counts likeliest. Scant data gives about 1."""
+    from scipy.special import gammaln  # slow to load, and a build may have nothing to fit
+
     every = len(clicks) // _SAMPLE + 1
     clicks, expected, other = clicks[::every], expected[::every], other[::every]
 
@@ -127,6 +128,8 @@ def _fit_variance(clicks: Ints | Floats, expected: Floats, other: Floats) -> flo
 
 def _interval(mean: Floats, shape: Floats) -> tuple[Floats, Floats]:
     """From the 5th to the 95th percentile of gamma distributions, and at most 1."""
+    from scipy.special import gammaincinv
+
     shapes = np.geomspace(shape.min(), shape.max(), 256)  # exact quantiles take too long
     low, high = (np.interp(shape, shapes, gammaincinv(shapes, p) / shapes) for p in (0.05, 0.95))
     return mean * low, np.minimum(mean * high, 1)

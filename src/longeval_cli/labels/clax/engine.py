@@ -50,7 +50,7 @@ def fit_clax(counts: Counts, model: str) -> Fit:
     else:
         examinations, curve = _examined_in_cells(browsing, counts)
     shown = totals["query_sessions"]
-    fit = shrink(counts, examinations.clip(shown * LEAST_EXAMINED, shown))
+    fit = shrink(counts, totals, examinations.clip(shown * LEAST_EXAMINED, shown))
     parameters = {
         "training": vars(convergence),
         "examination": {"curve": curve.tolist(), "source": source},

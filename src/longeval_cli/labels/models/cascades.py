@@ -30,7 +30,7 @@ def fit_cm(counts: Counts) -> Fit:
     shown, later = np.bincount(pair, impressions), np.bincount(pair, clicks * ~read)
     by_rank = np.maximum(np.bincount(rank, impressions)[1:], 1)
     curve = np.bincount(rank, impressions * read)[1:] / by_rank
-    fit = _scored(counts, shown, (seen + later / rate) / shown, curve, {})
+    fit = _scored(counts, Showings.of(counts).totals(), (seen + later / rate) / shown, curve, {})
     return replace(fit, browsing=Browsing(fit.score, after_click=np.zeros(1)))
 
 
@@ -70,10 +70,13 @@ def _fit(counts: Counts, *, by_rank: bool, tiring: bool) -> tuple[Fit, Chain]:
     totals = Showings.of(counts).totals()
     chain = fit_chain(Sessions.of(counts), totals["mean_rank"], by_rank=by_rank, tiring=tiring)
     stopping = {"stop_after_click": chain.mean_stop}
-    return _scored(counts, totals["query_sessions"], chain.examined, chain.curve, stopping), chain
+    return _scored(counts, totals, chain.examined, chain.curve, stopping), chain
 
 
-def _scored(counts: Counts, shown: Ints, share: Floats, curve: Floats, parameters: Json) -> Fit:
-    fit = shrinkage.shrink(counts, shown * np.clip(share, _LEAST_EXAMINED, 1))
+def _scored(
+    counts: Counts, totals: dict[str, Ints], share: Floats, curve: Floats, parameters: Json
+) -> Fit:
+    examinations = totals["query_sessions"] * np.clip(share, _LEAST_EXAMINED, 1)
+    fit = shrinkage.shrink(counts, totals, examinations)
     examination = {"curve": curve.tolist(), "source": "implied"}
     return replace(fit, parameters={"examination": examination, **parameters, **fit.parameters})

@@ -7,7 +7,6 @@ drawn towards a power law, and that towards 1/rank, as far as such pairs are sca
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from longeval_cli.labels.models.base import Showings
 from longeval_cli.support.columns import Floats
@@ -41,6 +40,8 @@ def estimate_examination(showings: Showings) -> Examination:
 
     A click is informative to the degree that two of its pair's impressions differ in rank.
     """
+    from scipy.sparse import csr_array  # slow to load, and a build may have nothing to fit
+
     ranks = np.arange(1.0, int(showings.rank.max()) + 1)
     lengths = np.diff(showings.starts, append=len(showings.rank))
     pair_clicks = showings.per_pair(showings.clicks)

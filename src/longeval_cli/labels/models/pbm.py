@@ -19,6 +19,6 @@ def fit_pbm(counts: Counts) -> Fit:
     showings = Showings.of(counts)
     examination = estimate_examination(showings)
     examinations = showings.per_pair(showings.impressions * examination.curve[showings.rank - 1])
-    fit = shrinkage.shrink(counts, examinations)
+    fit = shrinkage.shrink(counts, showings.totals(), examinations)
     parameters = {"examination": examination.describe(), **fit.parameters}
     return replace(fit, parameters=parameters, browsing=Browsing(fit.score, examination.curve))
