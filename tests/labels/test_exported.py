@@ -6,7 +6,7 @@ from support import click, load, search, write_filter
 
 from longeval_cli.config.filters import load_filter
 from longeval_cli.labels.exported import summary_of_export
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
 from longeval_cli.support.errors import InputError
 
 

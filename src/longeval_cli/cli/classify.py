@@ -7,11 +7,11 @@ import click
 from longeval_cli.cli.options import FILTER, POSITIVE, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.selection.classifiers import running
+from longeval_cli.selection.classifiers import classification
 from longeval_cli.selection.classifiers.registry import BUILT_IN, load_classifiers
-from longeval_cli.selection.reading import PAGE
 from longeval_cli.store.database import Database
 from longeval_cli.support import layout
+from longeval_cli.support.columns import ROWS_AT_ONCE
 
 
 @click.command()
@@ -22,7 +22,7 @@ from longeval_cli.support import layout
     help=f"A Python file, a review sheet, or one of: {', '.join(BUILT_IN)}. Repeatable.",
 )
 @click.option("--filter", "snapshot_filter", type=FILTER, help="Classify for this snapshot only.")
-@click.option("--batch-size", type=POSITIVE, default=PAGE, help="Searches per read.")
+@click.option("--batch-size", type=POSITIVE, default=ROWS_AT_ONCE, help="Rows at a time.")
 @click.option("--limit", type=POSITIVE, help="As a trial, give only this many verdicts each.")
 @json_option
 @with_database
@@ -40,7 +40,7 @@ def classify(
     if not names and not snapshot_filter:
         raise click.UsageError("Give --classifier, --filter, or both.")
     classifiers = [classifier for name in names for classifier in load_classifiers(name)]
-    results = running.classify(db, classifiers, snapshot_filter, **options)
+    results = classification.classify(db, classifiers, snapshot_filter, **options)
     rows = [(r.name, r.level, counted(r.commonest_labels), r.verdicts) for r in results]
     table = layout.table(("classifier", "level", "commonest labels", "verdicts"), rows, left=3)
     show(results, as_json, table if results else "The filter names no built-in classifier to run.")

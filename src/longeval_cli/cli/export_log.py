@@ -16,9 +16,9 @@ from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels.click_export import export_clicks
 from longeval_cli.selection.funnel import funnel_table
-from longeval_cli.selection.reading import PAGE
 from longeval_cli.selection.review_sheet import export_queries
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import ROWS_AT_ONCE
 
 
 @click.command()
@@ -43,7 +43,7 @@ def queries(
 @click.argument("output", metavar="OUTPUT_DIR", type=NEW_FOLDER)
 @click.option("--filter", "snapshot_filter", required=True, type=FILTER, help="The filter file.")
 @click.option("--shard-size", type=POSITIVE, default=100_000, help="Searches per file.")
-@click.option("--batch-size", type=POSITIVE, default=PAGE, help="Searches per read.")
+@click.option("--batch-size", type=POSITIVE, default=ROWS_AT_ONCE, help="Searches at a time.")
 @json_option
 @with_database
 def clicks(

@@ -9,7 +9,7 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.documents.ids import checked_ids, judged_ids, judged_queries
 from longeval_cli.documents.retrieved import pool_name, search_all
 from longeval_cli.documents.source import BaseDocumentSource
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import clear_pools, write_pool
 from longeval_cli.support import plugins

@@ -13,16 +13,11 @@ import pyarrow.parquet as pq
 from longeval_cli import __version__
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels.exported import FORMAT, FORMAT_VERSION
-from longeval_cli.selection.counts import FOLDS, QuerySessions
+from longeval_cli.selection.counts import FOLDS, QuerySessions, unpacked
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.gate import require_some
-from longeval_cli.selection.ordering import in_time_order
-from longeval_cli.selection.reading import PAGE
-from longeval_cli.selection.screening import unpacked
-from longeval_cli.selection.select import require_click_types, selecting
-from longeval_cli.selection.summary import left_out
+from longeval_cli.selection.summaries import selecting
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Column, Ints, inverse, text_bytes, whole
+from longeval_cli.support.columns import ROWS_AT_ONCE, Column, Ints, inverse, text_bytes, whole
 from longeval_cli.support.files import Json, sha256, write_bytes, write_folder, write_json
 from longeval_cli.support.progress import bar
 
@@ -42,15 +37,16 @@ def export_clicks(
     output: Path,
     *,
     shard_size: int = 100_000,
-    batch_size: int = PAGE,
+    batch_size: int = ROWS_AT_ONCE,
 ) -> ExportedClicks:
     """Write the sessions in the order of (time, search id). Session ids are numbered afresh."""
-    require_click_types(snapshot_filter)
-    with write_folder(output) as folder, selecting(db, snapshot_filter, batch_size) as selected:
-        require_some(selected.funnel, snapshot_filter, "clicks")
+    with write_folder(output) as folder, selecting(db, snapshot_filter) as (plan, selected):
         writer = _Lines(selected.queries["query_id"])
-        shards = _write_shards(folder, map(writer.lines, in_time_order(selected)), shard_size)
-        dropped = left_out(selected.queries)
+        batches = (
+            b for big in plan.sessions(selected) for b in pa.table(big).to_batches(batch_size)
+        )
+        shards = _write_shards(folder, map(writer.lines, batches), shard_size)
+        dropped = selected.left_out
         counts = {
             "query_sessions": writer.sessions,
             "items": writer.items,
@@ -112,7 +108,7 @@ class _Lines:
         self.sessions = self.items = self.clicks = 0
         self.draws: list[Ints] = []
 
-    def lines(self, table: pa.Table) -> pa.Array:
+    def lines(self, table: pa.RecordBatch) -> pa.Array:
         sessions = unpacked(table)
         # Ids hold no control characters, so these two are all that JSON must escape.
         doc_id = sessions.doc_id

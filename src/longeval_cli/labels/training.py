@@ -23,7 +23,7 @@ from longeval_cli.labels.models.base import ClickModel, Fit
 from longeval_cli.labels.saved import to_save
 from longeval_cli.labels.scores import scores_bytes
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.store.results import StoredRun, write_run

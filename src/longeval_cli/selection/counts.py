@@ -1,7 +1,12 @@
-"""Query sessions, and the integer counts that they reduce to. Pure, and the same in any order."""
+"""Query sessions, and the integer counts that they reduce to. Pure, and the same in any order.
+
+This is the plan's last step, and it also counts a click export. It is a batch function because SQL
+takes several times as long to open every ranking.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +17,9 @@ from longeval_cli.support.columns import (
     Flags,
     Ints,
     encode_sorted,
+    hash_text,
     inverse,
+    is_empty,
     numbers,
     places_within,
     run_starts,
@@ -22,6 +29,13 @@ from longeval_cli.support.times import DAY
 
 FOLDS = 10  # a session is held out when its draw divides by this
 SAMPLE_PER_QUERY = 2000
+
+# The `Counts` of some sessions of the queries from `lowest` to `highest`, as Arrow's bytes.
+PARTS = pa.schema(
+    dict.fromkeys(("lowest", "highest"), pa.int32())
+    | dict.fromkeys(("pairs", "cells", "sample", "volume"), pa.binary())
+)
+_SESSIONS_PER_PART = 8000
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,56 @@ class Counts:
             with_pairs(kept(self.sample, "query", new_query), new_pair),
             kept(self.volume, "query", new_query),
         )
+
+
+def unpacked(sessions: pa.Table | pa.RecordBatch) -> QuerySessions:
+    """The plan's `sessions`, with an entry for each displayed result."""
+    rankings, places = whole(sessions["ranking"]), whole(sessions["places"])
+    doc_id, length = rankings.flatten(), numbers(rankings.value_lengths())
+    rank = places_within(length) + np.repeat(numbers(sessions["first_rank"]), length)
+    starts, clicks = np.cumsum(length) - length, numbers(places.value_lengths().fill_null(0))
+    clicked = np.zeros(len(doc_id), bool)
+    clicked[np.repeat(starts, clicks) + numbers(places.flatten()) - 1] = True
+    known = ~is_empty(doc_id)
+    if not known.all():
+        length = np.add.reduceat(known, starts, dtype=np.int32)
+        doc_id, rank, clicked = doc_id.filter(known), rank[known], clicked[known]
+    draw = (hash_text(sessions["search_id"]) >> np.uint64(1)).astype(np.int64)
+    query, time = numbers(sessions["query"]), numbers(sessions["time"])
+    return QuerySessions(query, time, draw, length, doc_id, rank, clicked)
+
+
+def in_parts(sessions: pa.Table) -> pa.Table:
+    """Count a batch of the plan's `sessions`. If it is sorted by query, few `PARTS` overlap."""
+    query = numbers(sessions["query"])
+    starts = np.flatnonzero(run_starts(query))
+    # The first and the last query may go on in other batches, so each is a part of its own.
+    cuts = {0, *starts[1:2], *starts[run_starts(starts // _SESSIONS_PER_PART)], starts[-1]}
+    rows = []
+    for start, end in pairwise([*sorted(cuts), len(query)]):
+        tables = vars(count(unpacked(sessions[start:end]))).values()
+        rows.append((query[start:end].min(), query[start:end].max(), *map(_to_bytes, tables)))
+    return pa.table([*map(list, zip(*rows, strict=True))], schema=PARTS)
+
+
+def from_parts(parts: pa.Table) -> Counts:
+    """Add up what `in_parts` made of each batch."""
+    groups: list[list[Counts]] = []
+    reached = -1
+    for row in np.argsort(numbers(parts["lowest"])).tolist():
+        lowest, highest, *tables = (column[row] for column in parts.columns)
+        if lowest.as_py() > reached:
+            groups.append([])
+        groups[-1].append(Counts(*(pa.ipc.open_stream(t.as_buffer()).read_all() for t in tables)))
+        reached = max(reached, highest.as_py())
+    return concatenate(map(merge, groups))
+
+
+def _to_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
 
 
 def count(sessions: QuerySessions) -> Counts:

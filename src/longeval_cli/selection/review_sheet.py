@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.rules import staleness
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
+from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import read_verdicts, verdict_sets
+from longeval_cli.store.verdicts import verdict_sets
 from longeval_cli.support import columns
 from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import write_sheet
@@ -33,7 +34,7 @@ def export_queries(
     queries = summary.queries.sort_by([("searches", "descending"), ("users", "descending")])
     sheet = queries.select(["query_id", "query"])
     if verdicts:
-        for name, labels in query_labels(db, snapshot_filter, sheet["query_id"]).items():
+        for name, labels in query_labels(db, snapshot_filter, queries).items():
             sheet = sheet.append_column(name, labels)
     for name in ("searches", "users"):
         sheet = sheet.append_column(name, queries[name])
@@ -42,7 +43,7 @@ def export_queries(
 
 
 def query_labels(
-    db: Database, snapshot_filter: Filter, query_ids: columns.Column
+    db: Database, snapshot_filter: Filter, queries: pa.Table
 ) -> dict[str, columns.Column]:
     """By classifier, each query's current label or null. The snapshot's own come first."""
     labels: dict[str, columns.Column] = {}
@@ -52,7 +53,7 @@ def query_labels(
         if why := staleness(db, snapshot_filter, found):
             notice(f"Some verdicts of {found.name!r} are left out: {why}.")
             continue
-        table = read_verdicts(db, found, "subject", "label")
-        column = table["label"].take(pc.index_in(query_ids, value_set=table["subject"]))
+        table = labels_of(db, found, queries)
+        column = table["label"].take(pc.index_in(queries["query_id"], value_set=table["subject"]))
         labels[found.name] = pc.coalesce(column, labels.get(found.name, column))
     return labels

@@ -1,38 +1,62 @@
 """A selection's summary: all that training, document pools, manifests and reports need of a log."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.screening import LEFT_OUT
-from longeval_cli.store import results
-from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Ints, numbers, text_bytes
+from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes
 from longeval_cli.support.files import Json
+
+LEFT_OUT = ("not_a_click_type", "document_not_shown", "empty_ranking")
+QUERIES = pa.schema(
+    dict.fromkeys(("query_id", "query"), pa.string())
+    | dict.fromkeys(("searches", "users", "clicks", *LEFT_OUT, "clicks_with_repeats"), pa.int64())
+)
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What a filter selects, as integers.
+class Selection:
+    """Which queries a filter selects.
 
-    queries: query_id, query (its text), searches, users, clicks, and what is `left_out`. It holds
-             those that passed every rule and the privacy gate, by id. `counts` refers to its rows.
     selection: the filter and its classifiers' parameters, as manifests record them.
+    queries: `QUERIES`, where `query` is the text, for those that reach the funnel's end, by id.
     """
 
     selection: Json
     funnel: tuple[Step, ...]
     queries: pa.Table
-    counts: Counts
 
     @property
     def left_out(self) -> dict[str, int]:
-        return left_out(self.queries)
+        """By reason: the selected searches' interactions that are no click, and empty rankings."""
+        return {reason: int(numbers(self.queries[reason]).sum()) for reason in LEFT_OUT}
+
+    def narrowed(self, step: str, keep: Flags) -> Self:
+        """After a further step of the funnel, which keeps these of the queries."""
+        queries = self.queries.filter(keep)
+        totals = (int(numbers(queries[name]).sum()) for name in ("searches", "clicks"))
+        return replace(
+            self, funnel=(*self.funnel, Step(step, len(queries), *totals)), queries=queries
+        )
+
+
+@dataclass(frozen=True)
+class Summary(Selection):
+    """A selection with its integer `counts`, which refer to the rows of `queries`."""
+
+    counts: Counts
+
+    def narrowed(self, step: str, keep: Flags) -> Self:
+        rows = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)
+        counts = self.counts if keep.all() else self.counts.renumbered(rows)
+        return replace(super().narrowed(step, keep), counts=counts)
 
     @cached_property
     def digest(self) -> str:
@@ -50,24 +74,6 @@ class Summary:
         return digest.hexdigest()
 
 
-def left_out(queries: pa.Table) -> dict[str, int]:
-    """By reason: interactions of the selected searches that are no click, and empty rankings."""
-    return {reason: int(numbers(queries[reason]).sum()) for reason in LEFT_OUT}
-
-
-def save_summary(db: Database, snapshot: str, basis: str, summary: Summary) -> None:
-    details = {"selection": summary.selection, "funnel": [*map(vars, summary.funnel)]}
-    parts = {"queries": summary.queries, **vars(summary.counts)}
-    results.write_summary(db, snapshot, basis, details, parts)
-
-
-def load_summary(db: Database, snapshot: str, basis: str) -> Summary | None:
-    """The stored summary, if it was computed from `basis`."""
-    with db.grouped():
-        stored_basis, details = results.summary_details(db, snapshot) or (None, {})
-        if stored_basis != basis:
-            return None
-        names = ("queries", *(field.name for field in fields(Counts)))
-        queries, *counts = (results.summary_part(db, snapshot, name) for name in names)
-    funnel = tuple(Step(**step) for step in details["funnel"])
-    return Summary(details["selection"], funnel, queries, Counts(*counts))
+def describe(snapshot_filter: Filter, parameters: dict[str, Json]) -> Json:
+    """A manifest's `selection`, given the parameters of the classifiers by their names."""
+    return snapshot_filter.describe() | {"classifiers": dict(sorted(parameters.items()))}

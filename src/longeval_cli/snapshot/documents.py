@@ -11,7 +11,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter, iso
 from longeval_cli.documents.selecting import require_selected
 from longeval_cli.documents.versions import to_released
-from longeval_cli.selection.rules import load_rules
+from longeval_cli.selection.verdicts import load_rules
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import read_members, read_versions

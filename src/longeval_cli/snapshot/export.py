@@ -15,7 +15,7 @@ from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
 from longeval_cli.labels.scores import IDS, Scores, read_scores
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.documents import (
     Collection,

@@ -9,12 +9,12 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter, label_key
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.selection.reviews import check_stored_reviews
-from longeval_cli.selection.rules import staleness
+from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.snapshot.contents import BANDS, FREQUENCY, QueryLabels
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets
-from longeval_cli.support.columns import among, rows
+from longeval_cli.store.verdicts import VerdictSet, verdict_sets
+from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.progress import notice
@@ -104,8 +104,7 @@ def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[
     """Labels that a filter's rules take for the same, such as Keep and keep, get one spelling."""
     labels: dict[str, str] = {}
     for found in reversed(sets):
-        table = read_verdicts(db, found, "subject", "label")
-        labels.update(rows(table.filter(among(table["subject"], released["query_id"]))))
+        labels.update(rows(labels_of(db, found, released)))
     spellings = {label_key(label): label.strip() for label in sorted(set(labels.values()))}
     return {query: text for query, label in labels.items() if (text := spellings[label_key(label)])}
 

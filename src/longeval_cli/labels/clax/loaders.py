@@ -13,11 +13,8 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.labels.clax.batches import LEAST, Batch, Rows, as_batch, padded, row_type
 from longeval_cli.labels.clax.ids import QueryDocIdMap
 from longeval_cli.labels.exported import read_export
-from longeval_cli.selection.counts import QuerySessions
-from longeval_cli.selection.gate import require_some
-from longeval_cli.selection.ordering import in_time_order
-from longeval_cli.selection.screening import unpacked
-from longeval_cli.selection.select import require_click_types, selecting
+from longeval_cli.selection.counts import QuerySessions, unpacked
+from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import Lookup, whole
@@ -69,11 +66,9 @@ def loaders_from_db(
     `max_positions` are left out. The loaders outlive the database connection.
     """
     _check(holdout, batch_size, max_positions)
-    require_click_types(snapshot_filter)
-    with selecting(db, snapshot_filter) as selected:
-        require_some(selected.funnel, snapshot_filter, "clicks")
-        summary = Summary(selected.selection, selected.funnel, selected.queries, selected.counts())
-        rows = _stored(summary, map(unpacked, in_time_order(selected)), max_positions)
+    with selecting(db, snapshot_filter) as (plan, selected):
+        summary = Summary(**vars(selected), counts=plan.counts(selected))
+        rows = _stored(summary, map(unpacked, plan.sessions(selected)), max_positions)
     return _split(summary, rows, holdout, batch_size)
 
 

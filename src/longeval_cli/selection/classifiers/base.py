@@ -4,18 +4,19 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from longeval_cli.config.filters import Level
+from longeval_cli.selection.classifiers.rows import subject_column, views
 from longeval_cli.selection.classifiers.scope import Scope
-from longeval_cli.selection.classifiers.views import subject_column, views
-from longeval_cli.selection.rules import Input
 from longeval_cli.store.bulk import chunks, to_table
 from longeval_cli.store.verdicts import VERDICTS
 from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import Json
+
+Input = Literal["log", "dates", "summary", "documents"]
 
 _VERDICTS_AT_ONCE = 20_000
 
@@ -51,10 +52,16 @@ class Classifier:
     reads: tuple[Input, ...] = ("log", "dates")
     accumulates = False  # whether a run adds to the earlier verdicts, in place of replacing them
     origin = ""  # the Python file that defined this classifier
+    labels: tuple[str, ...] = ()  # all that it can give, if that is known
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         return ("documents",) if self.level == "documents" else self.reads
+
+    @property
+    def spans_dates(self) -> bool:
+        """Whether a verdict within a snapshot depends on the log outside it, as sessions go on."""
+        return self.level == "sessions" and "dates" not in self.reads
 
     def parameters(self) -> Json:
         """What manifests publish about how this classifier was set up."""
@@ -84,7 +91,7 @@ class Classifier:
 
 
 class RowClassifier(Classifier):
-    """Judges each row of its level by itself, whatever the filter's dates."""
+    """Judges each row of its level by itself."""
 
     reads: tuple[Input, ...] = ("log",)
 
@@ -98,8 +105,14 @@ class RowClassifier(Classifier):
         return self._tables((getattr(row, subject), self.classify(row)) for row in seen)
 
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        for rows in scope.rows(self.level, all_dates="dates" not in self.reads):
+        for rows in scope.rows(self.level):
             yield from self.judge(rows)
+
+
+class SqlClassifier(Classifier):
+    """A step of the plan, which gives every row a value, and a label or null."""
+
+    sql: str  # selects subject, label and value; `$name` is one of the `parameters`
 
 
 class AggregateClassifier(Classifier):
@@ -118,12 +131,9 @@ class SummaryClassifier(Classifier):
 
     level = "queries"
     reads = ("summary",)
-    labels: tuple[str, ...]  # all that it can give
 
 
-def verdict_table(subjects: Any, labels: Any, values: Any, confidences: Any = None) -> pa.Table:
-    """Verdicts from columns. One label may stand for all rows."""
-    size = len(subjects)
-    labels = pa.repeat(labels, size) if isinstance(labels, str) else labels
-    confidences = pa.nulls(size) if confidences is None else confidences
+def verdict_table(subjects: Any, labels: Any, values: Any) -> pa.Table:
+    """Verdicts from columns."""
+    confidences = pa.nulls(len(subjects))
     return pa.table([subjects, labels, values, confidences], VERDICTS.names).cast(VERDICTS)

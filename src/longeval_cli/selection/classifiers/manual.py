@@ -39,7 +39,7 @@ class ManualLabelsClassifier(Classifier):
         self.label_column, self.delimiter = label_column, delimiter
 
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        known = set(scope.log.queries["query_id"].to_pylist())
+        known = scope.known_queries() if self.read() else set()
         labels = self.read(known)
         if not labels:
             notice(f"{self.path}: the column {self.label_column} is empty.")

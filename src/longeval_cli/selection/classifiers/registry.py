@@ -4,7 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from longeval_cli.config.filters import LEVELS, Filter
-from longeval_cli.selection.classifiers.base import AggregateClassifier, Classifier, RowClassifier
+from longeval_cli.selection.classifiers.base import (
+    AggregateClassifier,
+    Classifier,
+    RowClassifier,
+    SqlClassifier,
+)
 from longeval_cli.selection.classifiers.behaviour import (
     ClickDelayClassifier,
     ClicksClassifier,
@@ -37,6 +42,18 @@ BUILT_IN: dict[str, type[Classifier]] = {
         AbstractLengthClassifier,
     )
 }
+# These are columns of the plan. Their settings are stored, and their verdicts never are.
+IN_PLAN = {name: kind for name, kind in BUILT_IN.items() if "log" in kind().inputs}
+
+
+def planned_as(classifier: Classifier) -> str | None:
+    """The name of the classifier in `IN_PLAN` that this one is, with its settings."""
+    for name, kind in IN_PLAN.items():
+        # A subclass of the others may have a `classify` of its own.
+        is_fixed = issubclass(kind, SqlClassifier | ClicksClassifier)
+        if type(classifier) is kind or (is_fixed and isinstance(classifier, kind)):
+            return name
+    return None
 
 
 def load_classifiers(name: str | Path) -> list[Classifier]:
@@ -72,7 +89,7 @@ def _checked(item: object, path: Path) -> Classifier:
         raise PluginError(f"{path}: {name!r} reads the summary, so it can only judge its queries.")
     inherited = {RowClassifier.classify, AggregateClassifier.classify, Classifier.verdicts}
     methods = (getattr(kind, "classify", None), kind.verdicts)
-    if inherited & set(methods) and getattr(kind, "judge", None) in (None, RowClassifier.judge):
+    if inherited & set(methods) and not planned_as(item):
         raise PluginError(
             f"{path}: {name!r} should be a RowClassifier or an AggregateClassifier "
             "with a `classify` method."

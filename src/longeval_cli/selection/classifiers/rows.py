@@ -1,61 +1,121 @@
-"""A batch of the log as the rows of each level, in the columns of its view. Pure."""
+"""What a classifier sees of a row: the SQL that finds it, and its view. Times are in UTC."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from longeval_cli.selection.linking import Linked
-from longeval_cli.support.columns import encode, is_empty, numbers
+from longeval_cli.config.filters import Level
+from longeval_cli.support import columns
+from longeval_cli.support.times import to_datetime
+
+INTERACTION_ID = "search_id || chr(9) || doc_id || chr(9) || type || chr(9) || time::TEXT"
+
+ROWS = {
+    "queries": "SELECT query_id AS id, text FROM queries SEMI JOIN pages USING (query)",
+    "sessions": """
+        SELECT session_id AS id, min(time) AS started_at, max(time) AS ended_at
+        FROM (SELECT session_id, time FROM dated UNION ALL SELECT session_id, time FROM actions)
+        WHERE session_id <> '' GROUP BY session_id
+    """,
+    "results": """
+        SELECT search_id AS id, query_id, text AS query, session_id, time AS queried_at,
+            ranking AS doc_ids
+        FROM pages JOIN queries USING (query)
+    """,
+    "interactions": f"""
+        SELECT {INTERACTION_ID} AS id, type, time AS date, doc_id AS document_id, session_id,
+            search_id AS result_id, query_id, searched_at, first_rank + nullif(place, 0) - 1 AS rank
+        FROM actions JOIN queries USING (query)
+    """,
+}
 
 
-def result_rows(batch: Linked, queries: pa.Table) -> pa.Table:
-    searches = batch.searches
-    asked = queries.take(searches["query"])
-    return pa.table(
-        {
-            "id": searches["search_id"],
-            "query_id": asked["query_id"],
-            "query": asked["query"],
-            "session_id": searches["session_id"],
-            "queried_at": searches["time"],
-            "doc_ids": searches["ranking"],
-        }
-    )
+@dataclass(frozen=True, slots=True)
+class QueryView:
+    id: str
+    text: str
 
 
-def interaction_rows(batch: Linked, queries: pa.Table) -> pa.Table:
-    interactions = batch.interactions
-    slot = numbers(interactions["slot"])
-    return pa.table(
-        {
-            "id": batch.interaction_ids(),
-            "type": interactions["type"],
-            "date": interactions["time"],
-            "document_id": interactions["doc_id"],
-            "session_id": batch.of_interactions("session_id"),
-            "result_id": batch.of_interactions("search_id"),
-            "query_id": queries["query_id"].take(batch.of_interactions("query")),
-            "searched_at": batch.of_interactions("time"),
-            "rank": pa.array(slot + numbers(batch.of_interactions("first_rank")), mask=slot < 0),
-        }
-    )
+@dataclass(frozen=True, slots=True)
+class SessionView:
+    id: str
+    started_at: datetime
+    ended_at: datetime
 
 
-def session_events(batch: Linked) -> pa.Table:
-    """A session row for each search and interaction, to be joined by `merge_sessions`."""
-    ids = pa.chunked_array(
-        [*batch.searches["session_id"].chunks, batch.of_interactions("session_id")]
-    )
-    times = np.concatenate([numbers(batch.searches["time"]), numbers(batch.interactions["time"])])
-    return pa.table({"id": ids, "started_at": times, "ended_at": times}).filter(~is_empty(ids))
+@dataclass(frozen=True, slots=True)
+class ResultView:
+    """One search with its ranking. `id` is the log's search id."""
+
+    id: str
+    query_id: str
+    query: str
+    session_id: str | None
+    queried_at: datetime
+    doc_ids: tuple[str, ...]
 
 
-def merge_sessions(parts: Iterable[pa.Table]) -> pa.Table:
-    table = pa.concat_tables(parts)
-    codes, ids = encode(table["id"])
-    limits = np.iinfo(np.int64)
-    start, end = np.full(len(ids), limits.max), np.full(len(ids), limits.min)
-    np.minimum.at(start, codes, numbers(table["started_at"]))
-    np.maximum.at(end, codes, numbers(table["ended_at"]))
-    return pa.table({"id": ids, "started_at": start, "ended_at": end})
+@dataclass(frozen=True, slots=True)
+class InteractionView:
+    """`rank` counts from 1, and is None if the search did not show the document."""
+
+    id: str
+    type: str | None
+    date: datetime
+    document_id: str
+    session_id: str | None
+    result_id: str
+    query_id: str
+    searched_at: datetime
+    rank: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class DocumentView:
+    """One version of a document. The verdict belongs to that `version`."""
+
+    id: str
+    title: str | None
+    abstract: str | None
+    published_at: datetime | None
+    full_text_length: int
+    details: dict[str, Any]
+    version: str
+
+
+VIEWS: dict[Level, Any] = {
+    "queries": QueryView,
+    "sessions": SessionView,
+    "results": ResultView,
+    "interactions": InteractionView,
+    "documents": DocumentView,
+}
+_TIMES = ("started_at", "ended_at", "queried_at", "date", "searched_at", "published_at")
+_FROM_COLUMN: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(_TIMES, lambda micros: None if micros is None else to_datetime(micros)),
+    **dict.fromkeys(("type", "session_id"), lambda text: text or None),
+    "doc_ids": lambda ranking: tuple(filter(None, ranking)),
+    "details": json.loads,
+}
+
+
+def views(level: Level, rows: pa.Table) -> Iterator[Any]:
+    """A view for each row of a table whose columns are named as the view's fields."""
+    names = [field.name for field in fields(VIEWS[level])]
+    for batch in rows.select(names).to_batches(columns.ROWS_AT_ONCE):
+        values = (
+            map(_FROM_COLUMN[name], column.to_pylist())
+            if name in _FROM_COLUMN
+            else column.to_pylist()
+            for name, column in zip(names, batch.columns, strict=True)
+        )
+        yield from map(VIEWS[level], *values)
+
+
+def subject_column(level: Level) -> str:
+    """The field that a verdict is stored under."""
+    return "version" if level == "documents" else "id"

@@ -3,7 +3,7 @@
 import re
 
 from longeval_cli.selection.classifiers.base import Classification, RowClassifier
-from longeval_cli.selection.classifiers.views import DocumentView, QueryView
+from longeval_cli.selection.classifiers.rows import DocumentView, QueryView
 from longeval_cli.support.files import Json
 
 _BOOLEAN = re.compile(r"""(?<![\w-])(?:AND|OR|NOT)(?![\w-])|["”]\s*(?:and|or)\s*["“]""")
@@ -14,6 +14,7 @@ class IsBooleanClassifier(RowClassifier):
 
     name = "is-boolean"
     level = "queries"
+    labels = ("0", "1")
 
     def classify(self, row: QueryView) -> Classification:
         return Classification.flag(_BOOLEAN.search(row.text))

@@ -1,0 +1,111 @@
+"""The steps that tie the log together: spellings to queries, and interactions to searches.
+
+They read the engine's `searches`, `interactions` and `spellings`.
+"""
+
+import pyarrow as pa
+
+from longeval_cli.engine.base import Engine, Step
+from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, query_id
+
+_IDENTIFIED = pa.schema({"spelling": pa.string(), "time": pa.int64(), "query_id": pa.string()})
+
+QUERIES = Step(
+    "queries",
+    """
+    SELECT row_number() OVER () AS query, query_id, text FROM (
+        SELECT query_id, min(struct_pack(t := time, s := spelling)).s AS text
+        FROM identified GROUP BY query_id)
+    """,
+)
+SPELLED = Step("spelled", "SELECT spelling, query FROM identified JOIN queries USING (query_id)")
+
+DATED = Step("dated", "SELECT * FROM searches WHERE time >= $since AND time < $until")
+
+# Where a search came without a ranking, each document's first impression tells its rank.
+SHOWN = Step(
+    "shown",
+    f"""
+    SELECT search_id, doc_id, time, rank FROM interactions
+    SEMI JOIN (SELECT search_id FROM dated WHERE array_length(ranking) = 0) d USING (search_id)
+    WHERE type = '{IMPRESSION}' AND rank >= 0
+    QUALIFY row_number() OVER (PARTITION BY search_id, doc_id ORDER BY time, rank) = 1
+    """,
+)
+# Documents that claim the same rank follow each other, the earlier first.
+PLACED = Step(
+    "placed",
+    """
+    SELECT search_id, doc_id, min(rank) OVER above AS top,
+        nth + max(rank - nth) OVER above - min(rank) OVER above AS slot
+    FROM (SELECT *, row_number() OVER (PARTITION BY search_id ORDER BY rank, time, doc_id) AS nth
+          FROM shown)
+    WINDOW above AS (PARTITION BY search_id ORDER BY nth ROWS UNBOUNDED PRECEDING)
+    """,
+)
+# Ids hold no space, so a run of spaces leaves the unknown places empty.
+ASSEMBLED = Step(
+    "assembled",
+    f"""
+    SELECT search_id, min(top) AS top,
+        string_split(array_to_string(list(repeat(' ', gap) || doc_id ORDER BY slot), ''), ' ')
+            AS docs
+    FROM (SELECT *, (slot - lag(slot, 1, 0) OVER (PARTITION BY search_id ORDER BY slot))::INT AS gap
+          FROM placed WHERE slot < {MAX_RANKING})
+    GROUP BY search_id
+    """,
+)
+# A search's ranks count from 0 if any of its interactions has rank 0.
+RANKINGS = Step(
+    "rankings",
+    """
+    SELECT search_id, docs, (top + coalesce(shift, 0))::INT AS top FROM assembled
+    LEFT JOIN (SELECT DISTINCT search_id, 1 AS shift FROM interactions WHERE rank = 0) z
+        USING (search_id)
+    """,
+)
+PAGES = Step(
+    "pages",
+    """
+    SELECT search_id, time, spelled.query, user_id, session_id,
+        coalesce(top, first_rank) AS first_rank, coalesce(docs, ranking) AS ranking
+    FROM dated JOIN spelled ON spelling = dated.query LEFT JOIN rankings USING (search_id)
+    """,
+)
+# Of a record's other readings, only those count whose document the search showed.
+ACTIONS = Step(
+    "actions",
+    f"""
+    SELECT search_id, doc_id, type, time, searched_at, query, session_id, first_rank, place FROM (
+        SELECT search_id, doc_id, type, i.time, p.time AS searched_at, query, session_id,
+            first_rank, alternative, coalesce(list_position(ranking, doc_id), 0) AS place
+        FROM pages p JOIN interactions i USING (search_id) WHERE type <> '{IMPRESSION}')
+    WHERE place > 0 OR alternative = 0
+    """,
+)
+
+
+def identify_queries(engine: Engine) -> None:
+    """Name `queries` (a number, the id, the earliest spelling) and `spelled`, which leads there."""
+    earliest = "SELECT query AS spelling, min(time) AS time FROM spellings GROUP BY query"
+    engine.map("identified", earliest, _identified, _IDENTIFIED)
+    engine.run(QUERIES, keep=True)
+    engine.run(SPELLED, keep=True)
+
+
+def _identified(spellings: pa.Table) -> pa.Table:
+    ids = pa.array(map(query_id, spellings["spelling"].to_pylist()), pa.string())
+    return spellings.append_column("query_id", ids)
+
+
+def link(engine: Engine, start: int | None = None, end: int | None = None) -> None:
+    """After `identify_queries`, name the searches of `[start, end)` and what was done on them.
+
+    pages:   search_id, time, query (its number), user_id, session_id, first_rank, ranking
+    actions: their interactions but the impressions, with `place`: where the ranking first has the
+             document, from 1, or 0 if it has not.
+    """
+    dates = {"since": -(2**62) if start is None else start, "until": 2**62 if end is None else end}
+    engine.run(DATED, dates)
+    for step in (SHOWN, PLACED, ASSEMBLED, RANKINGS, PAGES, ACTIONS):
+        engine.run(step, keep=step in (RANKINGS, ACTIONS))

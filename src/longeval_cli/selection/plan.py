@@ -1,0 +1,283 @@
+"""The plan: named SQL steps from the linked log to a summary, the same on every engine.
+
+A row's `passed` is how many of the funnel's steps it gets through, in their order. `$rules` is the
+number of session, result and interaction rules, so a search or click with that many remains.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, label_key
+from longeval_cli.engine.base import Engine, Step
+from longeval_cli.logs.links import identify_queries, link
+from longeval_cli.selection import counts, funnel
+from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
+from longeval_cli.selection.classifiers.rows import INTERACTION_ID, ROWS
+from longeval_cli.selection.personal_data import personal
+from longeval_cli.selection.rules import Check
+from longeval_cli.selection.summary import QUERIES, Selection, Summary, describe
+from longeval_cli.store.verdicts import VERDICTS
+
+_SUBJECTS = {
+    "sessions": "session_id",
+    "results": "search_id",
+    "interactions": "interaction_id",
+    "queries": "query_id",
+}
+
+# `{joins}` and `{fails}` bring in the rules of some levels; see `Plan._apply`.
+SCREENED = Step(
+    "screened", "SELECT pages.*, CASE {fails} ELSE $rules END AS passed FROM pages {joins}"
+)
+SCREENED_ACTIONS = Step(
+    "screened_actions",
+    f"""
+    SELECT query, search_id, place, CASE {{fails}} ELSE $rules END AS passed,
+        $any_type OR list_contains($click_types, type) AS is_click
+    FROM (SELECT *, {INTERACTION_ID} AS interaction_id FROM actions) a {{joins}}
+    """,
+)
+# A result that was clicked twice is clicked once, and stays while either click does.
+CLICKED = Step(
+    "clicked",
+    """
+    SELECT query, search_id, place, max(passed) AS passed,
+        count(*) FILTER (WHERE passed = $rules) AS times
+    FROM screened_actions WHERE is_click AND place > 0 GROUP BY query, search_id, place
+    """,
+)
+# Browsers count as one user where their interactions tell that they share one.
+ALIASES = Step(
+    "aliases",
+    """
+    SELECT d.user_id, min(i.user_id) AS known_as FROM dated d JOIN interactions i USING (search_id)
+    WHERE i.user_id <> '' AND i.user_id <> d.user_id GROUP BY d.user_id
+    """,
+)
+ASKED = Step(
+    "asked",
+    """
+    SELECT query, passed, count(*) AS searches,
+        count(DISTINCT CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END)
+            AS users,
+        count(*) FILTER (WHERE array_length(ranking) = 0) AS empty_ranking
+    FROM screened LEFT JOIN aliases USING (user_id) GROUP BY query, passed
+    """,
+)
+LEFT_OUT = Step(
+    "left_out",
+    """
+    SELECT query, count(*) FILTER (WHERE NOT is_click) AS not_a_click_type,
+        count(*) FILTER (WHERE is_click) AS document_not_shown
+    FROM screened_actions WHERE passed >= $search_rules AND NOT (is_click AND place > 0)
+    GROUP BY query
+    """,
+)
+# Each query within the dates, with what remains of it after the rules on its searches and clicks.
+TOTALS = Step(
+    "totals",
+    """
+    SELECT query, query_id, text, furthest, coalesce(searches, 0) AS searches, users, empty_ranking,
+        coalesce(clicks, 0) AS clicks, coalesce(clicks_with_repeats, 0) AS clicks_with_repeats
+    FROM queries
+    JOIN (SELECT query, max(passed) AS furthest FROM asked GROUP BY query) f USING (query)
+    LEFT JOIN (SELECT * FROM asked WHERE passed = $rules) a USING (query)
+    LEFT JOIN (SELECT query, count(*) AS clicks, sum(times)::BIGINT AS clicks_with_repeats
+               FROM clicked WHERE passed = $rules GROUP BY query) c USING (query)
+    """,
+)
+GATED = Step(
+    "gated",
+    """
+    SELECT totals.*, CASE WHEN furthest < $rules THEN furthest {fails}
+        WHEN users < $min_users THEN $all_rules ELSE $all_rules + 1 END AS passed
+    FROM totals {joins}
+    """,
+)
+# How many queries, searches and clicks go no further than each step.
+_FUNNEL = """
+    SELECT passed, count(*) AS queries, sum(searches)::BIGINT AS searches,
+        sum(clicks)::BIGINT AS clicks FROM gated GROUP BY passed
+    UNION ALL SELECT passed, 0, sum(searches)::BIGINT, 0 FROM asked
+        WHERE passed < $rules GROUP BY passed
+    UNION ALL SELECT passed, 0, 0, count(*) FROM clicked WHERE passed < $rules GROUP BY passed
+"""
+_PASSING = """
+    SELECT query_id, text AS query, searches, users, clicks, clicks_with_repeats, empty_ranking,
+        coalesce(not_a_click_type, 0) AS not_a_click_type,
+        coalesce(document_not_shown, 0) AS document_not_shown
+    FROM gated LEFT JOIN left_out USING (query) WHERE passed > $all_rules
+"""
+# What remains of the `chosen` queries and showed something. `query` is now a row of those.
+SESSIONS = Step(
+    "sessions",
+    """
+    SELECT number AS query, search_id, time, session_id, first_rank, ranking, places
+    FROM screened
+    JOIN (SELECT query, number FROM queries JOIN chosen USING (query_id)) q USING (query)
+    LEFT JOIN (SELECT search_id, list(place) AS places FROM clicked WHERE passed = $rules
+               GROUP BY search_id) c USING (search_id)
+    WHERE passed = $rules AND array_length(ranking) > 0
+    """,
+)
+_BY_QUERY = "SELECT * EXCLUDE (session_id) FROM sessions ORDER BY query"
+# The log's session ids give way to 1, 2, 3, ... in order of appearance.
+_IN_TIME_ORDER = """
+    WITH starts AS (
+        SELECT session_id, time, search_id FROM sessions WHERE session_id <> ''
+        QUALIFY row_number() OVER (PARTITION BY session_id ORDER BY time, search_id) = 1)
+    SELECT query, search_id, time, session, first_rank, ranking, places FROM sessions
+    LEFT JOIN (SELECT session_id, row_number() OVER (ORDER BY time, search_id) AS session
+               FROM starts) s USING (session_id)
+    ORDER BY time, search_id
+"""
+
+
+class Plan:
+    """A filter on the log that the engine holds. A step is run when it is first needed.
+
+    The engine has `searches`, `interactions` and `spellings`: at least those of the filter's dates,
+    and all if a classifier `spans_dates`. `checks` are the rules before the privacy gate.
+    """
+
+    def __init__(self, engine: Engine, snapshot_filter: Filter, checks: Sequence[Check] = ()):
+        self.engine, self.filter = engine, snapshot_filter
+        order = (*SEARCH_LEVELS, "queries")
+        self._checks = sorted(checks, key=lambda check: order.index(check.rule.level))
+        levels = [check.rule.level for check in self._checks]
+        self._parameters = {
+            "search_rules": levels.count("sessions") + levels.count("results"),
+            "rules": len(levels) - levels.count("queries"),
+            "all_rules": len(levels),
+            "any_type": not snapshot_filter.click_types,
+            "click_types": list(snapshot_filter.click_types) or [""],
+            "by_user": snapshot_filter.privacy.count_by == "user",
+            "min_users": snapshot_filter.privacy.min_users,
+        }
+        self._linked: tuple[int | None, int | None] | None = None
+        self._totalled = False
+        self._verdicts: dict[object, str] = {}
+
+    def summary(self) -> Summary:
+        selected = self.selection()
+        return Summary(**vars(selected), counts=self.counts(selected))
+
+    def selection(self) -> Selection:
+        """The queries that pass the rules and the privacy gate. Only those leave the engine."""
+        self._total()
+        self._apply(GATED, "queries", keep=True)
+        privacy = self.filter.privacy
+        names = [funnel.DATES, *(str(check.rule) for check in self._checks)]
+        names.append(f"{funnel.MIN_USERS} {privacy.min_users}")
+        steps = funnel.from_losses(names, self.engine.fetch(_FUNNEL, self._parameters))
+        queries = self.engine.fetch(_PASSING, self._parameters).select(QUERIES.names).cast(QUERIES)
+        parameters = {check.rule.classifier: check.parameters for check in self._checks}
+        found = Selection(describe(self.filter, parameters), steps, queries.sort_by("query_id"))
+        if privacy.personal_data == "keep":
+            return found
+        return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~personal(found.queries["query"]))
+
+    def counts(self, selected: Selection) -> counts.Counts:
+        """A few neighbouring queries are counted at a time, so their documents fit the cache."""
+        self._choose(selected)
+        self.engine.map("counted", _BY_QUERY, counts.in_parts, counts.PARTS)
+        return counts.from_parts(self.engine.fetch("SELECT * FROM counted"))
+
+    def sessions(self, selected: Selection) -> Iterator[pa.RecordBatch]:
+        """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
+        self._choose(selected)
+        return self.engine.batches(_IN_TIME_ORDER)
+
+    def rows(self, level: Level, *, all_dates: bool = False) -> str:
+        """SQL for the rows that the level's classifiers see."""
+        self._link(all_dates)
+        return ROWS[level]
+
+    def verdicts(self, classifier: Classifier) -> str:
+        """The name of a result with the subject, label and value that it gives each row."""
+        key = (classifier.level, classifier.name, classifier.reads, repr(classifier.parameters()))
+        if key not in self._verdicts:
+            self._verdicts[key] = self._classify(classifier)
+        return self._verdicts[key]
+
+    def _classify(self, classifier: Classifier) -> str:
+        if classifier.level == "queries":
+            self._total()
+        rows = self.rows(classifier.level, all_dates=classifier.spans_dates)
+        if classifier.level == "queries":  # the same queries, without a further pass
+            rows = "SELECT query_id AS id, text, clicks_with_repeats FROM totals"
+        name = f"verdicts_{len(self._verdicts)}"
+        if isinstance(classifier, SqlClassifier):
+            step = Step(name, classifier.sql)
+            self.engine.run(step, classifier.parameters(), keep=classifier.level == "sessions")
+        else:
+            assert isinstance(classifier, RowClassifier)
+            self.engine.map(name, rows, partial(_judged, classifier), VERDICTS)
+        return name
+
+    def _link(self, all_dates: bool = False) -> None:
+        dates = (None, None) if all_dates else (self.filter.start, self.filter.end)
+        if self._linked is None:
+            identify_queries(self.engine)
+        if self._linked != dates:
+            link(self.engine, *dates)
+            self._linked = dates
+
+    def _total(self) -> None:
+        if self._totalled:
+            return self._link()
+        self._totalled = True
+        judges = [each for check in self._checks for each in check.classifiers]
+        for classifier in filter(lambda each: each.spans_dates, judges):
+            self.verdicts(classifier)
+        self._link()
+        self._apply(SCREENED, "sessions", "results")
+        self._apply(SCREENED_ACTIONS, *SEARCH_LEVELS)
+        for step in (CLICKED, ALIASES, ASKED, LEFT_OUT, TOTALS):
+            self.engine.run(step, self._parameters, keep=True)
+
+    def _apply(self, step: Step, *levels: Level, keep: bool = False) -> None:
+        """Run the step with a join for each rule, and a WHEN clause for the rows that fail it."""
+        joins, fails = [], ["WHEN false THEN 0"]
+        for number, check in enumerate(self._checks):
+            if check.rule.level in levels:
+                name, subject = self._matching(number), _SUBJECTS[check.rule.level]
+                joins.append(f"LEFT JOIN {name} ON {name}.subject = {subject}")
+                matched = "NOT NULL" if check.rule.kind == "exclude" else "NULL"
+                fails.append(f"WHEN {name}.subject IS {matched} THEN {number}")
+        sql = step.sql.format(joins=" ".join(joins), fails=" ".join(fails))
+        self.engine.run(Step(step.name, sql), self._parameters, keep=keep)
+
+    def _matching(self, number: int) -> str:
+        """The name of a result with each subject whose verdict matches the rule, once."""
+        check, name = self._checks[number], f"matching_{number}"
+        if number in self._verdicts:
+            return name
+        rule = check.rule
+        bound = "value >= $bound" if rule.kind == "min" else "value <= $bound"
+        test = "list_contains($labels, label)" if rule.labels else bound
+        parts = [f"SELECT subject FROM {self.verdicts(c)} WHERE {test}" for c in check.classifiers]
+        if check.matching is not None:
+            self.engine.table(f"stored_{number}", pa.table({"subject": check.matching}))
+            parts.append(f"SELECT subject FROM stored_{number}")
+        sql = f"SELECT DISTINCT subject FROM ({' UNION ALL '.join(parts)})"
+        self.engine.run(Step(name, sql), {"labels": [*rule.labels], "bound": rule.bound}, keep=True)
+        self._verdicts[number] = name
+        return name
+
+    def _choose(self, selected: Selection) -> None:
+        ids = selected.queries["query_id"]
+        numbers = np.arange(len(ids), dtype=np.int32)
+        self.engine.table("chosen", pa.table({"query_id": ids, "number": numbers}))
+        self.engine.run(SESSIONS, self._parameters)
+
+
+def _judged(classifier: RowClassifier, rows: pa.Table) -> pa.Table:
+    """With the labels as rules compare them."""
+    verdicts = pa.concat_tables([VERDICTS.empty_table(), *classifier.judge(rows)]).combine_chunks()
+    labels = verdicts["label"].combine_chunks().dictionary_encode()
+    keys = pa.array(map(label_key, labels.dictionary.to_pylist()), pa.string())
+    return verdicts.set_column(1, "label", keys.take(labels.indices))
