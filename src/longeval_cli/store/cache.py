@@ -93,4 +93,4 @@ def _parts_of(key: str) -> sa.ColumnElement[bool]:
 
 def _begins(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:
     """A range, since LIKE uses no index and, on SQLite, ignores letter case."""
-    return column.between(prefix, prefix + "\U0010ffff")
+    return (column >= prefix) & (column < prefix + "\U0010ffff")
