@@ -24,6 +24,7 @@ _COMMANDS = {
     "import-queries": "ingest:import_queries",
     "import-clicks": "ingest:import_clicks",
     "forget-user": "database:forget_user",
+    "sql": "sql:sql",
     "classify": "classify:classify",
     "aggregate": "aggregate:aggregate",
     "train": "train:train",

@@ -7,9 +7,9 @@ import click
 from longeval_cli.cli.ingest import parser_option
 from longeval_cli.cli.options import FILTER, with_database
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.cluster import aggregating
 from longeval_cli.config.filters import Filter
 from longeval_cli.logs.registry import load_parser
+from longeval_cli.selection import aggregation
 from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import Database
@@ -53,7 +53,7 @@ def aggregate(
     and `export snapshot` then go on as after `import` and `classify`.
     """
     classifiers = [classifier for name in names for classifier in load_classifiers(name)]
-    result = aggregating.aggregate(
+    result = aggregation.aggregate(
         db, paths, load_parser(parser), filters, classifiers=classifiers, **options
     )
     read = result.read

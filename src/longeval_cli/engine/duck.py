@@ -1,35 +1,38 @@
 """The engine of one machine. It stores nothing, and spills to a folder that only we can read."""
 
 import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+from filelock import FileLock
 
 from longeval_cli.engine.base import BatchFunction, Parameters, Step
-from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.progress import bar
 
 MEMORY = "600MB"
+_FOLDER = "longeval-engine-"
 _BATCH_ROWS = 122_880  # DuckDB's row group
 _PARAMETER = re.compile(r"\$([a-z_]\w*)")
 
 
 @contextmanager
 def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator["DuckDB"]:
-    with tempfile.TemporaryDirectory(prefix="longeval-") as folder:
+    with _private_folder() as folder:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "preserve_insertion_order": False,
             "memory_limit": memory,
-            "temp_directory": str(Path(folder, "spill")),
+            "temp_directory": str(folder / "spill"),
             **({"threads": threads} if threads else {}),
         }
         with duckdb.connect(config=settings) as connection:
@@ -37,12 +40,29 @@ def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator
                 "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
             )
             try:
-                yield DuckDB(connection, Path(folder))
+                yield DuckDB(connection, folder)
             except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
                 raise LongevalError(
                     f"DuckDB stopped: {str(error).splitlines()[0]}\n"
-                    f"It spills to {Path(folder).parent}. Set TMPDIR to a folder with more room."
+                    f"It spills to {folder.parent}. Set TMPDIR to a folder with more room."
                 ) from error
+
+
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    remove_abandoned_folders()
+    with tempfile.TemporaryDirectory(prefix=_FOLDER) as name, FileLock(Path(name, "lock")):
+        Path(name, "used").touch()  # only once it is locked, or another might remove it
+        yield Path(name)
+
+
+def remove_abandoned_folders() -> None:
+    """A process that was killed leaves its copy of the log behind."""
+    for used in Path(tempfile.gettempdir()).glob(f"{_FOLDER}*/used"):
+        with suppress(OSError):  # it is in use, or someone else's
+            if not used.parent.is_symlink() and used.parent.stat().st_mode & 0o077 == 0:
+                with FileLock(used.with_name("lock"), timeout=0):
+                    shutil.rmtree(used.parent)
 
 
 class DuckDB:
@@ -85,6 +105,22 @@ class DuckDB:
         sql = self._bound(sql, parameters)
         with self._progress("counting"):
             return self.connection.sql(sql).to_arrow_table()
+
+    def fetch_untrusted(self, sql: str) -> pa.Table:
+        """A user's SELECT. From now on, no setting changes and no file but ours can be opened."""
+        self.connection.execute("SET allowed_directories = ?", [[str(self.folder)]])
+        self.connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false")
+        self.connection.execute("SET lock_configuration = true")
+        try:
+            statements = self.connection.extract_statements(sql)
+            if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError("Give one SELECT statement. The views can only be read.")
+            with self._progress("selecting"):
+                return self.connection.sql(sql).to_arrow_table()
+        except duckdb.CatalogException as error:  # its hints are about our own tables and INSTALL
+            raise InputError(f"{str(error).splitlines()[0]} See `sql --help`.") from error
+        except duckdb.Error as error:
+            raise InputError(str(error)) from error
 
     def batches(self, sql: str, parameters: Parameters | None = None) -> Iterator[pa.RecordBatch]:
         sql = self._bound(sql, parameters)

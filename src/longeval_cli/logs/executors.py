@@ -1,37 +1,49 @@
-"""Parsing on the executors: a row per search and per interaction, and notes on the rest."""
+"""Parsing log files on Spark's executors: their records, and notes on what was read."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial, reduce
-from pathlib import PurePath
+from pathlib import Path, PurePath, PurePosixPath
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as f
 
-from longeval_cli.cluster.files import LogFiles
-from longeval_cli.cluster.spark import Tables, mapped
-from longeval_cli.cluster.tally import Tally
-from longeval_cli.logs.logfiles import READ_ERRORS
+from longeval_cli.engine.base import Step
+from longeval_cli.engine.spark import Spark, Tables, mapped
+from longeval_cli.logs.logfiles import READ_ERRORS, find_files
 from longeval_cli.logs.parser import BaseLogParser
 from longeval_cli.logs.parsing import ParsedBatch
 from longeval_cli.logs.reading import cut_short, read_log
-from longeval_cli.store.bulk import to_table
-from longeval_cli.store.log import INTERACTIONS, SEARCHES
+from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError
+
+_PACKED = (".gz", ".tgz", ".zst", ".tar")
+_LARGEST_WHOLE = 2**31 - 2**20  # Spark holds such a file in one Java array
+# Spark passes over names that start with _ or . and takes some characters for a pattern.
+_MISREAD_BY_SPARK = re.compile(r"/[_.][^/]*$|\._COPYING_$|[][{}*?\\:%]")
 
 _NOTES = pa.schema(
     [*((name, pa.string()) for name in ("note", "name", "example")), ("count", pa.int64())]
 )
-# A search has a `query`, an interaction a `doc_id`, and a note a `note`.
 _RECORDS = pa.unify_schemas([SEARCHES, INTERACTIONS, _NOTES])
-_NAMES_KEPT = 100  # of reasons and of interaction types: a broken parser may make any number
+# Each kind of record, and a column that no other kind has.
+_KINDS = (
+    ("parsed_searches", SEARCHES, "query"),
+    ("parsed_interactions", INTERACTIONS, "doc_id"),
+    ("notes", _NOTES, "note"),
+)
 
 
-def parse_logs(spark: SparkSession, files: LogFiles, parser: BaseLogParser) -> DataFrame:
+def parse_logs(engine: Spark, paths: Iterable[Path | str], parser: BaseLogParser) -> None:
+    """Keep `records`, and name its parts `parsed_searches`, `parsed_interactions` and `notes`."""
+    spark = engine.session
+    files = _find_logs(spark, paths, stateless=parser.stateless)
     parts = []
     if files.split:
         # As bytes, so that the parser's own checks meet text that is not UTF-8.
@@ -44,7 +56,53 @@ def parse_logs(spark: SparkSession, files: LogFiles, parser: BaseLogParser) -> D
     if files.fetched:
         contents = spark.read.format("binaryFile").load(files.fetched).select("path", "content")
         parts.append(mapped(contents, partial(_parse_contents, parser), _RECORDS))
-    return reduce(DataFrame.union, parts)
+    engine.name("records", reduce(DataFrame.union, parts), keep=True)
+    for name, schema, own in _KINDS:
+        columns = ", ".join(schema.names)
+        engine.run(Step(name, f"SELECT {columns} FROM records WHERE {own} IS NOT NULL"))
+
+
+@dataclass
+class _LogFiles:
+    split: list[str] = field(default_factory=list)  # lines that any task can parse
+    streamed: list[str] = field(default_factory=list)  # paths that every executor can open
+    fetched: list[str] = field(default_factory=list)  # remote files that Spark reads whole
+
+
+def _find_logs(spark: SparkSession, paths: Iterable[Path | str], *, stateless: bool) -> _LogFiles:
+    """A path is a local file or folder, or else anything that Spark can list."""
+    local, remote = [], {}
+    for path in map(str, paths):
+        if Path(path).exists():
+            local.append(path)
+            continue
+        reader = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+        listed = reader.load(path).select("path", "length").collect()
+        if not listed:
+            raise InputError(f"{path} holds no files.")
+        for uri, length in listed:
+            if uri.startswith("file:"):
+                local.append(uri.removeprefix("file:"))
+            else:
+                remote[uri] = length
+    files = _LogFiles()
+    for name in (str(file.absolute()) for file in find_files(local)):
+        if stateless and not name.lower().endswith(_PACKED) and not _MISREAD_BY_SPARK.search(name):
+            files.split.append(f"file://{name}")
+        else:
+            files.streamed.append(name)
+    for uri, length in sorted(remote.items()):
+        literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", uri)
+        if stateless and not PurePosixPath(uri.removesuffix(".gz")).name.lower().endswith(_PACKED):
+            files.split.append(literal)
+        elif length <= _LARGEST_WHOLE:
+            files.fetched.append(literal)
+        else:
+            raise InputError(
+                f"{uri} must be read by one task, since it is an archive or the parser is not "
+                "stateless, and Spark hands over no file above 2 GB. Split it, or mount its folder."
+            )
+    return files
 
 
 def _parse_lines(parser: BaseLogParser, tables: Tables) -> Tables:
@@ -90,9 +148,9 @@ def _parse_file(parser: BaseLogParser, file: str, stream: io.BufferedReader) -> 
 
 
 def _tables(batch: ParsedBatch, file: str, *, numbered: bool) -> Tables:
-    yield to_table(batch.searches, SEARCHES)
-    yield to_table([*batch.interactions, *batch.alternatives], INTERACTIONS)
-    yield to_table(list(_notes(batch, file, numbered)), _NOTES)
+    yield batch.searches
+    yield batch.interactions
+    yield pa.table(list(zip(*_notes(batch, file, numbered), strict=True)), schema=_NOTES)
 
 
 def _notes(batch: ParsedBatch, file: str, numbered: bool) -> Iterator[tuple[object, ...]]:
@@ -100,34 +158,13 @@ def _notes(batch: ParsedBatch, file: str, numbered: bool) -> Iterator[tuple[obje
         reject.reason: str(reject) if numbered else f"{file}: {reject.reason}: {reject.detail}"
         for reject in reversed(batch.rejects)
     }
+    readings = batch.interactions.filter(pc.equal(batch.interactions["alternative"], 0))
     yield "read", "records", None, batch.records
     yield "read", "searches", None, len(batch.searches)
     yield "understood", file, next(reversed(examples.values()), None), int(batch.understood)
-    for kind, count in Counter(row[2] for row in batch.interactions).items():
+    for kind, count in Counter(readings["type"].to_pylist()).items():
         yield "types", kind, None, count
     for reason, count in batch.skipped.items():
         yield "skipped", reason, None, count
     for reason, count in Counter(reject.reason for reject in batch.rejects).items():
         yield "rejected", reason, examples[reason], count
-
-
-def tally(records: DataFrame, click_types: Iterable[str]) -> Tally:
-    """Add up the notes, and refuse a file of which no line could be read."""
-    notes = records.where("note IS NOT NULL").groupBy("note", "name")
-    sums = notes.agg(f.sum("count").alias("count"), f.min("example").alias("example"))
-    telling = sums.where("note <> 'understood' OR (count = 0 AND example IS NOT NULL)")
-    first = (f.col("name").isin(*click_types).desc(), f.desc("count"), "name")
-    place = f.row_number().over(Window.partitionBy("note").orderBy(*first))
-    found: dict[str, dict[str, int]] = {n: {} for n in ("read", "types", "skipped", "rejected")}
-    examples = []
-    kept = telling.withColumn("place", place).where(f"place <= {_NAMES_KEPT}").drop("place")
-    for note, name, count, example in sorted(kept.collect(), key=lambda row: (-row[2], row[1])):
-        if note == "understood":
-            raise InputError(
-                f"No line of {name} could be read. Most likely it is in another format than "
-                f"--parser reads. For example: {example}"
-            )
-        found[note][name] = count
-        examples += [example] if example else []
-    read = found.pop("read")
-    return Tally(read.get("records", 0), read.get("searches", 0), **found, examples=examples)
