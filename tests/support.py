@@ -6,6 +6,9 @@ import json
 import shutil
 from pathlib import Path
 
+from longeval_cli.store import segments
+from longeval_cli.support.columns import rows
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 EXAMPLE = ROOT / "examples" / "minimal-example"
@@ -63,9 +66,16 @@ def sessions(tool, *options, snapshot_filter="filter.yaml"):
 
 
 def stored_log(db):
+    """The rows as tuples. A ranking is joined by spaces, and spellings are (query, first time)."""
+    view = segments.view(db)
+    searches, interactions, spellings = (
+        [row for part in view.parts(name) for row in rows(segments.from_parquet(part))]
+        for name in ("searches", "interactions", "spellings")
+    )
     return {
-        table: sorted(map(tuple, db.execute(f"SELECT * FROM {table}")))
-        for table in ("searches", "interactions", "spellings")
+        "searches": sorted((*row[:6], " ".join(row[6])) for row in searches),
+        "interactions": sorted(row[:7] for row in interactions),
+        "spellings": sorted(dict(sorted(spellings, reverse=True)).items()),
     }
 
 

@@ -5,22 +5,29 @@ revision that changes the segments must keep this working.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 from alembic import op
 
-from longeval_cli.logs.merger import open_merger
-from longeval_cli.logs.parsing import to_table
-from longeval_cli.store import bulk, log, segments
+from longeval_cli.store import bulk, cache, log, segments, verdicts
 from longeval_cli.store.database import Database
+from longeval_cli.support.files import fingerprint
 
 revision = "0002"
 down_revision = "0001"
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 PAGE = 10_000
+BUILT_INS = {
+    "IsBooleanClassifier": "is-boolean",
+    "WordCountClassifier": "word-count",
+    "ClicksClassifier": "clicks",
+    "SearchBurstClassifier": "bot",
+    "ClickDelayClassifier": "click-delay",
+}
 
 
 def create(name: str, key: str, **values: sa.types.TypeEngine) -> None:
@@ -40,6 +47,9 @@ def pages(db: Database, name: str) -> Iterator[pa.Table]:
 
 
 def move_log(db: Database) -> None:
+    from longeval_cli.logs.merger import open_merger  # slow to load, and a new database needs none
+    from longeval_cli.logs.parsing import to_table
+
     with open_merger(db) as merger:
         for page in pages(db, "searches"):
             joined = page["ranking"]
@@ -53,6 +63,29 @@ def move_log(db: Database) -> None:
         merger.merge()
 
 
+def move_verdicts(db: Database, counter: int) -> None:
+    """Sets that were current get their inputs' digest in the cache. The others stay stale."""
+    summaries = [cache.peek(db, f"summary/{name}").digest for name in cache.names(db, "summary/")]
+    gates = {fingerprint(counter, digest): digest for digest in summaries}
+    for found in verdicts.verdict_sets(db):
+        basis, digest = found.basis, None
+        recipes = {fingerprint("0.1.0", k, "", found.parameters): v for k, v in BUILT_INS.items()}
+        if name := recipes.get(found.recipe):  # now computed when a rule needs it
+            is_global = basis.get("dates", [None, None]) == [None, None] and not found.snapshot
+            declared = replace(
+                found, basis=basis | {"built_in": name}, digest=f"{name} {is_global}", complete=True
+            )
+            verdicts.write_verdicts(db, declared, verdicts.VERDICTS.empty_table())
+        elif "documents" in basis:
+            digest = fingerprint(basis["documents"])
+        elif "summary" in basis:
+            digest = gates.get(basis["summary"])
+        elif basis.get("log") == counter and "clicks" not in basis:
+            digest = fingerprint(segments.view(db, *basis.get("dates", [None, None])).digest)
+        if digest:
+            cache.put(db, f"verdicts/{found.level}/{found.snapshot}/{found.name}", digest, {})
+
+
 def upgrade() -> None:
     db = op.get_context().config.attributes["database"]
     counter, aggregated = db.execute("SELECT revision, aggregated FROM log_state").one()
@@ -60,7 +93,13 @@ def upgrade() -> None:
     state = op.create_table("log_state", sa.Column("aggregated", sa.Boolean, nullable=False))
     op.bulk_insert(state, [{"aggregated": False}])
     create(
-        "segments", "digest", kind=TEXT, period=TEXT, size=sa.BigInteger, days=sa.JSON, types=sa.JSON
+        "segments",
+        "digest",
+        kind=TEXT,
+        period=TEXT,
+        size=sa.BigInteger,
+        days=sa.JSON,
+        types=sa.JSON,
     )
     create("cache", "key", digest=TEXT, details=sa.JSON)
     if any(db.execute(f"SELECT 1 FROM {t} LIMIT 1").first() for t in ("searches", "interactions")):
@@ -72,6 +111,9 @@ def upgrade() -> None:
         spellings = [segments.SPELLINGS.empty_table()]
         spellings += (page.select(["query", "time"]) for page in pages(db, "spellings"))
         log.mark_aggregated(db, pa.concat_tables(spellings))
-    db.execute("INSERT INTO cache SELECT 'summary/' || snapshot, basis, details FROM summaries")
+        db.execute("INSERT INTO cache SELECT 'summary/' || snapshot, basis, details FROM summaries")
+    else:  # they are made again from the log
+        db.execute("DELETE FROM blobs WHERE substr(owner, 1, 8) = 'summary/'")
+    move_verdicts(db, counter)
     op.drop_table("spellings")
     op.drop_table("summaries")

@@ -16,11 +16,11 @@ from support import (
     write_log,
 )
 
+from longeval_cli.logs.forgetting import forget_user
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.logs.registry import load_parser
-from longeval_cli.store import log, tables
+from longeval_cli.store import segments, tables
 from longeval_cli.store.database import open_database
-from longeval_cli.store.forgetting import forget_user
 
 ANN = "ann-4711"
 OTHERS = [search("b", "cats", [1, 2], MARCH + 9, "bob"), click("b", 1, MARCH + 11)]
@@ -59,11 +59,11 @@ def test_the_others_stay_with_their_own_spelling(tool, db):
 def test_importing_again_changes_nothing(tool, db):
     load(tool, OTHERS + HERS)
     forget(tool)
-    before = stored_log(db), log.revision(db)
+    before = stored_log(db), segments.view(db).digest
     again = run_import(tool, OTHERS + HERS)
     assert again["searches"] == {"new": 0, "known": 1, "conflicts": 0, "forgotten": 2}
     assert again["interactions"] == {"new": 0, "known": 1, "conflicts": 0, "forgotten": 3}
-    assert (stored_log(db), log.revision(db)) == before
+    assert (stored_log(db), segments.view(db).digest) == before
 
 
 def test_new_records_stay_out_in_any_order(tool, db):

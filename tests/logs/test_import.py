@@ -17,7 +17,7 @@ from support import (
 )
 
 from longeval_cli import import_logs, load_parser, query_id
-from longeval_cli.store import log
+from longeval_cli.store import log, segments
 
 LOG = [search("s1", "cats", [1, 2, 3]), click("s1", 2)]
 
@@ -34,10 +34,10 @@ def test_a_query_id_ignores_case_width_and_spacing():
 
 def test_a_file_under_another_path_changes_nothing(tool, db):
     load(tool, LOG)
-    before = stored_log(db), log.revision(db)
+    before = stored_log(db), segments.view(db).digest
     again = imported(tool, "import-clicks", Path("log.jsonl").resolve())
     assert again["interactions"] == {"new": 0, "known": 1, "conflicts": 0, "forgotten": 0}
-    assert (stored_log(db), log.revision(db)) == before
+    assert (stored_log(db), segments.view(db).digest) == before
 
 
 def test_a_rotated_log_under_an_old_name_is_imported(tool):

@@ -1,9 +1,12 @@
 import json
 
-from support import MARCH, click, load, search
+import pyarrow as pa
+from support import MARCH, click, load, search, write_log
 
-from longeval_cli.selection.health import database_status
-from longeval_cli.store import bulk, log, tables
+from longeval_cli import Interaction, Search, import_logs
+from longeval_cli.logs.merger import open_merger
+from longeval_cli.logs.parser import FunctionParser
+from longeval_cli.store import log, segments
 
 APRIL = MARCH + 31 * 86400
 
@@ -14,6 +17,10 @@ def status(tool):
 
 def ranks(found):
     return [(rank["rank"], rank["shown"], rank["clicked"]) for rank in found["ranks"]]
+
+
+def store(db, *records):
+    import_logs(db, [write_log("one-line", [0])], FunctionParser(lambda _: records))
 
 
 def test_an_empty_database(tool, db):
@@ -41,28 +48,30 @@ def test_months_ranks_and_clicks_that_do_not_fit(tool, db):
     assert ranks(found) == [(1, 2, 1), (2, 2, 1), (3, 1, 0)]
     assert (found["clicks"], found["clicks_without_search"], found["clicks_not_shown"]) == (5, 1, 1)
     assert "50.0%" in tool("database-status").stdout
-    assert database_status(db, page=1) == database_status(db)
 
 
 def test_impressions_later_pages_and_alternative_readings(tool, db):
-    searches = [("a", 0, "q", "", "", 1, ""), ("b-1", 0, "q", "", "", 11, "x y")]
-    interactions = [
-        ("a", "x", "impression", 1, 0, 1, ""),
-        ("a", "z", "impression", 1, 0, 3, ""),
-        ("lost", "z", "impression", 1, 0, 3, ""),
-        ("a", "z", "click", 2, 0, -1, ""),
-        ("b", "1-y", "click", 2, 0, -1, ""),
-        ("b-1", "y", "click", 2, 1, -1, ""),
-    ]
-    bulk.load(db, tables.searches, searches)
-    bulk.load(db, tables.interactions, interactions)
+    store(
+        db,
+        Search("a", 0, "q"),
+        Search("b-1", 0, "q", ["x", "y"], first_rank=11),
+        Interaction("a", "x", 1, "impression", 1),
+        Interaction("a", "z", 1, "impression", 3),
+        Interaction("lost", "z", 1, "impression", 3),
+        Interaction("a", "z", 2, "click"),
+        Interaction("b", "1-y", 2, "click"),
+        Interaction("b-1", "y", 2, "click", alternative=True),
+    )
     found = status(tool)
     assert ranks(found) == [(1, 1, 0), (3, 1, 1), (11, 1, 0), (12, 1, 1)]
     assert (found["clicks"], found["clicks_without_search"], found["clicks_not_shown"]) == (2, 0, 0)
 
 
 def test_an_unfinished_import_and_control_characters(tool, db):
-    bulk.load(db, tables.interactions, [("a", "x", "\x1b[2J", 1, 0, -1, "")])
+    row = {"search_id": "a", "doc_id": "x", "type": "\x1b[2J", "time": 1, "alternative": 0}
+    with open_merger(db) as merger:  # no parser lets such a type through
+        merger.add("interactions", pa.Table.from_pylist([row], segments.INTERACTIONS))
+        merger.merge()
     log.mark_unfinished(db, [("big.jsonl", "searches")])
     printed = tool("database-status").stdout
     assert "Unfinished import: big.jsonl" in printed

@@ -10,7 +10,6 @@ from alembic.migration import MigrationContext
 
 from longeval_cli.store import bulk, log, tables
 from longeval_cli.store.database import open_database
-from longeval_cli.store.staging import staging
 
 
 def test_the_migrations_build_the_declared_schema(db):
@@ -21,9 +20,9 @@ def test_the_migrations_build_the_declared_schema(db):
 
 def test_a_failed_transaction_leaves_nothing(db):
     with pytest.raises(KeyboardInterrupt), db.writing():
-        log.note_change(db)
+        log.mark_unfinished(db, [("log", "searches")])
         raise KeyboardInterrupt
-    assert log.revision(db) == 0
+    assert not log.unfinished(db)
 
 
 def test_a_missing_folder_is_made(cli, tmp_path):
@@ -91,9 +90,9 @@ def test_ctrl_c_stops_a_long_statement_and_leaves_nothing(db_url):
         "WITH RECURSIVE t(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM t WHERE n < 1000000000) "
         "SELECT count(*) FROM t"
     )
-    with pytest.raises(KeyboardInterrupt), open_database(db_url) as db, staging(db), db.writing():
-        log.note_change(db)
+    with pytest.raises(KeyboardInterrupt), open_database(db_url) as db, db.writing():
+        log.mark_unfinished(db, [("log", "searches")])
         Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         db.execute(endless)
     with open_database(db_url) as db, db.writing():
-        assert log.revision(db) == 0
+        assert not log.unfinished(db)

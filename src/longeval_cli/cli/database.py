@@ -7,7 +7,7 @@ import click
 
 from longeval_cli.cli.options import FILE, FOLDER, database_option, with_database
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.selection import health
+from longeval_cli.logs import health
 from longeval_cli.store import log
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support import layout

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import pyarrow.compute as pc
-
 from longeval_cli.config.filters import SEARCH_LEVELS
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
 from longeval_cli.logs.merger import open_merger, remember
+from longeval_cli.logs.parsing import count_records
 from longeval_cli.store import cache, log, results, segments, verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, shorten
@@ -118,7 +117,7 @@ def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
     for part in segments.view(db).parts("spellings"):
         only_theirs -= {*map(query_id, segments.from_parquet(part)["query"].to_pylist())}
     verdicts.delete_subjects(db, only_theirs)
-    interactions = len(acts) - pc.sum(acts["alternative"], min_count=0).as_py()
+    interactions = count_records(acts)
     return Forgotten(len(theirs), interactions, len(only_theirs), _delete_computed(db), other_ids)
 
 

@@ -148,7 +148,9 @@ class _Reading:
     def _batches(self, file: Path) -> Iterator[ParsedBatch]:
         with open(file, "rb") as packed:
             report = self.problems.append
-            yield from read_log(packed, str(file), self.parser, report, self.kinds, self.batch_size, self.limit)
+            yield from read_log(
+                packed, str(file), self.parser, report, self.kinds, self.batch_size, self.limit
+            )
 
     def _stage(self, batch: ParsedBatch) -> None:
         if self.limit is not None:

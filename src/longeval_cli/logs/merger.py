@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs import steps
+from longeval_cli.logs.parsing import count_records
 from longeval_cli.logs.writer import SegmentWriter, keys_of
 from longeval_cli.store import bulk, log, segments, tables
 from longeval_cli.store.database import Database
@@ -28,7 +29,6 @@ from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.progress import bar
 
 _SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
-# An alternative reading of an interaction is not counted as a record.
 _IS_RECORD = {"searches": "true", "interactions": "alternative = 0"}
 _MEMORY = "400MB"
 
@@ -51,7 +51,7 @@ class _Spool:
         self.records = 0
 
     def add(self, table: pa.Table) -> None:
-        self.records += _records(table)
+        self.records += count_records(table)
         for batch in table.select(self._schema.names).to_batches():
             if batch.num_rows:
                 start = self._file.seek(0, 2)
@@ -70,11 +70,6 @@ class _Spool:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return pa.RecordBatchReader.from_batches(self._schema, iter(self)).__arrow_c_stream__()
-
-
-def _records(table: pa.Table) -> int:
-    readings = table["alternative"].to_numpy() if "alternative" in table.column_names else 0
-    return len(table) - int(np.sum(readings))
 
 
 class Merger:
@@ -199,7 +194,9 @@ def _count(engine: DuckDB, rows: str) -> int:
 
 
 def _lacks(engine: DuckDB, kind: str, stored: int) -> bool:
-    return stored > 0 and _count(engine, f"FROM (FROM old_{kind} INTERSECT FROM new_{kind})") < stored
+    return (
+        stored > 0 and _count(engine, f"FROM (FROM old_{kind} INTERSECT FROM new_{kind})") < stored
+    )
 
 
 def _write(engine: DuckDB, writer: SegmentWriter) -> int:
@@ -209,7 +206,7 @@ def _write(engine: DuckDB, writer: SegmentWriter) -> int:
         for batch in engine.batches(f"FROM {writer.kind}"):
             rows = pa.table(batch).cast(segments.STORED[writer.kind])
             writer.add(rows)
-            records += _records(rows)
+            records += count_records(rows)
             progress.update(len(rows))
     writer.finish()
     return records

@@ -55,14 +55,19 @@ class ParsedBatch:
 
     @property
     def accepted(self) -> int:
-        """An alternative reading is no record of its own."""
-        alternatives: int = pc.sum(self.interactions["alternative"], min_count=0).as_py()
-        return len(self.searches) + len(self.interactions) - alternatives
+        return len(self.searches) + count_records(self.interactions)
 
     @property
     def understood(self) -> bool:
         """Whether any record was in the parser's format."""
         return bool(self.accepted or self.skipped.keys() - {"other"})
+
+
+def count_records(rows: pa.Table) -> int:
+    """An alternative reading of an interaction is no record of its own."""
+    if "alternative" not in rows.column_names:
+        return len(rows)
+    return len(rows) - int(pc.sum(rows["alternative"], min_count=0).as_py())
 
 
 def parse_batches(

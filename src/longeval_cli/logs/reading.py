@@ -6,6 +6,7 @@ from io import BufferedReader
 from pathlib import PurePath
 from typing import Any
 
+from longeval_cli.logs.blocks import ColumnParser, parse_blocks
 from longeval_cli.logs.logfiles import unpack
 from longeval_cli.logs.parser import BaseLogParser
 from longeval_cli.logs.parsing import KINDS, ParsedBatch, Reject, parse_batches
@@ -44,8 +45,12 @@ def read_log(
         with plugins.guard():
             fresh = copy.deepcopy(parser)
         first, understood = None, False
-        records = fresh.records(stream, name)
-        for batch in parse_batches(fresh.parse, records, place, kinds, size, limit):
+        if isinstance(fresh, ColumnParser) and limit is None:
+            batches = parse_blocks(fresh, fresh.blocks(stream, name), place, kinds, size)
+        else:
+            records = fresh.records(stream, name)
+            batches = parse_batches(fresh.parse, records, place, kinds, size, limit)
+        for batch in batches:
             limit = limit and max(limit - batch.accepted, 0)
             first = first or next(iter(batch.rejects), None)
             understood |= batch.understood

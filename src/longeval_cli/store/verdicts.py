@@ -1,7 +1,7 @@
 """Classifiers' verdicts, and the record of what each set was computed from."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -67,11 +67,9 @@ def delete_subjects(db: Database, subjects: Iterable[str]) -> None:
 
 
 def empty_levels(db: Database, levels: Collection[str]) -> None:
-    """Each set's record stays, and is stale: an empty set must not pass for a current one."""
-    for found in verdict_sets(db):
-        if found.level in levels:
-            stale = replace(found, basis=found.basis | {"log": None})
-            write_verdicts(db, stale, VERDICTS.empty_table())
+    """The sets' records stay, so that a rule on one says which classifier to run again."""
+    owners = sa.select(classifications.c.id).where(classifications.c.level.in_(levels))
+    db.execute(verdicts.delete().where(verdicts.c.classification.in_(owners)))
 
 
 def verdict_counts(db: Database) -> dict[str, int]:

@@ -14,7 +14,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # As seconds this is the year 5138, and as milliseconds 1973, so the two cannot be confused.
 FIRST_MILLISECOND = 10**11
-_LAST_MILLISECOND = 10**13
+LAST_MILLISECOND = 10**13
 
 
 def to_micros(value: object, zone: tzinfo = UTC) -> int:
@@ -22,7 +22,7 @@ def to_micros(value: object, zone: tzinfo = UTC) -> int:
     if isinstance(value, int | float) and not isinstance(value, bool):
         if 0 <= value < FIRST_MILLISECOND:
             return round(value * SECOND)
-        if 0 <= value < _LAST_MILLISECOND:
+        if 0 <= value < LAST_MILLISECOND:
             return round(value * 1000)
     elif isinstance(value, datetime):
         return ((value if value.tzinfo else value.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND

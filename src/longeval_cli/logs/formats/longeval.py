@@ -1,16 +1,27 @@
 """LongEval's JSON lines: searches with `search_id` and `serp`, clicks with `trackId`."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from longeval_cli.logs.parser import BaseLogParser, Parsed
+from longeval_cli.logs.blocks import Block, ColumnParser, Rows, json_blocks, micros, read_json
+from longeval_cli.logs.parser import Parsed
+from longeval_cli.logs.parsing import to_table
 from longeval_cli.logs.records import Interaction, Rejection, Search
+from longeval_cli.store.segments import INTERACTIONS, SEARCHES
+from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import shorten
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_PLAIN_SEARCH_ID = re.compile(rf"(?:[0-9a-fA-F]{{32}}|{_UUID})(?=-)")
+_PLAIN_ID = rf"[0-9a-fA-F]{{32}}|{_UUID}"
+_PLAIN_SEARCH_ID = re.compile(rf"(?:{_PLAIN_ID})(?=-)")
+_LINES_SAMPLED = 50
 _MAX_READINGS = 32
 
 
@@ -27,8 +38,11 @@ class _Line(msgspec.Struct, gc=False, rename={"track_id": "trackId"}):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-class LongEvalParser(BaseLogParser):
+class LongEvalParser(ColumnParser):
     stateless = True
+
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
+        return json_blocks(stream, _rows)
 
     def parse(self, line: str) -> Parsed:
         try:
@@ -70,3 +84,59 @@ def _cuts(track: str) -> list[int]:
     if plain := _PLAIN_SEARCH_ID.match(track):
         return [plain.end()]
     return [hyphen.start() for hyphen in re.finditer("-(?=.)", track)][:_MAX_READINGS]
+
+
+def _rows(lines: pa.Array) -> Rows:
+    table = read_json(lines, _schema(lines))
+    is_click = numbers(table["trackId"].is_valid())
+    user = whole(table["uid"]).cast(pa.string()).fill_null("")
+    user = pc.if_else(pc.equal(user, "undefined"), "", user)
+    table = table.append_column("user", user).append_column("time", micros(whole(table["date"])))
+    table = table.drop_columns(["uid", "date"])
+    searches, clicks = table.filter(~is_click), table.filter(is_click)
+    ranking = whole(searches["serp"]).cast(pa.list_(pa.string())).fill_null([])
+    search_id = _defined(whole(searches["search_id"]).cast(pa.string()))
+    search_rows = [search_id, *searches.select(["time", "query", "user", "user"]).columns]
+    search_rows += [_all(1, searches), ranking]
+    click_rows = [*_split(whole(clicks["trackId"])), pc.ascii_lower(clicks["type"].fill_null(""))]
+    click_rows += [clicks["time"], _all(0, clicks), _all(-1, clicks), clicks["user"]]
+    return {
+        "searches": (to_table(SEARCHES, search_rows), np.flatnonzero(~is_click)),
+        "interactions": (to_table(INTERACTIONS, click_rows), np.flatnonzero(is_click)),
+    }
+
+
+def _schema(lines: pa.Array) -> pa.Schema:
+    """Ids and times are numbers in some logs and text in others, as a few lines show."""
+    types = dict.fromkeys(("date", "search_id", "query", "uid", "trackId", "type"), pa.string())
+    types["serp"] = pa.list_(pa.string())
+    for line in lines[:: 1 + len(lines) // _LINES_SAMPLED].to_pylist():
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            record = _decode(line)
+            for name in ("date", "search_id", "uid"):
+                if type(getattr(record, name)) is int and types[name] == pa.string():
+                    types[name] = pa.int64()
+            if type(record.date) is float:
+                types["date"] = pa.float64()
+            if type(record.serp) is list and record.serp and type(record.serp[0]) is int:
+                types["serp"] = pa.list_(pa.int64())
+    return pa.schema(types)
+
+
+def _split(tracks: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The search id and the document id, or nulls unless there is only one reading."""
+    parts = pc.split_pattern(tracks, "-")
+    if (numbers(pc.list_value_length(parts)) == 2).all():
+        search, doc = pc.list_element(parts, 0), pc.list_element(parts, 1)
+    else:
+        ways = (f"^(?P<s>{_PLAIN_ID})-(?P<d>.+)$", "^(?P<s>[^-]+)-(?P<d>[^-]+)$")
+        search, doc = pc.coalesce(*(pc.extract_regex(tracks, way) for way in ways)).flatten()
+    return _defined(search), pc.if_else(pc.ends_with(tracks, "-undefined"), None, doc)
+
+
+def _defined(ids: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(ids, "undefined"), None, ids)
+
+
+def _all(value: int, rows: pa.Table) -> pa.Array:
+    return pa.array(np.full(len(rows), value, np.int32))

@@ -1,0 +1,113 @@
+"""What a database holds, and whether its clicks fit its searches."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from longeval_cli.config.filters import LEVELS
+from longeval_cli.engine.duck import open_duckdb
+from longeval_cli.logs.links import identify_queries, link
+from longeval_cli.logs.records import IMPRESSION
+from longeval_cli.store import cache, log, segments, tables, verdicts
+from longeval_cli.store.database import Database
+from longeval_cli.support.columns import rows
+from longeval_cli.support.times import to_datetime
+
+_TOTALS = """
+    SELECT min(time), max(time), count(DISTINCT nullif(session_id, '')),
+        (SELECT count(*) FROM queries), (SELECT count(*) FROM actions),
+        (SELECT count(*) FROM actions WHERE place = 0)
+    FROM searches
+    """
+_MONTHS = """
+    SELECT strftime(month, '%Y-%m'), searches, coalesce(clicks, 0)
+    FROM (SELECT date_trunc('month', make_timestamp(time)) AS month, count(*) AS searches
+          FROM searches GROUP BY ALL)
+    LEFT JOIN (SELECT date_trunc('month', make_timestamp(searched_at)) AS month, count(*) AS clicks
+               FROM actions GROUP BY ALL) USING (month)
+    ORDER BY month
+    """
+_RANKS = """
+    SELECT rank, shown, coalesce(clicked, 0)
+    FROM (SELECT first_rank + place - 1 AS rank, count(*) AS shown
+          FROM (SELECT first_rank, unnest(ranking) AS doc, generate_subscripts(ranking, 1) AS place
+                FROM pages)
+          WHERE doc <> '' GROUP BY ALL)
+    LEFT JOIN (SELECT first_rank + place - 1 AS rank, count(DISTINCT search_id) AS clicked
+               FROM actions WHERE place > 0 GROUP BY ALL) USING (rank)
+    ORDER BY rank
+    """
+
+
+@dataclass(frozen=True)
+class Month:
+    """A click belongs to the month of its search, as it does in a snapshot."""
+
+    month: str
+    searches: int
+    clicks: int
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Of the searches that showed a result at this rank, those in which it was clicked."""
+
+    rank: int
+    shown: int
+    clicked: int
+    rate: float
+
+
+@dataclass(frozen=True)
+class Status:
+    """Every interaction but an impression counts as a click. Times are in UTC."""
+
+    database: str
+    counts: dict[str, int]
+    verdicts: dict[str, int]
+    unfinished_imports: list[str]
+    first_search: str | None
+    last_search: str | None
+    months: list[Month]
+    interaction_types: dict[str, int]
+    ranks: list[Rank]
+    clicks: int
+    clicks_without_search: int
+    clicks_not_shown: int
+    aggregates: list[str]  # the snapshots that `aggregate` has stored
+
+
+def database_status(db: Database) -> Status:
+    view = segments.view(db)
+    with open_duckdb() as engine:
+        for name, files in view.files(engine.folder).items():
+            engine.table(name, files)
+        identify_queries(engine)
+        link(engine)
+        totals, months, ranks = (rows(engine.fetch(sql)) for sql in (_TOTALS, _MONTHS, _RANKS))
+    first, last, sessions, queries, linked, not_shown = next(totals)
+    types, fetches = Counter(view.interaction_types), tables.document_fetches
+    counts = {
+        "sessions": sessions,
+        "queries": queries,
+        "searches": view.count("searches"),
+        "interactions": types.total(),
+        "documents": db.count(fetches, fetches.c.version.is_not(None)),
+        "training_runs": db.count(tables.training_runs),
+    }
+    # A record of which two readings both fit a search is two clicks, here as in a snapshot.
+    clicks = max(types.total() - types[IMPRESSION], linked)
+    return Status(
+        db.name,
+        counts,
+        dict.fromkeys(LEVELS, 0) | verdicts.verdict_counts(db),
+        sorted({path for path, _ in log.unfinished(db)}),
+        None if first is None else to_datetime(first).isoformat(),
+        None if last is None else to_datetime(last).isoformat(),
+        [Month(*row) for row in months],
+        dict(types.most_common()),
+        [Rank(rank, shown, clicked, clicked / shown) for rank, shown, clicked in ranks],
+        clicks,
+        clicks - linked,
+        not_shown,
+        cache.names(db, "summary/") if log.is_aggregated(db) else [],
+    )
