@@ -12,6 +12,7 @@ from small_site import edit, write_collection, write_documents, write_month, wri
 from support import MARCH, ROOT, click, contents, search, write_log
 
 from longeval_cli import open_snapshot, query_id
+from longeval_cli.store.database import open_database
 from longeval_cli.support import files
 
 
@@ -167,7 +168,8 @@ def test_documents_of_an_unknown_recipe_are_asked_of_a_server_again(build):
     Path("shown").write_text("12")
     build()
     assert list(titles("march")) == ["1", "2", "3"]
-    Path("out/private/ledger.json").unlink()
+    with open_database("sqlite:///out/private/longeval.sqlite3") as db:
+        db.execute("DELETE FROM cache")
     build()
     assert list(titles("march")) == ["1", "2"]
 

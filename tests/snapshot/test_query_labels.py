@@ -100,7 +100,7 @@ def test_changed_verdicts_are_released_again(build):
 )
 def test_build_refuses_a_wrong_name_before_it_imports(build, name, message):
     assert message in build(f"query_labels: {name}", status=1)
-    assert not Path("out/private/ledger.json").exists()
+    assert not Path("out/private/longeval.sqlite3").exists()
 
 
 def test_a_rule_on_a_released_label_is_still_checked(build):

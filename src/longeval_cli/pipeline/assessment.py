@@ -5,19 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from longeval_cli.analysis.report import write_report
 from longeval_cli.analysis.report.standings import Scored, Standing, score
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.pipeline.corrections import corrections
-from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.plan import Plan
+from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
-from longeval_cli.support.files import read_json, sha256, write_json
+from longeval_cli.support.files import sha256
 from longeval_cli.support.progress import notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
@@ -39,8 +37,8 @@ class BuiltSnapshot:
 
 
 class Assessment:
-    def __init__(self, plan: Plan, output: Output, ledger: Ledger) -> None:
-        self.plan, self.collection, self.output, self.ledger = plan, plan.collection, output, ledger
+    def __init__(self, plan: Plan, output: Output, steps: Steps) -> None:
+        self.plan, self.collection, self.output, self.steps = plan, plan.collection, output, steps
         self.runs: dict[str, dict[str, Path]] = {}
         self.scored: dict[str, Scored] = {}
 
@@ -58,12 +56,13 @@ class Assessment:
                 due = self._corrections(published, snapshot)
             else:
                 snapshot = open_snapshot(self.output.release / name, self.plan.withheld(name))
+            queries, pairs = self._sizes(snapshot)
             means, standing = self._baselines(snapshot), self._standing(snapshot)
             built.append(
                 BuiltSnapshot(
                     name,
-                    len(snapshot.queries),
-                    sum(map(len, snapshot.qrels.values())),
+                    queries,
+                    pairs,
                     snapshot.document_count,
                     means,
                     {model: each.mean for model, each in standing.scores.items()},
@@ -75,6 +74,14 @@ class Assessment:
                 )
             )
         return built
+
+    def _sizes(self, snapshot: Snapshot) -> tuple[int, int]:
+        return self.steps.figures(
+            f"{snapshot.name}: sizes",
+            sha256(snapshot.folder / MANIFEST),
+            tuple[int, int],
+            lambda: (len(snapshot.queries), sum(map(len, snapshot.qrels.values()))),
+        )
 
     def _corrections(self, published: Snapshot, newest: Snapshot) -> list[str]:
         record, name = self.plan.record, published.name
@@ -107,24 +114,24 @@ class Assessment:
         }
 
         def write() -> None:
+            remember = self.steps.figures
             with self.output.writing([report]):
-                write_report(release, report, runs=self.runs, scored=self.scored)
+                write_report(release, report, runs=self.runs, scored=self.scored, remember=remember)
 
-        self.ledger.step("report", (manifests, runs), partial(checksums, report), write)
+        self.steps.run("report", (manifests, runs), partial(checksums, report), write)
 
     def _standing(self, snapshot: Snapshot) -> Standing:
-        name, qrels = snapshot.name, snapshot.qrels_path
+        name = snapshot.name
         if not (runs := self.runs.get(name)):
             return Standing({})
-        path = self.output.private / name / "standing.json"
 
-        def estimate() -> None:
-            self.scored |= score({snapshot: runs}, {}, qrels)
-            write_json(path, msgspec.to_builtins(self.scored[name].standing()))
+        def estimate() -> Standing:
+            self.steps.announce(f"{name}: estimate")
+            self.scored |= score({snapshot: runs}, {}, snapshot.qrels_path)
+            return self.scored[name].standing()
 
         inputs = sha256(snapshot.folder / MANIFEST), {m: sha256(r) for m, r in runs.items()}
-        self.ledger.step(f"{name}: estimate", inputs, partial(checksums, path), estimate)
-        standing = msgspec.convert(read_json(path), Standing)
+        standing = self.steps.figures(f"{name}: estimate", inputs, Standing, estimate)
         order = sorted(standing.scores.items(), key=lambda each: (-each[1].mean, each[0]))
         return replace(standing, scores=dict(order))
 
@@ -133,13 +140,30 @@ class Assessment:
         self.output.remove_runs(name, keep=models)
         if not models:
             return {}
-        with self.output.writing(paths := self.output.runs(name)):
-            found = retrieve(snapshot.folder, paths[0].parent, models=models)
-        self.runs[name] = found.runs
-        if len(found.reused) < len(found.runs):
-            self.ledger.announce(f"{name}: retrieve")
-        if len(found.queries_without_results) == found.queries:  # an empty run cannot be scored
-            return {model: dict.fromkeys(MEASURES, 0.0) for model in found.runs}
-        evaluator = Evaluator(snapshot.qrels_path, MEASURES, complete=True)
-        means = {model: evaluator.evaluate(run).mean for model, run in found.runs.items()}
-        return {model: {m: float(mean[m]) for m in MEASURES} for model, mean in means.items()}
+        paths = self.output.runs(name)
+        self.runs[name] = {model: paths[0].parent / "runs" / model / "run.txt" for model in models}
+        inputs = sha256(snapshot.folder / MANIFEST), models
+
+        def state() -> object:
+            return [checksums(path) for path in paths]
+
+        if not self.steps.is_done(f"{name}: retrieve", inputs, state()):
+            with self.output.writing(paths):
+                found = retrieve(snapshot.folder, paths[0].parent, models=models)
+            if len(found.reused) < len(found.runs):
+                self.steps.announce(f"{name}: retrieve")
+            self.steps.mark_done(f"{name}: retrieve", inputs, state())
+        return self.steps.figures(
+            f"{name}: means",
+            (inputs, [*map(sha256, self.runs[name].values())]),
+            dict[str, dict[str, float]],
+            partial(_means, snapshot, self.runs[name]),
+        )
+
+
+def _means(snapshot: Snapshot, runs: dict[str, Path]) -> dict[str, dict[str, float]]:
+    if not any(run.stat().st_size for run in runs.values()):  # an empty run cannot be scored
+        return {model: dict.fromkeys(MEASURES, 0.0) for model in runs}
+    evaluator = Evaluator(snapshot.qrels_path, MEASURES, complete=True)
+    means = {model: evaluator.evaluate(run).mean for model, run in runs.items()}
+    return {model: {m: float(mean[m]) for m in MEASURES} for model, mean in means.items()}

@@ -7,12 +7,12 @@ from pathlib import Path
 from longeval_cli.pipeline.assessment import Assessment, BuiltSnapshot
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.pipeline.drafting import Drafting
-from longeval_cli.pipeline.ledger import Ledger
 from longeval_cli.pipeline.output import open_output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Record
 from longeval_cli.store.database import open_database
 from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import Checksums
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,19 @@ def build(
     """
     settings, root = load_collection(Path(collection)), Path(output)
     refresh = {refresh} if isinstance(refresh, str) else set(refresh)
-    plan = Plan(settings, root, refresh, own_database=not database_url, spark=spark_master)
-    with open_output(root, settings.path, settings.published) as out:
-        if Record(settings.path).content != plan.record.content:
-            raise InputError(f"{plan.record.path} has just changed. Run this again.")
-        for path in plan.touches(out):
-            out.require_unchanged(path)
-        ledger = Ledger(out.ledger)
-        with open_database(database_url or f"sqlite:///{out.database}") as db:
-            Drafting(db, plan, out, ledger).write()
-        assessment = Assessment(plan, out, ledger)
-        snapshots = assessment.assess()
-        assessment.write_report()
-    return Built(out.release, out.report, snapshots, ledger.done)
+    known = Checksums(root / "private" / "checksums.json")
+    with known.in_use():
+        plan = Plan(settings, root, refresh, own_database=not database_url, spark=spark_master)
+        with open_output(root, settings.path, settings.published) as out:
+            if Record(settings.path).content != plan.record.content:
+                raise InputError(f"{plan.record.path} has just changed. Run this again.")
+            for path in plan.touches(out):
+                out.require_unchanged(path)
+            with open_database(database_url or f"sqlite:///{out.database}") as db:
+                steps = out.steps(db, own_database=not database_url)
+                Drafting(db, plan, out, steps).write()
+                assessment = Assessment(plan, out, steps)
+                snapshots = assessment.assess()
+                assessment.write_report()
+            known.save()
+    return Built(out.release, out.report, snapshots, steps.done)

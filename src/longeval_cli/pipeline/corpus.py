@@ -15,7 +15,7 @@ from longeval_cli.documents.selecting import adopt_snapshot, select_documents
 from longeval_cli.documents.source import recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.ledger import Ledger
+from longeval_cli.pipeline.steps import Steps
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.revision import NOT_REMOVED
@@ -53,10 +53,21 @@ class Corpus:
     def source_version(self) -> str | None:
         return self.source.version()
 
+    @cached_property
+    def recipe(self) -> str:
+        return fingerprint(recipe(self.source), self.collection.documents.full_text_max_chars)
+
+    def notice_newer_data(self, steps: Steps, name: str) -> None:
+        if (known := steps.recall(f"{name}: origin")) and known["data"] != self.source_version:
+            notice(
+                f"The source's data has changed, and {name} keeps the documents that it has. "
+                f"To take the new ones, add: --refresh {name}"
+            )
+
     def collect(
         self,
         db: Database,
-        ledger: Ledger,
+        steps: Steps,
         snapshot_filter: Filter,
         summary: Summary,
         qrels: Path,
@@ -69,25 +80,23 @@ class Corpus:
         key, step = f"{name}: origin", f"{name}: documents"
         dates = snapshot_filter.published_from, snapshot_filter.published_to
         origin = {
-            "recipe": fingerprint(recipe(self.source), settings.full_text_max_chars),
+            "recipe": self.recipe,
             "data": self.source_version,
             "listing": fingerprint(dates, settings.all),
         }
         # Documents that the database has from elsewhere, or from version 0.1.0, stay if they are
         # from files. A server is asked again, as it may hide some that were fetched then.
         stay = isinstance(self.source, LocalSource) and documents.version_ids(db, name)
-        known = ledger.entries.get(key, origin | {"listing": ""} if stay else {})
+        if (known := steps.recall(key)) is None:
+            known = origin | {"listing": ""} if stay else {}
         moved = known.get("data") != origin["data"]
         afresh = name in self.refresh or known.get("recipe") != origin["recipe"]
         if afresh := afresh or (moved and not drafted):
-            ledger.entries.pop(step, None)
-            ledger.set(key, {})  # so that the next build goes on with it, should this one fail
+            steps.note(step, {})
+            steps.note(key, {})  # so that the next build goes on with it, should this one fail
         elif moved:
             origin["data"] = known["data"]
-            notice(
-                f"The source's data has changed, and {name} keeps the documents that it has. "
-                f"To take the new ones, add: --refresh {name}"
-            )
+            self.notice_newer_data(steps, name)
 
         def redo() -> None:
             listed = moved and not afresh and known["listing"] == origin["listing"]
@@ -114,7 +123,7 @@ class Corpus:
             )
             if afresh:
                 documents.mark_outdated(db, name)
-            ledger.set(key, origin)
+            steps.note(key, origin)
             fetch_documents(
                 db,
                 self.source,
@@ -125,7 +134,7 @@ class Corpus:
 
         inherited = extends and [member.doc_id for member in documents.read_members(db, extends)]
         selection = msgspec.structs.replace(settings, max_workers=1, drop_missing=False)
-        ledger.step(
+        steps.run(
             step,
             (
                 sha256(qrels),
@@ -134,6 +143,6 @@ class Corpus:
                 selection,
                 inherited,
             ),
-            lambda: [member[:4] for member in documents.read_members(db, name)],
+            lambda: documents.members_digest(db, name),
             redo,
         )

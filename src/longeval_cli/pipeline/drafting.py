@@ -1,29 +1,34 @@
 """The stages that write a build's drafts, in order. What is published is an input."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from longeval_cli import __version__
 from longeval_cli.config.filters import Filter
+from longeval_cli.logs import forgetting
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.corpus import adopt
 from longeval_cli.pipeline.grades import Grades, read_grades
 from longeval_cli.pipeline.labelling import Labelling, classifiers_for
-from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.logs import leave_out
 from longeval_cli.pipeline.output import Draft, Output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Basis
-from longeval_cli.selection.rules import rules_state
-from longeval_cli.selection.select import summarize
+from longeval_cli.pipeline.reviews import sheet_labels
+from longeval_cli.pipeline.steps import Steps, checksums
+from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.classification import recipe_of
+from longeval_cli.selection.summaries import summarize
+from longeval_cli.selection.verdicts import rules_state, view_for
 from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.query_labels import label_sources
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.withholding import notice_shared
-from longeval_cli.store import documents, forgetting
+from longeval_cli.store import documents, log, segments
 from longeval_cli.store.database import Database
+from longeval_cli.store.verdicts import verdict_sets
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.files import fingerprint, sha256, write_text
@@ -42,24 +47,25 @@ def _with_judged(qrels: Path, grades: Grades) -> Path:
 
 
 class Drafting:
-    def __init__(self, db: Database, plan: Plan, output: Output, ledger: Ledger) -> None:
+    def __init__(self, db: Database, plan: Plan, output: Output, steps: Steps) -> None:
         self.db, self.plan, self.collection, self.output = db, plan, plan.collection, output
-        self.ledger = ledger
-        self.labelling = Labelling(db, plan.collection, ledger, output.private, plan.own_database)
+        self.steps = steps
+        self.labelling = Labelling(db, plan.collection, steps, output.private, plan.own_database)
         self.forgotten: set[str] = set()
         self.exported: set[str] = set()
+        self.members: dict[str, str] = {}  # digests, by draft
 
     def write(self) -> None:
         db, plan, names = self.db, self.plan, self.plan.names
         self._share_forgotten()
         if self.collection.drafts and plan.spark:
-            plan.logs.aggregate(db, self.ledger, plan.classifiers, plan.spark)
+            plan.logs.aggregate(db, self.steps, plan.classifiers, plan.spark)
         elif self.collection.drafts:
-            plan.logs.import_new(db, self.ledger, self.output.rejects)
+            plan.logs.import_new(db, self.steps, self.output)
         for snapshot_filter in self.collection.drafts:
             place = names.index(snapshot_filter.snapshot)
             extends = names[place - 1] if place and self.collection.documents.extend else None
-            self._draft(snapshot_filter, extends)
+            self._update(snapshot_filter, extends)
         self._notice_later_qrels()
         # Only now, so that a slip in the collection costs no snapshot.
         for name in self.output.drafts.keys() - {*names, *map(self.plan.revision, plan.published)}:
@@ -94,28 +100,83 @@ class Drafting:
                     where = f"a snapshot after {name}"
                     notice_shared(snapshot.queries, [release / each for each in later], where)
 
-    def _draft(self, snapshot_filter: Filter, extends: str | None) -> None:
+    def _update(self, snapshot_filter: Filter, extends: str | None) -> None:
+        """Finding each of a draft's steps done would read its data, so one digest covers them."""
+        db, plan, name = self.db, self.plan, snapshot_filter.snapshot
+        log.require_whole(db)
+        if extends and (earlier := plan.published.get(extends)):
+            self.steps.run(
+                f"{extends}: adopt",
+                sha256(earlier.folder / MANIFEST),
+                partial(documents.members_digest, db, extends),
+                partial(adopt, db, earlier),
+            )
+        classifiers = classifiers_for(db, snapshot_filter, plan.classifiers, plan.labellers)
+        inputs = (
+            self._shared_inputs,
+            self.collection.digests(name),
+            [*map(sha256, self.collection.judgments.get(name, ()))],
+            [*map(sha256, self.collection.model_grades.get(name, ()))],
+            view_for(db, snapshot_filter, classifiers).digest,
+            extends and (self.members.get(extends) or documents.members_digest(db, extends)),
+        )
+        step, state = f"{name}: draft", partial(self._state, name)
+        may_skip = name not in plan.corpus.refresh and not log.is_aggregated(db)  # it has no digest
+        if may_skip and self.steps.is_done(step, inputs, state()):
+            plan.corpus.notice_newer_data(self.steps, name)
+        else:
+            self.steps.note(step, {})
+            self._draft(snapshot_filter, classifiers, extends)
+            self.steps.mark_done(step, inputs, state())
+        if (basis := self.output.drafts[name].basis).forgotten != self.forgotten:
+            basis.forgotten = self.forgotten
+            self.output.save()
+
+    @cached_property
+    def _shared_inputs(self) -> str:
+        plan, db, topics = self.plan, self.db, self.plan.topics
+        for_all = [found for found in verdict_sets(db) if not found.snapshot]
+        return fingerprint(
+            [(each.level, each.name, recipe_of(each)) for each in plan.classifiers],
+            sheet_labels(plan.classifiers),
+            for_all and (for_all, segments.view(db).digest, documents.state(db)),
+            (plan.corpus.recipe, self.collection.judgment_scale, sorted(self.forgotten)),
+            topics and (topics.name, topics.kind, topics.version),
+        )
+
+    def _state(self, name: str) -> object:
+        """All that a draft's steps write, but for its summary, which nothing else changes."""
+        self.members[name] = documents.members_digest(self.db, name)
+        return (
+            self.members[name],
+            [found for found in verdict_sets(self.db) if found.snapshot == name],
+            [checksums(path) for path in self.labelling.files(name)],
+            self._exported(name),
+        )
+
+    def _exported(self, name: str) -> object:
+        output, withheld = self.output, self.plan.withheld(name)
+        return (
+            checksums(output.release / name),
+            withheld and checksums(withheld / name),
+            name in output.drafts and output.drafts[name].inputs,
+        )
+
+    def _draft(
+        self, snapshot_filter: Filter, classifiers: list[Classifier], extends: str | None
+    ) -> None:
         db, plan, collection = self.db, self.plan, self.collection
         name, output = snapshot_filter.snapshot, self.output
-        classifiers = classifiers_for(db, snapshot_filter, plan.classifiers, plan.labellers)
         self.labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
         sources = label_sources(db, snapshot_filter, collection.query_labels)
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self.labelling.label(snapshot_filter, summary)
         queries = dict(rows(summary.queries.select(["query_id", "query"])))
         grades = read_grades(collection, name, queries)
-        folder, withheld = output.release / name, self.plan.withheld(name)
-        if extends and (earlier := plan.published.get(extends)):
-            self.ledger.step(
-                f"{extends}: adopt",
-                sha256(earlier.folder / MANIFEST),
-                partial(documents.state, db, extends),
-                partial(adopt, db, earlier),
-            )
         judged = _with_judged(qrels, grades)
         plan.corpus.collect(
             db,
-            self.ledger,
+            self.steps,
             snapshot_filter,
             summary,
             judged,
@@ -140,18 +201,12 @@ class Drafting:
             "the version of longeval-cli": __version__,
         }
         inputs = collection.digests(name) | {key: fingerprint(part) for key, part in parts.items()}
-        self.ledger.step(
+        self.steps.run(
             f"{name}: export",
             inputs,
-            lambda: (
-                checksums(folder),
-                withheld and checksums(withheld / name),
-                name in output.drafts and output.drafts[name].inputs,
-            ),
+            partial(self._exported, name),
             partial(self._export, snapshot_filter, scores, grades, inputs),
         )
-        output.drafts[name].basis.forgotten = self.forgotten
-        output.save()
 
     def _export(
         self, snapshot_filter: Filter, scores: Path, grades: Grades, inputs: dict[str, str]

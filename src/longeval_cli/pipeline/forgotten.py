@@ -4,15 +4,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from longeval_cli.logs import forgetting
+from longeval_cli.logs.forgetting import Forgotten
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.pipeline.logs import restore_log
 from longeval_cli.pipeline.output import INVENTORY, Output, open_output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.timeline import Span
-from longeval_cli.store import forgetting
 from longeval_cli.store.database import Database, open_database
-from longeval_cli.store.forgetting import Forgotten
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.progress import notice
 

@@ -9,11 +9,11 @@ from longeval_cli.labels.qrels import make_qrels, write_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.training import train
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.ledger import Ledger, checksums
 from longeval_cli.pipeline.reviews import apply_sheets
+from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.classification import classify
 from longeval_cli.selection.classifiers.registry import BUILT_IN, built_ins_for
-from longeval_cli.selection.classifiers.running import classify
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.query_labels import check_name
 from longeval_cli.store import log
@@ -44,7 +44,7 @@ def classifiers_for(
 class Labelling:
     db: Database
     collection: Collection
-    ledger: Ledger
+    steps: Steps
     private: Path
     own_database: bool
 
@@ -57,13 +57,16 @@ class Labelling:
             ran = classify(self.db, classifiers, snapshot_filter, skip_current=True)
             sheets = {each.name for each in classifiers if each.accumulates}  # these always run
             if names := [each.name for each in ran if each.name not in sheets]:
-                self.ledger.announce(f"{snapshot_filter.snapshot}: classify ({', '.join(names)})")
+                self.steps.announce(f"{snapshot_filter.snapshot}: classify ({', '.join(names)})")
+
+    def files(self, snapshot: str) -> tuple[Path, Path]:
+        return self.private / snapshot / "scores.parquet", self.private / snapshot / "qrels.trec"
 
     def label(self, snapshot_filter: Filter, summary: Summary) -> tuple[Path, Path]:
         name, labels = snapshot_filter.snapshot, self.collection.labels
         model, engine = self.collection.model, self.collection.engine
-        scores, qrels = (self.private / name / f for f in ("scores.parquet", "qrels.trec"))
-        trained = self.ledger.step(
+        scores, qrels = self.files(name)
+        self.steps.run(
             f"{name}: train",
             (summary.digest, summary.selection, model, engine),
             partial(checksums, scores),
@@ -71,9 +74,9 @@ class Labelling:
                 self.db, snapshot_filter, scores, model=model, engine=engine, check=False
             ),
         )
-        self.ledger.step(
+        self.steps.run(
             f"{name}: label",
-            (trained, labels),
+            (checksums(scores), labels),
             partial(checksums, qrels),
             lambda: write_qrels(make_qrels(read_scores(scores), labels), qrels),
         )

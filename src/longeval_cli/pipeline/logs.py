@@ -4,17 +4,16 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
-from longeval_cli.cluster.aggregating import aggregate
-from longeval_cli.cluster.plan import plan_for
+from longeval_cli.logs import forgetting
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.logfiles import find_files
 from longeval_cli.logs.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.ledger import Ledger
 from longeval_cli.pipeline.output import Output
+from longeval_cli.pipeline.steps import Steps
 from longeval_cli.selection.classifiers.base import Classifier
-from longeval_cli.selection.classifiers.running import recipe_of
-from longeval_cli.store import forgetting, log, results, tables
+from longeval_cli.selection.classifiers.classification import recipe_of
+from longeval_cli.store import cache, log, segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import sha256
@@ -33,28 +32,28 @@ class Logs:
             raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
         self.files = find_files(each for each in collection.logs if isinstance(each, Path))
 
-    def import_new(self, db: Database, ledger: Ledger, rejects: Path) -> None:
+    def import_new(self, db: Database, steps: Steps, output: Output) -> None:
         if not self.collection.logs:  # the database is to be taken as it is
             return
         files = {sha256(file): file for file in self.files}
         wanted = {"parser": self.recipe, "files": list(files)}
-        before = ledger.entries.get("log", wanted)
+        before = steps.recall("log") or output.ledger.get("log", wanted)
         outdated = before["parser"] != self.recipe or set(before["files"]) - files.keys()
         if outdated and self.may_clear:
             notice("A log is gone or changed, or the parser is, so the logs are imported afresh.")
         if self.may_clear and (outdated or log.is_aggregated(db)):
             log.clear(db)
-        in_step = not outdated and before.get("state") == [db.name, log.revision(db)]
+        in_step = not outdated and before.get("state") == segments.view(db).digest
         imported = before["files"] if in_step else []
         if new := [file for digest, file in files.items() if digest not in imported]:
-            ledger.announce("import")
-            ledger.set("log", wanted)
+            steps.announce("import")
+            steps.note("log", wanted)
             try:
                 import_logs(
                     db,
                     new,
                     self.parser,
-                    rejects=rejects,
+                    rejects=output.rejects,
                     keep_rejects=in_step,
                     exclusive=not in_step,
                 )
@@ -64,28 +63,27 @@ class Logs:
                     "not give, and they would be released too. Build on an empty database (check "
                     "LONGEVAL_DATABASE_URL), or write `logs: []` to release all that it holds."
                 ) from error
-            ledger.set("log", wanted | {"state": [db.name, log.revision(db)]})
+            steps.note("log", wanted | {"state": segments.view(db).digest})
 
     def aggregate(
-        self, db: Database, ledger: Ledger, classifiers: Sequence[Classifier], master: str
+        self, db: Database, steps: Steps, classifiers: Sequence[Classifier], master: str
     ) -> None:
         """Logs of this size are not read for a checksum, and those at a URL are always redone."""
+        from longeval_cli.selection.aggregation import aggregate  # few builds need it
+
         filters, files = self.collection.drafts, self.files
-        plans = [plan_for(each, classifiers) for each in filters]
         inputs = (
             self.recipe,
             [(file.resolve(), (s := file.stat()).st_size, s.st_mtime_ns) for file in files],
-            [
-                (replace(plan.filter, path=None), [*map(recipe_of, plan.classifiers.values())])
-                for plan in plans
-            ],
+            [replace(each, path=None) for each in filters],
+            [recipe_of(each) for each in classifiers if not each.accumulates],
         )
         if self.urls:
-            ledger.entries.pop("aggregate", None)
-        ledger.step(
+            steps.note("aggregate", {})
+        steps.run(
             "aggregate",
             inputs,
-            lambda: (db.name, log.revision(db), results.summarized(db)),
+            lambda: [cache.peek(db, f"summary/{each.snapshot}") for each in filters],
             lambda: aggregate(
                 db,
                 self.collection.logs,
@@ -113,6 +111,6 @@ def restore_log(db: Database, collection: Collection, output: Output, forgotten:
     """
     leave_out(db, forgotten)
     readable = all(isinstance(each, Path) and each.exists() for each in collection.logs)
-    if readable and not log.is_aggregated(db) and not db.count(tables.searches):
+    if readable and not log.is_aggregated(db) and not segments.view(db).count("searches"):
         logs = Logs(collection, may_clear=True, spark=False)
-        logs.import_new(db, Ledger(output.ledger), output.rejects)
+        logs.import_new(db, output.steps(db, own_database=True), output)

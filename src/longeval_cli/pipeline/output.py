@@ -2,6 +2,7 @@
 
 import errno
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,12 +12,13 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from longeval_cli.indexing.models import MODELS
-from longeval_cli.pipeline.ledger import checksums
 from longeval_cli.pipeline.record import Basis
+from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, some
-from longeval_cli.support.files import read_json, remove_partials, write_folder, write_json
+from longeval_cli.support.files import Json, read_json, remove_partials, write_folder, write_json
 
 INVENTORY = ".longeval-build.json"
 
@@ -36,6 +38,7 @@ class _Inventory(msgspec.Struct):
 
     home: str = ""
     collection: str | None = None
+    token: str = ""  # tells this folder from others that are built on the same database
     # The checksums that a path may have: two sets while it is replaced, any while it is None.
     written: dict[str, list[dict[str, str]] | None] = {}
     drafts: dict[str, Draft] = {}  # by folder in `release`
@@ -47,7 +50,7 @@ class Output:
         self.release, self.private = root / "release", root / "private"
         self.report, self.scratch = root / "report.html", self.private / ".scratch"
         self.database = self.private / "longeval.sqlite3"
-        self.ledger, self.rejects = self.private / "ledger.json", self.private / "rejects.tsv"
+        self.rejects = self.private / "rejects.tsv"
         self._inventory = _Inventory()
         if (root / INVENTORY).exists():
             try:
@@ -60,6 +63,17 @@ class Output:
     def collection(self) -> Path | None:
         """The collection file that was last used here."""
         return self._path(self._inventory.collection) if self._inventory.collection else None
+
+    def steps(self, db: Database, *, own_database: bool) -> Steps:
+        if not (own_database or self._inventory.token):
+            self._inventory.token = secrets.token_hex(8)
+            self.save()
+        return Steps(db, "" if own_database else self._inventory.token)
+
+    @property
+    def ledger(self) -> Json:
+        """What version 0.1.0 noted of its builds here."""
+        return read_json(path) if (path := self.private / "ledger.json").exists() else {}
 
     def runs(self, snapshot: str) -> list[Path]:
         """What the baselines of a snapshot may write."""
@@ -230,7 +244,7 @@ class Output:
     def _adopt(self) -> None:
         """Version 0.1.0 kept no inventory. Its ledger names what it built, and the manifests
         say what that held."""
-        entries = read_json(self.ledger) if self.ledger.exists() else {}
+        entries = self.ledger
         home, folders = next(iter(entries.get("withheld", {}).items()), ("", []))
         hidden = {Path(each).name: Path(os.path.relpath(each, home)).as_posix() for each in folders}
         self._inventory.home = home

@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
+from longeval_cli.logs import forgetting
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.collection import Collection, load_collection
 from longeval_cli.pipeline.corrections import Corrections, corrections
@@ -20,7 +21,6 @@ from longeval_cli.snapshot.manifest import MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.snapshot.revision import revise_snapshot
 from longeval_cli.snapshot.verification import verify
-from longeval_cli.store import forgetting
 from longeval_cli.store.database import open_database
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import fingerprint, sha256

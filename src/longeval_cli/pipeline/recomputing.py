@@ -1,18 +1,17 @@
 """A published snapshot's labels, made again from the log without the forgotten users."""
 
+from longeval_cli.logs import forgetting
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.labelling import Labelling, classifiers_for, labellers
-from longeval_cli.pipeline.ledger import Ledger
 from longeval_cli.pipeline.logs import restore_log
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.reviews import knowing
 from longeval_cli.selection.classifiers.base import Classifier
-from longeval_cli.selection.select import summarize
+from longeval_cli.selection.summaries import summarize
 from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.timeline import Span, span_of
-from longeval_cli.store import forgetting
 from longeval_cli.store.database import open_database
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import fingerprint
@@ -47,9 +46,8 @@ def recompute(
             raise NoLogError("`model`, `engine` or `labels` has changed since it was published")
         sheets = knowing(given, old.queries.keys() | record.content.reviewed)
         classifiers = classifiers_for(db, snapshot_filter, sheets, labellers(collection, given))
-        labelling = Labelling(
-            db, collection, Ledger(output.ledger), output.private, not database_url
-        )
+        steps = output.steps(db, own_database=not database_url)
+        labelling = Labelling(db, collection, steps, output.private, not database_url)
         labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
         scores, _ = labelling.label(
             snapshot_filter, summarize(db, snapshot_filter, need_clicks=True)

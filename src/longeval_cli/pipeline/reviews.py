@@ -8,7 +8,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.classifiers import manual
 from longeval_cli.selection.classifiers.base import Classifier
-from longeval_cli.selection.classifiers.running import classify
+from longeval_cli.selection.classifiers.classification import classify
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VERDICTS, read_verdicts, verdict_sets, write_verdicts
@@ -34,9 +34,14 @@ def knowing(classifiers: Sequence[Classifier], earlier: Set[str]) -> list[Classi
     return [_Sheet(c, earlier) if earlier and type(c) is plain else c for c in classifiers]
 
 
-def reviewed_queries(classifiers: Sequence[Classifier]) -> set[str]:
+def sheet_labels(classifiers: Sequence[Classifier]) -> list[dict[str, str]]:
+    """Each sheet's labels, by query id."""
     sheets = (each for each in classifiers if isinstance(each, manual.ManualLabelsClassifier))
-    return {query for sheet in sheets for query in sheet.read()}
+    return [{query: label for query, (_, label) in sheet.read().items()} for sheet in sheets]
+
+
+def reviewed_queries(classifiers: Sequence[Classifier]) -> set[str]:
+    return {query for labels in sheet_labels(classifiers) for query in labels}
 
 
 def removed_queries(

@@ -1,5 +1,6 @@
 """Documents: their versions, the state of each fetch, and each snapshot's pools and selection."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -126,6 +127,17 @@ def read_members(db: Database, snapshot: str) -> list[Member]:
         .order_by(row.doc_id)
     )
     return [Member(*member) for member in db.execute(statement)]
+
+
+def members_digest(db: Database, snapshot: str) -> str:
+    """Changes whenever `read_members` does, and takes a fraction of its time."""
+    row = members.c
+    state = sa.func.coalesce(row.version, "?") + sa.case((row.outdated, "!"), else_="")
+    lines = sa.select((row.doc_id + " " + row.reason + " " + state).label("line"))
+    ordered = lines.filter_by(snapshot=snapshot).order_by(row.doc_id).subquery()
+    # Should a database ignore that order, a step is redone in vain, and nothing worse.
+    joined = db.execute(sa.select(sa.func.aggregate_strings(ordered.c.line, "\n"))).scalar()
+    return hashlib.sha256((joined or "").encode()).hexdigest()
 
 
 def read_details(db: Database, snapshot: str) -> Iterator[tuple[str, str]]:

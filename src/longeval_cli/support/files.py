@@ -8,15 +8,20 @@ import json
 import os
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
 from longeval_cli.support.errors import InputError
 
 Json = dict[str, Any]
+
+_CLOCK_TICK = 2 * 10**9  # in nanoseconds: the coarsest that a file system has
+_checksums: ContextVar["Checksums | None"] = ContextVar("checksums", default=None)
 
 
 def is_gzip(path: Path) -> bool:
@@ -141,9 +146,51 @@ def read_json(path: Path) -> Json:
     return content
 
 
-def sha256(path: Path) -> str:
+def sha256(path: Path | str) -> str:
+    known = _checksums.get()
+    return known.of(path) if known else _read_sha256(path)
+
+
+def _read_sha256(path: Path | str) -> str:
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class Checksums:
+    """Spares `sha256` the reading of files that nothing has touched since it last read them.
+
+    A program can set a file's modification time back, but not the time of its last change, which
+    POSIX systems keep besides. Windows has no such time, so there every file is read.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._before: Json = {}
+        self._used: Json = {}
+        with suppress(OSError, InputError):
+            self._before = read_json(path)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _checksums.set(self if os.name == "posix" else None)
+        try:
+            yield
+        finally:
+            _checksums.reset(token)
+
+    def of(self, path: Path | str) -> str:
+        now, stat = time.time_ns(), os.stat(path)
+        key = f"{stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        key += " " + ascii(os.fspath(path))  # some file systems number no files
+        digest: str = self._used.get(key) or self._before.get(key) or _read_sha256(path)
+        # A file that is younger than a tick could change again, and keep its times.
+        if now - max(stat.st_mtime_ns, stat.st_ctime_ns) > _CLOCK_TICK:
+            self._used[key] = digest
+        return digest
+
+    def save(self) -> None:
+        if self._used != self._before:
+            write_json(self._path, self._used)
 
 
 def fingerprint(*parts: object) -> str:

@@ -46,28 +46,21 @@ class Change:
 
 
 def overlap(release: Release) -> Json:
-    if len(release.snapshots) == 1:
-        return {"rows": []}
-    first, rows = release.snapshots[0], []
-    with_ids = ((snapshot, _document_ids(snapshot)) for snapshot in release.snapshots)
-    for (before, old_ids), (after, new_ids) in pairwise(with_ids):
-        public = not before.is_withheld and not after.is_withheld
-        labels, same_grade = _shared_labels(before, after) if public else (None, None)
-        rows.append(
-            Overlap(
-                after.name,
-                _known(after.queries.keys(), before.queries.keys()),
-                _known(after.queries.keys(), first.queries.keys()),
-                _known(new_ids, old_ids) if old_ids and new_ids else None,
-                labels,
-                same_grade,
-            )
-        )
-    return {"rows": rows}
+    parts = release.snapshots
+    return {"rows": [release.figures(Overlap, _overlap, parts[0], *two) for two in pairwise(parts)]}
 
 
-def _document_ids(snapshot: Part) -> set[str]:
-    return {each["id"] for each in snapshot.documents()} if snapshot.has_documents else set()
+def _overlap(first: Part, before: Part, after: Part) -> Overlap:
+    public = not before.is_withheld and not after.is_withheld
+    old_ids, new_ids = before.document_ids, after.document_ids
+    del before.document_ids  # only two snapshots' ids are held at a time
+    return Overlap(
+        after.name,
+        _known(after.queries.keys(), before.queries.keys()),
+        _known(after.queries.keys(), first.queries.keys()),
+        _known(new_ids, old_ids) if old_ids and new_ids else None,
+        *(_shared_labels(before, after) if public else (None, None)),
+    )
 
 
 def _known(new: Set[str], old: Set[str]) -> Share:
@@ -87,17 +80,21 @@ def changed(release: Release) -> Json:
     """Each query's largest change from one snapshot with public labels to the next."""
     largest: dict[str, Change] = {}
     compared: set[str] = set()
-    for before, after in pairwise(release.labelled):
-        shared = before.qrels.keys() & after.qrels.keys() & after.queries.keys()
-        compared |= shared
-        for query in shared:
-            if change := _change(query, before, after):
+    for two in pairwise(release.labelled):
+        for query, change in release.figures(dict[str, Change | None], _changes, *two).items():
+            compared.add(query)
+            if change:
                 largest[query] = min(largest.get(query, change), change, key=_order)
     return {
         "compared": len(compared),
         "moved": len(largest),
         "rows": nsmallest(_QUERIES, largest.values(), key=_order),
     }
+
+
+def _changes(before: Part, after: Part) -> dict[str, Change | None]:
+    shared = before.qrels.keys() & after.qrels.keys() & after.queries.keys()
+    return {query: _change(query, before, after) for query in sorted(shared)}
 
 
 def _order(change: Change) -> tuple[float, int, str, str]:

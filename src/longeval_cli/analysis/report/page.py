@@ -12,7 +12,7 @@ from markupsafe import Markup
 from longeval_cli import __version__
 from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
-from longeval_cli.analysis.report.release import Release, Runs
+from longeval_cli.analysis.report.release import Release, Remember, Runs
 from longeval_cli.analysis.report.standings import Scored
 from longeval_cli.snapshot.withholding import within
 from longeval_cli.support.errors import InputError
@@ -47,17 +47,20 @@ def write_report(
     *,
     runs: Path | str | Runs | None = None,
     scored: Mapping[str, Scored] | None = None,
+    remember: Remember | None = None,
     **evidence: Unpack[Evidence],
 ) -> None:
     """Write one HTML file about a release or a snapshot. Equal inputs give equal bytes.
 
     `runs` is a folder as `build` writes it, or paths by snapshot and system.
     `judgments` and `model_grades` are as for `compare`. `scored` has the snapshots whose runs
-    are estimated already. Withheld qrels are never read.
+    are estimated already, and `remember` keeps figures for the next report.
+    Withheld qrels are never read.
     """
     if "holes" in evidence:
         raise TypeError("unexpected keyword argument 'holes'")
-    opened, output = Release.open(Path(release), runs, evidence, scored or {}), Path(output)
+    opened = Release.open(Path(release), runs, evidence, scored or {}, remember)
+    output = Path(output)
     for snapshot in opened.snapshots:
         if within(output, snapshot.folder):
             raise InputError(
