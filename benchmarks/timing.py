@@ -18,6 +18,7 @@ class Cost:
     cpu: float
     wall: float
     megabytes: float
+    output: str = ""
 
 
 def measure(command: Sequence[object], repeats: int = 1) -> Cost:
@@ -28,17 +29,19 @@ def measure(command: Sequence[object], repeats: int = 1) -> Cost:
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     costs = []
     for _ in range(repeats):
-        with tempfile.TemporaryFile() as errors:
+        with tempfile.TemporaryFile() as errors, tempfile.TemporaryFile() as output:
             start = time.perf_counter()
             process = subprocess.Popen(
-                list(map(str, command)), env=environment, stdout=subprocess.DEVNULL, stderr=errors
+                list(map(str, command)), env=environment, stdout=output, stderr=errors
             )
             _, status, usage = os.wait4(process.pid, 0)
             wall = time.perf_counter() - start
             if status:
                 errors.seek(0)
                 sys.exit(f"{command} failed:\n{errors.read().decode()}")
-        costs.append(Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024))
+            output.seek(0)
+            printed = output.read(100_000).decode(errors="replace")
+        costs.append(Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, printed))
     return min(costs, key=lambda cost: cost.cpu)
 
 
