@@ -83,11 +83,22 @@ class Spark:
             self.names.remove(name)
 
     def name(self, name: str, frame: DataFrame, *, keep: bool = False) -> None:
+        if keep:
+            frame = self._without_plan(frame).persist(StorageLevel.DISK_ONLY)
         self.drop(name)
         self.names.add(name)
         frame.createTempView(self._prefix + name)
         if keep:
-            frame.persist(StorageLevel.DISK_ONLY).count()  # now, as its sources may be dropped
+            frame.count()  # now, as its sources may be dropped
+
+    def _without_plan(self, frame: DataFrame) -> DataFrame:
+        """Or each step would plan all earlier ones again, once for every path that leads to them.
+
+        Unlike after `localCheckpoint`, what is lost with an executor can still be recomputed.
+        """
+        rows, schema = frame._jdf.queryExecution().toRdd(), frame._jdf.schema()
+        bare = self.session._jsparkSession.internalCreateDataFrame(rows, schema, False)
+        return DataFrame(bare, self.session)
 
     def _frame(self, sql: str, parameters: Parameters | None = None) -> DataFrame:
         return self.session.sql(translate(sql, self._prefix), dict(parameters or {}))
@@ -98,8 +109,6 @@ def _start(master: str | None) -> SparkSession:
     master = master or (None if submitted else "local[*]")
     builder = SparkSession.Builder().appName("longeval-cli")
     builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
-    # Or a kept table has 200 partitions, however small it is.
-    builder = builder.config("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", True)
     builder = builder.config("spark.sql.execution.arrow.maxRecordsPerBatch", 100_000)
     if master:
         builder = builder.master(master)
