@@ -1,7 +1,7 @@
 """Fitting a click model to a selection, and keeping its scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +18,7 @@ from longeval_cli.labels.held_out import (
     split,
     thinned,
 )
-from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
+from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, WITHOUT_SAMPLE
 from longeval_cli.labels.models.base import ClickModel, Fit
 from longeval_cli.labels.saved import to_save
 from longeval_cli.labels.scores import scores_bytes
@@ -72,6 +72,8 @@ def train(
     _check_request(output := Path(output), model, engine)
     summary = summarize(db, snapshot_filter, need_clicks=True)
     held_out = _held_out(summary, model, engine, compare) if check or compare else None
+    summary = _slimmed(summary, model, engine)
+    pa.default_memory_pool().release_unused()
     fitted, content = fit_scores(summary, model, engine)
     key = fingerprint(snapshot_filter.snapshot, summary.selection, summary.digest, model, engine)
     run = StoredRun(key, snapshot_filter.snapshot, model, summary.counts.pairs.num_rows)
@@ -153,6 +155,16 @@ def _model_named(model: str, engine: str) -> ClickModel:
         return MODELS[model]
     require("clax", extra="clax")
     return partial(import_module("longeval_cli.labels.clax.engine").fit_clax, model=model)
+
+
+def _slimmed(summary: Summary, model: str, engine: str) -> Summary:
+    """Without the sample, the largest part, if the model needs none. Columns that are in one
+    piece are not copied each time that numpy reads them."""
+    counts = summary.counts
+    if engine == "native" and model in WITHOUT_SAMPLE:
+        counts = replace(counts, sample=counts.sample.schema.empty_table())
+    pairs, cells = counts.pairs.combine_chunks(), counts.cells.combine_chunks()
+    return replace(summary, counts=replace(counts, pairs=pairs, cells=cells))
 
 
 def _held_out(summary: Summary, model: str, engine: str, compare: bool) -> HeldOut | None:

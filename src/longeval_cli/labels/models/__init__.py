@@ -17,3 +17,4 @@ MODELS: dict[str, ClickModel] = {
     "dbn": fit_dbn,
 }
 DEFAULT_MODEL = "pbm"
+WITHOUT_SAMPLE = {"dctr", "coec", "cm", "pbm", "ubm"}  # these read no whole sessions
