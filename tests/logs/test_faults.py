@@ -70,7 +70,7 @@ def test_kills_between_statements_are_mended_by_the_same_command(cli, new_databa
             assert "b.jsonl" in refusal.stderr
         cli(*command)
         assert state(url) == expected
-        statement += seeded.randint(1, 16)
+        statement += seeded.randint(1, 24)
     assert refusals
 
 

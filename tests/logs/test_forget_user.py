@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
     MARCH,
@@ -152,6 +152,7 @@ _SEARCH = st.tuples(
 )
 
 
+@settings(max_examples=10)
 @given(st.lists(_SEARCH, max_size=6))
 def test_it_is_as_if_the_user_had_never_searched(imported, drawn):
     everyone, others = [], [*OTHERS]

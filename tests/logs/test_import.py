@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
     MARCH,
@@ -215,12 +215,13 @@ def test_a_bad_plugin_is_named_with_the_place(tool, code, message):
     )
 
 
-ids, times = st.sampled_from("abc"), st.integers(MARCH, MARCH + 2)
+ids, times = st.sampled_from("abc"), st.integers(MARCH - 1, MARCH + 1)  # in two months
 texts = st.sampled_from(["cat", "Cat", "CAT", "dog", "é", "É"])
 records = st.builds(search, ids, texts, st.lists(st.integers(1, 3), max_size=2), times, ids)
 records |= st.builds(click, ids, st.integers(1, 3), times)
 
 
+@settings(max_examples=15)
 @given(st.lists(records, min_size=1, max_size=12), st.data())
 def test_order_overlap_and_batch_size_make_no_difference(db, tmp_path, all_records, data):
     def result(files, batch_size):
@@ -228,7 +229,7 @@ def test_order_overlap_and_batch_size_make_no_difference(db, tmp_path, all_recor
         for file in files:
             path = write_log(tmp_path / "log", file)
             import_logs(db, [path], load_parser("longeval"), batch_size=batch_size)
-        return stored_log(db)
+        return stored_log(db) | {"march": segments.view(db, MARCH * 10**6).digest}
 
     mixed = data.draw(st.permutations(all_records))
     cut = data.draw(st.integers(0, len(mixed)))

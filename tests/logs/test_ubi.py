@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import SHARED, selected, sessions, write_filter, write_log
 
+from longeval_cli.engine.duck import open_duckdb
+from longeval_cli.logs import links
 from longeval_cli.logs.formats import ubi
 from longeval_cli.logs.importer import import_logs
-from longeval_cli.selection.reading import LogReader
+from longeval_cli.store import segments
 
 TIME = "2025-03-02T10:00:00.000+0000"
 
@@ -185,9 +187,14 @@ def test_the_demo_log_against_a_plain_count(db):
         if r["application"] == "esci_ubi_sample" and r["action_name"] == "impression":
             expected[r["query_id"]][r["event_attributes"]["position"]["ordinal"]] = doc
     expected = {id: hits.get(id) or [d[n] for n in range(len(d))] for id, d in expected.items()}
-    (linked,) = LogReader(db).batches()
-    rows = linked.searches.to_pylist()
-    assert {row["search_id"]: row["ranking"].split() for row in rows} == expected
+    with open_duckdb() as engine:
+        for name, files in segments.view(db).files(engine.folder).items():
+            engine.table(name, files)
+        links.identify_queries(engine)
+        links.link(engine)
+        rows = engine.fetch("FROM pages").to_pylist()
+        found = engine.fetch("FROM actions WHERE type = 'click'").to_pylist()
+    assert {row["search_id"]: row["ranking"] for row in rows} == expected
     assert {row["first_rank"] for row in rows} == {1}
     clicks = {
         (r["query_id"], doc, r["timestamp"])
@@ -197,8 +204,7 @@ def test_the_demo_log_against_a_plain_count(db):
     slots = Counter(
         (id, expected[id].index(doc) if doc in expected[id] else -1) for id, doc, _ in clicks
     )
-    found = [i for i in linked.interactions.to_pylist() if i["type"] == "click"]
-    assert Counter((rows[i["search"]]["search_id"], i["slot"]) for i in found) == slots
+    assert Counter((i["search_id"], i["place"] - 1) for i in found) == slots
 
 
 def test_one_persons_browsers_count_as_one_user_at_the_gate(tool):

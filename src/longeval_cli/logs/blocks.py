@@ -31,7 +31,7 @@ from longeval_cli.logs.records import (
 from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, whole
 from longeval_cli.support.times import FIRST_MILLISECOND, LAST_MILLISECOND, SECOND, to_micros
 
-BLOCK_BYTES = 4 * 2**20
+BLOCK_BYTES = 2 * 2**20
 _THREADS = 2
 _VISIBLE = r"^[\pL\pM\pN\pP\pS]*$"
 _UNTIDY = r"^ | $|  |[\x00-\x1f\x{85}]|[^\PZ ]"

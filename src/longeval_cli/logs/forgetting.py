@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from longeval_cli.config.filters import SEARCH_LEVELS
 from longeval_cli.engine.base import Engine, Step
-from longeval_cli.engine.duck import open_duckdb
+from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
 from longeval_cli.logs.merger import open_merger, remember
 from longeval_cli.logs.parsing import count_records
@@ -90,6 +90,7 @@ def forget_user(db: Database, user_id: str, *, must_exist: bool = True) -> Forgo
         else:
             result = _forget(db, user_id, must_exist)
         remember_users(db, [user_digest(user_id)])
+    remove_abandoned_folders()
     db.wipe_free_space()  # for a user who is gone too: this step may have been interrupted
     return result
 

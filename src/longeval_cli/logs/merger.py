@@ -30,7 +30,7 @@ from longeval_cli.support.progress import bar
 
 _SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
 _IS_RECORD = {"searches": "true", "interactions": "alternative = 0"}
-_MEMORY = "400MB"
+_MEMORY = "350MB"
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ class Merger:
         With `exclusive`, every stored record must be among the new ones.
         """
         db = self._db
+        pa.default_memory_pool().release_unused()  # what parsing needed
         with db.writing(), open_duckdb(memory=_MEMORY) as engine, ExitStack() as stack:
             log.require_searches(db)  # a cluster's job may have ended meanwhile
             stored, forgotten = segments.view(db), forgotten_digests(db)
@@ -129,7 +130,7 @@ class Merger:
                 writer.add(rows.filter(~affected))
 
     def _name_records(self, engine: DuckDB) -> None:
-        # DuckDB cannot tell a spool's size, so it joins in the order in which the steps are written.
+        # DuckDB cannot tell a spool's size, so it joins in the order that is written.
         engine.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         for kind in _SCHEMAS:
             engine.connection.register(f"new_{kind}", self._new[kind])

@@ -58,7 +58,8 @@ NOT_GONE = "ANTI JOIN gone_users USING (user_id) ANTI JOIN gone_ids USING (searc
 # with results comes first, so that its clicks are kept.
 IDENTITY = {"searches": "search_id", "interactions": "search_id, doc_id, type, time"}
 _PRECEDENCE = {
-    "searches": "time, array_length(ranking) = 0, query, user_id, session_id, first_rank, ranking, context",
+    "searches": "time, array_length(ranking) = 0, query, user_id, session_id, first_rank, "
+    "ranking, context",
     "interactions": "alternative, rank, user_id, dwell",
 }
 

@@ -17,7 +17,7 @@ from longeval_cli.support.files import fingerprint
 from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.times import DAY
 
-SEGMENT_BYTES = 24 * 2**20
+SEGMENT_BYTES = 16 * 2**20
 _SMALL_BYTES = SEGMENT_BYTES // 4
 _HELD_BYTES = 3 * SEGMENT_BYTES
 _SEARCH_TIME = {"searches": "time", "interactions": "searched"}

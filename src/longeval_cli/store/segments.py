@@ -117,6 +117,7 @@ def to_parquet(table: pa.Table) -> memoryview:
         table,
         sink,
         compression="lz4",
+        write_batch_size=16_384,
         use_dictionary=repeating,
         write_statistics=["time", "searched", *repeating],
     )
