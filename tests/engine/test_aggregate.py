@@ -1,4 +1,4 @@
-"""Spark and the local engine give the same. One real cluster of two executors serves all tests."""
+"""`aggregate` on Spark stores what `import` and `classify` give on DuckDB."""
 
 import gzip
 import json
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tarfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,7 +23,6 @@ pytestmark = [
     pytest.mark.xdist_group("spark"),
 ]
 
-MASTER = "local-cluster[2,1,1024]"
 LOCAL = ("--database-url", "sqlite:///local.sqlite3")
 PARSER = """
 from longeval_cli import Interaction, load_parser
@@ -67,44 +65,13 @@ interactions: {exclude: {click-delay: late, deep: 1}}
 """
 
 
-@pytest.fixture(scope="module")
-def spark():
-    from longeval_cli.cluster.spark import spark_session
-
-    with spark_session(MASTER) as session:
-        assert session.conf.get("spark.driver.bindAddress") == "127.0.0.1"
-        assert session.sparkContext.uiWebUrl is None
-        yield session
-
-
-def executors(spark):
-    """The process ids of the executors that this session's own Java process started."""
-    tasks = Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/task").glob("*/children")
-    children = [int(pid) for task in tasks for pid in task.read_text().split()]
-    return [p for p in children if b"ExecutorBackend" in Path(f"/proc/{p}/cmdline").read_bytes()]
-
-
-def test_the_example_is_the_same_though_an_executor_is_killed(spark, cli, tmp_path):
-    def kill_one():
-        storage = spark.sparkContext._jsc.sc()
-        deadline = time.monotonic() + 300
-        # Once the linked searches are stored, and while tasks work on them.
-        while not (len(storage.getRDDStorageInfo()) >= 2 and tracker.getActiveStageIds()):
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-        os.kill(victim := executors(spark)[0], signal.SIGKILL)
-        return victim
-
-    tracker = spark.sparkContext.statusTracker()
-    build = ("build", EXAMPLE / "collection.yaml", "--output")
-    with ThreadPoolExecutor() as pool:
-        killed = pool.submit(kill_one)
-        cli(*build, "built", "--spark-master", MASTER)
-    assert killed.result() not in executors(spark)
+def test_the_example_is_the_same(spark, cli):
+    build = ("build", EXAMPLE / "collection.yaml", "--output", "built")
+    cli(*build, "--spark-master", "local")
     on_spark = contents("built/release")
-    assert "Nothing has changed" in cli(*build, "built", "--spark-master", MASTER).stdout
+    assert "Nothing has changed" in cli(*build, "--spark-master", "local").stdout
     shutil.rmtree("built/release")
-    assert "import" in json.loads(cli(*build, "built", "--json").stdout)["redone"]
+    assert "import" in json.loads(cli(*build, "--json").stdout)["redone"]
     assert contents("built/release") == on_spark
     assert "snapshot-3/qrels.trec.gz" in on_spark
 
@@ -167,19 +134,58 @@ def stored_summary(url):
     return found.selection, found.funnel, found.queries, *vars(found.counts).values()
 
 
-def test_a_messy_log_gives_the_same_summary(spark, cli, tmp_path):
+def submit_and_kill_an_executor(folder, *command):
+    """What the job prints, on a real cluster of two executors, of which one dies halfway."""
+    tools, disks, output = Path(sys.executable).parent, folder / "disks", folder / "output"
+    settings = {
+        # Hadoop's mount table stands in for a file system that only Spark can read.
+        "spark.hadoop.fs.viewfs.mounttable.site.link./logs": (folder / "remote").as_uri(),
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.log.level": "FATAL",
+        "spark.sql.shuffle.partitions": 3,
+        "spark.ui.enabled": "false",
+    }
+    options = [f"--conf={name}={value}" for name, value in settings.items()]
+    options += ["--master", "local-cluster[2,1,1024]", ROOT / "examples/spark/job.py"]
+    environment = {"PATH": f"{tools}:{os.environ['PATH']}", "SPARK_LOCAL_DIRS": str(disks)}
+    environment |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
+    with output.open("w") as stream:
+        arguments = [tools / "spark-submit", *options, *command]
+        job = subprocess.Popen(
+            arguments, env=os.environ | environment, stdout=stream, stderr=stream
+        )
+        while len(kept_results(disks)) < 10:  # the queries have their numbers by then
+            assert job.poll() is None, output.read_text()
+            time.sleep(0.2)
+        os.kill(executors(job.pid)[0], signal.SIGKILL)
+        assert job.wait() == 0, output.read_text()
+    return output.read_text()
+
+
+def kept_results(disks):
+    names = (name for _, _, files in os.walk(disks) for name in files)
+    return {name.split("_")[1] for name in names if name.startswith("rdd_")}
+
+
+def executors(driver):
+    """The process ids of the executors that this Java process started."""
+    tasks = Path(f"/proc/{driver}/task").glob("*/children")
+    children = [int(pid) for task in tasks for pid in task.read_text().split()]
+    return [p for p in children if b"ExecutorBackend" in Path(f"/proc/{p}/cmdline").read_bytes()]
+
+
+def test_a_messy_log_gives_the_same_summary_though_an_executor_is_killed(cli, tmp_path):
     write_messy_logs()
     given = ("--filter", write_filter(RULES, privacy="{min_users: 5}"))
     imported = cli("import", "logs", "remote", "--parser", "p.py", "--json", *LOCAL).stdout
     cli("classify", "--classifier", "c.py", *given, *LOCAL)
     cli("classify", *given, *LOCAL)
 
-    # Hadoop's mount table stands in for a file system that only Spark can read.
-    spark.conf.set("fs.viewfs.mounttable.site.link./logs", (tmp_path / "remote").as_uri())
     plugins = ("--parser", "p.py", "--classifier", "c.py")
-    said = json.loads(
-        cli("aggregate", "logs", "viewfs://site/logs", *plugins, *given, "--json").stdout
-    )
+    command = ("aggregate", "logs", "viewfs://site/logs", *plugins, *given, "--json")
+    printed = submit_and_kill_an_executor(tmp_path, *command)
+    said, _ = json.JSONDecoder().raw_decode(printed, printed.index("\n{\n") + 1)
     assert said["read"]["rejected"] == {"invalid-json": 1, "invalid-utf-8": 1}
     assert said["read"]["records"] == json.loads(imported)["records"]
     assert said["distinct_searches"] == json.loads(imported)["searches"]["new"]
@@ -235,18 +241,3 @@ def test_review_failures_and_forgetting_on_aggregates(spark, cli, postgres_serve
         assert "no aggregate for" in cli("train", "filter.yaml", "--output", "s", status=1).stderr
         aggregate()
         assert selected(cli) == ["kept", "rude"]
-
-
-def test_it_runs_under_spark_submit(cli):
-    write_log("log.jsonl", [search("s1", "tides", [1, 2]), click("s1", 2)])
-    settings = ("--master", "local[1]", "--conf", "spark.ui.enabled=false")
-    command = ("aggregate", "log.jsonl", "--parser", "longeval", "--filter", write_filter())
-    tools = Path(sys.executable).parent
-    done = subprocess.run(
-        [tools / "spark-submit", *settings, ROOT / "examples/spark/job.py", *command],
-        env=os.environ | {"PATH": f"{tools}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert selected(cli) == ["tides"]

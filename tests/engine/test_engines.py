@@ -1,5 +1,9 @@
 """Both engines do what the protocol says, and read a step in the same way."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -115,3 +119,20 @@ def test_duckdb_spills_to_a_private_folder_that_it_removes():
 def test_a_lack_of_memory_is_an_expected_failure():
     with pytest.raises(LongevalError, match="DuckDB stopped"), open_duckdb(memory="5MB") as engine:
         engine.fetch("SELECT list(n) FROM range(9000000) r(n)")
+
+
+def test_the_folder_of_a_killed_process_is_removed_and_that_of_a_live_one_is_not():
+    script = """if True:
+        from longeval_cli.engine.duck import open_duckdb
+        with open_duckdb() as engine:
+            print(engine.folder, flush=True)
+            input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other:
+        folder = Path(other.stdout.readline().strip())
+        with open_duckdb():
+            assert folder.is_dir()
+        other.kill()
+    with open_duckdb():
+        assert not folder.exists()

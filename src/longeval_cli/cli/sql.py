@@ -17,6 +17,7 @@ from longeval_cli.selection import inspection
 from longeval_cli.store.database import Database
 from longeval_cli.support import layout
 from longeval_cli.support.columns import rows
+from longeval_cli.support.errors import InputError
 from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import as_text
 
@@ -46,6 +47,8 @@ def sql(
         raise click.UsageError("Give --csv or --json, not both.")
     result = inspection.sql(db, statement, snapshot_filter)
     names = result.column_names
+    if as_json and (twice := [name for name in names if names.count(name) > 1]):
+        raise InputError(f"Two columns are named {twice[0]!r}. Rename one with AS.")
     if as_json:
         records = (json.dumps(_plain(dict(zip(names, row, strict=True)))) for row in rows(result))
         click.echo("[" + ",\n ".join(records) + "]")
