@@ -93,7 +93,8 @@ def _verdicts(db: Database, engine: DuckDB, chosen: Filter, checks: list[Check])
         computed = f"SELECT subject, label, value::DOUBLE AS value FROM {plan.verdicts(each)}"
         engine.run(Step(name := f"computed_{number}", computed), keep=True)
         parts.append((each.name, each.level, chosen.snapshot, f"FROM {name} WHERE subject <> ''"))
-    selects, parameters = [], {}
+    selects = []
+    parameters: dict[str, object] = {}
     for n, (name, level, snapshot, source) in enumerate(parts):
         parameters |= {f"name{n}": name, f"level{n}": level, f"snapshot{n}": snapshot or None}
         selects.append(
@@ -105,7 +106,8 @@ def _verdicts(db: Database, engine: DuckDB, chosen: Filter, checks: list[Check])
 
 def _scores(db: Database, engine: DuckDB, snapshot: str) -> None:
     """Each run's scores file. A column that its model lacks is null."""
-    selects, parameters = [_NO_SCORES], {}
+    selects = [_NO_SCORES]
+    parameters: dict[str, object] = {}
     for n, run in enumerate(stored_runs(db)):
         if snapshot in ("", run.snapshot):
             (file := engine.folder / f"scores-{n}.parquet").write_bytes(stored_scores(db, run.run))
