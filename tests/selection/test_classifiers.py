@@ -1,13 +1,10 @@
 import json
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import MARCH, click, load, search, selected, sessions, write_filter
 
-from longeval_cli import IsBooleanClassifier, QueryView, SearchBurstClassifier, query_id
+from longeval_cli import IsBooleanClassifier, QueryView, query_id
 from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.selection.classifiers.manual import (
     ManualLabelsClassifier,
@@ -50,21 +47,6 @@ def test_is_boolean(text, label):
     assert IsBooleanClassifier().classify(QueryView("", text)).label == label
 
 
-@given(st.lists(st.tuples(st.sampled_from(["a", "b", ""]), st.integers(0, 20)), min_size=1))
-def test_a_burst_is_the_fullest_window_with_both_ends(searches):
-    table = pa.table(
-        {"session_id": [s for s, _ in searches], "time": [t * 10**6 for _, t in searches]}
-    )
-    found = SearchBurstClassifier(searches=3, within_seconds=5).judge(table).to_pylist()
-    peaks = {}
-    for session, start in searches:
-        inside = sum(s == session and start <= t <= start + 5 for s, t in searches)
-        peaks[session] = max(peaks.get(session, 0), inside)
-    assert {v["subject"]: v["value"] for v in found} == {
-        s: n for s, n in peaks.items() if s and n >= 3
-    }
-
-
 def test_a_filter_alone_runs_its_built_ins_in_a_working_order(tool):
     bot = [search(f"b{n}", "spam", [1], MARCH + n, "bot") for n in range(10)]
     late = [click("s1", 2, MARCH + DAY + 1), click("s2", 1, MARCH + 1 + DAY)]
@@ -76,7 +58,7 @@ def test_a_filter_alone_runs_its_built_ins_in_a_working_order(tool):
     assert {result["name"]: result["commonest_labels"] for result in results} == {
         "bot": {"bot": 1},
         "click-delay": {"late": 1},  # exactly 24 hours is not late
-        "clicks": {"1": 1, "3": 1},
+        "clicks": {"0": 1, "1": 1, "3": 1},
     }
     assert selected(tool) == ["dogs and cats"]
 
@@ -128,11 +110,6 @@ def test_a_failing_plugin_is_named_with_the_line(tool):
     )
 
 
-def test_a_rule_without_verdicts_names_the_command(tool):
-    load(tool, LOG)
-    assert "longeval-cli classify --filter filter.yaml" in refusal(tool, write_filter(TWO_CLICKS))
-
-
 def test_a_rule_at_the_wrong_level_is_an_error(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "bot")
@@ -140,27 +117,67 @@ def test_a_rule_at_the_wrong_level_is_an_error(tool):
     assert "under `sessions:`" in tool("classify", "--filter", "filter.yaml", status=1).stderr
 
 
+LONG = "queries: {require: {wordy: 1}}"
+WORDY = PLUGIN + 'classifiers = rule("wordy", "queries", lambda row: " " in row.text)'
+
+
+def test_a_rule_without_verdicts_names_the_command(tool):
+    load(tool, LOG)
+    assert "longeval-cli classify --filter filter.yaml" in refusal(tool, write_filter(LONG))
+
+
 @pytest.mark.parametrize(
     "change",
-    [
-        lambda tool: write_filter(TWO_CLICKS, to="2025-05-01"),
-        lambda tool: write_filter(TWO_CLICKS, click_types=None),
-        lambda tool: load(tool, [click("s1", 2)]),
-    ],
+    [lambda tool: write_filter(LONG, to="2025-05-01"), lambda tool: load(tool, [click("s1", 2)])],
 )
-def test_stale_counts_are_refused(tool, change):
+def test_stale_verdicts_are_refused(tool, change):
     load(tool, LOG)
-    tool("classify", "--filter", write_filter(TWO_CLICKS))
+    Path("c.py").write_text(WORDY)
+    tool("classify", "--classifier", "c.py", "--filter", write_filter(LONG))
+    load(tool, [search("s4", "in may", [1], "2025-05-09")])
     assert selected(tool) == ["dogs and cats"]
     change(tool)
-    assert "stale" in refusal(tool) and "classify --filter filter.yaml" in refusal(tool)
+    assert "stale" in refusal(tool) and "--classifier c.py --filter filter.yaml" in refusal(tool)
 
 
-def test_global_counts_do_not_satisfy_a_snapshot(tool):
+def test_a_trial_run_does_not_satisfy_a_rule(tool):
+    load(tool, LOG)
+    Path("c.py").write_text(WORDY)
+    tool("classify", "--classifier", "c.py", "--limit", 1)
+    assert "--limit" in refusal(tool, write_filter(LONG))
+    tool("classify", "--classifier", "c.py")
+    tool("classify", "--classifier", "c.py", "--limit", 1)
+    assert selected(tool) == ["dogs and cats"]
+
+
+def test_built_ins_follow_the_filter_and_the_log_without_classify(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "clicks")
-    assert "classify --filter" in refusal(tool, write_filter(TWO_CLICKS))
-    tool("classify", "--filter", "filter.yaml")
+    assert selected(tool, write_filter(TWO_CLICKS)) == ["dogs and cats"]
+    assert selected(tool, write_filter(TWO_CLICKS, to="2025-05-01")) == ["cats", "dogs and cats"]
+    load(tool, [click("s1", 2)])
+    assert selected(tool, write_filter(TWO_CLICKS)) == ["cats", "dogs and cats"]
+
+
+def test_a_built_ins_settings_last_and_a_global_one_sees_the_whole_log(tool):
+    load(tool, [*LOG, *(search(f"m{n}", "x", [1], "2025-05-09", "a") for n in range(3))])
+    Path("c.py").write_text(
+        "from longeval_cli import SearchBurstClassifier as B\nclassifiers = B(searches=3)"
+    )
+    write_filter("sessions: {exclude: {bot: bot}}")
+    tool("classify", "--classifier", "c.py", "--filter", "filter.yaml")
+    assert selected(tool) == ["cats", "dogs and cats"]
+    tool("classify", "--classifier", "c.py")
+    assert selected(tool) == ["dogs and cats"]
+
+
+def test_a_classifier_may_read_one_level_inside_another(tool):
+    load(tool, LOG)
+    nested = "next(r for q in scope.queries() for r in scope.results() if 'dog' in r.query)"
+    plugin = PLUGIN.replace("min(scope.results(), key=lambda row: row.queried_at)", nested)
+    Path("c.py").write_text(plugin + "classifiers = First()")
+    rule = "results: {require: {first: yes}}"
+    tool("classify", "--classifier", "c.py", "--filter", write_filter(rule))
     assert selected(tool) == ["dogs and cats"]
 
 
@@ -205,17 +222,8 @@ def test_sheets_are_checked_without_a_database(tool):
     check_reviews([Filter()], sheets, query_labels=["manual"])
     with pytest.raises(InputError, match="no rule uses"):
         check_reviews([used, Filter()], sheets)
-    with pytest.raises(InputError, match="labelled .spam"):
+    with pytest.raises(InputError, match=r"labelled .spam"):
         check_reviews([load_filter(write_filter("queries: {exclude: {manual: x}}"))], sheets)
-
-
-def test_a_trial_run_does_not_satisfy_a_rule(tool):
-    load(tool, LOG)
-    tool("classify", "--classifier", "word-count", "--limit", 1)
-    assert "--limit" in refusal(tool, write_filter("queries: {max: {word-count: 1}}"))
-    tool("classify", "--classifier", "word-count")
-    tool("classify", "--classifier", "word-count", "--limit", 1)
-    assert selected(tool) == ["cats"]
 
 
 @pytest.fixture

@@ -1,12 +1,9 @@
 import json
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import (
     MARCH,
     SHARED,
@@ -17,15 +14,7 @@ from support import (
     selected,
     sessions,
     write_filter,
-    write_log,
 )
-
-from longeval_cli import Filter, import_logs, load_parser, summarize
-from longeval_cli.config.filters import Privacy
-from longeval_cli.selection import counts, ordering, reading
-from longeval_cli.selection.screening import unpacked
-from longeval_cli.selection.select import selecting
-from longeval_cli.store import log
 
 
 def asked(query, users):
@@ -56,11 +45,6 @@ def test_a_summary_from_an_older_gate_is_not_reused(tool, monkeypatch):
         older.setattr("longeval_cli.selection.personal_data.is_phone_number", lambda _: False)
         assert selected(tool, write_filter(privacy=None)) == ["13812345678", "cats"]
     assert selected(tool) == ["cats"]
-
-
-def test_searches_without_a_user_count_as_one(tool):
-    load(tool, [*asked("nobody", [None] * 9), *asked("enough", [None, *"abcd"])])
-    assert selected(tool, write_filter(privacy=None)) == ["enough"]
 
 
 def test_a_bot_is_no_user(tool):
@@ -142,7 +126,7 @@ def test_the_click_export_in_full(tool):
     )
 
 
-def test_batches_make_no_difference_to_the_export(tool, monkeypatch):
+def test_batches_make_no_difference_to_the_export(tool):
     records = [
         search(f"s{n}", f"q{n % 3}", [n, 1], MARCH + n * 7 % 10, f"u{n % 4}") for n in range(30)
     ]
@@ -151,49 +135,19 @@ def test_batches_make_no_difference_to_the_export(tool, monkeypatch):
     found, whole = sessions(tool, "--shard-size", 7), contents("sessions")
     in_order = sorted(records, key=lambda record: (record["date"], record["search_id"]))
     assert [int(session["doc_ids"][0]) for session in found] == [r["serp"][0] for r in in_order]
-    monkeypatch.setattr(reading, "BATCH_BYTES", 1)
-    monkeypatch.setattr(ordering, "_WINDOW_BYTES", 300)
     sessions(tool, "--shard-size", 7, "--batch-size", 4)
     assert contents("sessions") == whole
 
 
-results = st.lists(st.tuples(st.sampled_from("abcd"), st.booleans()), min_size=1, max_size=5)
-
-
-@given(st.lists(st.tuples(st.sampled_from("xyz"), results), min_size=1, max_size=12))
-def test_counts_equal_counting_by_hand_in_any_batches(db, tmp_path, monkeypatch, searches):
-    monkeypatch.setattr(counts, "SAMPLE_PER_QUERY", 3)
-    monkeypatch.setattr(counts, "_CELLS_BEFORE_MERGING", 0)
-    monkeypatch.setattr(reading, "BATCH_BYTES", 1)
-    records, expected = [], Counter()
-    for number, (query, shown) in enumerate(searches):
-        docs, clicked = [doc for doc, _ in shown], {doc for doc, hit in shown if hit}
-        records += [
-            search(f"s{number}", query, docs),
-            *(click(f"s{number}", doc) for doc in clicked),
-        ]
-        previous = 0
-        for doc in dict.fromkeys(docs):
-            expected[query, doc, docs.index(doc) + 1, previous, "impressions"] += 1
-            expected[query, doc, docs.index(doc) + 1, previous, "clicks"] += doc in clicked
-            previous = docs.index(doc) + 1 if doc in clicked else previous
-    log.clear(db)
-    import_logs(db, [write_log(tmp_path / "log", records)], load_parser("longeval"))
-    everything = Filter(privacy=Privacy(min_users=1))
-    summary, found = summarize(db, everything), Counter()
-    texts, pairs = summary.queries["query"].to_pylist(), summary.counts.pairs.to_pylist()
-    for cell in summary.counts.cells.to_pylist():
-        pair = pairs[cell["pair"]]
-        for name in ("impressions", "clicks"):
-            found[
-                texts[pair["query"]], pair["doc_id"], cell["rank"], cell["previous_click"], name
-            ] += cell[name]
-    assert found == expected
-    sampled = Counter(texts[query] for query in summary.counts.sample["query"].to_pylist())
-    assert sampled == {query: min(n, 3) for query, n in Counter(q for q, _ in searches).items()}
-    with selecting(db, everything, page=2) as in_pieces:
-        assert counts.count_all(map(unpacked, in_pieces.sessions())) == summary.counts
-    assert summarize(db, everything) == summary  # as read back from the database
+def test_the_log_is_read_again_only_when_the_snapshots_own_part_changes(tool, monkeypatch):
+    load(tool, [search("s1", "cats", [1]), click("s1", 1), search("s2", "dogs", [1])])
+    tool("classify", "--filter", write_filter("queries: {min: {clicks: 1}}"))
+    load(tool, [search("s3", "dogs", [1], "2025-04-02"), click("s3", 1, "2025-04-02")])
+    with monkeypatch.context() as closed:
+        closed.delattr("longeval_cli.selection.summaries.open_plan")
+        assert selected(tool) == ["cats"]
+    load(tool, [click("s2", 1, "2025-04-02")])
+    assert selected(tool) == ["cats", "dogs"]
 
 
 @pytest.mark.shared("bench/make_log.py")

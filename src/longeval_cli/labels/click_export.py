@@ -46,13 +46,13 @@ def export_clicks(
             b for big in plan.sessions(selected) for b in pa.table(big).to_batches(batch_size)
         )
         shards = _write_shards(folder, map(writer.lines, batches), shard_size)
-        dropped = selected.left_out
+        empty = selected.total("searches") - writer.sessions
         counts = {
             "query_sessions": writer.sessions,
             "items": writer.items,
             "clicks": writer.clicks,
-            "skipped": {"malformed_items": n} if (n := dropped["empty_ranking"]) else {},
-            "unmatched_interactions": dropped["document_not_shown"],
+            "skipped": {"malformed_items": empty} if empty else {},
+            "unmatched_interactions": selected.total("document_not_shown"),
         }
         draws = folder / "draws.parquet"
         pq.write_table(pa.table({"draw": _disguised(np.concatenate(writer.draws))}), draws)

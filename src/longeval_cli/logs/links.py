@@ -1,6 +1,7 @@
 """The steps that tie the log together: spellings to queries, and interactions to searches.
 
 They read the engine's `searches`, `interactions` and `spellings`.
+A join names its larger side first.
 """
 
 import pyarrow as pa
@@ -22,12 +23,20 @@ SPELLED = Step("spelled", "SELECT spelling, query FROM identified JOIN queries U
 
 DATED = Step("dated", "SELECT * FROM searches WHERE time >= $since AND time < $until")
 
+UNRANKED = Step(
+    "unranked",
+    f"""
+    SELECT search_id FROM dated
+    SEMI JOIN (SELECT DISTINCT search_id FROM interactions WHERE type = '{IMPRESSION}') i
+        USING (search_id)
+    WHERE array_length(ranking) = 0
+    """,
+)
 # Where a search came without a ranking, each document's first impression tells its rank.
 SHOWN = Step(
     "shown",
     f"""
-    SELECT search_id, doc_id, time, rank FROM interactions
-    SEMI JOIN (SELECT search_id FROM dated WHERE array_length(ranking) = 0) d USING (search_id)
+    SELECT search_id, doc_id, time, rank FROM interactions SEMI JOIN unranked USING (search_id)
     WHERE type = '{IMPRESSION}' AND rank >= 0
     QUALIFY row_number() OVER (PARTITION BY search_id, doc_id ORDER BY time, rank) = 1
     """,
@@ -107,5 +116,5 @@ def link(engine: Engine, start: int | None = None, end: int | None = None) -> No
     """
     dates = {"since": -(2**62) if start is None else start, "until": 2**62 if end is None else end}
     engine.run(DATED, dates)
-    for step in (SHOWN, PLACED, ASSEMBLED, RANKINGS, PAGES, ACTIONS):
+    for step in (UNRANKED, SHOWN, PLACED, ASSEMBLED, RANKINGS, PAGES, ACTIONS):
         engine.run(step, keep=step in (RANKINGS, ACTIONS))

@@ -2,6 +2,7 @@
 
 A row's `passed` is how many of the funnel's steps it gets through, in their order. `$rules` is the
 number of session, result and interaction rules, so a search or click with that many remains.
+A join names its larger side first, so that rankings stream past the rest and are never held.
 """
 
 from collections.abc import Iterator, Sequence
@@ -60,11 +61,11 @@ ALIASES = Step(
 ASKED = Step(
     "asked",
     """
-    SELECT query, passed, count(*) AS searches,
-        count(DISTINCT CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END)
-            AS users,
-        count(*) FILTER (WHERE array_length(ranking) = 0) AS empty_ranking
-    FROM screened LEFT JOIN aliases USING (user_id) GROUP BY query, passed
+    SELECT query, passed, sum(searches)::BIGINT AS searches, count(*) AS users FROM (
+        SELECT query, passed, count(*) AS searches FROM screened LEFT JOIN aliases USING (user_id)
+        GROUP BY query, passed,
+            CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END)
+    GROUP BY query, passed
     """,
 )
 LEFT_OUT = Step(
@@ -80,7 +81,7 @@ LEFT_OUT = Step(
 TOTALS = Step(
     "totals",
     """
-    SELECT query, query_id, text, furthest, coalesce(searches, 0) AS searches, users, empty_ranking,
+    SELECT query, query_id, text, furthest, coalesce(searches, 0) AS searches, users,
         coalesce(clicks, 0) AS clicks, coalesce(clicks_with_repeats, 0) AS clicks_with_repeats
     FROM queries
     JOIN (SELECT query, max(passed) AS furthest FROM asked GROUP BY query) f USING (query)
@@ -106,7 +107,7 @@ _FUNNEL = """
     UNION ALL SELECT passed, 0, 0, count(*) FROM clicked WHERE passed < $rules GROUP BY passed
 """
 _PASSING = """
-    SELECT query_id, text AS query, searches, users, clicks, clicks_with_repeats, empty_ranking,
+    SELECT query_id, text AS query, searches, users, clicks, clicks_with_repeats,
         coalesce(not_a_click_type, 0) AS not_a_click_type,
         coalesce(document_not_shown, 0) AS document_not_shown
     FROM gated LEFT JOIN left_out USING (query) WHERE passed > $all_rules
@@ -159,11 +160,17 @@ class Plan:
         }
         self._linked: tuple[int | None, int | None] | None = None
         self._totalled = False
+        self._matched: set[str] = set()
         self._verdicts: dict[object, str] = {}
 
-    def summary(self) -> Summary:
-        selected = self.selection()
-        return Summary(**vars(selected), counts=self.counts(selected))
+    def summary(self, selected: Selection | None = None) -> Summary:
+        """Neighbouring queries are counted together, so their documents fit the CPU's cache."""
+        selected = selected or self.selection()
+        self._choose(selected)
+        self.engine.map("counted", _BY_QUERY, counts.in_parts, counts.PARTS)
+        counted = counts.from_parts(self.engine.fetch("SELECT * FROM counted"))
+        self.engine.drop("counted")
+        return selected.with_counts(counted)
 
     def selection(self) -> Selection:
         """The queries that pass the rules and the privacy gate. Only those leave the engine."""
@@ -179,12 +186,6 @@ class Plan:
         if privacy.personal_data == "keep":
             return found
         return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~personal(found.queries["query"]))
-
-    def counts(self, selected: Selection) -> counts.Counts:
-        """A few neighbouring queries are counted at a time, so their documents fit the cache."""
-        self._choose(selected)
-        self.engine.map("counted", _BY_QUERY, counts.in_parts, counts.PARTS)
-        return counts.from_parts(self.engine.fetch("SELECT * FROM counted"))
 
     def sessions(self, selected: Selection) -> Iterator[pa.RecordBatch]:
         """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
@@ -228,7 +229,8 @@ class Plan:
 
     def _total(self) -> None:
         if self._totalled:
-            return self._link()
+            self._link()
+            return
         self._totalled = True
         judges = [each for check in self._checks for each in check.classifiers]
         for classifier in filter(lambda each: each.spans_dates, judges):
@@ -254,7 +256,7 @@ class Plan:
     def _matching(self, number: int) -> str:
         """The name of a result with each subject whose verdict matches the rule, once."""
         check, name = self._checks[number], f"matching_{number}"
-        if number in self._verdicts:
+        if name in self._matched:
             return name
         rule = check.rule
         bound = "value >= $bound" if rule.kind == "min" else "value <= $bound"
@@ -265,7 +267,7 @@ class Plan:
             parts.append(f"SELECT subject FROM stored_{number}")
         sql = f"SELECT DISTINCT subject FROM ({' UNION ALL '.join(parts)})"
         self.engine.run(Step(name, sql), {"labels": [*rule.labels], "bound": rule.bound}, keep=True)
-        self._verdicts[number] = name
+        self._matched.add(name)
         return name
 
     def _choose(self, selected: Selection) -> None:

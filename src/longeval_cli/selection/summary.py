@@ -11,13 +11,13 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
-from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes
+from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
 from longeval_cli.support.files import Json
 
-LEFT_OUT = ("not_a_click_type", "document_not_shown", "empty_ranking")
+_NO_CLICKS = ("not_a_click_type", "document_not_shown")
 QUERIES = pa.schema(
     dict.fromkeys(("query_id", "query"), pa.string())
-    | dict.fromkeys(("searches", "users", "clicks", *LEFT_OUT, "clicks_with_repeats"), pa.int64())
+    | dict.fromkeys(("searches", "users", "clicks", "clicks_with_repeats", *_NO_CLICKS), pa.int64())
 )
 
 
@@ -33,10 +33,8 @@ class Selection:
     funnel: tuple[Step, ...]
     queries: pa.Table
 
-    @property
-    def left_out(self) -> dict[str, int]:
-        """By reason: the selected searches' interactions that are no click, and empty rankings."""
-        return {reason: int(numbers(self.queries[reason]).sum()) for reason in LEFT_OUT}
+    def total(self, column: str) -> int:
+        return int(numbers(self.queries[column]).sum())
 
     def narrowed(self, step: str, keep: Flags) -> Self:
         """After a further step of the funnel, which keeps these of the queries."""
@@ -46,12 +44,24 @@ class Selection:
             self, funnel=(*self.funnel, Step(step, len(queries), *totals)), queries=queries
         )
 
+    def with_counts(self, counts: Counts) -> "Summary":
+        """The searches that are no session showed nothing."""
+        query, sessions = (numbers(counts.volume[name]) for name in ("query", "sessions"))
+        empty = numbers(self.queries["searches"]) - total_by(query, sessions, len(self.queries))
+        queries = self.queries.append_column("empty_ranking", [empty])
+        return Summary(self.selection, self.funnel, queries, counts)
+
 
 @dataclass(frozen=True)
 class Summary(Selection):
     """A selection with its integer `counts`, which refer to the rows of `queries`."""
 
     counts: Counts
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """By reason: the selected searches' interactions that are no click, and empty rankings."""
+        return {reason: self.total(reason) for reason in (*_NO_CLICKS, "empty_ranking")}
 
     def narrowed(self, step: str, keep: Flags) -> Self:
         rows = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)

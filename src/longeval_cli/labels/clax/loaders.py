@@ -67,7 +67,7 @@ def loaders_from_db(
     """
     _check(holdout, batch_size, max_positions)
     with selecting(db, snapshot_filter) as (plan, selected):
-        summary = Summary(**vars(selected), counts=plan.counts(selected))
+        summary = plan.summary(selected)
         rows = _stored(summary, map(unpacked, plan.sessions(selected)), max_positions)
     return _split(summary, rows, holdout, batch_size)
 

@@ -1,8 +1,12 @@
 """Built-in classifiers of a query's or a document's text."""
 
 import re
+from collections.abc import Iterator
 
-from longeval_cli.selection.classifiers.base import Classification, RowClassifier
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longeval_cli.selection.classifiers.base import Classification, RowClassifier, verdict_table
 from longeval_cli.selection.classifiers.rows import DocumentView, QueryView
 from longeval_cli.support.files import Json
 
@@ -18,6 +22,13 @@ class IsBooleanClassifier(RowClassifier):
 
     def classify(self, row: QueryView) -> Classification:
         return Classification.flag(_BOOLEAN.search(row.text))
+
+    def judge(self, rows: pa.Table) -> Iterator[pa.Table]:
+        if type(self) is IsBooleanClassifier:  # few queries need a look from Python
+            maybe = pc.match_substring_regex(rows["text"], 'AND|OR|NOT|["”]')
+            plain, rows = rows["id"].filter(pc.invert(maybe)), rows.filter(maybe)
+            yield verdict_table(plain, pa.repeat("0", len(plain)), pa.repeat(0, len(plain)))
+        yield from super().judge(rows)
 
 
 class WordCountClassifier(RowClassifier):

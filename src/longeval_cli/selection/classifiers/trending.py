@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import bdtrc
 
 from longeval_cli.selection.classifiers.base import SummaryClassifier, verdict_table
 from longeval_cli.selection.classifiers.scope import Scope
@@ -60,6 +59,8 @@ def bursts(volume: pa.Table, repeats: Ints, *, min_ratio: float, alpha: float) -
     out of the window, as one person may have made them all. By Bonferroni's correction, the chance
     of any false alarm among independent searches is at most `alpha`.
     """
+    from scipy.special import bdtrc  # slow to load, and most filters never get here
+
     query, day, searches = (
         numbers(volume[name]).astype(np.int64) for name in ("query", "day", "sessions")
     )
