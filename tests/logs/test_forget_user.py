@@ -98,16 +98,24 @@ def test_wrong_ids(tool, db):
     assert "forgotten before" in tool("forget-user", ANN).stdout
 
 
-def test_what_was_computed_is_stale(tool):
+def test_what_was_computed_is_stale(tool, db):
     load(tool, OTHERS + HERS)
-    write_filter("sessions: {exclude: {bot: bot}}\n")
+    write_filter("sessions: {exclude: {odd: 1}}\n")
+    Path("odd.py").write_text(
+        "from longeval_cli import Classification, RowClassifier\n"
+        "class Odd(RowClassifier):\n"
+        "    name, level = 'odd', 'sessions'\n"
+        "    def classify(self, row): return Classification.flag(False)\n"
+        "classifiers = [Odd()]\n"
+    )
     export = ["export", "snapshot", "filter.yaml", "out", "--scores", "s.parquet"]
     export += ["--discretizer", "any-click"]
-    tool("classify", "--filter", "filter.yaml")
+    tool("classify", "--filter", "filter.yaml", "--classifier", "odd.py")
     tool("train", "filter.yaml", "--output", "s.parquet")
     forget(tool)
+    assert not db.count(tables.verdicts)
     assert "stale" in tool(*export, status=1).stderr
-    tool("classify", "--filter", "filter.yaml")
+    tool("classify", "--filter", "filter.yaml", "--classifier", "odd.py")
     assert "another selection" in tool(*export, status=1).stderr
 
 

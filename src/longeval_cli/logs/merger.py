@@ -31,6 +31,7 @@ from longeval_cli.support.progress import bar
 _SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
 _IS_RECORD = {"searches": "true", "interactions": "alternative = 0"}
 _MEMORY = "350MB"
+_BATCH_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ def _write(engine: DuckDB, writer: SegmentWriter) -> int:
     """Store the steps' result, and say how many records it has."""
     records = 0
     with bar("Storing", writer.kind) as progress:
-        for batch in engine.batches(f"FROM {writer.kind}"):
+        for batch in engine.connection.view(writer.kind).to_arrow_reader(_BATCH_ROWS):
             rows = pa.table(batch).cast(segments.STORED[writer.kind])
             writer.add(rows)
             records += count_records(rows)

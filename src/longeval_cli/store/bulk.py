@@ -1,7 +1,6 @@
 """Moving many rows at once: tuples in through the driver, Arrow tables out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from importlib import import_module
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -75,19 +74,6 @@ def read(db: Database, statement: "sa.Select[*tuple[Any, ...]]", **values: objec
         while rows := result.cursor.fetchmany(_ROWS_PER_FETCH):  # tuples, not SQLAlchemy's rows
             parts.append(to_table(rows, fields))
     return pa.concat_tables(parts)
-
-
-@contextmanager
-def scratch(db: Database, name: str, columns: Iterable[sa.Column[Any]]) -> Iterator[sa.Table]:
-    """A table without keys that only this connection sees, and that a crash leaves no trace of."""
-    copies = (sa.Column(column.name, column.type) for column in columns)
-    table = sa.Table(name, sa.MetaData(), *copies, prefixes=["TEMPORARY"])
-    table.create(db.connection)
-    try:
-        yield table
-    finally:
-        with suppress(sa.exc.SQLAlchemyError):  # a failed transaction has taken it along
-            table.drop(db.connection)
 
 
 def insert(db: Database, table: sa.Table) -> Any:

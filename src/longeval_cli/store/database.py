@@ -147,13 +147,10 @@ def _tune(database: Database) -> None:
         settings = [
             "PRAGMA page_size = 16384",
             f"PRAGMA cache_size = -{_CACHE_KIB}",
-            "PRAGMA temp.secure_delete = 0",  # Debian's build would zero dropped scratch tables
-            f"PRAGMA threads = {min((os.cpu_count() or 1) - 1, 3)}",  # they help with sorting
         ]
     else:
         settings = [
             f"SET lock_timeout = '{WAIT_SECONDS}s'",
-            "SET work_mem = '128MB'",
             "SET extra_float_digits = 3",  # a server may be set to round what it sends
             # A waiting writer must see what the one before it wrote.
             "SET default_transaction_isolation = 'read committed'",

@@ -87,10 +87,6 @@ def interaction_types(db: Database) -> dict[str, int]:
     return segments.view(db).interaction_types
 
 
-def has_interaction_type(db: Database, kind: str) -> bool:
-    return kind in interaction_types(db)
-
-
 def clear_computed(db: Database) -> None:
     cache.clear(db)
     bulk.delete_blobs(db, segments.AGGREGATED_SPELLINGS)
