@@ -29,8 +29,6 @@ from longeval_cli.support.progress import notice
 
 Selected = TypeVar("Selected", bound=Selection)
 
-_MEMORY = "450MB"  # for DuckDB, which leaves room for the summary
-
 
 def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) -> Summary:
     """The filter's summary. The log is read only if something before the gate has changed."""
@@ -99,7 +97,7 @@ def open_plan(
 ) -> Iterator[Plan]:
     from longeval_cli.engine.duck import open_duckdb  # slow to load, and a kept summary needs none
 
-    with open_duckdb(memory=_MEMORY) as engine:
+    with open_duckdb() as engine:
         # Its guesses at how many rows pass a rule are far too low, so it would hold the rankings.
         engine.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
         for name, files in view.files(engine.folder).items():
