@@ -79,6 +79,12 @@ def stored_log(db):
     }
 
 
+def stored(db, kind, names):
+    """The named columns of `stored_log`'s rows."""
+    places = [segments.STORED[kind].names.index(name) for name in names.split(", ")]
+    return [tuple(row[place] for place in places) for row in stored_log(db)[kind]]
+
+
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

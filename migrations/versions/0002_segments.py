@@ -63,10 +63,31 @@ def move_log(db: Database) -> None:
         merger.merge()
 
 
-def move_verdicts(db: Database, counter: int) -> None:
+def screen_aggregate(db: Database, key: str, old: str) -> str | None:
+    """The gate now finds more personal data, and the log is not at hand to apply it to.
+
+    Returns the aggregate's new digest, unless it lost a query.
+    """
+    from longeval_cli.selection import counts, funnel, personal_data, summary
+
+    entry = cache.get(db, key, old)
+    described = {k: v for k, v in entry.details["selection"].items() if k != "classifiers"}
+    if described["privacy"]["personal_data"] == "keep":
+        return old
+    tables = dict(entry.parts)
+    queries = tables.pop("queries")
+    keep = ~personal_data.personal(queries["query"])
+    *before, gate = entry.details["funnel"]
+    steps = tuple(funnel.Step(**step) for step in before)
+    kept = summary.Summary({}, steps, queries, counts.Counts(**tables)).narrowed(gate["step"], keep)
+    digest = fingerprint(described, personal_data.VERSION)
+    details = entry.details | {"funnel": [*map(vars, kept.funnel)]}
+    cache.put(db, key, digest, details, {"queries": kept.queries, **vars(kept.counts)})
+    return digest if keep.all() else None
+
+
+def move_verdicts(db: Database, counter: int, gates: dict[str, str]) -> None:
     """Sets that were current get their inputs' digest in the cache. The others stay stale."""
-    summaries = [cache.peek(db, f"summary/{name}").digest for name in cache.names(db, "summary/")]
-    gates = {fingerprint(counter, digest): digest for digest in summaries}
     for found in verdicts.verdict_sets(db):
         basis, digest = found.basis, None
         recipes = {fingerprint("0.1.0", k, "", found.parameters): v for k, v in BUILT_INS.items()}
@@ -107,13 +128,17 @@ def upgrade() -> None:
     else:
         op.drop_table("searches")
         op.drop_table("interactions")
+    gates = {}  # from what 0.1.0 noted of a summary in its verdicts, to the summary's digest
     if aggregated:
         spellings = [segments.SPELLINGS.empty_table()]
         spellings += (page.select(["query", "time"]) for page in pages(db, "spellings"))
         log.mark_aggregated(db, pa.concat_tables(spellings))
         db.execute("INSERT INTO cache SELECT 'summary/' || snapshot, basis, details FROM summaries")
+        for key, old in db.execute("SELECT key, digest FROM cache").all():
+            if new := screen_aggregate(db, key, old):
+                gates[fingerprint(counter, old)] = new
     else:  # they are made again from the log
         db.execute("DELETE FROM blobs WHERE substr(owner, 1, 8) = 'summary/'")
-    move_verdicts(db, counter)
+    move_verdicts(db, counter, gates)
     op.drop_table("spellings")
     op.drop_table("summaries")

@@ -122,7 +122,8 @@ def test_a_cut_archive_is_an_error_and_loses_nothing(cli, db_url, logs, expected
 def test_a_full_disk_is_an_error_and_loses_nothing(cli, db_url, logs, request):
     cli(*importing(db_url, logs[0]))
     before = state(db_url)[0]
-    wide = (search(f"t{n}", "q", [f"{n}-{d:0200}" for d in range(5)]) for n in range(2000))
+    noise = random.Random(4).randbytes  # which does not compress
+    wide = (search(f"t{n}", "q", [noise(200).hex() for _ in range(5)]) for n in range(2000))
     path, address = write_log("wide.jsonl", wide), sa.make_url(db_url)
     with ExitStack() as stack:
         if address.get_backend_name() == "sqlite":

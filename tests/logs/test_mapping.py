@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import MARCH, sessions, stored_log, write_filter
+from support import MARCH, sessions, stored, stored_log, write_filter
 
 from longeval_cli import import_logs, load_parser
 from longeval_cli.store.database import open_database
@@ -83,7 +83,7 @@ def clicks(tool):
 
 
 def column(db, name, table="searches"):
-    return [row[0] for row in db.execute(f"SELECT {name} FROM {table} ORDER BY search_id")]
+    return [row[0] for row in stored(db, table, name)]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".tsv", ".parquet"])
@@ -148,7 +148,7 @@ def test_flags_as_people_write_them(tool, db):
     flags = [*yes, *no, "maybe", "-1", "0.5"]
     rows = [RESULTS[0] | {"id": f"s{n}", "click": flag} for n, flag in enumerate(flags)]
     assert run(tool, PER_RESULT, write("log.csv", rows))["rejected"] == {"invalid-click-flag": 3}
-    clicked = column(db, "search_id", "interactions WHERE type = 'click'")
+    clicked = [id for id, kind in stored(db, "interactions", "search_id, type") if kind == "click"]
     assert clicked == [f"s{n}" for n in range(len(yes))]
 
 

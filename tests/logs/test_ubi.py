@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHARED, selected, sessions, write_filter, write_log
+from support import SHARED, selected, sessions, stored, write_filter, write_log
 
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs import links
@@ -84,9 +84,9 @@ def test_every_packing_gives_the_same_log(db, tmp_path, packing):
     (tmp_path / "log").write_text(PACKINGS[packing](records))
     summary = import_logs(db, [tmp_path / "log"], ubi.UbiParser())
     assert (summary.records, summary.rejected) == (2, {})
-    searches = db.execute("SELECT search_id, query, user_id, session_id, ranking FROM searches")
+    searches = stored(db, "searches", "search_id, query, user_id, session_id, ranking")
     assert list(searches) == [("q", "tea", "c", "c", "a 7")]
-    clicks = db.execute("SELECT search_id, doc_id, type, rank, user_id FROM interactions")
+    clicks = stored(db, "interactions", "search_id, doc_id, type, rank, user_id")
     assert list(clicks) == [("q", "7", "click", 2, "u")]
 
 

@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from support import SHARED
+from support import SHARED, stored
 
 from longeval_cli.logs.formats.yandex import YandexParser
 from longeval_cli.logs.importer import import_logs
@@ -13,14 +13,14 @@ BASE = 1609459200 * 10**6
 def read(db, tmp_path, *lines):
     (tmp_path / "log").write_text("".join(line.replace(" ", "\t") + "\t\r\n" for line in lines))
     summary = import_logs(db, [tmp_path / "log"], YandexParser())
-    return summary, sorted(db.execute("SELECT search_id, doc_id FROM interactions"))
+    return summary, sorted(stored(db, "interactions", "search_id, doc_id"))
 
 
 def test_a_click_belongs_to_the_latest_query_of_its_session(db, tmp_path):
     lines = ("1 0 Q 7 0 a b", "2 5 Q 8 0 c", "1 9 C b", "1 20 Q 9 0 d", "1 30 C a", "2 40 C c")
     _, clicks = read(db, tmp_path, *lines)
     assert clicks == [("1-0", "b"), ("1-20", "a"), ("2-5", "c")]
-    rows = db.execute("SELECT time, query, user_id, ranking FROM searches ORDER BY time")
+    rows = sorted(stored(db, "searches", "time, query, user_id, ranking"))
     assert list(rows) == [
         (BASE, "7", "1", "a b"),
         (BASE + 5000, "8", "2", "c"),
@@ -54,17 +54,22 @@ def test_clara_equals_its_longeval_form(db):
     with gzip.open(folder / "logs/log.jsonl.gz") as file:
         records = [json.loads(line) for line in file]
     theirs = {
-        r["search_id"]: (r["uid"][1:], r["date"], r["query"][6:], " ".join(map(str, r["serp"])))
+        r["search_id"]: (
+            r["uid"][1:],
+            r["date"] * 10**6,
+            r["query"][6:],
+            " ".join(map(str, r["serp"])),
+        )
         for r in records
         if "serp" in r
     }
-    tracks = [(*r["trackId"].split("-"), r["date"]) for r in records if "trackId" in r]
-    rows = db.execute("SELECT search_id, user_id, time / 1000000, query, ranking FROM searches")
-    ours = {id: tuple(rest) for id, *rest in rows}
-    clicks = db.execute("SELECT search_id, doc_id, time / 1000000 FROM interactions")
+    tracks = [(*r["trackId"].split("-"), r["date"] * 10**6) for r in records if "trackId" in r]
+    rows = stored(db, "searches", "search_id, user_id, time, query, ranking")
+    ours = {id: (user, time - time % 10**6, *rest) for id, user, time, *rest in rows}
+    clicks = stored(db, "interactions", "search_id, doc_id, time")
 
     assert set(ours.values()) == set(theirs.values())
-    assert {(ours[id], *rest) for id, *rest in clicks} == {
+    assert {(ours[id], doc, time - time % 10**6) for id, doc, time in clicks} == {
         (theirs[id], *rest) for id, *rest in tracks if id in theirs
     }
     assert summary.searches.new + summary.searches.known == len(theirs) == 31564
