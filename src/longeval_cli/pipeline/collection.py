@@ -13,7 +13,13 @@ from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
 from longeval_cli.indexing.models import MODELS, model_named
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
-from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, check_names
+from longeval_cli.labels.training import (
+    DEFAULT_ENGINE,
+    ENGINES,
+    Curve,
+    check_names,
+    known_examination,
+)
 from longeval_cli.logs.registry import PARSERS
 from longeval_cli.pipeline.record import Record
 from longeval_cli.selection.classifiers.registry import BUILT_IN
@@ -23,6 +29,7 @@ from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import fingerprint
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 _Names = str | tuple[str, ...]
 
@@ -38,6 +45,14 @@ class DocumentSettings(Settings, frozen=True):
     full_text_max_chars: _Positive | None = None
 
 
+class Tolerance(Settings, frozen=True):
+    """The shares of a snapshot's lines and clicks that may be lost before a build stops."""
+
+    rejected_lines: _Share = 0.1
+    unmatched_clicks: _Share = 0.2
+    changing_click_types: bool = False
+
+
 class _CollectionFile(Settings, frozen=True, kw_only=True):
     name: str | None = None
     licence: str | None = None
@@ -45,11 +60,13 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     withhold_snapshots: _Names | None = None
     logs: _Names
     parser: str = "longeval"
+    tolerance: Tolerance = Tolerance()
     classifiers: _Names = ()
     source: str
     snapshots: _Names
     model: str = DEFAULT_MODEL
     engine: str = DEFAULT_ENGINE
+    examination: str | None = None
     labels: LabelSettings
     documents: DocumentSettings = DocumentSettings()
     query_labels: _Names = ()
@@ -75,6 +92,8 @@ class Collection:
     snapshots: tuple[Filter, ...]  # in the order of time
     model: str
     engine: str
+    examination: Path | None
+    curve: Curve  # what that file holds
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
@@ -89,6 +108,7 @@ class Collection:
     model_grades: dict[str, tuple[Path, ...]]
     published: tuple[str, ...]  # the folders of all published versions
     drafts: tuple[Filter, ...]  # the snapshots that are not published
+    tolerance: Tolerance
 
     @property
     def withhold_qrels(self) -> Path | None:
@@ -96,8 +116,8 @@ class Collection:
         return self.path.parent / Path(name).expanduser() if name else None
 
     @property
-    def label_settings(self) -> tuple[str, str, LabelSettings]:
-        return self.model, self.engine, self.labels
+    def label_settings(self) -> tuple[object, ...]:
+        return self.model, self.engine, self.labels, *self.curve
 
     def withholds(self, snapshot: str) -> bool:
         return snapshot in self.withheld
@@ -146,6 +166,11 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
     except InputError as error:
         key = "model" if written.engine in ENGINES else "engine"
         raise file.error((key,), str(error)) from None
+    examination = existing("examination", written.examination) if written.examination else None
+    try:
+        curve = known_examination(examination, written.model, written.engine)
+    except InputError as error:
+        raise file.error(("examination",), str(error)) from None
     filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
     ordered = _in_order(file, filters)
     drafts = tuple(each for each in ordered if each.snapshot not in record.newest)
@@ -175,6 +200,8 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         ordered,
         written.model,
         written.engine,
+        examination,
+        curve,
         written.labels,
         written.documents,
         baselines,
@@ -191,6 +218,7 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         model_grades=by_snapshot("model_grades", written.model_grades),
         published=tuple(each.folder for each in record.content.publications),
         drafts=drafts,
+        tolerance=written.tolerance,
     )
 
 
