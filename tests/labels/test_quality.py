@@ -106,7 +106,7 @@ def test_quality_on_clara(cli):
     labels = read(Path("q").read_text())
     both = np.array([(labels[pair], reference[pair]) for pair in labels if pair in reference])
     assert len({query for query, _ in labels}) > 600
-    assert kappa(*both.clip(0, 2).T) > 0.4
+    assert kappa(*both.clip(0, 2).T) > 0.46
 
     options = ("--discretizer", "posterior", "--min-clicks", 5, "--gmax", 3)
     cli("export", "qrels", "s", "--output", "finer", *options)

@@ -93,6 +93,8 @@ def describe_labels(counts: LabelCounts) -> str:
         lines.append(f"Labels: {grades}.")
     left_out = {
         "queries below the evidence floor (--min-clicks)": counts.queries_below_floor,
+        "queries on which fewer than min_users users clicked": counts.queries_with_few_clickers,
+        "pairs that fewer than min_users users were shown": counts.pairs_shown_to_few,
         "pairs that the clicks leave unjudged": counts.unjudged_pairs,
         "pairs whose document is missing": counts.qrels_pairs_without_document,
         "queries with no label above 0": counts.queries_without_positive_label,

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from longeval_cli.cli.options import FILTER, FOLDER, NEW_FILE, database_option
+from longeval_cli.cli.options import FILE, FILTER, FOLDER, NEW_FILE, database_option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels import training
@@ -43,6 +43,11 @@ _SOURCES = {
     type=click.Choice(ENGINES),
     default=DEFAULT_ENGINE,
     help="clax trains the CLAX library's models, and needs the extra of that name.",
+)
+@click.option(
+    "--examination",
+    type=FILE,
+    help="For pbm: a known position bias, as a sheet with the columns rank and examination.",
 )
 @click.option("--compare", is_flag=True, help="Judge all models on the same held-out searches.")
 @click.option(

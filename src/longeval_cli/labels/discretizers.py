@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.labels.mixture import Evidence, fit_mixture
-from longeval_cli.labels.rounding import UNJUDGED, round_by_quota
+from longeval_cli.labels.rounding import UNJUDGED, rising_with_clicks, round_by_quota
 from longeval_cli.labels.scores import Scores
 from longeval_cli.support.columns import Ints, encode
 from longeval_cli.support.errors import InputError, one_of
@@ -19,6 +19,7 @@ from longeval_cli.support.progress import notice
 ROUNDINGS = {"nearest": 0.5, "floor": 0.0}
 
 _HIGHEST_GMAX = 20
+_FAIR_CHANCE = math.log(2)  # expected examinations: from here on, seen is likelier than not
 
 
 class SettingError(InputError, ValueError):
@@ -36,9 +37,20 @@ class Discretizer(ABC):
     when_none_is_positive: ClassVar[str]
     when_all_alike: ClassVar[str] = "Use --discretizer any-click"
 
-    @abstractmethod
     def labels(self, scores: Scores, column: str) -> Ints:
-        """A label, or `UNJUDGED`, for each row."""
+        """A label, or `UNJUDGED`, for each row.
+
+        As far as the file tells: a grade above 0 needs a click, and a 0 a fair chance to be seen.
+        """
+        labels = self._proposed(scores, column)
+        if not scores.has("clicks"):
+            return labels
+        seen = scores.column("examinations") >= _FAIR_CHANCE if scores.has("examinations") else True
+        return np.where((scores.column("clicks") > 0) | ((labels == 0) & seen), labels, UNJUDGED)
+
+    @abstractmethod
+    def _proposed(self, scores: Scores, column: str) -> Ints:
+        """The labels, whatever evidence they have."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class ThresholdDiscretizer(Discretizer):
                 f"thresholds must be finite and rise strictly, unlike {list(self.thresholds)}"
             )
 
-    def labels(self, scores: Scores, column: str) -> Ints:
+    def _proposed(self, scores: Scores, column: str) -> Ints:
         return np.searchsorted(self.thresholds, scores.column(column), side="right")
 
 
@@ -82,7 +94,7 @@ class ChapelleDiscretizer(Discretizer):
             choices = one_of(self.rounding, ROUNDINGS).removesuffix(".")
             raise SettingError(f"there is no rounding {self.rounding!r}. {choices}")
 
-    def labels(self, scores: Scores, column: str) -> Ints:
+    def _proposed(self, scores: Scores, column: str) -> Ints:
         values = scores.column(column)
         remedy = "chapelle needs scores from 0 to 1. For others, use --discretizer threshold."
         if column == "score" and (scores.model or {}).get("name") == "coec":
@@ -105,7 +117,7 @@ class AnyClickDiscretizer(Discretizer):
     is_graded = False
     when_none_is_positive = "Check --score-column"
 
-    def labels(self, scores: Scores, column: str) -> Ints:
+    def _proposed(self, scores: Scores, column: str) -> Ints:
         clicked = scores.column(column) > 0
         if scores.has("clicks"):
             remedy = "It was never clicked, yet would be relevant. Use --score-column clicks."
@@ -131,14 +143,16 @@ class PosteriorDiscretizer(Discretizer):
     def __post_init__(self) -> None:
         _check_gmax(self.gmax)
 
-    def labels(self, scores: Scores, column: str) -> Ints:
+    def _proposed(self, scores: Scores, column: str) -> Ints:
         evidence = _evidence(scores)
         labels = self._grades(scores, evidence, self.gmax)
-        if self.gmax <= 2:
-            return labels
-        # Further levels may split the irrelevant pairs, and so call most of them relevant.
-        coarse = self._grades(scores, evidence, 2)
-        return np.where(coarse > 0, np.maximum(labels, 1), coarse)
+        if self.gmax > 2:
+            # Further levels may split the irrelevant pairs, and so call most of them relevant.
+            coarse = self._grades(scores, evidence, 2)
+            labels = np.where(coarse > 0, np.maximum(labels, 1), coarse)
+        # Under some models a click adds examinations, which could outweigh it.
+        alike = (scores.query, evidence.query_sessions, evidence.mean_rank)
+        return rising_with_clicks(labels, evidence.clicks, *alike)
 
     @staticmethod
     def _grades(scores: Scores, evidence: Evidence, gmax: int) -> Ints:

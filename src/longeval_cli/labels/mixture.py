@@ -1,8 +1,9 @@
 """Grades as a mixture: every pair has one of a few levels of attraction, shared by the whole log.
 
 A pair of grade g, shown n times at mean examination e, gets Binomial(n, e * level[g]) clicks.
-Each rounded mean rank has its own shares of the grades. Under one prior for all ranks, a document
-that nobody looked at would outrank one that people saw and passed over.
+Each rounded mean rank has its own shares of the grades, drawn towards those of its neighbours.
+Under one prior for all ranks, a document that nobody looked at would outrank one that people saw
+and passed over.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ from longeval_cli.support.columns import Floats, Ints, encode
 _ROUNDS = 60  # fixed: on sparse logs the likelihood is too flat for a test of convergence
 _START = (0.2, 1.0, 2.5)  # the lowest, middle and highest level, in units of the log's mean
 _LEVEL_RANGE = (1e-6, 0.99)
-_PRIOR_PAIRS = 1.0  # so that a rank with few pairs rules out no grade
+_PRIOR_PAIRS = 1.0  # so that no grade is ruled out
+_BORROWED_PAIRS = 30.0  # the weight of its neighbours' shares in a rank's own
+_REACH = 0.25  # a neighbour's weight falls by e over this distance in the rank's logarithm
+_BANDS = 16  # per e-fold: from about this rank on, neighbours share their shares
 _STEPS = 64  # per e-fold: mean examinations within 0.8% count as equal
 _LEAST_GAIN = 10.0  # in log-likelihood, over a single level
 _LEAST_RATIO = 1.1  # between neighbouring levels
@@ -63,7 +67,8 @@ class _Kinds:
     shown: Floats
     clicks: Floats
     examination: Floats
-    rank: Ints  # numbered from 0
+    rank: Ints  # a place in `ranks`
+    ranks: Floats  # their logarithms
 
     def log_likelihood(self, levels: Floats) -> Floats:
         chance = levels[:, None] * self.examination
@@ -84,12 +89,15 @@ def fit_mixture(evidence: Evidence, grades: int = 3) -> Mixture:
     mean = kinds.level(kinds.pairs[None, :])[0]
     start = np.exp(np.interp(np.linspace(0, 2, grades), (0, 1, 2), np.log(_START)))
     levels = start * min(mean, _LEVEL_RANGE[1] / start[-1])
-    shares = np.full((grades, kinds.rank.max() + 1), 1 / grades)
+    shares = np.full((grades, len(kinds.ranks)), 1 / grades)
+    nearness = np.exp(-np.abs(kinds.ranks[:, None] - kinds.ranks) / _REACH)
     for _ in range(_ROUNDS):
         weights = _expect(kinds, levels, shares)[0] * kinds.pairs
         levels = kinds.level(weights)
         by_rank = np.array([np.bincount(kinds.rank, row) for row in weights])
-        shares = (by_rank + _PRIOR_PAIRS / grades) / (by_rank.sum(axis=0) + _PRIOR_PAIRS)
+        nearby = (by_rank[:, None, :] * nearness).sum(axis=2) + _PRIOR_PAIRS / grades
+        shares = by_rank + _BORROWED_PAIRS * nearby / nearby.sum(axis=0)
+        shares /= shares.sum(axis=0)
     order = np.argsort(levels, kind="stable")
     posterior, log_likelihood = _expect(kinds, levels[order], shares[order])
     # Fewer trials cannot identify a mixture of binomials (Teicher, 1963), however well it fits.
@@ -111,17 +119,19 @@ def _expect(kinds: _Kinds, levels: Floats, shares: Floats) -> tuple[Floats, Floa
 
 def _collapse(evidence: Evidence) -> tuple[Ints, _Kinds]:
     step = np.rint(-_STEPS * np.log(evidence.examinations / evidence.query_sessions))
-    rank = np.floor(evidence.mean_rank + 0.5)
+    rank = np.rint(_BANDS * np.log(np.floor(evidence.mean_rank + 0.5)))
     kind = np.zeros(len(rank), np.int32)
     for part in (evidence.query_sessions, evidence.clicks, step, rank):
         kind = encode(pa.array(kind.astype(np.int64) << 32 | part.astype(np.int64)))[0]
     pairs = np.bincount(kind)
     member = np.empty(len(pairs), np.int64)
     member[kind] = np.arange(len(kind))
+    bands, band = np.unique(rank[member], return_inverse=True)
     return kind, _Kinds(
         pairs,
         evidence.query_sessions[member].astype(np.float64),
         evidence.clicks[member].astype(np.float64),
         np.exp(-step[member] / _STEPS),
-        encode(pa.array(rank[member]))[0],
+        band,
+        bands / _BANDS,
     )

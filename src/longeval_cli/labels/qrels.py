@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from longeval_cli.labels.gate import passes_gate
 from longeval_cli.labels.rounding import UNJUDGED
 from longeval_cli.labels.scores import IDS, Scores
 from longeval_cli.labels.settings import LabelSettings
@@ -22,7 +23,7 @@ _LOWER_FLOORS = (100, 30, 10, 5, 1)
 
 @dataclass(frozen=True)
 class LabelCounts:
-    """Each scored query is in one of the three counts of queries: kept, or left out and why."""
+    """Each scored query is in one of the four counts of queries: kept, or left out and why."""
 
     scored_pairs: int
     qrels_pairs: int
@@ -33,6 +34,8 @@ class LabelCounts:
     grades: dict[int, int]  # empty with no discretizer
     unjudged_pairs: int  # of the kept queries
     queries_at_lower_floor: dict[int, int]  # by a floor: all queries that would reach it
+    queries_with_few_clickers: int = 0  # that reach the floor, but not `min_users`
+    pairs_shown_to_few: int = 0  # of the kept queries
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Qrels:
 def make_qrels(
     scores: Scores, settings: LabelSettings, *, available: Column | None = None
 ) -> Qrels:
-    """Label the pairs of the queries that reach the evidence floor.
+    """Label the pairs of the queries that reach the evidence floor, within `min_users`.
 
     Pairs whose document is not `available` are then left out, and after that the queries with no
     label above 0. An empty result is an error.
@@ -53,7 +56,16 @@ def make_qrels(
     column = settings.column(scores) or ""
     labels = discretizer.labels(scores, column) if discretizer else scores.column(column)
     above_floor, at_lower_floor = _apply_floor(scores, settings)
-    judged = above_floor[query] & (labels != UNJUDGED if discretizer else True)
+    clicked, shown = passes_gate(scores)
+    admitted = above_floor & (np.bincount(query, clicked) > 0)
+    allowed = above_floor[query] & clicked & shown
+    if not allowed.any():
+        raise InputError(
+            f"{scores.path} gives no qrels: a query needs clicks from `min_users` users, and a "
+            "result must have been shown to as many. Use a longer period, or lower "
+            "`privacy.min_users` in the filter and train again."
+        )
+    judged = allowed & (labels != UNJUDGED if discretizer else True)
     keep = judged if available is None else judged & among(scores.table["doc_id"], available)
     without_document = int(judged.sum() - keep.sum())
     if discretizer and not settings.keep_all_queries:
@@ -81,11 +93,13 @@ def make_qrels(
         qrels_pairs=int(keep.sum()),
         queries=queries,
         queries_below_floor=int((~above_floor).sum()),
-        queries_without_positive_label=int(above_floor.sum()) - queries,
+        queries_without_positive_label=int(admitted.sum()) - queries,
         qrels_pairs_without_document=without_document,
         grades={label: pairs for label, pairs in enumerate(grades) if pairs},
-        unjudged_pairs=int((kept[query] & ~judged).sum()),
+        unjudged_pairs=int((kept[query] & shown & ~judged).sum()),
         queries_at_lower_floor=at_lower_floor,
+        queries_with_few_clickers=int(above_floor.sum() - admitted.sum()),
+        pairs_shown_to_few=int((kept[query] & ~shown).sum()),
     )
     table = scores.table.select(IDS).replace_schema_metadata().filter(keep)
     return Qrels(table.append_column("label", [labels[keep]]), counts)

@@ -17,15 +17,25 @@ def round_by_quota(posterior: Floats, group: Ints, clicked: Flags) -> Ints:
     """Give each grade to as many pairs of a group as are expected to have it, best pairs first.
 
     `posterior` is grades by pairs. A label is the expected grade rounded up or down, and equal
-    pairs of a group get equal labels. A pair with no click gets at most the nearest grade.
+    pairs of a group get equal labels. A pair with no click gets 0 or no label.
     """
     at_least = posterior[:0:-1].cumsum(axis=0)
     expected = at_least.sum(axis=0)
     place = _places(expected, group)
     earned = sum(place < np.bincount(group, chance)[group] for chance in at_least)
-    highest = np.where(clicked, np.ceil(expected), np.floor(expected + 0.5))
-    labels = np.clip(earned, np.floor(expected), highest).astype(np.int64)
+    labels = np.clip(earned, np.floor(expected), np.ceil(expected)).astype(np.int64) * clicked
     return np.where((labels == 0) & (expected > _DOUBT), UNJUDGED, labels)
+
+
+def rising_with_clicks(labels: Ints, clicks: Ints, *alike: Ints | Floats) -> Ints:
+    """Lift each pair to the highest grade of those that are `alike`, but have fewer clicks."""
+    rows = np.flatnonzero(clicks)
+    rows = rows[np.lexsort([each[rows] for each in (labels, clicks, *alike)])]
+    offset = np.cumsum(run_starts(*(each[rows] for each in alike))) * (labels.max() + 2)
+    highest = np.maximum.accumulate(labels[rows] + offset) - offset
+    lifted = labels.copy()
+    lifted[rows] = np.where(highest > 0, highest, labels[rows])
+    return lifted
 
 
 def _places(values: Floats, group: Ints) -> Floats:

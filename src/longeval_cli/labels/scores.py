@@ -49,6 +49,14 @@ class Scores:
         self.refuse(~np.isfinite(values), name, "It must be a finite number.")
         return values
 
+    def flags(self, name: str) -> Flags:
+        """A column that must hold true or false."""
+        _require_column(self.path, self.table, name)
+        column = self.table[name]
+        if not pa.types.is_boolean(column.type) or column.null_count:
+            raise InputError(f"{self.path}: the column {name} must hold only true and false.")
+        return numbers(column)
+
     def refuse(self, wrong: Flags, name: str, remedy: str) -> None:
         """Raise an error about the column `name` in the first `wrong` row, if there is one."""
         if wrong.any():

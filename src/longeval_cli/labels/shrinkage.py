@@ -40,10 +40,12 @@ def shrink(counts: Counts, totals: dict[str, Ints], examinations: Floats) -> Fit
     shape = 1 / factors.pair_variance
     imagined = shape / np.clip(typical * factors.query, *_PRIOR_RANGE)  # the prior, in examinations
     # A clicked result was examined, whatever was expected. This keeps the score below 1.
-    rate = imagined + np.maximum(examinations, clicks)
-    score = (shape + clicks) / rate
-    inherited = factors.doubt * (imagined / rate) ** 2
-    low, high = _interval(score, _shape(1 / (shape + clicks), inherited))
+    looks = np.maximum(examinations, clicks)
+    score = (shape + clicks) / (imagined + looks)
+    # Clicks are binomial: the more of its showings a pair wins, the less their number can vary.
+    weight = imagined + looks / (1 - score * looks / shown)
+    inherited = factors.doubt * (imagined / weight) ** 2
+    low, high = _interval(score, _shape(1 / (score * weight), inherited))
     mixture = fit_mixture(Evidence(**evidence))
     if not mixture.distinct:
         notice("The log is too small to grade. Export its labels with --discretizer any-click.")

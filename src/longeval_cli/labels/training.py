@@ -11,6 +11,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels.clax import CLAX_MODELS
 from longeval_cli.labels.exported import summary_of_export
+from longeval_cli.labels.gate import gate_columns
 from longeval_cli.labels.held_out import (
     AMPLE_CELLS,
     AMPLE_CELLS_TO_COMPARE,
@@ -20,6 +21,8 @@ from longeval_cli.labels.held_out import (
 )
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, WITHOUT_SAMPLE
 from longeval_cli.labels.models.base import ClickModel, Fit
+from longeval_cli.labels.models.examination import read_examination
+from longeval_cli.labels.models.pbm import fit_pbm
 from longeval_cli.labels.saved import to_save
 from longeval_cli.labels.scores import scores_bytes
 from longeval_cli.selection.funnel import Step
@@ -34,6 +37,8 @@ from longeval_cli.support.files import Json, fingerprint, is_gzip, write_bytes
 
 ENGINES = {"native": tuple(MODELS), "clax": CLAX_MODELS}  # and the models of each
 DEFAULT_ENGINE = "native"
+
+Curve = tuple[float, ...]  # examination by rank, from 1; () if it is not known
 
 _ROW_GROUP = 131_072  # query ids are spelt out for only this many rows at once
 
@@ -63,19 +68,22 @@ def train(
     engine: str = DEFAULT_ENGINE,
     check: bool = True,
     compare: bool = False,
+    examination: Path | str | None = None,
 ) -> Training:
     """Fit `model` to what the filter selects, store the run, and write the scores file.
 
     `check` also judges the model on held-out sessions, and `compare` all models of the engine.
-    The scores come from all sessions either way.
+    The scores come from all sessions either way. `examination` is a sheet of known position bias.
     """
     _check_request(output := Path(output), model, engine)
+    known = known_examination(examination, model, engine)
     summary = summarize(db, snapshot_filter, need_clicks=True)
-    held_out = _held_out(summary, model, engine, compare) if check or compare else None
+    held_out = _held_out(summary, model, engine, compare, known) if check or compare else None
     summary = _slimmed(summary, model, engine)
     pa.default_memory_pool().release_unused()
-    fitted, content = fit_scores(summary, model, engine)
-    key = fingerprint(snapshot_filter.snapshot, summary.selection, summary.digest, model, engine)
+    fitted, content = fit_scores(summary, model, engine, known)
+    inputs = (summary.selection, summary.digest, model, engine, *known)
+    key = fingerprint(snapshot_filter.snapshot, *inputs)
     run = StoredRun(key, snapshot_filter.snapshot, model, summary.counts.pairs.num_rows)
     details = {"digest": summary.digest, "selection": summary.selection, "model": fitted}
     with write_bytes(output) as stream:
@@ -92,33 +100,34 @@ def train_from_export(
     engine: str = DEFAULT_ENGINE,
     check: bool = True,
     compare: bool = False,
+    examination: Path | str | None = None,
 ) -> Training:
     """`train` on a folder that `export clicks` wrote, with no database."""
     _check_request(output := Path(output), model, engine)
+    known = known_examination(examination, model, engine)
     summary = summary_of_export(folder)
     if not numbers(summary.counts.cells["clicks"]).any():
         raise InputError(f"{folder} holds no click. Check the `click_types` of its filter.")
-    held_out = _held_out(summary, model, engine, compare) if check or compare else None
-    fitted, content = fit_scores(summary, model, engine)
+    held_out = _held_out(summary, model, engine, compare, known) if check or compare else None
+    fitted, content = fit_scores(summary, model, engine, known)
     with write_bytes(output) as stream:
         stream.write(content)
     return Training(None, summary.funnel, fitted, summary.counts.pairs.num_rows, held_out)
 
 
 def fit_scores(
-    summary: Summary, model: str = DEFAULT_MODEL, engine: str = DEFAULT_ENGINE
+    summary: Summary, model: str = DEFAULT_MODEL, engine: str = DEFAULT_ENGINE, known: Curve = ()
 ) -> tuple[Json, bytes]:
     """What was fitted, and the scores file."""
-    return scores_of(summary, _model_named(model, engine)(summary.counts), model, engine)
+    return scores_of(summary, _model_named(model, engine, known)(summary.counts), model, engine)
 
 
 def scores_of(summary: Summary, fit: Fit, model: str, engine: str) -> tuple[Json, bytes]:
     """What was fitted, and the scores file, with its rows in the order of the ids."""
     columns, saved = to_save(fit)
     fitted = {"name": model, "engine": engine, **fit.parameters, **saved}
-    table = pa.table(
-        {"doc_id": summary.counts.pairs["doc_id"], "score": fit.score, **fit.evidence, **columns}
-    )
+    scored = {"doc_id": summary.counts.pairs["doc_id"], "score": fit.score, **fit.evidence}
+    table = pa.table({**scored, **columns, **gate_columns(summary)})
     return fitted, scores_bytes(
         _row_groups(summary, table),
         digest=summary.digest,
@@ -142,6 +151,18 @@ def check_names(model: str, engine: str) -> None:
     raise InputError(f"There is no click model {model!r}. {one_of(model, ENGINES[engine])}")
 
 
+def known_examination(path: Path | str | None, model: str, engine: str) -> Curve:
+    """The curve in that sheet, or () without one."""
+    if path is None:
+        return ()
+    if (model, engine) != ("pbm", "native"):
+        raise InputError(
+            f"A known examination is for the model pbm of the native engine, not {model} of "
+            f"{engine}. Choose that model, or leave out the examination."
+        )
+    return read_examination(path)
+
+
 def _check_request(output: Path, model: str, engine: str) -> None:
     """Before the slow part."""
     _model_named(model, engine)
@@ -149,10 +170,10 @@ def _check_request(output: Path, model: str, engine: str) -> None:
         raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
 
 
-def _model_named(model: str, engine: str) -> ClickModel:
+def _model_named(model: str, engine: str, known: Curve = ()) -> ClickModel:
     check_names(model, engine)
     if engine == "native":
-        return MODELS[model]
+        return partial(fit_pbm, known=known) if model == "pbm" else MODELS[model]
     require("clax", extra="clax")
     return partial(import_module("longeval_cli.labels.clax.engine").fit_clax, model=model)
 
@@ -167,12 +188,14 @@ def _slimmed(summary: Summary, model: str, engine: str) -> Summary:
     return replace(summary, counts=replace(counts, pairs=pairs, cells=cells))
 
 
-def _held_out(summary: Summary, model: str, engine: str, compare: bool) -> HeldOut | None:
+def _held_out(
+    summary: Summary, model: str, engine: str, compare: bool, known: Curve
+) -> HeldOut | None:
     ample = AMPLE_CELLS_TO_COMPARE if compare else AMPLE_CELLS
     if (parts := split(thinned(summary.counts, ample))) is None:
         return None
     names = ENGINES[engine] if compare else (model,)
-    checked = [parts.check(name, _model_named(name, engine)) for name in names]
+    checked = [parts.check(name, _model_named(name, engine, known)) for name in names]
     checked.sort(key=lambda each: each.perplexity)
     return HeldOut(len(parts.held_out.length), parts.baseline(), checked)
 

@@ -68,10 +68,16 @@ class Labelling:
         scores, qrels = self.files(name)
         self.steps.run(
             f"{name}: train",
-            (summary.digest, summary.selection, model, engine),
+            (summary.digest, summary.selection, model, engine, *self.collection.curve),
             partial(checksums, scores),
             lambda: train(
-                self.db, snapshot_filter, scores, model=model, engine=engine, check=False
+                self.db,
+                snapshot_filter,
+                scores,
+                model=model,
+                engine=engine,
+                check=False,
+                examination=self.collection.examination,
             ),
         )
         self.steps.run(

@@ -11,6 +11,7 @@ import numpy as np
 from longeval_cli.labels.clax.batches import LEAST_EXAMINED, Batch
 from longeval_cli.labels.clax.ids import QueryDocIdMap
 from longeval_cli.labels.clax.loaders import Loader
+from longeval_cli.labels.gate import gate_columns
 from longeval_cli.labels.scores import scores_bytes
 from longeval_cli.support.columns import Floats
 from longeval_cli.support.errors import InputError
@@ -43,7 +44,7 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
             "the loader has; if it has those, its training diverged."
         )
     shown = sums["shown"]
-    columns = {
+    columns: dict[str, Any] = {
         "score": sums["relevance"] / shown,
         "query_sessions": shown.astype(np.int32),
         "clicks": sums["clicks"].astype(np.int32),
@@ -51,6 +52,7 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
     }
     if "examined" in sums:
         columns["examinations"] = sums["examined"].clip(shown * LEAST_EXAMINED, shown)
+    columns |= {name: flags[scored] for name, flags in gate_columns(summary).items()}
     table = ids.pairs.filter(scored)
     for name, values in columns.items():
         table = table.append_column(name, [values])

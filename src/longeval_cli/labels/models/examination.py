@@ -4,14 +4,19 @@ Only a pair that was shown at several ranks separates position from attraction. 
 drawn towards a power law, and that towards 1/rank, as far as such pairs are scarce.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from longeval_cli.labels.models.base import Showings
 from longeval_cli.support.columns import Floats
+from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.progress import notice
+from longeval_cli.support.sheets import read_sheet
 
 _LEAST_CLICKS = 30  # informative ones, to estimate anything
 _AMPLE_CLICKS = 3000  # from here on the power law hardly matters
@@ -24,7 +29,7 @@ _TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Examination:
-    """curve: from rank 1, in (0, 1]. source: estimated, smoothed or assumed."""
+    """curve: from rank 1, in (0, 1]. source: estimated, smoothed, assumed or supplied."""
 
     curve: Floats
     source: str
@@ -33,6 +38,45 @@ class Examination:
 
     def describe(self) -> Json:
         return vars(self) | {"curve": self.curve.tolist()}
+
+
+def read_examination(path: Path | str) -> tuple[float, ...]:
+    """A known curve, from a sheet with a row for each rank from 1. Its highest value becomes 1."""
+    given: dict[float, float] = {}
+    for line, row in read_sheet(Path(path), ("rank", "examination")):
+        rank, value = (
+            _positive(row[name], f"{path}, line {line}: the {name}")
+            for name in ("rank", "examination")
+        )
+        if rank in given:
+            raise InputError(f"{path}, line {line}: rank {rank:g} has a row already.")
+        given[rank] = value
+    ranks = range(1, max(len(given), 1) + 1)
+    if missing := [rank for rank in ranks if rank not in given]:
+        raise InputError(f"{path} has no row for rank {missing[0]}. Give each rank from 1 on.")
+    highest = max(given.values())
+    return tuple(round(given[rank] / highest, 12) for rank in ranks)
+
+
+def _positive(cell: str, what: str) -> float:
+    try:
+        value = float(cell.removesuffix("%").replace(",", ".")) / (100 if "%" in cell else 1)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise InputError(f"{what} is {shorten(cell)}. It must be a number above 0.")
+    return value
+
+
+def supplied_examination(showings: Showings, known: Sequence[float]) -> Examination:
+    """Below the last known rank, the curve falls as 1/rank does."""
+    deeper = np.arange(len(known), int(showings.rank.max())) + 1
+    if len(deeper):
+        notice(
+            f"The supplied examination ends at rank {len(known)}, and the log at {deeper[-1]}. "
+            "In between, it is assumed to fall as 1/rank does."
+        )
+    return Examination(np.r_[known, known[-1] * len(known) / deeper], "supplied", 1.0, 0)
 
 
 def estimate_examination(showings: Showings) -> Examination:
@@ -57,7 +101,7 @@ def estimate_examination(showings: Showings) -> Examination:
     if informative < _LEAST_CLICKS:
         notice(
             "Too few clicked results were shown at several ranks to estimate position bias. "
-            "Examination is assumed to be 1/rank."
+            "Examination is assumed to be 1/rank. If you know it, see `train --examination`."
         )
         return Examination(1 / ranks, "assumed", 1.0, informative)
     rank_clicks = np.bincount(place, showings.clicks[rows], len(ranks))
