@@ -112,16 +112,16 @@ def test_line_ends_and_a_bom_make_no_difference(tool, end):
     assert (result["searches"]["new"], result["rejected"]) == (1, {})
 
 
-def test_of_two_searches_under_one_id_the_earliest_stays(tool):
-    load(tool, [search("s1", "later", [1], MARCH + 5)])
-    write_log("b", [search("s1", "earlier", [1]), search("s2", "Later", [1], MARCH + 9)])
+def test_of_two_records_of_one_search_the_earliest_stays(tool, db):
+    load(tool, [search("s1", "q", [2], MARCH + 5)])
+    write_log("b", [search("s1", "q", [1]), search("s2", "Later", [1], MARCH + 9)])
     assert imported(tool, "import-queries", "b")["searches"] == {
         "new": 1,
         "known": 0,
         "conflicts": 1,
         "forgotten": 0,
     }
-    assert selected(tool, write_filter()) == ["Later", "earlier"]
+    assert stored_log(db)["searches"][0][-1] == "1"
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -136,7 +136,7 @@ def test_of_two_searches_at_one_moment_the_one_with_results_stays(tool, db, orde
     [
         ({"x": 1}, ["--strict"]),
         ({"x": 1}, ["--max-errors", 0]),
-        (search("s1", "b", []), ["--strict"]),
+        (LOG[0] | {"serp": []}, ["--strict"]),
     ],
 )
 def test_an_abandoned_import_leaves_nothing(tool, db, extra, options):
@@ -237,6 +237,7 @@ def test_order_overlap_and_batch_size_make_no_difference(db, tmp_path, all_recor
     assert result([mixed[cut:], mixed[: cut + 1]], data.draw(st.integers(1, 3))) == once
     earliest = {}
     for record in sorted(all_records, key=lambda record: -record["date"]):
-        earliest[record.get("search_id")] = record["date"] * 10**6
-    earliest.pop(None, None)
-    assert {row[0]: row[1] for row in once["searches"]} == earliest
+        if "query" in record:
+            earliest[record["search_id"], record["query"], record["uid"]] = record["date"] * 10**6
+    assert len({row[0] for row in once["searches"]}) == len(once["searches"]) == len(earliest)
+    assert {(row[0].split("\t")[0], *row[2:4]): row[1] for row in once["searches"]} == earliest

@@ -96,10 +96,17 @@ def test_stale_verdicts_stay_stale(cli, old, monkeypatch):
     assert "stale" in cli("export", "queries", "filter.yaml", "--output", "q.tsv", status=1).stderr
 
 
+def train_uncapped(cli):
+    """0.1.0 aggregated all of a user's searches."""
+    with open("filter.yaml", "a") as file:
+        file.write("max_searches_per_user: null\n")
+    cli("train", "filter.yaml", "--output", "new.parquet")
+
+
 def test_aggregates_are_kept(cli, old, monkeypatch):
     monkeypatch.setenv("LONGEVAL_DATABASE_URL", old("aggregated"))
     assert selected(cli) == ["Cats", "secret"]
-    cli("train", "filter.yaml", "--output", "new.parquet")
+    train_uncapped(cli)
     status = json.loads(cli("database-status", "--json").stdout)
     assert (status["aggregates"], status["counts"]["queries"]) == (["march"], 2)
 
@@ -116,7 +123,7 @@ def test_an_aggregate_loses_the_personal_data_that_was_overlooked(cli, old, monk
         update = sa.text("UPDATE blobs SET data = :data WHERE owner = :owner")
         connection.execute(update, {"data": sink.getvalue().to_pybytes(), "owner": owner})
     assert selected(cli) == ["Cats"]
-    cli("train", "filter.yaml", "--output", "new.parquet")
+    train_uncapped(cli)
 
 
 def test_a_killed_migration_leaves_the_database_as_it_was(cli, old):

@@ -89,7 +89,7 @@ def _type_name(kind: str) -> str:
 
 @click.command()
 @click.argument("user_id", metavar="ID")
-@click.option("--collection", type=FILE, help="The collection file whose snapshots may hold them.")
+@click.option("--collection", type=FILE, help="Keep them out of every build of this collection.")
 @click.option("--output", type=FOLDER, help="Its build's folder, whose database is the default.")
 @json_option
 @database_option
@@ -106,6 +106,7 @@ def forget_user(
     Log files and earlier exports are not changed. Published snapshots that the user is in are
     noted for `revise`, if the database is a build's own or --collection is given.
     """
+    from longeval_cli.logs.forgetting import Forgotten
     from longeval_cli.pipeline import forgotten  # the other commands here need no pipeline
 
     gone, touched = forgotten.forget(user_id, database_url, collection=collection, output=output)
@@ -114,6 +115,13 @@ def forget_user(
             f"They are or may be in the published {', '.join(touched)}. Every build will say so "
             "until you run `longeval-cli revise`."
         )
+    if gone is None:
+        noted = (
+            f"Every build of {collection} now leaves this user out. The id was not checked, and "
+            "nothing was deleted: for that, add --output with each folder that it is built in."
+        )
+        show(Forgotten(0, 0, 0, 0, []), as_json, noted)
+        return
     if gone.already_forgotten:
         show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
         return

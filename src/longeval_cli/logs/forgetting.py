@@ -1,6 +1,6 @@
 """Deleting one user from the log, and keeping them out of later imports.
 
-What is remembered is the SHA-256 of their id and of their searches' ids. The latter catch the
+What is remembered is the SHA-256 of their id and `steps.MARKS` of their searches. Those catch the
 records that do not name the user, such as a click without a user id.
 """
 
@@ -13,8 +13,10 @@ from longeval_cli.config.filters import SEARCH_LEVELS
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
-from longeval_cli.logs.merger import open_merger, remember
+from longeval_cli.logs.merger import open_merger
+from longeval_cli.logs.merger import remember as remember
 from longeval_cli.logs.parsing import count_records
+from longeval_cli.logs.steps import MARKS
 from longeval_cli.store import cache, log, results, segments, verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, shorten
@@ -37,7 +39,7 @@ _NEAR = Step(
 _THEIRS = Step(
     "theirs",
     """
-    SELECT search_id, query FROM near
+    SELECT * FROM near
     WHERE user_id = $user OR search_id IN (
         SELECT search_id FROM interactions WHERE user_id = $user AND alternative = 0
         EXCEPT
@@ -81,9 +83,7 @@ def forget_user(db: Database, user_id: str, *, must_exist: bool = True) -> Forgo
 
     An id that the log lacks is taken for a slip, unless it need not exist.
     """
-    user_id = user_id.strip()
-    if not user_id or not user_id.isprintable():
-        raise InputError(f"{shorten(user_id)} is no user id. Give the id as the log writes it.")
+    user_id = checked_id(user_id)
     with db.writing():
         if log.is_aggregated(db):
             result = _forget_aggregates(db, user_id)
@@ -95,10 +95,19 @@ def forget_user(db: Database, user_id: str, *, must_exist: bool = True) -> Forgo
     return result
 
 
+def checked_id(user_id: str) -> str:
+    user_id = user_id.strip()
+    if not user_id or not user_id.isprintable():
+        raise InputError(f"{shorten(user_id)} is no user id. Give the id as the log writes it.")
+    return user_id
+
+
 def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
     with _looking_for(db, user) as engine:
         engine.run(_THEIRS, {"user": user}, keep=True)
         theirs = engine.fetch("FROM theirs")
+        engine.table("gone_searches", segments.logged_ids(theirs))
+        marks = engine.fetch(MARKS)["mark"].to_pylist()
         acts = engine.fetch(_THEIR_INTERACTIONS, {"user": user})
         other_ids = engine.fetch(_OTHER_IDS)["user_id"].to_pylist()
     if not len(theirs) and not len(acts):
@@ -110,8 +119,7 @@ def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
             f"No search or interaction in {db.name} has the user id {shorten(user)}, so "
             "nothing was changed. Check the id, whose letter case counts, and --database-url."
         )
-    ids = theirs["search_id"].to_pylist()
-    remember(db, [user_digest(user), *(_sha256(f"search {each}") for each in ids)])
+    remember(db, [user_digest(user), *marks])
     with open_merger(db) as merger:
         merger.merge(revisit=[theirs, acts])
     only_theirs = {*map(query_id, theirs["query"].to_pylist())}
@@ -165,6 +173,11 @@ def forgotten_users(db: Database) -> set[str]:
     return {each.removeprefix(_USER) for each in forgotten_digests(db) if each.startswith(_USER)}
 
 
+def forgotten_searches(db: Database) -> set[str]:
+    users = forgotten_users(db)
+    return {each for each in forgotten_digests(db) if each.removeprefix(_USER) not in users}
+
+
 def remember_users(db: Database, digests: Iterable[str]) -> None:
     """Keep these users out of later imports."""
     with db.writing():
@@ -172,8 +185,4 @@ def remember_users(db: Database, digests: Iterable[str]) -> None:
 
 
 def user_digest(user: str) -> str:
-    return _sha256(f"user {user}")
-
-
-def _sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(f"user {user}".encode()).hexdigest()

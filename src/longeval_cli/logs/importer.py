@@ -55,6 +55,7 @@ def import_logs(
     rejects: Path | None = None,
     keep_rejects: bool = False,
     exclusive: bool = False,
+    on_batch: Callable[[Path, ParsedBatch], None] | None = None,
 ) -> ImportSummary:
     """Import the searches and interactions in files and folders, in one transaction.
 
@@ -62,7 +63,7 @@ def import_logs(
     or with `strict` any bad or conflicting record: then nothing is. Until a file has been read to
     its end, it is marked as unfinished, and later stages refuse to run. With `exclusive`, a
     database that holds records from anywhere else is refused. With `keep_rejects`, the rows that
-    `rejects` has stay in it.
+    `rejects` has stay in it. `on_batch` is shown all that is read, with its file.
     """
     log.require_searches(db)
     files = find_files(paths)
@@ -75,6 +76,7 @@ def import_logs(
                 write(from_text(row[column]) for column in _REJECTS_HEADER)
         reading = _Reading(stack.enter_context(open_merger(db)), parser, kinds, batch_size, limit)
         reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
+        reading.on_batch = on_batch
         log.mark_unfinished(db, new_marks)
         try:
             whole = [file for file in files if reading.read(file)]
@@ -119,6 +121,7 @@ class _Reading:
     limit: int | None
     max_errors: int | None = None
     write_reject: Callable[[Iterable[object]], None] | None = None
+    on_batch: Callable[[Path, ParsedBatch], None] | None = None
     summary: ImportSummary = field(default_factory=ImportSummary)
     problems: list[str] = field(default_factory=list)
 
@@ -142,6 +145,8 @@ class _Reading:
                 if batch is None:
                     return True
                 self._stage(batch)
+                if self.on_batch:
+                    self.on_batch(file, batch)
                 progress.update(batch.records)
         return False
 
@@ -183,6 +188,6 @@ class _Reading:
         self.summary.interactions = merged["interactions"]
         if strict and (conflicts := merged["searches"].conflicts):
             raise InputError(
-                f"{conflicts:,} searches conflict with another of the same id, "
+                f"{conflicts:,} searches conflict with another of the same id, query and user, "
                 "so nothing was imported. Without --strict, the earliest of each is kept."
             )

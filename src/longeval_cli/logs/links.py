@@ -76,7 +76,7 @@ RANKINGS = Step(
 PAGES = Step(
     "pages",
     """
-    SELECT search_id, time, spelled.query, user_id, session_id,
+    SELECT search_id, time, spelled.query, spelling, user_id, session_id,
         coalesce(top, first_rank) AS first_rank, coalesce(docs, ranking) AS ranking
     FROM dated JOIN spelled ON spelling = dated.query LEFT JOIN rankings USING (search_id)
     """,
@@ -85,8 +85,9 @@ PAGES = Step(
 ACTIONS = Step(
     "actions",
     f"""
-    SELECT search_id, doc_id, type, time, searched_at, query, session_id, first_rank, place FROM (
-        SELECT search_id, doc_id, type, i.time, p.time AS searched_at, query, session_id,
+    SELECT search_id, doc_id, type, time, searched_at, query, user_id, session_id, first_rank, place
+    FROM (
+        SELECT search_id, doc_id, type, i.time, p.time AS searched_at, query, p.user_id, session_id,
             first_rank, alternative, coalesce(list_position(ranking, doc_id), 0) AS place
         FROM pages p JOIN interactions i USING (search_id) WHERE type <> '{IMPRESSION}')
     WHERE place > 0 OR alternative = 0
@@ -110,11 +111,18 @@ def _identified(spellings: pa.Table) -> pa.Table:
 def link(engine: Engine, start: int | None = None, end: int | None = None) -> None:
     """After `identify_queries`, name the searches of `[start, end)` and what was done on them.
 
-    pages:   search_id, time, query (its number), user_id, session_id, first_rank, ranking
+    pages:   search_id, time, query (its number), spelling, user_id, session_id, first_rank, ranking
     actions: their interactions but the impressions, with `place`: where the ranking first has the
              document, from 1, or 0 if it has not.
     """
+    assemble_rankings(engine, start, end)
+    engine.run(PAGES)
+    engine.run(ACTIONS, keep=True)
+
+
+def assemble_rankings(engine: Engine, start: int | None, end: int | None) -> None:
+    """Name `dated`, the searches of `[start, end)`, and the `rankings` that impressions give."""
     dates = {"since": -(2**62) if start is None else start, "until": 2**62 if end is None else end}
     engine.run(DATED, dates)
-    for step in (UNRANKED, SHOWN, PLACED, ASSEMBLED, RANKINGS, PAGES, ACTIONS):
-        engine.run(step, keep=step in (RANKINGS, ACTIONS))
+    for step in (UNRANKED, SHOWN, PLACED, ASSEMBLED, RANKINGS):
+        engine.run(step, keep=step is RANKINGS)

@@ -112,8 +112,7 @@ class Merger:
             steps.clean(engine, forgotten)
             written = {kind: _write(engine, writer) for kind, writer in writers.items()}
             if forgotten:
-                theirs = engine.fetch("SELECT sha256('search ' || search_id) FROM their_ids")
-                remember(db, theirs[0].to_pylist())
+                remember(db, engine.fetch(steps.MARKS)["mark"].to_pylist())
             merged = {k: self._account(engine, k, n, bool(forgotten)) for k, n in written.items()}
             return dict.fromkeys(_SCHEMAS, Merged()) | merged
 
@@ -125,7 +124,7 @@ class Merger:
         if _among(keys, ids).any():
             rows = segments.read_rows(self._db, segment)
             affected = _among(keys_of(rows), ids)
-            self._old[segment.kind].add(rows.filter(affected))
+            self._old[segment.kind].add(segments.logged_ids(rows.filter(affected)))
             if writer:
                 segments.remove(self._db, segment)
                 writer.add(rows.filter(~affected))
@@ -143,8 +142,9 @@ class Merger:
             return _count(engine, f"FROM {rows} WHERE {_IS_RECORD[kind]} AND {condition}")
 
         new, old = self._new[kind].records, self._old[kind].records
-        allowed = count(f"new_{kind} {steps.NOT_GONE}") if forgetting else new
-        added = max(written - (count(f"old_{kind} {steps.NOT_GONE}") if forgetting else old), 0)
+        not_gone = steps.NOT_GONE[kind]
+        allowed = count(f"new_{kind} {not_gone}") if forgetting else new
+        added = max(written - (count(f"old_{kind} {not_gone}") if forgetting else old), 0)
         conflicts = count(f"rival_{kind}", "place > 1")
         return Merged(added, allowed - added - conflicts, conflicts, new - allowed)
 

@@ -2,6 +2,10 @@
 
 These steps run on DuckDB when a log is imported, and on Spark when it is aggregated. None
 depends on the order of the records.
+
+Logs reuse search ids, so `search_id` leaves here as a key. The first search with an id keeps it,
+and later ones get a tab and their number after it. An interaction carries its search's key, or the
+number 0 if it came long before them all.
 """
 
 from collections.abc import Collection
@@ -10,6 +14,20 @@ import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.store import segments
+from longeval_cli.support.times import SECOND
+
+CLOCK_SKEW = 15 * 60 * SECOND  # by which an interaction may precede its search
+_VISIT = 60 * 60 * SECOND  # a search this recent keeps an interaction from one that follows
+
+# What is remembered of a forgotten search: a digest that knows its records, and its id's digest
+# with its time, which know the interactions that do not name the user.
+_RECORD_MARK = """sha256('search ' || search_id || chr(9)
+    || CASE WHEN user_id = '' THEN time::TEXT ELSE user_id END)"""
+_ID_DIGEST = "sha256('search ' || search_id)"
+MARKS = f"""
+    SELECT {_RECORD_MARK} AS mark FROM gone_searches
+    UNION SELECT {_ID_DIGEST} || '@' || time::TEXT FROM gone_searches
+    """
 
 GONE_USERS = Step(
     "gone_users",
@@ -19,61 +37,130 @@ GONE_USERS = Step(
     SEMI JOIN forgotten f ON sha256('user ' || u.user_id) = f.digest
     """,
 )
-
-# Someone else's search may have the same id, and then keeps it.
-THEIR_IDS = Step(
-    "their_ids",
-    """
-    SELECT search_id FROM parsed_searches SEMI JOIN gone_users USING (user_id)
-    EXCEPT
-    SELECT search_id FROM parsed_searches ANTI JOIN gone_users USING (user_id)
-    """,
-)
-
-# A search that they acted on may be theirs too, under their browser's id.
-ACTED_IDS = Step(
-    "their_ids",
-    """
-    SELECT search_id FROM parsed_searches SEMI JOIN gone_users USING (user_id)
-    UNION
-    SELECT search_id FROM parsed_interactions SEMI JOIN gone_users USING (user_id)
-    """,
-)
-
+# Without a time, which 0.1.0 did not note, every record with the id goes.
 GONE_IDS = Step(
     "gone_ids",
-    """
-    SELECT search_id FROM their_ids
-    UNION
-    SELECT search_id
+    f"""
+    SELECT DISTINCT search_id, f.time
     FROM (SELECT search_id FROM parsed_searches
           UNION ALL SELECT search_id FROM parsed_interactions) s
-    SEMI JOIN forgotten f ON sha256('search ' || s.search_id) = f.digest
+    JOIN forgotten f ON {_ID_DIGEST} = f.digest
+    """,
+)
+SUSPECT_IDS = Step(
+    "suspect_ids",
+    """
+    SELECT search_id FROM gone_ids
+    UNION SELECT search_id FROM parsed_searches SEMI JOIN gone_users USING (user_id)
+    UNION SELECT search_id FROM parsed_interactions SEMI JOIN gone_users USING (user_id)
+    """,
+)
+# The searches with those ids. One that was deleted stands in with an empty query.
+SUSPECTS = Step(
+    "suspects",
+    f"""
+    SELECT *, row_number() OVER (
+        PARTITION BY search_id ORDER BY time, query = '', query, user_id, ranking) AS nth
+    FROM (
+        SELECT search_id, time, query, user_id, ranking,
+            g.gone IS NOT NULL OR f.digest IS NOT NULL AS gone
+        FROM (SELECT * FROM parsed_searches SEMI JOIN suspect_ids USING (search_id)) s
+        LEFT JOIN (SELECT user_id, true AS gone FROM gone_users) g USING (user_id)
+        LEFT JOIN (SELECT digest FROM forgotten) f ON {_RECORD_MARK} = f.digest
+        UNION ALL
+        SELECT search_id, time, '', '', NULL, true FROM gone_ids WHERE time IS NOT NULL) s
+    """,
+)
+# A search that they acted on may be theirs too, under their browser's id.
+GONE_SEARCHES = Step(
+    "gone_searches",
+    """
+    SELECT search_id, time, query, user_id FROM suspects WHERE gone AND query <> ''
+    UNION
+    SELECT search_id, time, query, user_id FROM suspects
+    SEMI JOIN (SELECT search_id, nth FROM suspects_owners SEMI JOIN gone_users USING (user_id)) o
+        USING (search_id, nth)
+    WHERE $acted_on AND query <> ''
+    """,
+)
+GONE_INTERACTIONS = Step(
+    "gone_interactions",
+    """
+    SELECT search_id, doc_id, time, user_id FROM suspects_owners SEMI JOIN (
+        SELECT search_id, nth FROM suspects WHERE gone
+        UNION ALL
+        SELECT search_id, nth FROM suspects
+        SEMI JOIN gone_searches USING (search_id, query, user_id)) g USING (search_id, nth)
     """,
 )
 
-NOT_GONE = "ANTI JOIN gone_users USING (user_id) ANTI JOIN gone_ids USING (search_id)"
+_ACT = "search_id, doc_id, time, user_id"  # all that decides whose an interaction is
+_ID_STAYS = "ANTI JOIN (SELECT search_id FROM gone_ids WHERE time IS NULL) g USING (search_id)"
+NOT_GONE = {
+    "searches": f"ANTI JOIN gone_searches USING (search_id, query, user_id) {_ID_STAYS}",
+    "interactions": f"ANTI JOIN gone_interactions USING ({_ACT}) {_ID_STAYS} "
+    "ANTI JOIN gone_users USING (user_id)",
+}
 
 # What makes two records one, and which of them then stays. Of two searches at one moment, one
 # with results comes first, so that its clicks are kept.
-IDENTITY = {"searches": "search_id", "interactions": "search_id, doc_id, type, time"}
+_IDENTITY = {
+    "searches": "search_id, query, user_id",
+    "interactions": "search_id, doc_id, type, time",
+}
 _PRECEDENCE = {
-    "searches": "time, array_length(ranking) = 0, query, user_id, session_id, first_rank, "
-    "ranking, context",
+    "searches": "time, array_length(ranking) = 0, session_id, first_rank, ranking, context",
     "interactions": "alternative, rank, user_id, dwell",
 }
+_SHARED = _IDENTITY | {"searches": "search_id"}  # records that share this need a closer look
 
-_COLUMNS = {"searches": segments.SEARCHES.names, "interactions": segments.INTERACTIONS.names}
+_SEARCH = ", ".join(segments.SEARCHES.names[1:])
+_INTERACTION = ", ".join(segments.INTERACTIONS.names[1:])
+_KEY = "CASE WHEN nth > 1 THEN search_id || chr(9) || nth::TEXT ELSE search_id END"
 
-LINKED = Step(
-    "interactions",
+NUMBERED = Step(
+    "numbered",
     """
-    SELECT i.*, s.time AS searched
-    FROM distinct_interactions i LEFT JOIN distinct_searches s ON i.search_id = s.search_id
+    SELECT *, row_number() OVER (
+        PARTITION BY search_id ORDER BY time, array_length(ranking) > 0, query, user_id) AS nth
+    FROM rival_searches WHERE place = 1
     """,
 )
-
-SEARCHES = Step("searches", "SELECT * FROM distinct_searches")
+REUSED = Step(
+    "reused",
+    """
+    SELECT search_id, time, user_id, ranking, nth FROM numbered
+    SEMI JOIN (SELECT search_id FROM numbered WHERE nth = 2) n USING (search_id)
+    """,
+)
+SEARCHES = Step(
+    "searches",
+    f"""
+    SELECT search_id, {_SEARCH} FROM allowed_searches ANTI JOIN repeated_searches USING (search_id)
+    UNION ALL
+    SELECT {_KEY}, {_SEARCH} FROM numbered
+    """,
+)
+DISTINCT_INTERACTIONS = Step(
+    "distinct_interactions",
+    f"""
+    SELECT search_id, {_INTERACTION} FROM allowed_interactions
+    ANTI JOIN repeated_interactions USING ({_IDENTITY["interactions"]})
+    UNION ALL
+    SELECT search_id, {_INTERACTION} FROM rival_interactions WHERE place = 1
+    """,
+)
+LINKED = Step(
+    "interactions",
+    f"""
+    SELECT CASE WHEN began > time + {CLOCK_SKEW} THEN owner || chr(9) || '0' ELSE owner END
+            AS search_id,
+        {_INTERACTION}, CASE WHEN began <= time + {CLOCK_SKEW} THEN began END AS searched
+    FROM (SELECT {_KEY} AS owner, {_INTERACTION}
+          FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})) i
+    LEFT JOIN (SELECT search_id AS owner, time AS began FROM searches) s USING (owner)
+    """,
+)
 
 SPELLINGS = Step("spellings", "SELECT query, min(time) AS time FROM searches GROUP BY query")
 
@@ -82,35 +169,89 @@ def clean(engine: Engine, forgotten: Collection[str] = (), *, acted_on: bool = F
     """Make `searches`, `interactions` and `spellings` of `parsed_searches` and
     `parsed_interactions`.
 
-    `forgotten` holds digests of users and of searches. With `acted_on`, a search also goes if a
-    forgotten user acted on it.
+    `forgotten` holds digests of users, and `MARKS` of searches. With `acted_on`, a search also goes
+    if a forgotten user acted on it.
     """
     if forgotten:
-        engine.table("forgotten", pa.table({"digest": sorted(forgotten)}))
-        for step in (GONE_USERS, ACTED_IDS if acted_on else THEIR_IDS, GONE_IDS):
-            engine.run(step, keep=True)
-    for kind in IDENTITY:
-        allowed = f"SELECT * FROM parsed_{kind} {NOT_GONE if forgotten else ''}"
+        _find_gone(engine, forgotten, acted_on)
+    for kind in _IDENTITY:
+        allowed = f"SELECT * FROM parsed_{kind} {NOT_GONE[kind] if forgotten else ''}"
         engine.run(Step(f"allowed_{kind}", allowed))
-        _without_duplicates(engine, kind)
-    for step in (SEARCHES, LINKED, SPELLINGS):
+        _rank_rivals(engine, kind)
+    for step in (NUMBERED, REUSED):
+        engine.run(step)
+    engine.run(_owners("reused", "allowed_interactions"), keep=True)
+    for step in (SEARCHES, DISTINCT_INTERACTIONS, LINKED, SPELLINGS):
         engine.run(step)
 
 
-def _without_duplicates(engine: Engine, kind: str) -> None:
+def _find_gone(engine: Engine, forgotten: Collection[str], acted_on: bool) -> None:
+    digests, _, times = zip(*(each.partition("@") for each in sorted(forgotten)), strict=True)
+    moments = pa.array([int(time) if time else None for time in times], pa.int64())
+    engine.table("forgotten", pa.table({"digest": digests, "time": moments}))
+    owners = _owners("suspects", "parsed_interactions")
+    for step in (GONE_USERS, GONE_IDS, SUSPECT_IDS, SUSPECTS, owners):
+        engine.run(step, keep=True)
+    engine.run(GONE_SEARCHES, {"acted_on": acted_on}, keep=True)
+    engine.run(GONE_INTERACTIONS, keep=True)
+
+
+def _rank_rivals(engine: Engine, kind: str) -> None:
     """Few records repeat, so only those are ranked."""
-    key = IDENTITY[kind]
+    key = _SHARED[kind]
     repeated = f"SELECT {key} FROM allowed_{kind} GROUP BY {key} HAVING count(*) > 1"
     rivals = f"""
-        SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {_PRECEDENCE[kind]}) AS place
+        SELECT *,
+            row_number() OVER (PARTITION BY {_IDENTITY[kind]} ORDER BY {_PRECEDENCE[kind]}) AS place
         FROM (SELECT DISTINCT * FROM allowed_{kind} SEMI JOIN repeated_{kind} USING ({key})) r
-        """
-    columns = ", ".join(_COLUMNS[kind])
-    distinct = f"""
-        SELECT {columns} FROM allowed_{kind} ANTI JOIN repeated_{kind} USING ({key})
-        UNION ALL
-        SELECT {columns} FROM rival_{kind} WHERE place = 1
         """
     engine.run(Step(f"repeated_{kind}", repeated), keep=True)
     engine.run(Step(f"rival_{kind}", rivals), keep=True)
-    engine.run(Step(f"distinct_{kind}", distinct))
+
+
+def _owners(searches: str, interactions: str) -> Step:
+    """For the interactions with an id of these numbered searches, the `nth` of their search.
+
+    Their own user's searches come first. Of one user's at one moment, it is the one that showed
+    the document. Windows keep this linear, however often an id is used.
+    """
+    return Step(
+        f"{searches}_owners",
+        f"""
+        WITH events AS (
+            SELECT search_id, '' AS doc_id, time, user_id, nth, time AS began FROM {searches}
+            UNION ALL
+            SELECT DISTINCT {_ACT}, NULL::BIGINT, NULL::BIGINT
+            FROM {interactions} SEMI JOIN {searches} USING (search_id)),
+        nearest AS (
+            SELECT {_ACT}, nth IS NULL AS is_act, coalesce(
+                CASE WHEN user_id <> '' THEN {_nearest("search_id, user_id")} END,
+                {_nearest("search_id")}, 1) AS near
+            FROM events),
+        twins AS (
+            SELECT search_id, nth AS near, ranking, max(nth) OVER same AS twin,
+                count(*) OVER same AS size
+            FROM {searches} WINDOW same AS (PARTITION BY search_id, time, user_id)),
+        showing AS (
+            SELECT search_id, twin, doc_id, max(near) AS shown_by
+            FROM (SELECT search_id, twin, near, unnest(ranking) AS doc_id
+                  FROM twins WHERE size > 1) t
+            GROUP BY search_id, twin, doc_id)
+        SELECT {_ACT}, coalesce(shown_by, near) AS nth
+        FROM (SELECT * FROM nearest WHERE is_act) n
+        JOIN (SELECT search_id, near, twin FROM twins) t USING (search_id, near)
+        LEFT JOIN showing USING (search_id, twin, doc_id)
+        """,
+    )
+
+
+def _nearest(among: str) -> str:
+    """The latest search that is not after the event, or one just after if that is long over."""
+    earlier, later = (
+        f"OVER (PARTITION BY {among} ORDER BY {order} ROWS UNBOUNDED PRECEDING)"
+        for order in ("time, doc_id", "time DESC, doc_id DESC")
+    )
+    return f"""
+        CASE WHEN min(began) {later} <= time + {CLOCK_SKEW}
+            AND coalesce(max(began) {earlier} < time - {_VISIT}, true)
+        THEN min(nth) {later} ELSE max(nth) {earlier} END"""

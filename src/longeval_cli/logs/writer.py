@@ -27,7 +27,7 @@ _Encoded = tuple[Segment, dict[str, memoryview]]
 
 def keys_of(rows: pa.Table | pa.RecordBatch) -> Hashes:
     """Records with different keys have no bearing on each other."""
-    return hash_text(rows["search_id"])
+    return hash_text(segments.logged_ids(rows)["search_id"])
 
 
 class SegmentWriter:

@@ -7,11 +7,12 @@ from pathlib import Path
 from longeval_cli import __version__
 from longeval_cli.config.filters import Filter
 from longeval_cli.logs import forgetting
+from longeval_cli.pipeline.accounts import Accounts
 from longeval_cli.pipeline.changes import describe_changes
 from longeval_cli.pipeline.corpus import adopt
 from longeval_cli.pipeline.grades import Grades, read_grades
 from longeval_cli.pipeline.labelling import Labelling, classifiers_for
-from longeval_cli.pipeline.logs import leave_out
+from longeval_cli.pipeline.logs import carry_over, leave_out
 from longeval_cli.pipeline.output import Draft, Output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Basis
@@ -62,6 +63,9 @@ class Drafting:
             plan.logs.aggregate(db, self.steps, plan.classifiers, plan.spark)
         elif self.collection.drafts:
             plan.logs.import_new(db, self.steps, self.output)
+        if self.collection.drafts:
+            Accounts(db, self.collection, self.steps, self.output.rejects).check()
+            carry_over(db, plan.record)  # the import may have met more of their searches
         for snapshot_filter in self.collection.drafts:
             place = names.index(snapshot_filter.snapshot)
             extends = names[place - 1] if place and self.collection.documents.extend else None
@@ -78,16 +82,14 @@ class Drafting:
         """The record and the database each learn of the users that the other has forgotten."""
         db, record = self.db, self.plan.record
         if self.plan.own_database:
-            leave_out(db, record.content.forgotten)
+            leave_out(db, record.content.forgotten, record)
         self.forgotten = forgetting.forgotten_users(db)
         if (new := record.content.forgotten - self.forgotten) and self.collection.drafts:
             raise InputError(
                 f"{record.path} names {len(new):,} forgotten users that {db.name} does not. Run "
                 "`longeval-cli forget-user` for them on that database, or build without it."
             )
-        if record.content.publications and self.forgotten - record.content.forgotten:
-            record.content.forgotten |= self.forgotten
-            record.save()
+        carry_over(db, record)
 
     def _notice_later_qrels(self) -> None:
         """An export sees only the drafts before it, as the later ones may be about to change."""

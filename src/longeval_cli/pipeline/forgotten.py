@@ -7,7 +7,7 @@ from pathlib import Path
 from longeval_cli.logs import forgetting
 from longeval_cli.logs.forgetting import Forgotten
 from longeval_cli.pipeline.collection import load_collection
-from longeval_cli.pipeline.logs import restore_log
+from longeval_cli.pipeline.logs import carry_over, restore_log
 from longeval_cli.pipeline.output import INVENTORY, Output, open_output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.snapshot.reader import open_snapshot
@@ -23,11 +23,20 @@ def forget(
     *,
     collection: Path | None = None,
     output: Path | None = None,
-) -> tuple[Forgotten, list[str]]:
-    """What was deleted, and the published snapshots that the user is or may be in."""
-    if collection and not output:
-        raise InputError("--collection needs --output, the folder that it is built in.")
+) -> tuple[Forgotten | None, list[str]]:
+    """What was deleted, and the published snapshots that the user is or may be in.
+
+    With only a collection, the user is noted beside it, and there is no database to delete from.
+    """
     url = database_url or os.environ.get("LONGEVAL_DATABASE_URL")
+    if collection and not (output or url):
+        load_collection(collection, building=False)  # beside another file, no build would see it
+        record = Record(collection)
+        record.content.forgotten.add(
+            digest := forgetting.user_digest(forgetting.checked_id(user_id))
+        )
+        record.save()
+        return None, _touched(record, digest)
     own = output and not url and Output(output).database
     if own and not own.exists() and not collection:
         raise InputError(f"There is no database at {own}. Add --collection, or check --output.")
@@ -38,7 +47,11 @@ def forget(
             output = root if (root / INVENTORY).exists() and Output(root).database == file else None
         collection = collection or (Output(output).collection if output else None)
         if not (output and collection and (published := Record(collection).content.publications)):
-            return forgetting.forget_user(db, user_id), []
+            gone = forgetting.forget_user(db, user_id)
+            if not (collection and collection.exists()):
+                return gone, []
+            carry_over(db, record := Record(collection))
+            return gone, _touched(record, forgetting.user_digest(user_id.strip()))
         with open_output(output, collection, [each.folder for each in published]) as folder:
             record = Record(collection)
             if own:
@@ -74,7 +87,10 @@ def _forget_published(
         if name in whole and not known and not any(span.start <= t < span.end for t in times):
             basis.forgotten.add(digest)
     record.content.forgotten.add(digest)
+    record.content.forgotten_searches |= forgetting.forgotten_searches(db)
     record.save()
-    return gone, sorted(
-        n for n, each in record.newest.items() if digest not in each.basis.forgotten
-    )
+    return gone, _touched(record, digest)
+
+
+def _touched(record: Record, digest: str) -> list[str]:
+    return sorted(n for n, each in record.newest.items() if digest not in each.basis.forgotten)

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from longeval_cli.logs import forgetting
+from longeval_cli.logs.accounting import LineTally
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.logfiles import find_files
 from longeval_cli.logs.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.output import Output
+from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.steps import Steps
 from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import recipe_of
@@ -45,7 +47,8 @@ class Logs:
             log.clear(db)
         in_step = not outdated and before.get("state") == segments.view(db).digest
         imported = before["files"] if in_step else []
-        if new := [file for digest, file in files.items() if digest not in imported]:
+        if new := {file: digest for digest, file in files.items() if digest not in imported}:
+            tallies = {file: LineTally() for file in new}
             steps.announce("import")
             steps.note("log", wanted)
             try:
@@ -56,6 +59,7 @@ class Logs:
                     rejects=output.rejects,
                     keep_rejects=in_step,
                     exclusive=not in_step,
+                    on_batch=lambda file, batch: tallies[file].add(batch),
                 )
             except OtherLogsError as error:
                 raise InputError(
@@ -63,7 +67,9 @@ class Logs:
                     "not give, and they would be released too. Build on an empty database (check "
                     "LONGEVAL_DATABASE_URL), or write `logs: []` to release all that it holds."
                 ) from error
-            steps.note("log", wanted | {"state": segments.view(db).digest})
+            lines = before.get("lines", {}) if in_step else {}
+            lines |= {new[file]: tally.days for file, tally in tallies.items()}
+            steps.note("log", wanted | {"state": segments.view(db).digest, "lines": lines})
 
     def aggregate(
         self, db: Database, steps: Steps, classifiers: Sequence[Classifier], master: str
@@ -96,12 +102,23 @@ class Logs:
         )
 
 
-def leave_out(db: Database, users: Set[str]) -> None:
+def leave_out(db: Database, users: Set[str], record: Record) -> None:
     """Tell a build's own database of users who were forgotten elsewhere."""
+    marks = record.content.forgotten_searches
     if new := users - forgetting.forgotten_users(db):
         with db.writing():
             log.clear(db)  # the import leaves them out
             forgetting.remember_users(db, new)
+            forgetting.remember(db, marks)
+
+
+def carry_over(db: Database, record: Record) -> None:
+    """Note beside the collection whom the database has forgotten, for builds in other folders."""
+    users, marks = forgetting.forgotten_users(db), forgetting.forgotten_searches(db)
+    if users - record.content.forgotten or marks - record.content.forgotten_searches:
+        record.content.forgotten |= users
+        record.content.forgotten_searches |= marks
+        record.save()
 
 
 def restore_log(db: Database, collection: Collection, output: Output, forgotten: Set[str]) -> None:
@@ -109,7 +126,7 @@ def restore_log(db: Database, collection: Collection, output: Output, forgotten:
 
     One that has searches is left alone: they may be the last copy of a log that was rotated away.
     """
-    leave_out(db, forgotten)
+    leave_out(db, forgotten, Record(collection.path))
     readable = all(isinstance(each, Path) and each.exists() for each in collection.logs)
     if readable and not log.is_aggregated(db) and not segments.view(db).count("searches"):
         logs = Logs(collection, may_clear=True, spark=False)

@@ -1,4 +1,4 @@
-"""The record of what is published. It lies beside the collection file, to outlive any output."""
+"""What is published and who is forgotten. It lies beside the collection, to outlive any output."""
 
 from pathlib import Path
 
@@ -36,6 +36,7 @@ class _Content(msgspec.Struct):
     format_version: int
     publications: list[Publication] = []  # in the order of publication
     forgotten: set[str] = set()  # digests of user ids
+    forgotten_searches: set[str] = set()  # marks of theirs, which may bear a browser's id
     logs: set[str] = set()  # the collection's `logs` at any publication, which may now be gone
     reviewed: set[str] = set()  # the queries that review sheets labelled then
 

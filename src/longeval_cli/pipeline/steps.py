@@ -50,9 +50,9 @@ class Steps:
             self._db,
             f"figures/{self._scope}/{name}",
             (__version__, inputs),
-            lambda: ({"value": msgspec.to_builtins(compute())}, {}),
+            lambda: ({"value": msgspec.to_builtins(compute(), str_keys=True)}, {}),
         )
-        return msgspec.convert(entry.details["value"], kind)
+        return msgspec.convert(entry.details["value"], kind, str_keys=True)
 
     def recall(self, name: str) -> Json | None:
         """Where something in the database came from, which no input can tell."""

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
@@ -104,6 +105,15 @@ def read_part(db: Database, segment: Segment, name: str) -> bytes:
 
 def read_rows(db: Database, segment: Segment) -> pa.Table:
     return from_parquet(read_part(db, segment, "rows")).cast(STORED[segment.kind])
+
+
+def logged_ids(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+    """With each `search_id` as the log wrote it: without the number that tells reuses apart."""
+    keys = rows["search_id"]
+    if not pc.any(pc.match_substring(keys, "\t")).as_py():
+        return rows
+    ids = pc.list_element(pc.split_pattern(keys, "\t"), 0)
+    return rows.set_column(rows.schema.get_field_index("search_id"), "search_id", ids)
 
 
 def from_parquet(data: bytes | memoryview) -> pa.Table:
