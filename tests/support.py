@@ -37,13 +37,14 @@ def load(tool, records, name="log.jsonl"):
 
 
 def write_filter(extra="", name="filter.yaml", **keys):
-    """A filter for March 2025 that lets one user's queries through. None removes a key."""
+    """A filter for March 2025 that counts all of one user's searches. None removes a key."""
     settings = {
         "snapshot": "march",
         "from": "2025-03-01",
         "to": "2025-04-01",
         "click_types": "[click]",
         "privacy": "{min_users: 1}",
+        "max_searches_per_user": "null",
     } | keys
     lines = [f"{key}: {value}\n" for key, value in settings.items() if value is not None]
     Path(name).write_text("".join(lines) + extra)

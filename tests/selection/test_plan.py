@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +49,11 @@ def plan_on(engine, searches, interactions, checks=(), **settings):
     engine.table("spellings", table.select(["query", "time"]))
     engine.table("interactions", pa.Table.from_pylist(interactions, INTERACTIONS))
     rules = tuple(check.rule for check in checks)
-    return Plan(engine, Filter(rules=rules, **{"privacy": OPEN} | settings), checks)
+    return Plan(
+        engine,
+        Filter(rules=rules, **{"privacy": OPEN, "max_searches_per_user": None} | settings),
+        checks,
+    )
 
 
 def check(kind, classifier, wanted):
@@ -86,7 +91,7 @@ def test_the_gate_counts_people(engine):
     found = plan_on(engine, searches, events, start=10, end=20, privacy=Privacy(3)).selection()
     assert funnel(found) == [(6, 19, 2), (3, 9, 0), (2, 6, 0)]
     assert set(rows(found.queries.select(["query_id", "query", "users"]))) == {
-        (query_id("three"), "THREE", 3),
+        (query_id("three"), "three", 3),
         (query_id("one id less"), "one id less", 3),
     }
 
@@ -175,7 +180,7 @@ def test_python_classifiers_and_stored_verdicts_at_each_level(engine):
 
 def test_an_empty_log_has_an_empty_summary(engine):
     summary = plan_on(engine, [], []).summary()
-    assert funnel(summary) == [(0, 0, 0)] * 3 and summary.counts == counts.count_all([])
+    assert funnel(summary) == [(0, 0, 0)] * 3 and not any(map(len, vars(summary.counts).values()))
 
 
 def random_log(draw):
@@ -258,10 +263,50 @@ def test_batches_and_their_order_make_no_difference(monkeypatch, by_query):
     table = pa.Table.from_pylist(
         [
             search(f"s{n}", draw.randrange(20), draw.choices("abcd", k=3), n * HOUR)
-            | {"places": draw.choice([None, [1], [1, 3]])}
+            | {"bits": draw.randrange(4), "places": draw.choice([None, [3]])}
+            | {"person": draw.choice("uvwxyz")}
             for n in range(200)
         ]
     )
     batches = (table.sort_by("query") if by_query else table).to_batches(23)
-    parts = pa.concat_tables(counts.in_parts(pa.table(batch)) for batch in reversed(batches))
-    assert counts.from_parts(parts) == counts.count(counts.unpacked(table))
+    parts = pa.concat_tables(counts.in_parts(pa.table(batch), 4) for batch in reversed(batches))
+    found = counts.from_parts(parts, 4)
+    plain = replace(found, pairs=found.pairs.drop_columns("users"))
+    assert plain == counts.count(counts.unpacked(table))
+    seen = {(r["query"], doc, r["person"]) for r in table.to_pylist() for doc in r["ranking"]}
+    users = Counter(each[:2] for each in seen)
+    assert [*rows(found.pairs)] == sorted((*pair, min(n, 4)) for pair, n in users.items())
+
+
+def test_repeats_spellings_clickers_and_viewers(engine):
+    typed = {
+        "Cats": "abc",
+        "CATS": "dddd",
+        "a AND b": "ab",  # too few share a spelling, but enough the operator
+        "A AND B": "cd",
+        "a and b": "e",
+        "Dogs AND": "ab",
+        "DOGS and": "c",
+    }
+    searches = [
+        search(f"{text}{n}", text, "x", n, user)
+        for text, users in typed.items()
+        for n, user in enumerate(users)
+    ]
+    docs = [f"d{n}" for n in range(70)]
+    for n in range(10):  # five times two pages
+        searches.append(search(f"p{n}", "q", "xy", n, "pages", first_rank=1 + n % 2 * 2))
+        searches.append(search(f"o{n}", "q", "xy", n, "overlaps", first_rank=1 + n))
+        searches.append(search(f"s{n}", "q", "x", n, "", "only a session"))
+        searches.append(search(f"n{n}", "q", docs, n, ""))
+    events = [event(f"o{n}", "x") for n in range(10)]
+    events += [event("n0", docs[place]) for place in (0, 61, 62, 69)]
+    found = plan_on(engine, searches, events, privacy=Privacy(3), max_searches_per_user=3).summary()
+    assert funnel(found)[:2] == [(4, 55, 14), (4, 14 + 6 + 3 + 3 + 10, 7)]
+    texts = found.queries["query"].to_pylist()
+    assert sorted(texts) == ["Cats", "a AND b", "dogs and", "q"]
+    assert found.queries["clickers"].to_pylist() == [2 * (text == "q") for text in texts]
+    pairs = found.counts.pairs
+    assert pairs["doc_id"].filter(found.shown_to_enough).to_pylist() == ["x"] * 4
+    clicked = {pairs["doc_id"][c[0]].as_py() for c in rows(found.counts.cells) if c[-1]}
+    assert clicked == {"x", "d0", "d61", "d62", "d69"}

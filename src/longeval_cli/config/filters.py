@@ -23,6 +23,7 @@ RuleKind = Literal["require", "min", "max", "exclude"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 SEARCH_LEVELS: tuple[Level, ...] = ("sessions", "results", "interactions")
 _RULE_KINDS: tuple[RuleKind, ...] = get_args(RuleKind)
+MAX_SEARCHES_PER_USER = 3
 _FLAGS = {"true": "1", "yes": "1", "1.0": "1", "false": "0", "no": "0", "0.0": "0"}
 
 
@@ -65,6 +66,7 @@ class Filter:
     retrieved_depth: int | None = None
     click_types: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
+    max_searches_per_user: int | None = MAX_SEARCHES_PER_USER
     privacy: Privacy = field(default_factory=Privacy)
     path: Path | None = field(default=None, compare=False)
 
@@ -97,6 +99,7 @@ class Filter:
             },
             "snapshot": {"from": iso(self.start), "to": iso(self.end)},
             "ordering": "queried_at, result_id",
+            "max_searches_per_user": self.max_searches_per_user,
             "privacy": msgspec.to_builtins(self.privacy),
         }
 
@@ -126,6 +129,7 @@ class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     results: _Rules = _Rules()
     interactions: _Rules = _Rules()
     documents: _Rules = _Rules()
+    max_searches_per_user: Annotated[int, msgspec.Meta(ge=1)] | None = None
     privacy: Privacy = Privacy()
 
 
@@ -146,6 +150,11 @@ def load_filter(path: Path | str) -> Filter:
         retrieved_depth=written.retrieved_depth,
         click_types=tuple(sorted({kind.casefold() for kind in as_tuple(written.click_types)})),
         rules=tuple(_rules(file, written)),
+        max_searches_per_user=(
+            written.max_searches_per_user
+            if file.mentions("max_searches_per_user")
+            else MAX_SEARCHES_PER_USER
+        ),
         privacy=written.privacy,
         path=file.path,
     )

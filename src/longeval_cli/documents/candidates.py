@@ -85,7 +85,8 @@ def _negative(
         derived = source.negative_candidate_ids(judged)
         if derived is not None:
             return checked_ids(derived, "negative_candidate_ids") - judged
-    shown = summarize(db, snapshot_filter).counts.pairs["doc_id"]
+    summary = summarize(db, snapshot_filter)
+    shown = summary.counts.pairs["doc_id"].filter(summary.shown_to_enough)
     return set(pc.unique(shown).to_pylist()) - judged
 
 

@@ -17,7 +17,7 @@ from longeval_cli.engine.base import BatchFunction, Parameters, Step
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.progress import bar
 
-MEMORY = "600MB"
+MEMORY = "480MB"
 _FOLDER = "longeval-engine-"
 _BATCH_ROWS = 122_880  # DuckDB's row group
 _PARAMETER = re.compile(r"\$([a-z_]\w*)")

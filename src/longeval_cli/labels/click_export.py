@@ -16,6 +16,7 @@ from longeval_cli.labels.exported import FORMAT, FORMAT_VERSION
 from longeval_cli.selection.counts import FOLDS, QuerySessions, unpacked
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import selecting
+from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import ROWS_AT_ONCE, Column, Ints, inverse, text_bytes, whole
 from longeval_cli.support.files import Json, sha256, write_bytes, write_folder, write_json
@@ -41,6 +42,8 @@ def export_clicks(
 ) -> ExportedClicks:
     """Write the sessions in the order of (time, search id). Session ids are numbered afresh."""
     with write_folder(output) as folder, selecting(db, snapshot_filter) as (plan, selected):
+        users = folder / "users.parquet"
+        pq.write_table(_users(plan.summary(selected)), users)
         writer = _Lines(selected.queries["query_id"])
         batches = (
             b for big in plan.sessions(selected) for b in pa.table(big).to_batches(batch_size)
@@ -67,9 +70,17 @@ def export_clicks(
             "counts": counts,
             "shards": shards,
             "draws": {"path": draws.name, "sha256": sha256(draws)},
+            "users": {"path": users.name, "sha256": sha256(users)},
         }
         write_json(folder / "manifest.json", manifest)
     return ExportedClicks(counts, len(shards), selected.funnel)
+
+
+def _users(summary: Summary) -> pa.Table:
+    """In place of user ids. A row for each pair in the order of its ids."""
+    pairs = summary.counts.pairs
+    clickers = summary.queries["clickers"].take(pairs["query"])
+    return pa.table({"users": pairs["users"], "clickers": clickers}).combine_chunks()
 
 
 def _disguised(draws: Ints) -> Ints:

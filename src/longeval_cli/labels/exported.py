@@ -1,7 +1,7 @@
 """Reading what `export clicks` wrote, to train without the database."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from longeval_cli.logs.records import MAX_RANK, MAX_RANKING
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summary import Summary
-from longeval_cli.support.columns import Ints, Lookup, hash_text, numbers, whole
+from longeval_cli.support.columns import Ints, Lookup, hash_text, numbers, run_starts, whole
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, read_json, sha256
-from longeval_cli.support.progress import bar
+from longeval_cli.support.progress import bar, notice
 
 FORMAT, FORMAT_VERSION = "longeval-sci-query-sessions", 1
 
@@ -58,6 +58,7 @@ class _Manifest(msgspec.Struct):
     shards: list[_Shard]
     funnel: tuple[Step, ...] = ()
     draws: _File | None = None
+    users: _File | None = None
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,23 @@ class Export:
 
     @cached_property
     def summary(self) -> Summary:
-        """Equal to the database's, except that its `queries` have only their ids."""
+        """Equal to the database's, except that its `queries` have only ids and clickers."""
         manifest, queries = self._manifest, pa.table({"query_id": self._query_ids})
-        return Summary(manifest.selection, manifest.funnel, queries, count_all(self.sessions()))
+        counts = count_all(self.sessions())
+        if manifest.users:
+            users, pairs = pq.read_table(self.folder / manifest.users.path), counts.pairs
+            if len(users) != len(pairs):
+                raise InputError(f"{self.folder} has user counts of other sessions. {_AGAIN}")
+            first = run_starts(numbers(pairs["query"]))
+            queries = queries.append_column("clickers", users["clickers"].filter(first))
+            counts = replace(counts, pairs=pairs.append_column("users", users["users"]))
+        summary = Summary(manifest.selection, manifest.funnel, queries, counts)
+        if not manifest.users and summary.min_users > 1:
+            notice(
+                f"{self.folder} does not say how many users saw and clicked each result, so its "
+                "scores can give no labels. For labels, run `longeval-cli export clicks` again."
+            )
+        return summary
 
     def sessions(self) -> Iterator[QuerySessions]:
         """Batches whose `query` is a row of `summary.queries`."""
@@ -166,7 +181,7 @@ def read_export(folder: Path | str) -> Export:
         manifest = msgspec.convert(content, _Manifest)
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is damaged: {error}. {_AGAIN}") from None
-    for listed in filter(None, [*manifest.shards, manifest.draws]):
+    for listed in filter(None, [*manifest.shards, manifest.draws, manifest.users]):
         file = folder / listed.path
         if file.parent != folder or not file.is_file():
             raise InputError(f"{folder} lacks the file {listed.path}. {_AGAIN}")

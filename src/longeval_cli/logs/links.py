@@ -14,9 +14,8 @@ _IDENTIFIED = pa.schema({"spelling": pa.string(), "time": pa.int64(), "query_id"
 QUERIES = Step(
     "queries",
     """
-    SELECT row_number() OVER () AS query, query_id, text FROM (
-        SELECT query_id, min(struct_pack(t := time, s := spelling)).s AS text
-        FROM identified GROUP BY query_id)
+    SELECT row_number() OVER () AS query, query_id, any_spelling FROM (
+        SELECT query_id, min(spelling) AS any_spelling FROM identified GROUP BY query_id)
     """,
 )
 SPELLED = Step("spelled", "SELECT spelling, query FROM identified JOIN queries USING (query_id)")
@@ -96,7 +95,7 @@ ACTIONS = Step(
 
 
 def identify_queries(engine: Engine) -> None:
-    """Name `queries` (a number, the id, the earliest spelling) and `spelled`, which leads there."""
+    """Name `queries` (a number, the id, any spelling) and `spelled`, which leads there."""
     earliest = "SELECT query AS spelling, min(time) AS time FROM spellings GROUP BY query"
     engine.map("identified", earliest, _identified, _IDENTIFIED)
     engine.run(QUERIES, keep=True)

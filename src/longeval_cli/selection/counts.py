@@ -5,7 +5,7 @@ takes several times as long to open every ranking.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
@@ -29,11 +29,12 @@ from longeval_cli.support.times import DAY
 
 FOLDS = 10  # a session is held out when its draw divides by this
 SAMPLE_PER_QUERY = 2000
+BITS = 62  # the plan gives the clicks down to this place as `bits`, and the others as `places`
 
 # The `Counts` of some sessions of the queries from `lowest` to `highest`, as Arrow's bytes.
 PARTS = pa.schema(
     dict.fromkeys(("lowest", "highest"), pa.int32())
-    | dict.fromkeys(("pairs", "cells", "sample", "volume"), pa.binary())
+    | dict.fromkeys(("pairs", "cells", "sample", "volume", "viewers"), pa.binary())
 )
 _SESSIONS_PER_PART = 8000
 
@@ -58,7 +59,7 @@ class QuerySessions:
 class Counts:
     """All that a click model needs. Every table is sorted by its leading columns.
 
-    pairs:  query, doc_id
+    pairs:  query, doc_id; and from the plan the users who were shown it, counted up to `min_users`
     cells:  pair, rank, previous_click (the rank of the nearest click above, or 0), held_out;
             impressions, clicks
     sample: query, draw; and the lists pairs, ranks, clicks. A query's sessions with the
@@ -98,6 +99,9 @@ def unpacked(sessions: pa.Table | pa.RecordBatch) -> QuerySessions:
     starts, clicks = np.cumsum(length) - length, numbers(places.value_lengths().fill_null(0))
     clicked = np.zeros(len(doc_id), bool)
     clicked[np.repeat(starts, clicks) + numbers(places.flatten()) - 1] = True
+    bits = numbers(sessions["bits"]).astype(np.int64)
+    for place in range(int(bits.max(initial=0)).bit_length()):
+        clicked[starts[bits >> place & 1 > 0] + place] = True
     known = ~is_empty(doc_id)
     if not known.all():
         length = np.add.reduceat(known, starts, dtype=np.int32)
@@ -107,7 +111,7 @@ def unpacked(sessions: pa.Table | pa.RecordBatch) -> QuerySessions:
     return QuerySessions(query, time, draw, length, doc_id, rank, clicked)
 
 
-def in_parts(sessions: pa.Table) -> pa.Table:
+def in_parts(sessions: pa.Table, enough: int) -> pa.Table:
     """Count a batch of the plan's `sessions`. If it is sorted by query, few `PARTS` overlap."""
     query = numbers(sessions["query"])
     starts = np.flatnonzero(run_starts(query))
@@ -115,22 +119,47 @@ def in_parts(sessions: pa.Table) -> pa.Table:
     cuts = {0, *starts[1:2], *starts[run_starts(starts // _SESSIONS_PER_PART)], starts[-1]}
     rows = []
     for start, end in pairwise([*sorted(cuts), len(query)]):
-        tables = vars(count(unpacked(sessions[start:end]))).values()
+        part = unpacked(sessions[start:end])
+        counted, session, pair = _count(part)
+        people = hash_text(sessions["person"][start:end])
+        tables = (*vars(counted).values(), _viewers(pair, people, session, enough))
         rows.append((query[start:end].min(), query[start:end].max(), *map(_to_bytes, tables)))
     return pa.table([*map(list, zip(*rows, strict=True))], schema=PARTS)
 
 
-def from_parts(parts: pa.Table) -> Counts:
+def _viewers(pair: Ints, people: Ints, seen_by: Ints | slice, enough: int) -> pa.Table:
+    """By pair, up to `enough` of the people who saw it: `people[seen_by]`, one for each `pair`."""
+    distinct, person = np.unique(people, return_inverse=True)
+    keys = np.sort(pair.astype(np.int64) << 32 | person[seen_by])
+    keys = keys[run_starts(keys)]
+    keys = keys[places_within(np.bincount(keys >> 32)) < enough]
+    return pa.table({"pair": (keys >> 32).astype(np.int32), "person": distinct[keys & 0xFFFFFFFF]})
+
+
+def _with_users(group: Sequence[Sequence[pa.Table]], enough: int) -> Counts:
+    """Merge parts that share queries. A person may be in several."""
+    parts, viewers = [Counts(*tables[:-1]) for tables in group], [tables[-1] for tables in group]
+    merged, pair = parts[0], numbers(viewers[0]["pair"])
+    if len(parts) > 1:
+        merged, new_pairs = _merge(parts)
+        moved = [new[numbers(v["pair"])] for v, new in zip(viewers, new_pairs, strict=False)]
+        people = numbers(pa.concat_tables(viewers)["person"])
+        pair = numbers(_viewers(np.concatenate(moved), people, slice(None), enough)["pair"])
+    users = np.bincount(pair).astype(np.int32)
+    return replace(merged, pairs=merged.pairs.append_column("users", [users]))
+
+
+def from_parts(parts: pa.Table, enough: int) -> Counts:
     """Add up what `in_parts` made of each batch."""
-    groups: list[list[Counts]] = []
+    groups: list[list[list[pa.Table]]] = []
     reached = -1
     for row in np.argsort(numbers(parts["lowest"])).tolist():
         lowest, highest, *tables = (column[row] for column in parts.columns)
         if lowest.as_py() > reached:
             groups.append([])
-        groups[-1].append(Counts(*(pa.ipc.open_stream(t.as_buffer()).read_all() for t in tables)))
+        groups[-1].append([pa.ipc.open_stream(t.as_buffer()).read_all() for t in tables])
         reached = max(reached, highest.as_py())
-    return concatenate(map(merge, groups))
+    return _concatenate(_with_users(group, enough) for group in groups)
 
 
 def _to_bytes(table: pa.Table) -> bytes:
@@ -142,6 +171,11 @@ def _to_bytes(table: pa.Table) -> bytes:
 
 def count(sessions: QuerySessions) -> Counts:
     """The counts of one batch."""
+    return _count(sessions)[0]
+
+
+def _count(sessions: QuerySessions) -> tuple[Counts, Ints, Ints]:
+    """With the session and the pair of each showing."""
     session = np.repeat(np.arange(len(sessions.query), dtype=np.int32), sessions.length)
     doc, doc_ids = encode_sorted(sessions.doc_id)
     pair, keys = encode_sorted(pa.array(sessions.query.astype(np.int64)[session] << 32 | doc))
@@ -169,13 +203,16 @@ def count(sessions: QuerySessions) -> Counts:
     )
     clicks = _sums(clicked, offsets[:-1])
     volume = _volume(sessions.query, sessions.time // DAY, np.ones_like(clicks), clicks)
-    return Counts(pairs, cells, lowest_draws(sample), volume)
+    return Counts(pairs, cells, lowest_draws(sample), volume), session, pair
 
 
 def merge(parts: Sequence[Counts]) -> Counts:
     """Add up counts whose queries are numbered alike."""
-    if len(parts) == 1:
-        return parts[0]
+    return parts[0] if len(parts) == 1 else _merge(parts)[0]
+
+
+def _merge(parts: Sequence[Counts]) -> tuple[Counts, list[Ints]]:
+    """With the new numbers of each part's pairs."""
     listed = pa.concat_tables(part.pairs for part in parts).combine_chunks()
     order = numbers(pc.sort_indices(listed, [(n, "ascending") for n in listed.column_names]))
     ordered = listed.take(order)
@@ -189,7 +226,7 @@ def merge(parts: Sequence[Counts]) -> Counts:
         _merge_cells([(part.cells, new) for part, new in moved]),
         lowest_draws(pa.concat_tables(with_pairs(part.sample, new) for part, new in moved)),
         _volume(*map(numbers, volume.columns)),
-    )
+    ), new_pairs
 
 
 def count_all(batches: Iterable[QuerySessions]) -> Counts:
@@ -208,9 +245,11 @@ def count_all(batches: Iterable[QuerySessions]) -> Counts:
 _CELLS_BEFORE_MERGING = 2_000_000
 
 
-def concatenate(parts: Iterable[Counts]) -> Counts:
+def _concatenate(parts: Iterable[Counts]) -> Counts:
     """`merge`, where each part's queries all come after those of the part before."""
-    shifted, pairs = [count_all(())], 0
+    empty = count_all(())
+    no_pairs = empty.pairs.append_column("users", pa.array([], pa.int32()))
+    shifted, pairs = [replace(empty, pairs=no_pairs)], 0
     for part in parts:
         new_pair = np.arange(pairs, pairs + part.pairs.num_rows, dtype=np.int32)
         cells = part.cells.set_column(0, "pair", [new_pair[numbers(part.cells["pair"])]])

@@ -10,6 +10,7 @@ from longeval_cli.support import layout
 from longeval_cli.support.errors import EmptySelectionError
 
 DATES = "dates"
+CAP = "max_searches_per_user"
 MIN_USERS = "privacy: min_users"
 PERSONAL_DATA = "privacy: personal_data"
 

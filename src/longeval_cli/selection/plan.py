@@ -1,7 +1,7 @@
 """The plan: named SQL steps from the linked log to a summary, the same on every engine.
 
 A row's `passed` is how many of the funnel's steps it gets through, in their order. `$rules` is the
-number of session, result and interaction rules, so a search or click with that many remains.
+number of session, result and interaction rules and the cap: a row with that many remains.
 A join names its larger side first, so that rankings stream past the rest and are never held.
 """
 
@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, label_key
+from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, label_key
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
-from longeval_cli.selection import counts, funnel
+from longeval_cli.selection import counts, funnel, people
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.classifiers.rows import INTERACTION_ID, ROWS
 from longeval_cli.selection.personal_data import personal
@@ -30,41 +30,36 @@ _SUBJECTS = {
 }
 
 # `{joins}` and `{fails}` bring in the rules of some levels; see `Plan._apply`.
+ALLOWED = Step(
+    "allowed", "SELECT visits.* FROM visits {joins} WHERE CASE {fails} ELSE $rules END = $rules"
+)
 SCREENED = Step(
-    "screened", "SELECT pages.*, CASE {fails} ELSE $rules END AS passed FROM pages {joins}"
+    "screened", "SELECT visits.*, CASE {fails} ELSE $rules END AS passed FROM visits {joins}"
 )
 SCREENED_ACTIONS = Step(
     "screened_actions",
     f"""
-    SELECT query, search_id, place, CASE {{fails}} ELSE $rules END AS passed,
+    SELECT query, search_id, place, {people.PERSON} AS person,
+        CASE {{fails}} ELSE $rules END AS passed,
         $any_type OR list_contains($click_types, type) AS is_click
-    FROM (SELECT *, {INTERACTION_ID} AS interaction_id FROM actions) a {{joins}}
+    FROM (SELECT *, {INTERACTION_ID} AS interaction_id FROM actions) a
+    LEFT JOIN aliases USING (user_id) {{joins}}
     """,
 )
 # A result that was clicked twice is clicked once, and stays while either click does.
 CLICKED = Step(
     "clicked",
     """
-    SELECT query, search_id, place, max(passed) AS passed,
+    SELECT query, person, search_id, place, max(passed) AS passed,
         count(*) FILTER (WHERE passed = $rules) AS times
-    FROM screened_actions WHERE is_click AND place > 0 GROUP BY query, search_id, place
-    """,
-)
-# Browsers count as one user where their interactions tell that they share one.
-ALIASES = Step(
-    "aliases",
-    """
-    SELECT d.user_id, min(i.user_id) AS known_as FROM dated d JOIN interactions i USING (search_id)
-    WHERE i.user_id <> '' AND i.user_id <> d.user_id GROUP BY d.user_id
+    FROM screened_actions WHERE is_click AND place > 0 GROUP BY query, person, search_id, place
     """,
 )
 ASKED = Step(
     "asked",
     """
     SELECT query, passed, sum(searches)::BIGINT AS searches, count(*) AS users FROM (
-        SELECT query, passed, count(*) AS searches FROM screened LEFT JOIN aliases USING (user_id)
-        GROUP BY query, passed,
-            CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END)
+        SELECT query, passed, count(*) AS searches FROM screened GROUP BY query, passed, person)
     GROUP BY query, passed
     """,
 )
@@ -82,12 +77,17 @@ TOTALS = Step(
     "totals",
     """
     SELECT query, query_id, text, furthest, coalesce(searches, 0) AS searches, users,
-        coalesce(clicks, 0) AS clicks, coalesce(clicks_with_repeats, 0) AS clicks_with_repeats
-    FROM queries
+        coalesce(clicks, 0) AS clicks, coalesce(clicks_with_repeats, 0) AS clicks_with_repeats,
+        coalesce(clickers, 0) AS clickers
+    FROM texts
     JOIN (SELECT query, max(passed) AS furthest FROM asked GROUP BY query) f USING (query)
     LEFT JOIN (SELECT * FROM asked WHERE passed = $rules) a USING (query)
-    LEFT JOIN (SELECT query, count(*) AS clicks, sum(times)::BIGINT AS clicks_with_repeats
-               FROM clicked WHERE passed = $rules GROUP BY query) c USING (query)
+    LEFT JOIN (
+        SELECT query, count(*) AS clickers, sum(results)::BIGINT AS clicks,
+            sum(times)::BIGINT AS clicks_with_repeats
+        FROM (SELECT query, count(*) AS results, sum(times) AS times FROM clicked
+              WHERE passed = $rules GROUP BY query, person)
+        GROUP BY query) c USING (query)
     """,
 )
 GATED = Step(
@@ -107,20 +107,30 @@ _FUNNEL = """
     UNION ALL SELECT passed, 0, 0, count(*) FROM clicked WHERE passed < $rules GROUP BY passed
 """
 _PASSING = """
-    SELECT query_id, text AS query, searches, users, clicks, clicks_with_repeats,
+    SELECT query_id, text AS query, searches, users, clickers, clicks, clicks_with_repeats,
         coalesce(not_a_click_type, 0) AS not_a_click_type,
         coalesce(document_not_shown, 0) AS document_not_shown
     FROM gated LEFT JOIN left_out USING (query) WHERE passed > $all_rules
 """
+# A list for each search could not spill, so the first places are bits.
+CLICK_BITS = Step(
+    "click_bits",
+    f"""
+    SELECT search_id, bit_or(1::BIGINT << (place - 1)::INT) AS bits FROM clicked
+    WHERE passed = $rules AND place <= {counts.BITS} GROUP BY search_id
+    """,
+)
 # What remains of the `chosen` queries and showed something. `query` is now a row of those.
 SESSIONS = Step(
     "sessions",
-    """
-    SELECT number AS query, search_id, time, session_id, first_rank, ranking, places
+    f"""
+    SELECT number AS query, search_id, time, session_id, person, first_rank, ranking,
+        coalesce(bits, 0) AS bits, places
     FROM screened
     JOIN (SELECT query, number FROM queries JOIN chosen USING (query_id)) q USING (query)
-    LEFT JOIN (SELECT search_id, list(place) AS places FROM clicked WHERE passed = $rules
-               GROUP BY search_id) c USING (search_id)
+    LEFT JOIN click_bits USING (search_id)
+    LEFT JOIN (SELECT search_id, list(place) AS places FROM clicked
+               WHERE passed = $rules AND place > {counts.BITS} GROUP BY search_id) c USING (search_id)
     WHERE passed = $rules AND array_length(ranking) > 0
     """,
 )
@@ -130,7 +140,7 @@ _IN_TIME_ORDER = """
     WITH starts AS (
         SELECT session_id, time, search_id FROM sessions WHERE session_id <> ''
         QUALIFY row_number() OVER (PARTITION BY session_id ORDER BY time, search_id) = 1)
-    SELECT query, search_id, time, session, first_rank, ranking, places FROM sessions
+    SELECT query, search_id, time, session, first_rank, ranking, bits, places FROM sessions
     LEFT JOIN (SELECT session_id, row_number() OVER (ORDER BY time, search_id) AS session
                FROM starts) s USING (session_id)
     ORDER BY time, search_id
@@ -147,7 +157,15 @@ class Plan:
     def __init__(self, engine: Engine, snapshot_filter: Filter, checks: Sequence[Check] = ()):
         self.engine, self.filter = engine, snapshot_filter
         order = (*SEARCH_LEVELS, "queries")
-        self._checks = sorted(checks, key=lambda check: order.index(check.rule.level))
+        cap = snapshot_filter.max_searches_per_user
+        # The cap is the last rule on searches, so it counts only those that pass the others.
+        self._cap = Check(Rule("results", "exclude", funnel.CAP), {})
+        ruled = [*checks, *([self._cap] if cap else [])]
+        self._checks = sorted(ruled, key=lambda check: order.index(check.rule.level))
+        self._names = [
+            f"{funnel.CAP} {cap}" if check is self._cap else str(check.rule)
+            for check in self._checks
+        ]
         levels = [check.rule.level for check in self._checks]
         self._parameters = {
             "search_rules": levels.count("sessions") + levels.count("results"),
@@ -159,7 +177,7 @@ class Plan:
             "min_users": snapshot_filter.privacy.min_users,
         }
         self._linked: tuple[int | None, int | None] | None = None
-        self._totalled = False
+        self._totalled = self._aliased = self._elected = False
         self._matched: set[str] = set()
         self._verdicts: dict[object, str] = {}
 
@@ -167,8 +185,9 @@ class Plan:
         """Neighbouring queries are counted together, so their documents fit the CPU's cache."""
         selected = selected or self.selection()
         self._choose(selected)
-        self.engine.map("counted", _BY_QUERY, counts.in_parts, counts.PARTS)
-        counted = counts.from_parts(self.engine.fetch("SELECT * FROM counted"))
+        enough = self.filter.privacy.min_users
+        self.engine.map("counted", _BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
+        counted = counts.from_parts(self.engine.fetch("SELECT * FROM counted"), enough)
         self.engine.drop("counted")
         return selected.with_counts(counted)
 
@@ -177,11 +196,10 @@ class Plan:
         self._total()
         self._apply(GATED, "queries", keep=True)
         privacy = self.filter.privacy
-        names = [funnel.DATES, *(str(check.rule) for check in self._checks)]
-        names.append(f"{funnel.MIN_USERS} {privacy.min_users}")
+        names = [funnel.DATES, *self._names, f"{funnel.MIN_USERS} {privacy.min_users}"]
         steps = funnel.from_losses(names, self.engine.fetch(_FUNNEL, self._parameters))
         queries = self.engine.fetch(_PASSING, self._parameters).select(QUERIES.names).cast(QUERIES)
-        parameters = {check.rule.classifier: check.parameters for check in self._checks}
+        parameters = {c.rule.classifier: c.parameters for c in self._checks if c is not self._cap}
         found = Selection(describe(self.filter, parameters), steps, queries.sort_by("query_id"))
         if privacy.personal_data == "keep":
             return found
@@ -195,6 +213,8 @@ class Plan:
     def rows(self, level: Level, *, all_dates: bool = False) -> str:
         """SQL for the rows that the level's classifiers see."""
         self._link(all_dates)
+        if level == "queries":
+            self._elect()
         return ROWS[level]
 
     def verdicts(self, classifier: Classifier) -> str:
@@ -227,6 +247,18 @@ class Plan:
             link(self.engine, *dates)
             self._linked = dates
 
+    def _visit(self) -> None:
+        if not self._aliased:
+            self._aliased = True
+            self.engine.run(people.ALIASES, keep=True)
+            self.engine.run(people.VISITS, self._parameters)
+
+    def _elect(self) -> None:
+        if not self._elected:
+            self._elected = True
+            self._visit()
+            people.elect_texts(self.engine, self._parameters)
+
     def _total(self) -> None:
         if self._totalled:
             self._link()
@@ -236,16 +268,22 @@ class Plan:
         for classifier in filter(lambda each: each.spans_dates, judges):
             self.verdicts(classifier)
         self._link()
+        self._elect()
+        if cap := self.filter.max_searches_per_user:
+            self._apply(ALLOWED, "sessions", "results", without=self._cap)
+            people.find_repeats(self.engine, cap)
         self._apply(SCREENED, "sessions", "results")
         self._apply(SCREENED_ACTIONS, *SEARCH_LEVELS)
-        for step in (CLICKED, ALIASES, ASKED, LEFT_OUT, TOTALS):
+        for step in (CLICKED, ASKED, LEFT_OUT, TOTALS):
             self.engine.run(step, self._parameters, keep=True)
 
-    def _apply(self, step: Step, *levels: Level, keep: bool = False) -> None:
+    def _apply(
+        self, step: Step, *levels: Level, keep: bool = False, without: Check | None = None
+    ) -> None:
         """Run the step with a join for each rule, and a WHEN clause for the rows that fail it."""
         joins, fails = [], ["WHEN false THEN 0"]
         for number, check in enumerate(self._checks):
-            if check.rule.level in levels:
+            if check.rule.level in levels and check is not without:
                 name, subject = self._matching(number), _SUBJECTS[check.rule.level]
                 joins.append(f"LEFT JOIN {name} ON {name}.subject = {subject}")
                 matched = "NOT NULL" if check.rule.kind == "exclude" else "NULL"
@@ -256,6 +294,8 @@ class Plan:
     def _matching(self, number: int) -> str:
         """The name of a result with each subject whose verdict matches the rule, once."""
         check, name = self._checks[number], f"matching_{number}"
+        if check is self._cap:
+            return people.REPEATS.name
         if name in self._matched:
             return name
         rule = check.rule
@@ -274,6 +314,8 @@ class Plan:
         ids = selected.queries["query_id"]
         numbers = np.arange(len(ids), dtype=np.int32)
         self.engine.table("chosen", pa.table({"query_id": ids, "number": numbers}))
+        self.engine.drop(SESSIONS.name)
+        self.engine.run(CLICK_BITS, self._parameters, keep=True)
         self.engine.run(SESSIONS, self._parameters)
 
 

@@ -8,11 +8,11 @@ from typing import TypeVar
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.counts import Counts
-from longeval_cli.selection.funnel import Step, require_some
+from longeval_cli.selection.funnel import CAP, Step, require_some
 from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.reviews import check_stored_reviews
 from longeval_cli.selection.rules import Check
-from longeval_cli.selection.summary import Selection, Summary, describe
+from longeval_cli.selection.summary import Selection, Summary, describe, with_least_users
 from longeval_cli.selection.verdicts import (
     SUMMARIES,
     before_gate,
@@ -35,7 +35,21 @@ def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) 
     if need_clicks:
         require_click_types(snapshot_filter)
     early, late = _phases(db, snapshot_filter)
-    return _reviewed(gate_summary(db, early), snapshot_filter, late, need_clicks)
+    summary = _reviewed(gate_summary(db, early), snapshot_filter, late, need_clicks)
+    if need_clicks:
+        require_capped(summary, snapshot_filter)
+    return summary
+
+
+def require_capped(summary: Summary, snapshot_filter: Filter) -> None:
+    """Before labels are made."""
+    cap = snapshot_filter.max_searches_per_user
+    if cap and all(step.step != f"{CAP} {cap}" for step in summary.funnel):
+        raise StaleError(
+            f"Version 0.1.0 made the aggregate for {snapshot_filter.source}, and counted all of a "
+            "user's repeated searches, so one person could decide a label. Run `longeval-cli "
+            f"aggregate` again or, to keep those counts, add `{CAP}: null` to the filter."
+        )
 
 
 def summary_inputs(db: Database, snapshot_filter: Filter) -> str:
@@ -46,10 +60,13 @@ def summary_inputs(db: Database, snapshot_filter: Filter) -> str:
 def gate_summary(db: Database, early: Filter) -> Summary:
     """Of a filter from `before_gate`: the stored summary if nothing has changed, else a new one."""
     digest = gate_digest(db, early)
-    if entry := cache.get(db, SUMMARIES + early.snapshot, digest):
+    entry, cap = cache.get(db, SUMMARIES + early.snapshot, digest), early.max_searches_per_user
+    if entry and entry.details["selection"].get(CAP, cap) == cap:
         funnel = tuple(Step(**step) for step in entry.details["funnel"])
         counts = Counts(*(entry.parts[field.name] for field in fields(Counts)))
         summary = Summary(entry.details["selection"], funnel, entry.parts["queries"], counts)
+        if "clickers" not in summary.queries.column_names:
+            summary = with_least_users(summary)
     elif log.is_aggregated(db):
         raise StaleError(
             f"{db.name} holds no aggregate for {early.source} as it is now, and no searches to "

@@ -13,11 +13,13 @@ from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import Step
 from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
 from longeval_cli.support.files import Json
+from longeval_cli.support.query_ids import normal_form
 
 _NO_CLICKS = ("not_a_click_type", "document_not_shown")
 QUERIES = pa.schema(
     dict.fromkeys(("query_id", "query"), pa.string())
-    | dict.fromkeys(("searches", "users", "clicks", "clicks_with_repeats", *_NO_CLICKS), pa.int64())
+    | dict.fromkeys(("searches", "users", "clickers", "clicks", "clicks_with_repeats"), pa.int64())
+    | dict.fromkeys(_NO_CLICKS, pa.int64())
 )
 
 
@@ -32,6 +34,10 @@ class Selection:
     selection: Json
     funnel: tuple[Step, ...]
     queries: pa.Table
+
+    @property
+    def min_users(self) -> int:
+        return int(self.selection.get("privacy", {}).get("min_users", 1))
 
     def total(self, column: str) -> int:
         return int(numbers(self.queries[column]).sum())
@@ -59,6 +65,22 @@ class Summary(Selection):
     counts: Counts
 
     @property
+    def clicked_by_enough(self) -> Flags:
+        """Per query: whether enough users clicked for it to have labels."""
+        return self._enough(self.queries, "clickers")
+
+    @property
+    def shown_to_enough(self) -> Flags:
+        """Per pair: whether enough users saw it for it to be released."""
+        return self._enough(self.counts.pairs, "users")
+
+    def _enough(self, table: pa.Table, column: str) -> Flags:
+        if self.min_users == 1 or column not in table.column_names:  # an export by 0.1.0 has none
+            return np.full(table.num_rows, self.min_users == 1)
+        enough: Flags = numbers(table[column]) >= self.min_users
+        return enough
+
+    @property
     def left_out(self) -> dict[str, int]:
         """By reason: the selected searches' interactions that are no click, and empty rankings."""
         return {reason: self.total(reason) for reason in (*_NO_CLICKS, "empty_ranking")}
@@ -70,7 +92,7 @@ class Summary(Selection):
 
     @cached_property
     def digest(self) -> str:
-        """Equal exactly when the same pairs were shown and clicked in the same way."""
+        """Equal exactly when the same pairs were shown and clicked alike, and may be labelled."""
         pairs, digest = self.counts.pairs, hashlib.sha256()
         shown, per_query = np.unique(numbers(pairs["query"]), return_counts=True)
         arrays: tuple[Ints, ...] = (
@@ -78,10 +100,36 @@ class Summary(Selection):
             *text_bytes(self.queries["query_id"].take(shown)),
             *text_bytes(pairs["doc_id"]),
             *map(numbers, self.counts.cells.columns),
+            np.flatnonzero(~self.shown_to_enough),
+            np.flatnonzero(~self.clicked_by_enough[shown]),
         )
         for array in arrays:
             digest.update(array.data)
         return digest.hexdigest()
+
+
+def with_least_users(summary: Summary) -> Summary:
+    """An aggregate of 0.1.0, with the user counts that it proves and texts that expose nobody.
+
+    However a query's repeats fall, n of its searches are by at least n - repeats users.
+    """
+    queries, pairs, cells = summary.queries, summary.counts.pairs, summary.counts.cells
+    query, repeats = (
+        numbers(pairs["query"]),
+        numbers(queries["searches"]) - numbers(queries["users"]),
+    )
+    shown, clicked = (
+        total_by(numbers(cells["pair"]), numbers(cells[name]), len(pairs)) - repeats[query]
+        for name in ("impressions", "clicks")
+    )
+    clickers = np.zeros(len(queries), np.int64)
+    np.maximum.at(clickers, query, clicked)
+    if summary.min_users > 1:
+        texts = pa.array(map(normal_form, queries["query"].to_pylist()), pa.string())
+        queries = queries.set_column(queries.column_names.index("query"), "query", texts)
+    pairs = pairs.append_column("users", [np.maximum(shown, 1).astype(np.int32)])
+    queries = queries.append_column("clickers", [clickers])
+    return replace(summary, queries=queries, counts=replace(summary.counts, pairs=pairs))
 
 
 def describe(snapshot_filter: Filter, parameters: dict[str, Json]) -> Json:

@@ -13,6 +13,7 @@ from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule
 from longeval_cli.selection import personal_data
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
 from longeval_cli.selection.classifiers.registry import IN_PLAN
+from longeval_cli.selection.funnel import CAP
 from longeval_cli.selection.rules import Check, matching, up_to_gate
 from longeval_cli.store import cache, documents, log, segments
 from longeval_cli.store.database import Database
@@ -52,7 +53,8 @@ def gate_digest(db: Database, early: Filter) -> str:
     """Changes with all that the summary of a filter from `before_gate` is computed from."""
     patterns = [personal_data.VERSION] if early.privacy.personal_data == "drop" else []
     if log.is_aggregated(db):
-        return fingerprint(early.describe(), *patterns)
+        # `gate_summary` compares the cap, which an aggregate of 0.1.0 lacks.
+        return fingerprint({k: v for k, v in early.describe().items() if k != CAP}, *patterns)
     rules = early.rules_at(*SEARCH_LEVELS, "queries")
     planned = (_planned(found) for rule in rules for found in visible(db, early, rule))
     logged = view_for(db, early, filter(None, planned)).digest

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from msgspec import UNSET
+
 from longeval_cli.snapshot.contents import MAKERS
 from longeval_cli.snapshot.manifest import (
     CLICK_LABELS,
@@ -14,8 +16,15 @@ from longeval_cli.snapshot.manifest import (
     QUERY_LABELS,
     TOPICS,
     Manifest,
+    Perseverance,
 )
 from longeval_cli.support import layout
+
+_POSITION_BIAS = {
+    "assumed": "Position bias was assumed to be 1/rank, not measured: too few clicked results "
+    "were shown at several ranks.",
+    "supplied": "Position bias was supplied by the organisers, not estimated from this log.",
+}
 
 
 def data_card(manifest: Manifest) -> str:
@@ -114,6 +123,20 @@ def _privacy(manifest: Manifest) -> Iterator[str]:
         else "Queries were not screened for personal data."
     )
     yield f"{shared} {personal} No user or session id is included. This is not anonymity."
+    if (cap := manifest.selection.max_searches_per_user) is UNSET:
+        return
+    if gate.min_users > 1:
+        yield (
+            f"A query has click labels only if at least {gate.min_users:,} {who}s clicked one of "
+            "its results. A result is labelled, or enters the corpus for having been shown, only "
+            "if as many were shown it. A query's text is a spelling that as many typed, or else "
+            "its normal form."
+        )
+    yield (
+        f"Of one user's searches for a query, only the first {cap:,} count, with their later pages."
+        if cap
+        else "All of a user's repeated searches count, so one person may have decided a label."
+    )
 
 
 def _labels(manifest: Manifest) -> Iterator[str]:
@@ -136,6 +159,15 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         "Clicks that a query needs": relevance.min_clicks,
     }
     yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
+    if model and manifest.selection.max_searches_per_user is not UNSET:
+        yield (
+            "A grade above 0 needs a click, and a 0 a click or at least an even chance that the "
+            "result was seen. Other pairs are unlabelled."
+        )
+    if model and model.examination and model.examination.source in _POSITION_BIAS:
+        yield _POSITION_BIAS[model.examination.source]
+    if model and model.perseverance == Perseverance("assumed"):
+        yield "How soon users give up was assumed, not measured."
     if not manifest.withheld:
         yield _table(("grade", "labels"), map(list, manifest.counts.grades.items()))
 

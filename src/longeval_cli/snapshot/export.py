@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.versions import TEXT_FIELDS
+from longeval_cli.labels.gate import gated
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
 from longeval_cli.labels.scores import IDS, Scores, read_scores
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.summaries import summarize
+from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.documents import (
     Collection,
@@ -110,13 +111,14 @@ def export_snapshot(
     }
     check_fits(span, list(others.values()), root)
     summary = summarize(db, snapshot_filter)
+    require_capped(summary, snapshot_filter)
     sources = label_sources(db, snapshot_filter, query_labels)
     scored = read_scores(scores)
     _check_scores(scored, summary, snapshot_filter)
     collection = read_collection(db, snapshot_filter) if documents else None
     if collection and drop_missing_documents:
         available = collection.versions
-    qrels = _qrels(scored, settings, collection, available)
+    qrels = _qrels(gated(scored, summary), settings, collection, available)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, convert
+from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, sha256
@@ -50,6 +50,7 @@ class Privacy(Struct):
 class Selection(Struct):
     click_types: list[str]
     privacy: Privacy
+    max_searches_per_user: Positive | UnsetType | None = UNSET  # unset by 0.1.0, with its rules
 
 
 class Step(Struct):
@@ -64,9 +65,14 @@ class Examination(Struct):
     source: str
 
 
+class Perseverance(Struct):
+    source: str = ""
+
+
 class Model(Struct):
     name: str
     examination: Examination | None = None
+    perseverance: Perseverance | float | None = None
 
 
 class Relevance(Struct):

@@ -4,7 +4,10 @@ import hashlib
 import unicodedata
 
 
+def normal_form(query: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", query).split()).casefold()
+
+
 def query_id(query: str) -> str:
     """The SHA-256 of the text after NFKC, collapsing whitespace, trimming and casefolding."""
-    normal = " ".join(unicodedata.normalize("NFKC", query).split()).casefold()
-    return hashlib.sha256(normal.encode()).hexdigest()
+    return hashlib.sha256(normal_form(query).encode()).hexdigest()

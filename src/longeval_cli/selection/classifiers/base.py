@@ -132,6 +132,13 @@ class SummaryClassifier(Classifier):
     level = "queries"
     reads = ("summary",)
 
+    def _by_confidence(
+        self, queries: pa.Table, verdicts: Iterable[Classification]
+    ) -> Iterator[pa.Table]:
+        """With the confidence as the value, which `min` and `max` test."""
+        for table in self._tables(zip(queries["query_id"].to_pylist(), verdicts, strict=True)):
+            yield table.set_column(2, "value", table["confidence"].cast(pa.float64()))
+
 
 def verdict_table(subjects: Any, labels: Any, values: Any) -> pa.Table:
     """Verdicts from columns."""

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli import __version__
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level
+from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Privacy
 from longeval_cli.selection import summaries, verdicts
 from longeval_cli.selection.classifiers.base import Classifier, SummaryClassifier
 from longeval_cli.selection.classifiers.registry import built_ins_for, planned_as
@@ -27,6 +27,7 @@ from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.hashing import mix
 from longeval_cli.support.progress import notice
 
+_WHOLE_LOG = Filter(privacy=Privacy(min_users=1))
 _LABELS_SHOWN = 5
 _DOCUMENTS_AT_ONCE = 1000
 
@@ -166,7 +167,8 @@ class _Run:
             yield from _document_rows(self.db, self.filter.snapshot)
             return
         log.require_searches(self.db)
-        dated = Filter() if all_dates else self.filter
+        # The whole log has no gate, so a query's text there is its commonest spelling.
+        dated = self.filter if self.filter != Filter() and not all_dates else _WHOLE_LOG
         with summaries.open_plan(verdicts.view_for(self.db, dated), dated) as plan:
             for batch in plan.engine.batches(f"{plan.rows(level)} ORDER BY id"):
                 yield from map(pa.table, pa.table(batch).to_batches(self.batch_size))

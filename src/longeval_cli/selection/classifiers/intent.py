@@ -86,7 +86,7 @@ class IntentClassifier(SummaryClassifier):
         one_target, spread = enough & (low > 2 / 3) & beyond, enough & (high < 1 / 2)
         texts = queries["query"].to_pylist()
         verdicts = map(_intent, texts, one_target.tolist(), spread.tolist())
-        return self._tables(zip(queries["query_id"].to_pylist(), verdicts, strict=True))
+        return self._by_confidence(queries, verdicts)
 
 
 def _intent(text: str, one_target: bool, spread: bool) -> Classification:

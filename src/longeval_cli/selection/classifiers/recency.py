@@ -81,7 +81,7 @@ class RecencyClassifier(SummaryClassifier):
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
         queries = scope.summary.queries
         verdicts = map(recency_of, queries["query"].to_pylist(), _median_days(scope))
-        return self._tables(zip(queries["query_id"].to_pylist(), verdicts, strict=True))
+        return self._by_confidence(queries, verdicts)
 
 
 def _median_days(scope: Scope) -> list[date]:

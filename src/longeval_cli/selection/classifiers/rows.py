@@ -15,14 +15,14 @@ from longeval_cli.support.times import to_datetime
 INTERACTION_ID = "search_id || chr(9) || doc_id || chr(9) || type || chr(9) || time::TEXT"
 
 ROWS = {
-    "queries": "SELECT query_id AS id, text FROM queries SEMI JOIN pages USING (query)",
+    "queries": "SELECT query_id AS id, text FROM texts SEMI JOIN pages USING (query)",
     "sessions": """
         SELECT session_id AS id, min(time) AS started_at, max(time) AS ended_at
         FROM (SELECT session_id, time FROM dated UNION ALL SELECT session_id, time FROM actions)
         WHERE session_id <> '' GROUP BY session_id
     """,
     "results": """
-        SELECT search_id AS id, query_id, text AS query, session_id, time AS queried_at,
+        SELECT search_id AS id, query_id, spelling AS query, session_id, time AS queried_at,
             ranking AS doc_ids
         FROM pages JOIN queries USING (query)
     """,
@@ -49,7 +49,7 @@ class SessionView:
 
 @dataclass(frozen=True, slots=True)
 class ResultView:
-    """One search with its ranking. `id` is the log's search id."""
+    """One search with its ranking. `id` is the log's search id, and `query` is as typed."""
 
     id: str
     query_id: str

@@ -43,7 +43,7 @@ class WordCountClassifier(RowClassifier):
 
 
 class AbstractLengthClassifier(RowClassifier):
-    """`short` for an abstract below `min_chars`, with its length as the value."""
+    """`short` for an abstract below `min_chars` and else `long`, with its length as the value."""
 
     name = "abstract-length"
     level = "documents"
@@ -54,6 +54,6 @@ class AbstractLengthClassifier(RowClassifier):
     def parameters(self) -> Json:
         return {"min_chars": self.min_chars}
 
-    def classify(self, row: DocumentView) -> Classification | None:
+    def classify(self, row: DocumentView) -> Classification:
         length = len((row.abstract or "").strip())
-        return Classification("short", value=length) if length < self.min_chars else None
+        return Classification("short" if length < self.min_chars else "long", value=length)

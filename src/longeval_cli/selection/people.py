@@ -1,0 +1,109 @@
+"""The plan's steps about people: who searched, who repeated a search, and how most spelled it.
+
+Distinct users are counted by two GROUP BYs, which can spill.
+"""
+
+import unicodedata
+
+import pyarrow as pa
+
+from longeval_cli.engine.base import Engine, Parameters, Step
+
+_OPERATORS = ("AND", "OR", "NOT")
+_FORMS = pa.schema({"spelling": pa.string(), "level": pa.int32(), "text": pa.string()})
+
+# Browsers count as one user where their interactions tell that they share one.
+ALIASES = Step(
+    "aliases",
+    """
+    SELECT d.user_id, min(i.user_id) AS known_as FROM dated d JOIN interactions i USING (search_id)
+    WHERE i.user_id <> '' AND i.user_id <> d.user_id GROUP BY d.user_id
+    """,
+)
+PERSON = "CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END"
+# The gate counts `person`, and all without an id as one. The cap counts `searcher`, if known.
+VISITS = Step(
+    "visits",
+    f"""
+    SELECT pages.*, {PERSON} AS person,
+        CASE WHEN user_id <> '' THEN coalesce(known_as, user_id)
+            WHEN session_id <> '' THEN chr(9) || session_id END AS searcher
+    FROM pages LEFT JOIN aliases USING (user_id)
+    """,
+)
+REPEATERS = Step(
+    "repeaters",
+    """
+    SELECT query, searcher, max(first_rank) > min(first_rank) AS paged
+    FROM allowed WHERE searcher IS NOT NULL GROUP BY query, searcher HAVING count(*) > $cap
+    """,
+)
+# A page that starts below the end of the one before goes on with that search.
+REPEATS = Step(
+    "repeats",
+    """
+    SELECT search_id AS subject FROM (
+        SELECT search_id, sum(CASE WHEN goes_on THEN 0 ELSE 1 END) OVER (
+            PARTITION BY query, searcher ORDER BY time, first_rank, search_id
+            ROWS UNBOUNDED PRECEDING) AS nth
+        FROM (SELECT search_id, query, searcher, time, first_rank, {goes_on} AS goes_on
+              FROM allowed SEMI JOIN repeaters USING (query, searcher)))
+    WHERE nth > $cap
+    """,
+)
+_GOES_ON = """first_rank >= lag(first_rank + greatest(array_length(ranking), 1)) OVER (
+    PARTITION BY query, searcher ORDER BY time, first_rank, search_id)"""
+
+TYPED = Step(
+    "typed",
+    """
+    SELECT query, spelling, person, min(time) AS time FROM visits
+    SEMI JOIN (SELECT query FROM spelled GROUP BY query HAVING count(*) > 1) v USING (query)
+    GROUP BY query, spelling, person
+    """,
+)
+# A query with one spelling keeps it: if the query passes the gate, enough users typed that.
+TEXTS = Step(
+    "texts",
+    """
+    WITH typists AS (
+        SELECT query, level, text, person, min(time) AS time FROM typed JOIN forms USING (spelling)
+        GROUP BY query, level, text, person),
+    votes AS (
+        SELECT query, level, text, count(*) AS users, min(time) AS time,
+            count(*) OVER (PARTITION BY query, level) AS rivals
+        FROM typists GROUP BY query, level, text),
+    elected AS (
+        SELECT query, text FROM votes WHERE users >= $min_users OR rivals = 1
+        QUALIFY row_number() OVER (PARTITION BY query ORDER BY level, users DESC, time, text) = 1)
+    SELECT query, query_id, coalesce(text, any_spelling) AS text
+    FROM queries LEFT JOIN elected USING (query)
+    """,
+)
+
+
+def find_repeats(engine: Engine, cap: int) -> None:
+    """Name `repeats`: those of `allowed` that follow a searcher's first `cap` of a query."""
+    engine.run(REPEATERS, {"cap": cap}, keep=True)
+    # Most logs have no later pages, and rankings are slow to read.
+    paged = engine.fetch("SELECT query FROM repeaters WHERE paged LIMIT 1").num_rows
+    sql = REPEATS.sql.format(goes_on=_GOES_ON if paged else "false")
+    engine.run(Step(REPEATS.name, sql), {"cap": cap}, keep=True)
+    engine.drop(REPEATERS.name)
+
+
+def elect_texts(engine: Engine, parameters: Parameters) -> None:
+    """Name `texts`: each query in the first of its `_forms` that `$min_users` users share."""
+    engine.run(TYPED, keep=True)
+    engine.map("forms", "SELECT DISTINCT spelling FROM typed", _forms, _FORMS)
+    engine.run(TEXTS, parameters, keep=True)
+
+
+def _forms(spellings: pa.Table) -> pa.Table:
+    """As typed; the normal form with its operators, which change the meaning; the normal form."""
+    rows = []
+    for typed in spellings["spelling"].to_pylist():
+        words = unicodedata.normalize("NFKC", typed).split()
+        boolean = " ".join(word if word in _OPERATORS else word.casefold() for word in words)
+        rows += [(typed, *form) for form in enumerate((typed, boolean, boolean.casefold()))]
+    return pa.table([*map(list, zip(*rows, strict=True))], schema=_FORMS)
