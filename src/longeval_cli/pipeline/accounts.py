@@ -99,7 +99,14 @@ class Accounts:
             )
 
     def _check_aggregate(self, draft: Filter) -> None:
-        """An aggregate knows only of the queries that passed the filter."""
+        """Aggregates know only the queries that passed the filter, and all lines at once."""
+        read = self.steps.recall("aggregated lines") if self.collection.logs else None
+        if read and (rejected := sum(read["rejected"].values())):
+            share = rejected / read["lines"]
+            if share > self.tolerance.rejected_lines:
+                cause = f"{rejected:,} of all the logs' {read['lines']:,} lines were rejected"
+                reasons = [f"{reason}: {count:,}" for reason, count in read["rejected"].items()]
+                raise self._stop(draft.snapshot, cause, reasons, "rejected_lines", share)
         queries = summarize(self.db, draft).queries
         searches, shown, lost, others = (
             int(queries[column].to_numpy().sum())

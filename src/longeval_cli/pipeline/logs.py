@@ -84,13 +84,9 @@ class Logs:
             [replace(each, path=None) for each in filters],
             [recipe_of(each) for each in classifiers if not each.accumulates],
         )
-        if self.urls:
-            steps.note("aggregate", {})
-        steps.run(
-            "aggregate",
-            inputs,
-            lambda: [cache.peek(db, f"summary/{each.snapshot}") for each in filters],
-            lambda: aggregate(
+
+        def run() -> None:
+            read = aggregate(
                 db,
                 self.collection.logs,
                 self.parser,
@@ -98,7 +94,16 @@ class Logs:
                 classifiers=classifiers,
                 master=master,
                 replace_log=self.may_clear,
-            ),
+            ).read
+            steps.note("aggregated lines", {"lines": read.records, "rejected": read.rejected})
+
+        if self.urls:
+            steps.note("aggregate", {})
+        steps.run(
+            "aggregate",
+            inputs,
+            lambda: [cache.peek(db, f"summary/{each.snapshot}") for each in filters],
+            run,
         )
 
 
