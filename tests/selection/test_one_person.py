@@ -40,7 +40,9 @@ def one_user(draw):
 def released(tool, name, records):
     tool("import", write_log(f"{name}.jsonl", records), "--parser", "longeval")
     tool("train", "filter.yaml", "--output", scores := f"{name}.parquet")
-    tool("export", "snapshot", name, "--filter", "filter.yaml", "--scores", scores)
+    tool(
+        "export", "snapshot", "filter.yaml", name, "--scores", scores, "--discretizer", "posterior"
+    )
     qrels, queries = (
         gzip.decompress(Path(name, "march", file).read_bytes()).decode().splitlines()
         for file in ("qrels.trec.gz", "queries.tsv.gz")

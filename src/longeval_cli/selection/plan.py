@@ -130,7 +130,8 @@ SESSIONS = Step(
     JOIN (SELECT query, number FROM queries JOIN chosen USING (query_id)) q USING (query)
     LEFT JOIN click_bits USING (search_id)
     LEFT JOIN (SELECT search_id, list(place) AS places FROM clicked
-               WHERE passed = $rules AND place > {counts.BITS} GROUP BY search_id) c USING (search_id)
+               WHERE passed = $rules AND place > {counts.BITS} GROUP BY search_id) c
+        USING (search_id)
     WHERE passed = $rules AND array_length(ranking) > 0
     """,
 )
