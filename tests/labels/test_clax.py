@@ -146,7 +146,7 @@ def test_the_best_epoch_is_kept():
 @pytest.fixture
 def export(tool):
     """`good` is clicked in three searches of four and `bad` never. `deep` is at rank 3."""
-    searches = [search(f"s{n}", "cats", ["bad", "good", "deep"]) for n in range(40)]
+    searches = [search(f"s{n}", "cats", ["bad", "good", "deep"], user=f"u{n}") for n in range(40)]
     load(tool, searches + [click(f"s{n}", "good") for n in range(30)])
     tool("export", "clicks", "out", "--filter", write_filter())
     return "out"

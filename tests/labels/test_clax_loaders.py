@@ -20,7 +20,7 @@ RANKINGS = (["a", "b", "a", "c", "d"], ["c"], ["b", "a"])
 
 @pytest.fixture
 def export(tool):
-    searches = [search(f"s{n}", "cats", RANKINGS[n % 3], MARCH + n) for n in range(12)]
+    searches = [search(f"s{n}", "cats", RANKINGS[n % 3], MARCH + n, f"u{n}") for n in range(12)]
     load(tool, [*searches, click("s0", "c", MARCH + 20), click("s2", "a", MARCH + 20)])
     tool("export", "clicks", "out", "--filter", write_filter(), "--shard-size", 5)
     return Path("out")

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import beta
+from small_site import write_site
 from support import click, load, search, write_filter
 
 from longeval_cli.labels.discretizers import DISCRETIZERS
@@ -118,6 +119,15 @@ def test_train_takes_a_known_position_bias(cli):
     cli(*line)
     assert read_scores(Path("s")).table["examinations"].to_pylist() == [1, 0.9, 0.8, 0.9]
     assert "for the model pbm" in cli(*line, "--model", "dbn", status=1).stderr
+
+
+def test_a_build_follows_the_collections_curve(cli):
+    write_site("march", keys="examination: bias.csv")
+    for second in (0.5, 0.75):
+        Path("bias.csv").write_text(f"rank,examination\n1,1\n2,{second}\n3,0.25\n")
+        cli("build", "c.yaml", "--output", "out")
+        fitted = read_scores(Path("out/private/march/scores.parquet")).model["examination"]
+        assert (fitted["source"], fitted["curve"]) == ("supplied", [1, second, 0.25])
 
 
 @pytest.mark.parametrize(

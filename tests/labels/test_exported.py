@@ -12,7 +12,10 @@ from longeval_cli.support.errors import InputError
 
 @pytest.fixture
 def export(tool):
-    records = [search(f"s{n}", f"query {n % 4}", ['a"', "b", f"d{n % 3}", "b"]) for n in range(60)]
+    records = [
+        search(f"s{n}", f"query {n % 4}", ['a"', "b", f"d{n % 3}", "b"], user=f"u{n}")
+        for n in range(60)
+    ]
     load(tool, records + [click(f"s{n}", "b") for n in range(0, 60, 7)])
     tool("export", "clicks", "out", "--filter", write_filter(), "--shard-size", 25)
     return Path("out")

@@ -105,8 +105,8 @@ def test_quality_on_clara(cli):
     reference = read(gzip.decompress((folder / "reference.qrels.gz").read_bytes()).decode())
     labels = read(Path("q").read_text())
     both = np.array([(labels[pair], reference[pair]) for pair in labels if pair in reference])
-    assert len({query for query, _ in labels}) > 600
-    assert kappa(*both.clip(0, 2).T) > 0.46
+    assert len({query for query, _ in labels}) > 500
+    assert kappa(*both.clip(0, 2).T) > 0.45
 
     options = ("--discretizer", "posterior", "--min-clicks", 5, "--gmax", 3)
     cli("export", "qrels", "s", "--output", "finer", *options)

@@ -87,7 +87,9 @@ def test_many_pairs_that_were_each_shown_once_cannot_be_graded(tmp_path):
 
 def test_train_writes_and_stores_the_same_bytes_every_time(tool, db):
     rankings = ["ab", "ab", "ba", "ac"]
-    searches = [search(f"s{n}", "cats", list(docs)) for n, docs in enumerate(rankings)]
+    searches = [
+        search(f"s{n}", "cats", list(docs), user=f"u{n}") for n, docs in enumerate(rankings)
+    ]
     write_log("log.jsonl", [*searches, click("s0", "a"), click("s2", "a"), click("s2", "b")])
     Path("f.yaml").write_text("snapshot: s\nclick_types: [click]\nprivacy: {min_users: 1}\n")
     for command in ("import-queries", "import-clicks"):
@@ -118,7 +120,9 @@ def test_train_writes_and_stores_the_same_bytes_every_time(tool, db):
 
 
 def test_an_export_gives_the_same_scores_and_figures_with_no_database(cli):
-    searches = [search(f"s{n}", f"query {n % 3}", [*"abcd"[n % 2 :], "b"]) for n in range(90)]
+    searches = [
+        search(f"s{n}", f"query {n % 3}", [*"abcd"[n % 2 :], "b"], user=f"u{n}") for n in range(90)
+    ]
     load(cli, searches + [click(f"s{n}", "bcd"[n % 7 % 3]) for n in range(0, 90, 2)])
     cli("export", "clicks", "export", "--filter", write_filter())
     options = ("--model", "dbn", "--compare", "--json", "--output")
