@@ -153,7 +153,8 @@ def test_the_log_is_read_again_only_when_the_snapshots_own_part_changes(tool, mo
 @pytest.mark.shared("bench/make_log.py")
 def test_the_counts_of_the_original(cli):
     subprocess.run([sys.executable, SHARED / "bench/make_log.py", "100000", "."], check=True)
-    rules = SHARED / "bench/filter.yaml"
+    rules = Path("original.yaml")
+    rules.write_text((SHARED / "bench/filter.yaml").read_text() + "max_searches_per_user: null\n")
     for command in ("import-queries", "import-clicks"):
         cli(command, "logs", "--parser", "longeval")
     verdicts = {
