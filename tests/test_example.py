@@ -104,7 +104,8 @@ def test_labels_follow_papers_that_age(built):
     before, after = true_grades("snapshot-1"), true_grades("snapshot-2")
     aged = [pair for pair in before if (before[pair], after.get(pair)) == (2, 1)]
     first, second = labels(built, "snapshot-1"), labels(built, "snapshot-2")
-    assert sum(first[pair] > second[pair] for pair in aged) > 0.7 * len(aged) > 0
+    labelled = first.keys() & second.keys() & set(aged)
+    assert sum(first[pair] > second[pair] for pair in labelled) > 0.7 * len(aged) > 0
 
 
 @pytest.mark.parametrize("snapshot", SNAPSHOTS)
