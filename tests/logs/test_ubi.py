@@ -194,7 +194,11 @@ def test_the_demo_log_against_a_plain_count(db):
         links.link(engine)
         rows = engine.fetch("FROM pages").to_pylist()
         found = engine.fetch("FROM actions WHERE type = 'click'").to_pylist()
-    assert {row["search_id"]: row["ranking"] for row in rows} == expected
+    distinct = {(q["query_id"], q["user_query"].strip(), q.get("client_id")) for q in kept}
+    assert Counter(row["search_id"].split("\t")[0] for row in rows) == Counter(
+        id for id, _, _ in distinct
+    )
+    assert {r["search_id"]: r["ranking"] for r in rows if "\t" not in r["search_id"]} == expected
     assert {row["first_rank"] for row in rows} == {1}
     clicks = {
         (r["query_id"], doc, r["timestamp"])
