@@ -205,9 +205,13 @@ def test_the_demo_log_against_a_plain_count(db):
         for r, doc in linkable
         if r["action_name"] == "click" and r["query_id"] in expected
     }
-    slots = Counter(
-        (id, expected[id].index(doc) if doc in expected[id] else -1) for id, doc, _ in clicks
-    )
+    pages = sorted(rows, key=lambda row: row["time"], reverse=True)
+    slots = Counter()
+    for id, doc, time in clicks:
+        moment = datetime.fromisoformat(time).timestamp() * 10**6
+        theirs = [row for row in pages if row["search_id"].split("\t")[0] == id]
+        page = next((row for row in theirs if row["time"] <= moment), theirs[-1])
+        slots[page["search_id"], page["ranking"].index(doc) if doc in page["ranking"] else -1] += 1
     assert Counter((i["search_id"], i["place"] - 1) for i in found) == slots
 
 
