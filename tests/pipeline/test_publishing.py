@@ -52,7 +52,10 @@ def test_no_build_changes_what_is_published_and_later_snapshots_extend_it(cli, p
     cli(*BUILD)
     assert contents("out/release") == published
     write_month("may")
-    write_log("logs/may.jsonl", [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4)])
+    write_log(
+        "logs/may.jsonl",
+        [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4, MARCH + 62 * 86400)],
+    )
     edit("c.yaml", "april.yaml", "april.yaml, may.yaml")
     cli(*BUILD)
     assert published.items() <= contents("out/release").items()
@@ -116,7 +119,10 @@ def test_a_review_is_reported_until_its_revision_is_published(cli, published):
 def test_a_sheet_may_name_queries_whose_log_is_gone(cli, published):
     shutil.rmtree("logs")
     write_month("may")
-    write_log("logs/may.jsonl", [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4)])
+    write_log(
+        "logs/may.jsonl",
+        [search("y", "owls", [4], MARCH + 62 * 86400), click("y", 4, MARCH + 62 * 86400)],
+    )
     write_collection("march", "april", "may")
     cli(*BUILD)
     edit("review.csv", "cats", "cast")
