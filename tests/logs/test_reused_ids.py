@@ -20,6 +20,11 @@ TUESDAY = [search("1", "tablet", [1, 2], MARCH + DAY, "bob"), click("1", 1, MARC
 LATER = [search("1", "lamp", [1, 2], MARCH + 40 * DAY, "cy"), click("1", 2, MARCH + 40 * DAY)]
 
 
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def add(db, records):
     import_logs(db, [write_log("log.jsonl", records)], load_parser("longeval"))
 
