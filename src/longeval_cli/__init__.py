@@ -21,8 +21,10 @@ _PUBLIC = {
     "selection.classifiers.base": "Classification RowClassifier AggregateClassifier",
     "selection.classifiers.scope": "Scope",
     "selection.classifiers.rows": "QueryView SessionView ResultView InteractionView DocumentView",
-    "selection.classifiers.text": "IsBooleanClassifier WordCountClassifier AbstractLengthClassifier",
-    "selection.classifiers.behaviour": "ClicksClassifier ClickDelayClassifier SearchBurstClassifier",
+    "selection.classifiers.text": "IsBooleanClassifier WordCountClassifier "
+    "AbstractLengthClassifier",
+    "selection.classifiers.behaviour": "ClicksClassifier ClickDelayClassifier "
+    "SearchBurstClassifier",
     "selection.classifiers.intent": "IntentClassifier intent_of",
     "selection.classifiers.recency": "RecencyClassifier recency_of",
     "selection.classifiers.trending": "TrendingClassifier",
