@@ -27,9 +27,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _AVAILABLE = {
-    "shared": lambda path: (SHARED / path).exists(),
     "needs": find_spec,
     "program": shutil.which,
+    "shared": lambda path: (SHARED / path).exists(),  # last: only this may be missing in CI
 }
 
 
@@ -53,7 +53,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and "shared: " not in report.longrepr[-1]:
         report.outcome = "failed"
         report.longrepr = f"CI must run every test. {report.longrepr[-1]}"
     return report
