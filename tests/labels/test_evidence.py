@@ -45,6 +45,11 @@ def test_an_unclicked_result_is_never_relevant(discretizer):
     assert labels_beside_background(rows, discretizer=discretizer).tolist() == [-1, -1, 2]
 
 
+def test_one_click_far_down_the_list_does_not_give_the_top_grade():
+    rows = [(2, 1, 2 / 9, 9), (2, 2, 2 / 9, 9)]
+    assert labels_beside_background(rows).tolist() == [1, 2]
+
+
 def test_a_zero_needs_a_click_or_an_even_chance_of_being_seen():
     columns = {"score": [0.0] * 3, "clicks": [0, 0, 1], "examinations": [0.69, 0.7, 0.1]}
     chosen = LabelSettings(discretizer="threshold").chosen()
@@ -59,7 +64,7 @@ def test_more_clicks_in_as_many_showings_never_give_a_lower_grade(shown, rank, g
     examinations = shown * np.random.default_rng(seed).uniform(0.05, 1, shown + 1)
     rows = [(shown, *each, rank) for each in zip(clicks, examinations, strict=True)]
     grades = labels_beside_background(rows, gmax=gmax).clip(0)
-    assert grades[0] == 0
+    assert (grades <= clicks).all()
     assert (np.diff(grades) >= 0).all()
 
 

@@ -79,15 +79,16 @@ def test_nine_intervals_in_ten_hold_the_true_attraction(sessions):
 def test_a_grade_goes_to_as_many_pairs_as_are_expected_to_have_it():
     relevant = np.array([0.9, 0.45, 0.4, 0.2, 0.05])  # 2 in all
     chances, group = np.array([1 - relevant, relevant]), np.zeros(5, int)
-    assert round_by_quota(chances, group, relevant > 0).tolist() == [1, 1, UNJUDGED, 0, 0]
-    assert round_by_quota(chances, group, relevant > 0.5).tolist() == [1, UNJUDGED, UNJUDGED, 0, 0]
+    assert round_by_quota(chances, group, np.ones(5)).tolist() == [1, 1, UNJUDGED, 0, 0]
+    clicks = np.array([1, 0, 0, 0, 0])
+    assert round_by_quota(chances, group, clicks).tolist() == [1, UNJUDGED, UNJUDGED, 0, 0]
 
 
 @given(st.lists(st.tuples(*[st.integers(1, 9)] * 3), min_size=1))
 def test_a_label_is_next_to_the_expected_grade_and_rises_with_it(odds):
     chances = np.array(odds).T / np.sum(odds, axis=1)
     expected = chances[2] + (chances[2] + chances[1])
-    labels = round_by_quota(chances, np.zeros(len(odds), int), expected > 0).clip(0)
+    labels = round_by_quota(chances, np.zeros(len(odds), int), np.full(len(odds), 2)).clip(0)
     assert (np.abs(labels - expected) <= 1).all()
     assert (labels[:, None] >= labels)[expected[:, None] >= expected].all()
 
@@ -106,7 +107,7 @@ def test_quality_on_clara(cli):
     labels = read(Path("q").read_text())
     both = np.array([(labels[pair], reference[pair]) for pair in labels if pair in reference])
     assert len({query for query, _ in labels}) > 500
-    assert kappa(*both.clip(0, 2).T) > 0.45
+    assert kappa(*both.clip(0, 2).T) > 0.47
 
     options = ("--discretizer", "posterior", "--min-clicks", 5, "--gmax", 3)
     cli("export", "qrels", "s", "--output", "finer", *options)
@@ -123,4 +124,4 @@ def test_quality_on_clara(cli):
         return sum(gain / np.log2(rank + 1) for rank, gain in enumerate(ranking[:10], 1))
 
     varied = [ranking for ranking in gains.values() if len(set(ranking)) > 1]
-    assert np.mean([dcg(each) / dcg(sorted(each, reverse=True)) for each in varied]) > 0.8
+    assert np.mean([dcg(each) / dcg(sorted(each, reverse=True)) for each in varied]) > 0.81

@@ -168,7 +168,7 @@ class PosteriorDiscretizer(Discretizer):
         # Pairs compete with those at their rank whose queries have clicks within a factor of 4.
         volume = np.log2(np.bincount(scores.query, evidence.clicks).clip(1)) // 2
         group = np.floor(evidence.mean_rank + 0.5) * 64 + volume[scores.query]
-        return round_by_quota(mixture.posterior(), encode(pa.array(group))[0], evidence.clicks > 0)
+        return round_by_quota(mixture.posterior(), encode(pa.array(group))[0], evidence.clicks)
 
 
 DISCRETIZERS: dict[str, type[Discretizer]] = {

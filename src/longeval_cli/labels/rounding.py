@@ -6,24 +6,27 @@ often enough to prove themselves. Such qrels flatter systems that resemble the l
 
 import numpy as np
 
-from longeval_cli.support.columns import Flags, Floats, Ints, run_starts
+from longeval_cli.support.columns import Floats, Ints, run_starts
 
 UNJUDGED = -1  # the pair is left out of the qrels
 
 _DOUBT = 1 / 3  # above this expected grade, a label of 0 would be a guess
 
 
-def round_by_quota(posterior: Floats, group: Ints, clicked: Flags) -> Ints:
+def round_by_quota(posterior: Floats, group: Ints, clicks: Ints) -> Ints:
     """Give each grade to as many pairs of a group as are expected to have it, best pairs first.
 
-    `posterior` is grades by pairs. A label is the expected grade rounded up or down, and equal
-    pairs of a group get equal labels. A pair with no click gets 0 or no label.
+    `posterior` is grades by pairs. A label is the expected grade rounded up or down, but at most
+    the pair's clicks. Equal pairs of a group get equal labels.
     """
     at_least = posterior[:0:-1].cumsum(axis=0)
     expected = at_least.sum(axis=0)
     place = _places(expected, group)
     earned = sum(place < np.bincount(group, chance)[group] for chance in at_least)
-    labels = np.clip(earned, np.floor(expected), np.ceil(expected)).astype(np.int64) * clicked
+    rounded = np.clip(earned, np.floor(expected), np.ceil(expected))
+    # Far down the list, the slight chances of many unclicked pairs add up to a quota of top
+    # grades. These would go to whichever pairs one person happened to click.
+    labels: Ints = np.minimum(rounded, clicks).astype(np.int64)
     return np.where((labels == 0) & (expected > _DOUBT), UNJUDGED, labels)
 
 
