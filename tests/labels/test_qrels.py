@@ -83,6 +83,8 @@ def test_every_query_and_pair_that_is_left_out_is_counted():
     assert everything == [0, 2, 2, 1, 0, 1, 0]
     with pytest.raises(InputError, match="none of the relevant documents"):
         make_qrels(given_scores, settings, available=pa.array(["b"]))
+    with pytest.raises(InputError, match="lacks the documents of 2 of 3 labels"):
+        make_qrels(scores([0, 0.5, 1]), settings, available=pa.array(["d1"]))
 
 
 @pytest.mark.parametrize(

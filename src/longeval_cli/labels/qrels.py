@@ -19,6 +19,7 @@ from longeval_cli.support.progress import notice
 __all__ = ["LabelCounts", "LabelSettings", "Qrels", "make_qrels", "write_qrels"]
 
 _LOWER_FLOORS = (100, 30, 10, 5, 1)
+_FETCH = "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids"
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,16 @@ def make_qrels(
             raise InputError(f"{scores.path} gives no qrels: no label is above 0. {remedy}.")
         raise InputError(
             f"{scores.path} gives no qrels: the collection has none of the relevant documents. "
-            "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids."
+            f"{_FETCH}."
         )
     if discretizer and discretizer.is_graded and np.ptp(labels[keep]) == 0:
         label = labels[keep][0]
+        if without_document and np.ptp(labels[judged]):
+            raise InputError(
+                f"{scores.path} gives no qrels: the collection lacks the documents of "
+                f"{without_document:,} of {judged.sum():,} labels, and those that remain all have "
+                f"the grade {label}. {_FETCH}."
+            )
         remedy = discretizer.when_all_alike if label else discretizer.when_none_is_positive
         raise InputError(
             f"{scores.path} gives no qrels: {discretizer.name} gives every pair the grade {label}, "
