@@ -180,6 +180,8 @@ def test_a_users_model_is_scored_on_the_ranks_that_it_saw(export):
         "clicks": 30,
         "mean_rank": 2,
         "examinations": pytest.approx(40 * (1 - 1 / 4)),
+        "clicked_by_enough": True,
+        "shown_to_enough": True,
     }
     with pytest.raises(InputError, match="other sessions than the loader"):
         write_clax_scores(model, QueryDocIdMap(ids.pairs[1:]), train, "other.parquet")
