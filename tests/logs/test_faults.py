@@ -19,7 +19,7 @@ from longeval_cli.store.database import open_database
 
 
 def records(first, last):
-    """Searches and clicks. Where two ranges overlap, some searches conflict."""
+    """Searches and clicks. Where two ranges overlap, some searches reuse an id."""
     for n in range(first, last):
         earlier = first * (n % 7 == 0)
         yield search(f"s{n}", f"Query {n % 50 + earlier}", [n, n + 1], MARCH + n - earlier)
@@ -45,7 +45,8 @@ def expected(cli, logs):
     """Both logs, imported undisturbed into SQLite."""
     cli(*importing("sqlite:///expected", *logs))
     result = state("sqlite:///expected")
-    assert len(result[0]["searches"]) == len(result[0]["interactions"]) == 500
+    # The 14 multiples of 7 that both logs have are other searches in the second.
+    assert (len(result[0]["searches"]), len(result[0]["interactions"])) == (514, 500)
     return result
 
 

@@ -36,7 +36,8 @@ def test_months_ranks_and_clicks_that_do_not_fit(tool, db):
         search("c", "dogs", [], APRIL),
     ]
     twice = [click("a", 1), click("a", 1, type="pdf")]
-    load(tool, [*searches, *twice, click("b", 2, APRIL + 9), click("c", 9), click("lost", 1)])
+    later = [click("b", 2, APRIL + 9), click("c", 9, APRIL + 9)]
+    load(tool, [*searches, *twice, *later, click("lost", 1)])
     found = status(tool)
     assert found["first_search"] == "2025-03-01T00:00:00+00:00"
     assert found["last_search"] == "2025-04-01T00:00:00+00:00"

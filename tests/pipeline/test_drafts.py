@@ -121,6 +121,7 @@ def test_settings_without_effect_redo_nothing(build):
 
 
 def test_rejects_cover_every_log_once(build):
+    write_collection("march", keys="tolerance: {rejected_lines: 0.2}")
     for name in "ab":
         Path(f"logs/{name}.jsonl").write_text(json.dumps(search(name, "x", [1])) + "\n{broken\n")
         build()

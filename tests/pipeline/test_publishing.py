@@ -13,6 +13,7 @@ from support import MARCH, ROOT, click, contents, search, write_log
 from test_docs import follow
 
 from longeval_cli import open_snapshot, query_id
+from longeval_cli.pipeline.record import Record
 
 OUT = ("--output", "out")
 OWN_DATABASE = ("--database-url", "sqlite:///out/private/longeval.sqlite3")
@@ -96,7 +97,7 @@ def test_a_draft_that_is_behind_or_damaged_is_not_published(cli, change):
     cli(*BUILD)
     change(cli)
     assert "nothing was published" in cli(*PUBLISH, status=1).stderr
-    assert not Path("c.published.json").exists()
+    assert not Record(Path("c.yaml")).content.publications
     cli(*BUILD)
     cli(*PUBLISH)
 

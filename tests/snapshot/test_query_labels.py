@@ -114,18 +114,18 @@ def test_missing_and_stale_verdicts_name_the_command(build, cli, monkeypatch):
 
     def export(root, status=0):
         options = ("--scores", "out/private/march/scores.parquet", "--discretizer", "any-click")
-        labels = ("--query-label", "word-count", "--query-label", "frequency")
+        labels = ("--query-label", "intent", "--query-label", "frequency")
         return cli("export", "snapshot", "filter.yaml", root, *options, *labels, status=status)
 
-    command = "classify --classifier word-count --filter filter.yaml"
+    command = "classify --classifier intent --filter filter.yaml"
     assert f"has not run. Run: longeval-cli {command}" in export("a", 1).stderr
     assert not Path("a/march").exists()
     cli(*command.split())
     export("a")
     export("b")
     assert contents("a") == contents("b")
-    assert len(released("a/march")["word-count"]) == 3
-    write_log("more.jsonl", [search("late", "newts", [1], MARCH + 40 * 86400)])
+    assert len(released("a/march")["intent"]) == 3
+    write_log("more.jsonl", [search("late", "newts", [1], MARCH + 20 * 86400)])
     cli("import-queries", "more.jsonl", "--parser", "longeval")
     assert f"has changed since. Run: longeval-cli {command}" in export("c", 1).stderr
 

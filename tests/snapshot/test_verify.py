@@ -40,7 +40,7 @@ def built(tmp_path_factory):
         ("cats", 2, "b", [1, 3]),
         ("cats", 2, "c", []),
         ("dogs", 2, "a", [2]),
-        ("dogs", 30, "b", []),
+        ("dogs", 30, "b", [2]),
         ("private", 1, "a", [3]),
         ("cats", 31, "a", [1]),
         ("cats", 32, "b", []),
@@ -182,14 +182,14 @@ def test_statistics_count_only_what_passed_the_gate(march):
     assert [tuple(day.values()) for day in statistics["days"] if day["searches"]] == [
         ("2025-03-01", 1, 1),
         ("2025-03-03", 3, 3),
-        ("2025-03-31", 1, 0),
+        ("2025-03-31", 1, 1),
     ]
     ranks = [tuple(rank.values()) for rank in statistics["ranks"]]
-    assert ranks == [(1, 5, 2), (2, 5, 1), (3, 5, 1)]
+    assert ranks == [(1, 5, 2), (2, 5, 2), (3, 5, 1)]
     bins = {k: [tuple(b.values()) for b in v] for k, v in statistics["per_query"].items()}
     assert bins == {
         "searches": [(2, 3, 2)],
-        "clicks": [(1, 1, 1), (2, 3, 1)],
+        "clicks": [(2, 3, 2)],
         "judged_documents": [(1, 1, 1), (2, 2, 1)],
         "relevant_documents": [(1, 1, 1), (2, 2, 1)],
     }

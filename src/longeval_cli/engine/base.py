@@ -34,6 +34,9 @@ class Engine(Protocol):
         No batch is empty. On Spark the function is pickled, and runs on the executors.
         """
 
+    def gather(self, sql: str, function: BatchFunction, schema: pa.Schema) -> pa.Table:
+        """What `map` would name. DuckDB could not read large values back within its memory."""
+
     def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:
         """A result that fits in memory. The engines' integer types differ, so cast it."""
 

@@ -93,12 +93,22 @@ class DuckDB:
 
     def map(self, name: str, sql: str, function: BatchFunction, schema: pa.Schema) -> None:
         self.drop(name)
-        with self.connection.cursor() as writer, bar(name.replace("_", " "), "rows") as shown:
+        with self.connection.cursor() as writer:
             writer.from_arrow(schema.empty_table()).create(f'"{name}"')
             self._kinds[name] = "TABLE"
-            for batch in self.batches(sql):
-                made = function(pa.table(batch)).select(schema.names).cast(schema)
+            for made in self._mapped(name, sql, function, schema):
                 writer.from_arrow(made).insert_into(f'"{name}"')
+
+    def gather(self, sql: str, function: BatchFunction, schema: pa.Schema) -> pa.Table:
+        made = self._mapped("counting", sql, function, schema)
+        return pa.concat_tables([schema.empty_table(), *made])
+
+    def _mapped(
+        self, name: str, sql: str, function: BatchFunction, schema: pa.Schema
+    ) -> Iterator[pa.Table]:
+        with bar(name.replace("_", " "), "rows") as shown:
+            for batch in self.batches(sql):
+                yield function(pa.table(batch)).select(schema.names).cast(schema)
                 shown.update(batch.num_rows)
 
     def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:

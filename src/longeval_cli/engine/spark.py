@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -68,8 +69,10 @@ class Spark:
         self.name(step.name, self._frame(step.sql, parameters), keep=keep)
 
     def map(self, name: str, sql: str, function: BatchFunction, schema: pa.Schema) -> None:
-        frame = mapped(self._frame(sql), lambda tables: map(function, tables), schema)
-        self.name(name, frame, keep=True)
+        self.name(name, mapped(self._frame(sql), partial(map, function), schema), keep=True)
+
+    def gather(self, sql: str, function: BatchFunction, schema: pa.Schema) -> pa.Table:
+        return mapped(self._frame(sql), partial(map, function), schema).toArrow()
 
     def fetch(self, sql: str, parameters: Parameters | None = None) -> pa.Table:
         return self._frame(sql, parameters).toArrow()

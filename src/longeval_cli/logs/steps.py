@@ -117,6 +117,7 @@ _SHARED = _IDENTITY | {"searches": "search_id"}  # records that share this need 
 _SEARCH = ", ".join(segments.SEARCHES.names[1:])
 _INTERACTION = ", ".join(segments.INTERACTIONS.names[1:])
 _KEY = "CASE WHEN nth > 1 THEN search_id || chr(9) || nth::TEXT ELSE search_id END"
+_TOO_EARLY = f"began > time + {CLOCK_SKEW} AND time <> 0"  # 0 is for a record without a time
 
 NUMBERED = Step(
     "numbered",
@@ -153,9 +154,8 @@ DISTINCT_INTERACTIONS = Step(
 LINKED = Step(
     "interactions",
     f"""
-    SELECT CASE WHEN began > time + {CLOCK_SKEW} THEN owner || chr(9) || '0' ELSE owner END
-            AS search_id,
-        {_INTERACTION}, CASE WHEN began <= time + {CLOCK_SKEW} THEN began END AS searched
+    SELECT CASE WHEN {_TOO_EARLY} THEN owner || chr(9) || '0' ELSE owner END AS search_id,
+        {_INTERACTION}, CASE WHEN NOT ({_TOO_EARLY}) THEN began END AS searched
     FROM (SELECT {_KEY} AS owner, {_INTERACTION}
           FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})) i
     LEFT JOIN (SELECT search_id AS owner, time AS began FROM searches) s USING (owner)

@@ -10,7 +10,8 @@ from longeval_cli.logs import accounting
 from longeval_cli.logs.accounting import UNDATED, Activity, Lines, Waiting
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.steps import Steps
-from longeval_cli.selection.summaries import require_click_types, summarize
+from longeval_cli.selection.summaries import gate_summary, require_click_types
+from longeval_cli.selection.verdicts import before_gate
 from longeval_cli.store import log, segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, shorten
@@ -107,7 +108,7 @@ class Accounts:
                 cause = f"{rejected:,} of all the logs' {read['lines']:,} lines were rejected"
                 reasons = [f"{reason}: {count:,}" for reason, count in read["rejected"].items()]
                 raise self._stop(draft.snapshot, cause, reasons, "rejected_lines", share)
-        queries = summarize(self.db, draft).queries
+        queries = gate_summary(self.db, before_gate(self.db, draft)).queries
         searches, shown, lost, others = (
             int(queries[column].to_numpy().sum())
             for column in (

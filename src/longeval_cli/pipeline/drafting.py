@@ -22,15 +22,14 @@ from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import recipe_of
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.verdicts import rules_state, view_for
-from longeval_cli.snapshot.export import export_snapshot
-from longeval_cli.snapshot.manifest import MANIFEST
+from longeval_cli.snapshot.export import export_snapshot, release_texts
+from longeval_cli.snapshot.manifest import MANIFEST, QUERIES
 from longeval_cli.snapshot.query_labels import label_sources
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.withholding import notice_shared
 from longeval_cli.store import documents, log, segments
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import verdict_sets
-from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.files import fingerprint, sha256, write_text
 from longeval_cli.support.progress import notice
@@ -121,6 +120,7 @@ class Drafting:
             [*map(sha256, self.collection.model_grades.get(name, ()))],
             view_for(db, snapshot_filter, classifiers).digest,
             extends and (self.members.get(extends) or documents.members_digest(db, extends)),
+            [sha256(folder / QUERIES) for folder in self._earlier(name)],  # it takes their texts
         )
         step, state = f"{name}: draft", partial(self._state, name)
         may_skip = name not in plan.corpus.refresh and not log.is_aggregated(db)  # it has no digest
@@ -133,6 +133,12 @@ class Drafting:
         if (basis := self.output.drafts[name].basis).forgotten != self.forgotten:
             basis.forgotten = self.forgotten
             self.output.save()
+
+    def _earlier(self, name: str) -> list[Path]:
+        """The folders of what is published, and of the drafts before this one."""
+        drafts = [each.snapshot for each in self.collection.drafts]
+        done = [self.output.release / each for each in drafts[: drafts.index(name)]]
+        return [*(each.folder for each in self.plan.published.values()), *done]
 
     @cached_property
     def _shared_inputs(self) -> str:
@@ -173,7 +179,7 @@ class Drafting:
         sources = label_sources(db, snapshot_filter, collection.query_labels)
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self.labelling.label(snapshot_filter, summary)
-        queries = dict(rows(summary.queries.select(["query_id", "query"])))
+        queries = release_texts(summary.queries, self._earlier(name))
         grades = read_grades(collection, name, queries)
         judged = _with_judged(qrels, grades)
         plan.corpus.collect(
@@ -216,8 +222,6 @@ class Drafting:
         collection, output, name = self.collection, self.output, snapshot_filter.snapshot
         withheld = self.plan.withheld(name)
         hidden = withheld and output.scratch / "withheld"
-        drafts = [each.snapshot for each in collection.drafts]
-        done = [output.release / each for each in drafts[: drafts.index(name)]]
         staged = export_snapshot(
             self.db,
             snapshot_filter,
@@ -235,7 +239,7 @@ class Drafting:
             judgments=grades.judgments or None,
             model_grades=grades.model_grades or None,
             judgment_scale=grades.scale if grades.judgments else None,
-            siblings=[*(each.folder for each in self.plan.published.values()), *done],
+            siblings=self._earlier(name),
         ).path
         new = open_snapshot(staged, hidden)
         draft = Draft(sha256(staged / MANIFEST), Basis(grades=grades.digest(new.queries)), inputs)

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.engine.base import Engine
+from longeval_cli.engine.base import Step as SqlStep
 from longeval_cli.logs.merger import forgotten_digests
 from longeval_cli.logs.parser import BaseLogParser
-from longeval_cli.logs.steps import clean
+from longeval_cli.logs.steps import SPELLINGS, clean
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.classifiers.registry import built_ins_for
 from longeval_cli.selection.funnel import Step, require_some
@@ -101,6 +102,9 @@ def aggregate(
         parse_logs(engine, paths, parser)
         read = _tally(engine, filters, max_errors)
         clean(engine, forgotten, acted_on=True)
+        for name in ("interactions", "searches"):  # or every later step would clean them again
+            engine.run(SqlStep(name, f"SELECT * FROM {name}"), keep=True)
+        engine.run(SPELLINGS, keep=True)
         distinct = engine.fetch("SELECT count(*) AS n FROM searches")["n"][0].as_py()
         results = [_summarize(Plan(engine, *gate)) for gate in gates]
     snapshots = []

@@ -37,6 +37,7 @@ PARTS = pa.schema(
     | dict.fromkeys(("pairs", "cells", "sample", "volume", "viewers"), pa.binary())
 )
 _SESSIONS_PER_PART = 8000
+_PACKED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -151,20 +152,23 @@ def _with_users(group: Sequence[Sequence[pa.Table]], enough: int) -> Counts:
 
 def from_parts(parts: pa.Table, enough: int) -> Counts:
     """Add up what `in_parts` made of each batch."""
-    groups: list[list[list[pa.Table]]] = []
+    groups: list[list[int]] = []
     reached = -1
     for row in np.argsort(numbers(parts["lowest"])).tolist():
-        lowest, highest, *tables = (column[row] for column in parts.columns)
-        if lowest.as_py() > reached:
+        if parts["lowest"][row].as_py() > reached:
             groups.append([])
-        groups[-1].append([pa.ipc.open_stream(t.as_buffer()).read_all() for t in tables])
-        reached = max(reached, highest.as_py())
-    return _concatenate(_with_users(group, enough) for group in groups)
+        groups[-1].append(row)
+        reached = max(reached, parts["highest"][row].as_py())
+
+    def tables(row: int) -> list[pa.Table]:
+        return [pa.ipc.open_stream(c[row].as_buffer()).read_all() for c in parts.columns[2:]]
+
+    return _concatenate(_with_users([*map(tables, group)], enough) for group in groups)
 
 
 def _to_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
+    with pa.ipc.new_stream(sink, table.schema, options=_PACKED) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())
 

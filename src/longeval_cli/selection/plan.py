@@ -187,10 +187,8 @@ class Plan:
         selected = selected or self.selection()
         self._choose(selected)
         enough = self.filter.privacy.min_users
-        self.engine.map("counted", _BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
-        counted = counts.from_parts(self.engine.fetch("SELECT * FROM counted"), enough)
-        self.engine.drop("counted")
-        return selected.with_counts(counted)
+        parts = self.engine.gather(_BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
+        return selected.with_counts(counts.from_parts(parts, enough))
 
     def selection(self) -> Selection:
         """The queries that pass the rules and the privacy gate. Only those leave the engine."""

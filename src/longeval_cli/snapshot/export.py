@@ -127,7 +127,7 @@ def export_snapshot(
         judgments, judgment_scale, model_grades, held, drop_missing=drop_missing_documents
     )
     released = summary.queries.filter(among(summary.queries["query_id"], qrels.table["query_id"]))
-    queries = _spellings(released, [*others, *([revises[0].folder] if revises else [])])
+    queries = release_texts(released, [*others, *([revises[0].folder] if revises else [])])
     labels, makers = release_labels(db, sources, released)
     manifest = {
         **chosen,
@@ -209,7 +209,7 @@ def _require_documents(judged: Iterable[str], collection: Collection) -> None:
         )
 
 
-def _spellings(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]:
+def release_texts(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]:
     """Loaders expect a query to have one spelling throughout a release."""
     known = {key: text for folder in siblings for key, text in read_queries(folder).items()}
     return {key: known.get(key, text) for key, text in rows(queries.select(["query_id", "query"]))}
