@@ -113,6 +113,8 @@ def _start(master: str | None) -> SparkSession:
     builder = SparkSession.Builder().appName("longeval-cli")
     builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
     builder = builder.config("spark.sql.execution.arrow.maxRecordsPerBatch", 100_000)
+    # Every broadcast join holds a page on the driver until the job ends, by default up to 64 MB.
+    builder = builder.config("spark.buffer.pageSize", "1m")
     if master:
         builder = builder.master(master)
     if not submitted:
