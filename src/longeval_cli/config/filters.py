@@ -15,6 +15,7 @@ from longeval_cli.config.periods import add_period, period_between
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple, number_advice
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
+from longeval_cli.support.query_ids import Merge
 from longeval_cli.support.times import to_datetime, to_micros, to_text
 
 Level = Literal["queries", "sessions", "results", "interactions", "documents"]
@@ -54,6 +55,14 @@ class Privacy(Settings, frozen=True):
 
 
 @dataclass(frozen=True)
+class Strong:
+    """What says more than a click: an interaction of these types, or a stay of `dwell` seconds."""
+
+    types: tuple[str, ...] = ()
+    dwell: float | None = None
+
+
+@dataclass(frozen=True)
 class Filter:
     """A filter file. Times are microseconds, and ranges are half-open. The default selects all."""
 
@@ -68,6 +77,9 @@ class Filter:
     rules: tuple[Rule, ...] = ()
     max_searches_per_user: int | None = MAX_SEARCHES_PER_USER
     privacy: Privacy = field(default_factory=Privacy)
+    context: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each field with the values to keep
+    strong: Strong | None = None
+    merge_queries: tuple[Merge, ...] = ()
     path: Path | None = field(default=None, compare=False)
 
     @property
@@ -115,6 +127,11 @@ class _Rules(Settings, frozen=True):
     exclude: dict[str, Any] = {}
 
 
+class _Strong(Settings, frozen=True):
+    types: str | tuple[str, ...] = ()
+    dwell: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
+
+
 class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     snapshot: str = ""
     start: str | None = None
@@ -124,6 +141,9 @@ class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     published_to: str | None = None
     retrieved_depth: Annotated[int, msgspec.Meta(ge=0)] | None = None
     click_types: str | tuple[str, ...] = ()
+    context: dict[str, str | tuple[str, ...]] = {}
+    strong: _Strong = _Strong()
+    merge_queries: Merge | tuple[Merge, ...] = ()
     queries: _Rules = _Rules()
     sessions: _Rules = _Rules()
     results: _Rules = _Rules()
@@ -140,6 +160,7 @@ def load_filter(path: Path | str) -> Filter:
         raise file.error(("snapshot",), "names a folder, so use letters, digits and . _ - only.")
     start, end = _range(file, "from", "to")
     published_from, published_to = _range(file, "published_from", "published_to")
+    strong = Strong(_types(written.strong.types), written.strong.dwell)
     return Filter(
         snapshot=written.snapshot,
         start=start,
@@ -148,7 +169,7 @@ def load_filter(path: Path | str) -> Filter:
         published_from=published_from,
         published_to=published_to,
         retrieved_depth=written.retrieved_depth,
-        click_types=tuple(sorted({kind.casefold() for kind in as_tuple(written.click_types)})),
+        click_types=_types(written.click_types),
         rules=tuple(_rules(file, written)),
         max_searches_per_user=(
             written.max_searches_per_user
@@ -156,8 +177,24 @@ def load_filter(path: Path | str) -> Filter:
             else MAX_SEARCHES_PER_USER
         ),
         privacy=written.privacy,
+        context=tuple(_context(file, written)),
+        strong=strong if strong != Strong() else None,
+        merge_queries=tuple(
+            way for way in get_args(Merge) if way in as_tuple(written.merge_queries)
+        ),
         path=file.path,
     )
+
+
+def _types(written: str | tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted({kind.casefold() for kind in as_tuple(written)}))
+
+
+def _context(file: SettingsFile, written: _FilterFile) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for name, values in sorted(written.context.items()):
+        if values == ():
+            raise file.error(("context", name), "should be a value or a list of values.")
+        yield name, tuple(sorted({value.lower() for value in as_tuple(values)}))
 
 
 def _range(file: SettingsFile, first: str, last: str) -> tuple[int | None, int | None]:
