@@ -1,5 +1,6 @@
 """Reading users' text files, and writing repeatable outputs that are whole or absent."""
 
+import codecs
 import errno
 import gzip
 import hashlib
@@ -16,10 +17,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
-from longeval_cli.support.errors import InputError
+from longeval_cli.support.errors import InputError, shorten
 
 Json = dict[str, Any]
 
+_CHUNK = 2**16
 _CLOCK_TICK = 2 * 10**9  # in nanoseconds: the coarsest that a file system has
 _checksums: ContextVar["Checksums | None"] = ContextVar("checksums", default=None)
 
@@ -28,17 +30,88 @@ def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-@contextmanager
-def read_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, gzipped or not. Line ends are left as they are, as `csv` needs them."""
-    opener = gzip.open if is_gzip(path) else open
+class _Transcoder(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, name: str, encoding: str | None) -> None:
+        self._stream, self._name, self._encoding = stream, name, encoding
+        self._decoder = codecs.getincrementaldecoder(checked_encoding(encoding or "utf-8"))()
+        self._ready = memoryview(b"")
+        self._line, self._starts_line = 1, True
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ready:
+            data = self._stream.read(_CHUNK)
+            self._ready = memoryview(self._utf8(data))
+            if not data:
+                break
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
+
+    def _utf8(self, data: bytes) -> bytes:
+        try:
+            text = self._decoder.decode(data, final=not data)
+            if "\ufeff" in text:  # files that were joined have byte order marks in the middle too
+                text = text.removeprefix("\ufeff" * self._starts_line).replace("\n\ufeff", "\n")
+            data = text.encode()
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                self._line += error.object.count(b"\n", 0, error.start)
+            advice = ", or set `encoding` to its own, such as cp1252 or utf-16"
+            raise InputError(
+                f"{self._name} is not {(self._encoding or 'utf-8').upper()} text, at line "
+                f"{self._line}. Save it as UTF-8{advice if self._encoding else ''}."
+            ) from None
+        self._line += data.count(b"\n")
+        self._starts_line = data.endswith(b"\n") if data else self._starts_line
+        return data
+
+
+def checked_encoding(encoding: str) -> str:
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as stream:
-            yield cast(TextIO, stream)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{shorten(encoding)} is no known `encoding`. Try utf-8, cp1252, latin-1 or utf-16."
+        ) from None
+    return encoding
+
+
+def transcoded(stream: BinaryIO, name: str, encoding: str | None = None) -> BinaryIO:
+    """A user's text as buffered UTF-8, without byte order marks. Closing it leaves `stream` open.
+
+    Bytes that do not fit are an `InputError`. Without `encoding` they must be UTF-8, and the
+    message offers no setting.
+    """
+    return io.BufferedReader(_Transcoder(stream, name, encoding), _CHUNK)
+
+
+def decoded(stream: BinaryIO, name: str, encoding: str | None = None) -> TextIO:
+    """`transcoded`, as text. Line ends are left as they are, as `csv` needs them."""
+    return io.TextIOWrapper(transcoded(stream, name, encoding), "utf-8", newline="")
+
+
+@contextmanager
+def read_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Open a file, gzipped or not, as `decoded` text."""
+    try:
+        with gzip.open(path) if is_gzip(path) else open(path, "rb") as stream:
+            yield decoded(cast(BinaryIO, stream), str(path), encoding)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file: {error}") from error
+
+
+def lines_within(stream: TextIO, name: str, longest: int) -> Iterator[str]:
+    """The lines. One of over `longest` characters is refused before it can fill the memory."""
+    for number, line in enumerate(iter(lambda: stream.readline(longest + 2), ""), 1):
+        if len(line) > longest and len(line.rstrip("\r\n")) > longest:
+            raise InputError(
+                f"{name}, line {number} is over the limit of {longest:,} characters. "
+                "Is this the right file?"
+            )
+        yield line
 
 
 def _partial(path: Path) -> Path:
