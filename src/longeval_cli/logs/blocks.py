@@ -44,16 +44,28 @@ Rows = dict[Kind, tuple[pa.Table, Ints]]
 class Block:
     """`size` records, and the unchecked rows that some of them gave.
 
-    rows: by kind, a table in the stored schema, and the record (from 0) that gave each row.
-    records: given some records' numbers, their lines and what `parse` takes.
+    rows: by kind, a table, and the record (from 0) that gave each row. Its columns are named as
+        the stored ones, and those that a `Search` or `Interaction` may lack can be left out or
+        null. Ids may be text or numbers. `time` is microseconds, or text that is yet to be read.
+        The checks tidy every value. A row for each result goes in as `impression`s, or as a list.
+    records: given the numbers of the records that gave no row, their lines and what `parse` takes:
+        for a parser that has only columns, a `Rejection`, or None for a record to be skipped.
+    lines: each record's line. With these, the checks reject a bad row, with their own reason.
+        Without, its record is left to `records` too.
     """
 
     size: int
     records: Callable[[Ints], Records]
     rows: Rows = field(default_factory=dict)
+    lines: Ints | None = None
 
 
 class ColumnParser(BaseLogParser):
+    """Only `blocks` is called on a file, never `records`."""
+
+    def parse(self, line: Any) -> Any:
+        return line
+
     def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
         """A task for each block. Several run at a time, so they must share no state."""
         raise NotImplementedError

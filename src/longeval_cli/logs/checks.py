@@ -29,7 +29,7 @@ _VISIBLE_ASCII = bytes(range(0x21, 0x7F))
 
 def search_rows(searches: Sequence[Fields]) -> Checked:
     """From the fields of each `Search`."""
-    ids, times, queries, rankings, users, sessions, first_ranks = zip(*searches, strict=True)
+    ids, times, queries, rankings, users, sessions, first_ranks, _ = zip(*searches, strict=True)
     check = _Check()
     ids = check(ids, _plain_ids, partial(_identifier, "invalid-search-record", "the search id"))
     times = check(times, _plain_times, _time)
@@ -48,7 +48,7 @@ def search_rows(searches: Sequence[Fields]) -> Checked:
 
 def interaction_rows(interactions: Sequence[Fields]) -> Checked:
     """From the fields of each `Interaction`."""
-    ids, docs, times, types, ranks, users, alternative = zip(*interactions, strict=True)
+    ids, docs, times, types, ranks, users, alternative, _ = zip(*interactions, strict=True)
     check = _Check()
     return check.rows(
         check(ids, _plain_ids, partial(_identifier, "undefined-search-id", "the search id")),

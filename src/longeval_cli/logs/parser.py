@@ -22,6 +22,7 @@ class BaseLogParser:
     """
 
     stateless = False
+    encoding = "utf-8"  # of the files. The parser itself always gets UTF-8.
 
     def parse(self, line: Any) -> Parsed:
         """A record, several of them, or None for a line that is of no interest."""

@@ -1,26 +1,35 @@
 """What a parser makes of a log, and the limits on it."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from longeval_cli.support.columns import Column, whole
 from longeval_cli.support.query_ids import query_id as query_id
-from longeval_cli.support.times import Time
+from longeval_cli.support.times import Time, to_micros
 
 MAX_RANKING = 10_000
 MAX_RANK = 20_000
 MAX_QUERY_CHARACTERS = 10_000
 MAX_ID_BYTES = 1_000
 MAX_TYPE_BYTES = 200
+MAX_CONTEXT_BYTES = 10_000
 IMPRESSION = "impression"
+UNTIMED = 0  # the time of an interaction for which the log has none
 
 Id = str | int
 Kind = Literal["searches", "interactions"]
 
 
 class Search(msgspec.Struct, gc=False):
-    """One result page. Without a session id, the user id serves as one."""
+    """One result page. Without a session id, the user id serves as one.
+
+    `doc_ids` is empty if the log has no ranking. `context` names such things as the locale.
+    """
 
     id: Id
     time: Time
@@ -29,22 +38,27 @@ class Search(msgspec.Struct, gc=False):
     user_id: Id | None = None
     session_id: Id | None = None
     first_rank: int = 1
+    context: Mapping[str, str] | None = None
 
 
 class Interaction(msgspec.Struct, gc=False):
     """Something done to one result. Those of type `impression` give a ranking by their `rank`.
 
+    Without a `search_id` it belongs to its user's latest search that showed the document.
+    `time` may be `UNTIMED`, and `dwell` is in seconds.
+
     Where a record can be read in several ways, all but one are marked as `alternative`. Such a
     reading counts only if its search showed its document.
     """
 
-    search_id: Id
+    search_id: Id | None
     doc_id: Id
     time: Time
     type: str | None = None
     rank: int | None = None
     user_id: Id | None = None
     alternative: bool = False
+    dwell: float | None = None
 
 
 class Rejection(Exception):
@@ -56,3 +70,19 @@ class Rejection(Exception):
     def __init__(self, reason: str, detail: str = "", kind: Kind | None = None) -> None:
         super().__init__(reason, detail, kind)
         self.reason, self.detail, self.kind = reason, detail, kind
+
+
+def made_search_id(who: Id | None, time: Time, query: str) -> str:
+    """An id for a search that has none, from its user (or session), time and query."""
+    return _digest(f"{'' if who is None else who}\t{to_micros(time)}\t{query}")
+
+
+def made_search_ids(who: Column, micros: Column, queries: Column) -> pa.Array:
+    """`made_search_id` of each row, with times in microseconds."""
+    parts = (column.cast(pa.string()).fill_null("") for column in (who, micros, queries))
+    keys = whole(pc.binary_join_element_wise(*parts, "\t")).dictionary_encode()
+    return pa.array(map(_digest, keys.dictionary.to_pylist()), pa.string()).take(keys.indices)
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:20]

@@ -30,7 +30,7 @@ SEARCHES = pa.schema(
         "session_id": pa.string(),
         "first_rank": pa.int32(),
         "ranking": pa.list_(pa.string()),
-        "context": pa.string(),  # null so far
+        "context": pa.string(),  # a compact JSON object of texts, with sorted keys; null if empty
     }
 )
 INTERACTIONS = pa.schema(
@@ -42,7 +42,7 @@ INTERACTIONS = pa.schema(
         "alternative": pa.int32(),
         "rank": pa.int32(),  # -1 when the log gives none
         "user_id": pa.string(),
-        "dwell": pa.float64(),  # null so far
+        "dwell": pa.float64(),  # seconds, or null
     }
 )
 SPELLINGS = pa.schema({"query": pa.string(), "time": pa.int64()})
