@@ -98,8 +98,9 @@ class Spark:
         """Or each step would plan all earlier ones again, once for every path that leads to them.
 
         Unlike after `localCheckpoint`, what is lost with an executor can still be recomputed.
+        `toRdd` would carry the plan along for Spark's web page, which draws it once a path too.
         """
-        rows, schema = frame._jdf.queryExecution().toRdd(), frame._jdf.schema()
+        rows, schema = frame._jdf.queryExecution().executedPlan().execute(), frame._jdf.schema()
         bare = self.session._jsparkSession.internalCreateDataFrame(rows, schema, False)
         return DataFrame(bare, self.session)
 
