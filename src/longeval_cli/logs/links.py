@@ -4,10 +4,14 @@ They read the engine's `searches`, `interactions` and `spellings`.
 A join names its larger side first.
 """
 
+from collections.abc import Collection
+from functools import partial
+
 import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Step
-from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, query_id
+from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED
+from longeval_cli.support.query_ids import merged_id
 
 _IDENTIFIED = pa.schema({"spelling": pa.string(), "time": pa.int64(), "query_id": pa.string()})
 
@@ -75,7 +79,7 @@ RANKINGS = Step(
 PAGES = Step(
     "pages",
     """
-    SELECT search_id, time, spelled.query, spelling, user_id, session_id,
+    SELECT search_id, time, spelled.query, spelling, user_id, session_id, context,
         coalesce(top, first_rank) AS first_rank, coalesce(docs, ranking) AS ranking
     FROM dated JOIN spelled ON spelling = dated.query LEFT JOIN rankings USING (search_id)
     """,
@@ -84,9 +88,11 @@ PAGES = Step(
 ACTIONS = Step(
     "actions",
     f"""
-    SELECT search_id, doc_id, type, time, searched_at, query, user_id, session_id, first_rank, place
+    SELECT search_id, doc_id, type, time, searched_at, query, user_id, session_id, first_rank,
+        place, dwell
     FROM (
-        SELECT search_id, doc_id, type, i.time, p.time AS searched_at, query, p.user_id, session_id,
+        SELECT search_id, doc_id, type, coalesce(nullif(i.time, {UNTIMED}), p.time) AS time, dwell,
+            p.time AS searched_at, query, p.user_id, session_id,
             first_rank, alternative, coalesce(list_position(ranking, doc_id), 0) AS place
         FROM pages p JOIN interactions i USING (search_id) WHERE type <> '{IMPRESSION}')
     WHERE place > 0 OR alternative = 0
@@ -94,16 +100,18 @@ ACTIONS = Step(
 )
 
 
-def identify_queries(engine: Engine) -> None:
+def identify_queries(engine: Engine, merge: Collection[str] = ()) -> None:
     """Name `queries` (a number, the id, any spelling) and `spelled`, which leads there."""
     earliest = "SELECT query AS spelling, min(time) AS time FROM spellings GROUP BY query"
-    engine.map("identified", earliest, _identified, _IDENTIFIED)
+    engine.map("identified", earliest, partial(_identified, merge), _IDENTIFIED)
     engine.run(QUERIES, keep=True)
     engine.run(SPELLED, keep=True)
 
 
-def _identified(spellings: pa.Table) -> pa.Table:
-    ids = pa.array(map(query_id, spellings["spelling"].to_pylist()), pa.string())
+def _identified(merge: Collection[str], spellings: pa.Table) -> pa.Table:
+    ids = pa.array(
+        [merged_id(text, merge) for text in spellings["spelling"].to_pylist()], pa.string()
+    )
     return spellings.append_column("query_id", ids)
 
 
@@ -112,7 +120,7 @@ def link(engine: Engine, start: int | None = None, end: int | None = None) -> No
 
     pages:   search_id, time, query (its number), spelling, user_id, session_id, first_rank, ranking
     actions: their interactions but the impressions, with `place`: where the ranking first has the
-             document, from 1, or 0 if it has not.
+             document, from 1, or 0 if it has not. One without a time has that of its search.
     """
     assemble_rankings(engine, start, end)
     engine.run(PAGES)

@@ -28,10 +28,15 @@ _ACCENTS = re.compile("(?<=[a-zα-ω])[\\u0300-\\u036f]+")
 
 
 def merged_form(text: str, ways: Collection[str]) -> str:
-    """The normal form without the differences in `ways`. Its `query_id` is the merged query's."""
+    """The normal form without the differences in `ways`."""
     form = normal_form(text)
     if "accents" in ways:
         form = unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFD", form)))
     if "punctuation" in ways:  # a query of nothing else stays as it is
         form = normal_form(_PUNCTUATION.sub(" ", _APOSTROPHES.sub("", form))) or form
     return " ".join(sorted(form.split())) if "word-order" in ways else form
+
+
+def merged_id(text: str, ways: Collection[str]) -> str:
+    """The same for all that merge, whichever of them a log holds."""
+    return query_id(merged_form(text, ways) if ways else text)
