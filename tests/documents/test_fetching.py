@@ -7,7 +7,10 @@ import pytest
 import sqlalchemy as sa
 from support import write_log
 
+from longeval_cli.config.filters import Filter
 from longeval_cli.documents.fetching import IncompleteFetchError, fetch_documents
+from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
 from longeval_cli.documents.versions import to_released
 from longeval_cli.store import documents
@@ -44,6 +47,15 @@ def titles(db, snapshot=""):
 
 def down(times):
     return [DocumentSourceError("down")] * times
+
+
+@pytest.mark.parametrize("ids", [["1", "2", "3"], ["1.0", "2.0", "3.0"], [1.0, 2.0, 3.0]])
+def test_a_document_keeps_the_spelling_of_its_id_in_qrels(db, tmp_path, ids):
+    source = load_source(write_log(tmp_path / "d.jsonl", [{"id": n, "title": "T"} for n in ids]))
+    (tmp_path / "qrels").write_text("q 0 1 1\nq 0 2.0 1\n")
+    select_documents(db, Filter(snapshot="one"), tmp_path / "qrels", whole=source)
+    assert fetch_documents(db, source).not_found == 0
+    assert titles(db, "one").keys() == {"1", "2.0", "3"}
 
 
 def test_only_the_rest_is_asked_for_again(db):

@@ -36,7 +36,7 @@ def test_the_publication_range_is_half_open(tmp_path):
     [
         ("{oops", "line 2: invalid json"),
         ('{"title": "T"}', 'line 2: the document has no "id"'),
-        ('{"id": "a b"}', "line 2: .* holds whitespace"),
+        ('{"id": "a b"}', "line 2: .* holds a space"),
         ('{"id": "b", "title": {}}', "line 2: {} should be text"),
         ('{"id": "b", "publishedDate": "soon"}', "line 2: 'soon' is not a date"),
         ('{"id": "b", "publishedDate": 45366}', "line 2: the date 45366 is a number"),
@@ -108,7 +108,11 @@ def test_a_table_with_the_usual_columns_needs_no_mapping(tmp_path):
         ("d.jsonl", b"\n \n", "no documents"),
         ("d.csv", b"", "no documents"),
         ("d.csv", b"id,title\n", "no documents"),
-        ("d.csv", "id,title\na,caf\xe9\n".encode("latin-1"), "line 2: this is not UTF-8"),
+        (
+            "d.csv",
+            "id,title\na,caf\xe9\n".encode("latin-1"),
+            "not UTF-8 text, at line 2.*`encoding`",
+        ),
         ("d.jsonl.gz", gzip.compress(b'{"id": "a"}', mtime=0)[:-6], "cannot be read"),
         ("d.jsonl", b'{"_id": "a"}', "Did you mean '_id'"),
     ],
@@ -117,6 +121,25 @@ def test_an_empty_or_broken_file_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_source(tmp_path / name).fetch_batch(["a"])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "UTF-16"])
+@pytest.mark.parametrize("text", ["id,title\r\na,café\r\n", '{"id": "a", "title": "café"}'])
+def test_another_encoding_is_named_in_the_source_file(tmp_path, encoding, text):
+    (tmp_path / "d.txt").write_bytes(text.encode(encoding))
+    source = mapped(tmp_path, "d.txt", f"type: local\npath: d.txt\nencoding: {encoding}")
+    assert source.fetch_batch(["a"]) == [DocumentRecord("a", "café")]
+    with pytest.raises(InputError, match=r"line 3: encoding: .* no known"):
+        mapped(tmp_path, "d.txt", "type: local\npath: d.txt\nencoding: western")
+
+
+@pytest.mark.parametrize(
+    "column", [pa.array([b"caf\xe9"]).view(pa.string()), pa.array([2**62], pa.timestamp("us"))]
+)
+def test_parquet_with_an_impossible_value_is_refused(tmp_path, column):
+    pq.write_table(pa.table({"id": ["a"], "title": column}), tmp_path / "d.parquet")
+    with pytest.raises(InputError, match=r"d\.parquet"):
+        load_source(tmp_path / "d.parquet").fetch_batch(["a"])
 
 
 def test_a_misspelt_field_is_refused(tmp_path):

@@ -3,10 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from longeval_cli.documents.selecting import require_selected
-from longeval_cli.documents.source import BaseDocumentSource, DocumentSourceError
+from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.versions import to_version, with_details
 from longeval_cli.documents.workers import Reply, fetch_all
@@ -15,6 +15,7 @@ from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
 from longeval_cli.support.errors import InputError, LongevalError, StaleError, some
+from longeval_cli.support.ids import normal_form
 from longeval_cli.support.progress import bar, notice
 
 
@@ -74,7 +75,7 @@ def fetch_documents(
             failures[batch[0]] = str(reply)
             outcomes.update(dict.fromkeys(batch, FAILED))
         else:
-            records = {record.id: record for record in reply}
+            records = _answers(batch, reply)
             found = [
                 to_version(records[doc], full_text_max_chars, left_out)
                 for doc in batch
@@ -103,6 +104,16 @@ def fetch_documents(
     if failures:
         raise IncompleteFetchError(result, len(failures), failures.popitem()[1])
     return result
+
+
+def _answers(asked: list[str], reply: list[DocumentRecord]) -> dict[str, DocumentRecord]:
+    """Each document under the id that it was asked by, since qrels may spell `12` as `12.0`."""
+    alike = {normal_form(str(record.id)): record for record in reply}
+    answers = {record.id: record for record in reply}
+    for doc in asked:
+        if doc not in answers and (record := alike.get(normal_form(doc))):
+            answers[doc] = replace(record, id=doc)
+    return answers
 
 
 def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:

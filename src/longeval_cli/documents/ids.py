@@ -8,20 +8,9 @@ import numpy as np
 
 from longeval_cli.evaluation.trec.layouts import QRELS
 from longeval_cli.evaluation.trec.reading import read
-from longeval_cli.support.errors import InputError, PluginError, shorten
-from longeval_cli.support.files import read_text
-
-
-def document_id(value: object) -> str:
-    """`value` as an id that a TREC file and a database can both hold, or else a ValueError."""
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ValueError(f"a document id should be text or a whole number, not {shorten(value)}")
-    text = str(value)
-    if not text or " " in text or not text.isprintable():
-        raise ValueError(
-            f"the document id {shorten(text)} is empty, or holds whitespace or a control character"
-        )
-    return text
+from longeval_cli.support.errors import InputError, PluginError
+from longeval_cli.support.files import lines_within, read_text
+from longeval_cli.support.ids import document_id
 
 
 def checked_ids(values: Iterable[object], hook: str) -> set[str]:
@@ -37,10 +26,10 @@ def read_ids(path: Path) -> set[str]:
     """The ids of a file that has one per line."""
     ids = set()
     with read_text(path) as stream:
-        for number, line in enumerate(stream, 1):
+        for number, line in enumerate(lines_within(stream, str(path)), 1):
             try:
-                if text := line.strip():
-                    ids.add(document_id(text))
+                if not line.isspace():
+                    ids.add(document_id(line))
             except ValueError as error:
                 raise InputError(f"{path}, line {number}: {error}. Give one id a line.") from None
     return ids

@@ -20,6 +20,7 @@ from longeval_cli.store.database import Database
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
+from longeval_cli.support.ids import normal_form
 from longeval_cli.support.progress import notice
 
 _PAGE = 200
@@ -64,15 +65,16 @@ def select_documents(
         taken = {"all": {member.doc_id for member in own} or _all(whole)}
     else:
         taken = _retrieved(db, snapshot_filter)
+    twins = set(map(normal_form, reasons)) - reasons.keys()  # selected already, as `12.0`
     for reason, ids in taken.items():
-        reasons = dict.fromkeys(ids | _chosen(own, reason), reason) | reasons
+        reasons = dict.fromkeys(ids - twins | _chosen(own, reason), reason) | reasons
     generator = random.Random(seed)
     for pool, ratio in ratios.items():
         if not 0 <= ratio < math.inf:
             raise InputError(f"The {pool} ratio should be a number from 0 up, not {ratio}.")
         wanted = math.floor(Fraction(str(ratio)) * judged)  # as floats, 0.29 * 100 is below 29
         candidates = sorted(
-            (documents.read_pool(db, snapshot, pool) | _chosen(own, pool)) - reasons.keys()
+            (documents.read_pool(db, snapshot, pool) - twins | _chosen(own, pool)) - reasons.keys()
         )
         if len(candidates) < wanted:
             notice(

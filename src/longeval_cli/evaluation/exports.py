@@ -17,6 +17,7 @@ from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
 from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, from_nested
 from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.files import decoded
 from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import query_id
 from longeval_cli.support.sheets import Sheet
@@ -46,8 +47,9 @@ class _Export:
 
 def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str] | None) -> Table:
     """The qrels in an export. `queries` are texts by topic; without them, a text gives its id."""
-    text = _text(chunks, source)
+    data = _joined(chunks, source)
     try:
+        text = decoded(io.BytesIO(data), source).read()
         is_json = text.lstrip().startswith("{")
         export = _from_json(json.loads(text)) if is_json else _from_sheet(text, source)
     except json.JSONDecodeError as error:
@@ -81,7 +83,7 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
     return replace(from_nested(grades, QRELS), source=source, origin=origin)
 
 
-def _text(chunks: Iterable[bytes], source: str) -> str:
+def _joined(chunks: Iterable[bytes], source: str) -> bytearray:
     data = bytearray()
     for chunk in chunks:
         data += chunk
@@ -90,10 +92,7 @@ def _text(chunks: Iterable[bytes], source: str) -> str:
                 f"{source} is above the limit of {MAX_EXPORT_BYTES >> 20} MiB for an export of "
                 "judgments. Export them as CSV, which holds no documents, or as TREC qrels."
             )
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise FormatError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    return data
 
 
 def _from_sheet(text: str, source: str) -> _Export:

@@ -1,15 +1,17 @@
 """Runs and qrels as plain dicts, read with the evaluator's checks."""
 
+import io
 from collections.abc import Mapping
 
 import numpy as np
 
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.ordering import ranks_of
-from longeval_cli.evaluation.trec.blocks import FilePath, blocks, name_of
+from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.evaluation.trec.table import GradedBy, Table
+from longeval_cli.support.errors import InputError
 
 
 class Qrels(dict[str, dict[str, int]]):
@@ -41,10 +43,13 @@ def as_qrels(qrels: Table) -> Qrels:
 
 def read_topics(path: FilePath) -> dict[str, str]:
     """The texts in a file of `id<tab>text` lines, by id."""
+    from longeval_cli.support.files import decoded, lines_within  # `eval` starts without it
+
+    name, data = name_of(path), io.BytesIO(b"".join(blocks(path)))
     try:
-        lines = b"".join(blocks(path)).decode().split("\n")
-    except UnicodeDecodeError as error:
-        raise FormatError(f"{name_of(path)} is not UTF-8 text. Save it as UTF-8.") from error
+        lines = list(lines_within(decoded(data, name), name, MAX_LINE_BYTES // 4))
+    except InputError as error:
+        raise FormatError(str(error)) from None
     texts: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -52,7 +57,7 @@ def read_topics(path: FilePath) -> dict[str, str]:
         topic, _, text = (part.strip() for part in line.partition("\t"))
         if not topic or not text or texts.setdefault(topic, text) != text:
             raise FormatError(
-                f"{name_of(path)}, line {number}: expected a new id, a tab and the query's text."
+                f"{name}, line {number}: expected a new id, a tab and the query's text."
             )
     return texts
 

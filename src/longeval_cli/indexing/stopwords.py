@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from longeval_cli.support.files import read_text
+from longeval_cli.support.files import lines_within, read_text
 
 # Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
 _ENGLISH = """
@@ -24,4 +24,5 @@ ENGLISH = frozenset(_ENGLISH.split())
 def read_stopwords(path: Path) -> frozenset[str]:
     """The entries of a file, one a line. `#` starts a comment."""
     with read_text(path) as stream:
-        return frozenset(entry for line in stream if (entry := line.partition("#")[0].strip()))
+        lines = lines_within(stream, str(path))
+        return frozenset(entry for line in lines if (entry := line.partition("#")[0].strip()))

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.files import Json, read_text
+from longeval_cli.support.files import Json, lines_within, read_text
 
 _ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
 _TEXT_NAMES = {"query", "text"}
@@ -76,7 +76,7 @@ def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
     decode = msgspec.json.Decoder(Json).decode
     seen: set[str] = set()
     for path in paths:
-        for number, line in _lines(path):
+        for number, line in _lines(path, 2**28):
             try:
                 document = decode(line)
             except (msgspec.DecodeError, RecursionError) as error:
@@ -141,9 +141,9 @@ def parse_model_grades(lines: Iterable[tuple[int, str]]) -> dict[str, dict[str, 
     return grades
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, longest: int = 2**20) -> Iterator[tuple[int, str]]:
     with read_text(path) as stream:
-        for number, line in enumerate(stream, 1):
+        for number, line in enumerate(lines_within(stream, str(path), longest), 1):
             if not line.isspace():
                 yield number, line
 

@@ -16,7 +16,8 @@ from typing import TypeVar
 import msgspec
 
 from longeval_cli.snapshot.manifest import is_litter
-from longeval_cli.support.files import sha256
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import read_text, sha256
 from longeval_cli.support.layout import printable
 
 _MIB = 2**20
@@ -85,7 +86,7 @@ class Folder:
         """Turn a failure to read `name` into a fault, and go on after the block."""
         try:
             yield
-        except _UNREADABLE as error:
+        except (*_UNREADABLE, InputError) as error:
             why = getattr(error, "strerror", None) or error
             self.fault("unreadable", name, f"cannot be read: {str(why)[:300]}.")
 
@@ -107,7 +108,8 @@ class Folder:
             with self.reading(name):
                 if (self.path / name).stat().st_size > _LARGEST_JSON:
                     raise ValueError(f"it is larger than {_LARGEST_JSON // _MIB} MiB")
-                return msgspec.json.decode((self.path / name).read_text("utf-8-sig"), type=kind)
+                with read_text(self.path / name) as stream:
+                    return msgspec.json.decode(stream.read(), type=kind)
         return None
 
     def lines(self, name: str) -> Iterator[tuple[int, str]]:

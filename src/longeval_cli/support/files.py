@@ -103,9 +103,9 @@ def read_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
         raise InputError(f"{path} is not a whole gzip file: {error}") from error
 
 
-def lines_within(stream: TextIO, name: str, longest: int) -> Iterator[str]:
+def lines_within(stream: TextIO, name: str, longest: int = 2**16, first: int = 1) -> Iterator[str]:
     """The lines. One of over `longest` characters is refused before it can fill the memory."""
-    for number, line in enumerate(iter(lambda: stream.readline(longest + 2), ""), 1):
+    for number, line in enumerate(iter(lambda: stream.readline(longest + 2), ""), first):
         if len(line) > longest and len(line.rstrip("\r\n")) > longest:
             raise InputError(
                 f"{name}, line {number} is over the limit of {longest:,} characters. "

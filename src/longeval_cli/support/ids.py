@@ -47,7 +47,12 @@ def document_id(value: object) -> str:
             f"the document id {shorten(value)} has lost digits in a spreadsheet or as a float. "
             "Export the column as text"
         )
-    return text[:-2] if text.endswith(".0") and _WHOLE.fullmatch(text) else text
+    return normal_form(text)
+
+
+def normal_form(name: str) -> str:
+    """What an id is compared by where its own spelling must stay, as in qrels and snapshots."""
+    return name[:-2] if name.endswith(".0") and _WHOLE.fullmatch(name) else name
 
 
 def document_ids(values: pa.Array) -> pa.Array:

@@ -2,19 +2,24 @@
 
 import csv
 import io
+import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.files import read_text, write_text
+from longeval_cli.support.files import lines_within, read_text, write_text
 
 _DELIMITERS = "\t,;|"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _HEADER_WITHIN = 50
-_MAX_CELL = 64 * 2**20
+_LONGEST_HEADER, _LONGEST_ROW = 2**20, 16 * 2**20  # characters
+_QUOTED = re.compile(r'\s*"((?:[^"]|"")*+)"\s*')
+_UNCLOSED = re.compile(r' *"(?:[^"]|"")*+')
+_PHRASE = re.compile(r'\s*"[^",;]+"\s*')  # a spreadsheet would have no reason to quote it
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
 SHEET_SUFFIXES = frozenset({".tsv", ".csv", ".txt", ".xlsx", *_OTHER_WORKBOOKS})
 
@@ -87,11 +92,19 @@ def _is_header(
     return True
 
 
+def _unquoted(cell: str) -> str:
+    found = '"' in cell and _QUOTED.fullmatch(cell)
+    return found[1].replace('""', '"') if found else cell
+
+
 class Sheet:
     """The rows below the first line that names all `required` columns.
 
     That line decides the delimiter. Titles above it, empty rows and repeats of it are passed over.
     With `enough`, naming that many of them will do. Without `quotes`, a quote is plain text.
+
+    Programs write tab-separated text both with and without quoting. So there a `"phrase"` keeps
+    its quotes, unless the header or the first row shows that all text is quoted.
     """
 
     def __init__(
@@ -104,54 +117,95 @@ class Sheet:
         enough: int | None = None,
         quotes: bool = True,
     ) -> None:
-        csv.field_size_limit(_MAX_CELL)
-        self.name = name
-        self._quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-        self._lines = iter(lambda: stream.readline(_MAX_CELL), "")
+        csv.field_size_limit(2 * _LONGEST_ROW)
+        self.name, self._quotes = name, quotes
+        self._again: deque[str] = deque()  # lines that a stray quote took
         first = ""
-        for self._header_line, line in enumerate(islice(self._lines, _HEADER_WITHIN), 1):  # noqa: B020
+        top = islice(lines_within(stream, name, _LONGEST_HEADER), _HEADER_WITHIN)
+        for self._header_line, line in enumerate(top, 1):
             first = first or line.strip()
             for self._delimiter in (delimiter or "") + _DELIMITERS:
-                self.header = [cell.strip() for cell in next(self._reader([line]), [])]
+                cells = self._parsed([line]) if quotes else line.split(self._delimiter)
+                self.header = [cell.strip() for cell in cells]
                 self.columns = [column_key(cell) for cell in self.header]
                 if _is_header(name, self.columns, required, enough):
+                    self._lines = lines_within(stream, name, _LONGEST_ROW, self._header_line + 1)
+                    self._phrases = self._delimiter == "\t" and '"' not in line
+                    spaced = f"{self._delimiter} "
+                    self._in_prose = None if spaced in line or spaced == "\t " else spaced
                     return
         raise InputError(
             f"{name}: no header row names the columns {', '.join(required)}. "
             f"The file starts with {shorten(first)}."
         )
 
-    def _reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
-        return csv.reader(
-            lines,
-            delimiter=self._delimiter,
-            skipinitialspace=self._delimiter != " ",
-            quoting=self._quoting,
-            strict=strict,
-        )
+    def _parsed(self, lines: Iterable[str], *, strict: bool = False) -> list[str]:
+        skip = self._delimiter != " "
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=skip, strict=strict)
+        return next(reader, [])
 
     def cells(self) -> Iterator[tuple[int, list[str] | str]]:
         """(line number, the row's cells), or in place of the cells why they cannot be read."""
-        reader = self._reader(self._lines, strict=True)
-        width = len(self.columns)
-        while True:
-            line = self._header_line + reader.line_num + 1
-            try:
-                cells = [cell.strip() for cell in next(reader)]
-            except StopIteration:
-                return
-            except csv.Error as error:
-                last = self._header_line + reader.line_num
-                if last > line:  # the rows in between would vanish without a trace
-                    raise InputError(
-                        f"{self.name}, line {line}: a quote opens here, and breaks at line {last}."
-                    ) from error
-                yield line, f"the quotes are not balanced ({error})"
+        width, last, is_first = len(self.columns), self._header_line, True
+        while line := self._again.popleft() if self._again else next(self._lines, ""):
+            number, taken = last + 1, [line]
+            found: list[str] | None = line.split(self._delimiter)
+            if self._quotes and '"' in line:
+                if is_first and self._phrases:  # a row has only one query
+                    self._phrases = len([*filter(_PHRASE.fullmatch, line.split("\t"))]) < 2
+                found = self._quoted_row(taken, number)
+            last += len(taken)
+            if found is None:
+                yield number, "the quotes are not balanced"
                 continue
+            cells = [cell.strip() for cell in found]
             if any(cells[width:]):
-                yield line, f"{len(cells)} cells under a header of {width}"
+                yield number, f"{len(cells)} cells under a header of {width}"
             elif any(cells) and cells != self.header:
-                yield line, cells[:width] + [""] * (width - len(cells))
+                is_first = False
+                yield number, cells[:width] + [""] * (width - len(cells))
+
+    def _quoted_row(self, taken: list[str], number: int) -> list[str] | None:
+        """The cells of the row that begins with `taken`, to which its other lines are added."""
+        plain = taken[0].split(self._delimiter)
+        cells = None
+        if not self._phrases or any(map(_UNCLOSED.fullmatch, plain)):
+            with suppress(csv.Error):
+                cells = self._parsed(self._continued(taken), strict=True)
+        if len(taken) > 1 and self._are_rows(taken) == (cells is not None):
+            raise InputError(
+                f"{self.name}, line {number}: a quote opens here, and "
+                f"{'swallows the rows up to' if cells else 'breaks at'} line "
+                f"{number + len(taken) - 1}. Mend it or, in a log or a source whose quotes are "
+                "plain text, set `quotes: false`."
+            )
+        if cells is not None:
+            return cells
+        self._again.extend(taken[1:])
+        del taken[1:]
+        if self._phrases:
+            return [cell if _PHRASE.fullmatch(cell) else _unquoted(cell) for cell in plain]
+        return None if any(map(_UNCLOSED.fullmatch, plain)) else list(map(_unquoted, plain))
+
+    def _continued(self, taken: list[str]) -> Iterator[str]:
+        yield taken[0]
+        size = len(taken[0])
+        # Lines that are read again are known to be rows.
+        while not self._again and size < _LONGEST_ROW and (line := next(self._lines, "")):
+            taken.append(line)
+            size += len(line)
+            yield line
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether most lines would be a row by themselves, as those of prose would not."""
+        mark, width = self._delimiter, len(self.columns)
+        counts = [
+            line.count(mark) - (line.count(self._in_prose) if self._in_prose else 0)
+            for line in lines
+            if not line.isspace()
+        ]
+        least = width // 2 if mark == "\t" else width - 1  # logs leave off their last tabs
+        return sum(counts) >= width and 2 * sum(n >= max(1, least) for n in counts) > len(counts)
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         """(line number, cells by `column_key`). A row that cannot be read is an error."""

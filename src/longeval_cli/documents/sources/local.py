@@ -21,6 +21,7 @@ from longeval_cli.indexing.index import Index, build_index
 from longeval_cli.indexing.search import search
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import fingerprint, sha256
+from longeval_cli.support.ids import normal_form
 from longeval_cli.support.progress import bar
 from longeval_cli.support.times import to_micros
 
@@ -38,19 +39,24 @@ class LocalSource(BaseDocumentSource):
         fields: Fields | None = None,
         *,
         quotes: bool = True,
+        encoding: str = "utf-8",
         language: str = "english",
     ) -> None:
         self.paths, self._fields, self._quotes = paths, fields or Fields(), quotes
         self._analysis = Analysis(language)
         self._lock = threading.Lock()
         self._recipe = ["local", msgspec.to_builtins(self._fields), quotes, language]
+        self._encoding = encoding
+        if encoding != "utf-8":
+            self._recipe.append(encoding)
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         statement = (
             f"SELECT content FROM documents WHERE id IN ({','.join('?' * len(document_ids))})"
         )
         with self._opened() as copy:
-            return [_decode(content) for (content,) in copy.execute(statement, document_ids)]
+            found = copy.execute(statement, [*map(normal_form, document_ids)])
+            return [_decode(content) for (content,) in found]
 
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
         statement = "SELECT id FROM documents WHERE ? <= published AND published < ?"
@@ -91,7 +97,8 @@ class LocalSource(BaseDocumentSource):
         weakref.finalize(self, copy.close)
         copy.execute("CREATE TABLE documents (id TEXT UNIQUE, place TEXT, published INT, content)")
         with copy, bar("Reading", "documents") as progress:
-            for place, document in read_documents(self.paths, self._fields, quotes=self._quotes):
+            documents = read_documents(self.paths, self._fields, self._quotes, self._encoding)
+            for place, document in documents:
                 _insert(copy, place, document)
                 progress.update()
         return copy
@@ -121,7 +128,7 @@ def _insert(copy: sqlite3.Connection, place: str, document: DocumentRecord) -> N
         row = (document.id, place, published, msgspec.json.encode(document))
         copy.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", row)
     except UnicodeEncodeError:
-        raise InputError(f"{place}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise InputError(f"{place}: a text holds half a character. Mend or remove it.") from None
     except sqlite3.IntegrityError:
         (first,) = copy.execute("SELECT place FROM documents WHERE id = ?", [document.id])
         raise InputError(

@@ -21,9 +21,11 @@ from longeval_cli.documents.sources.remote import (
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.files import Json
 from longeval_cli.support.http import BadReplyError, HttpClient
+from longeval_cli.support.ids import normal_form
 from longeval_cli.support.progress import notice
 
 _PAGE = 5000
+_MOST_HITS = 10_000  # of one search, by default
 _KEEP_SCROLL = "5m"
 
 
@@ -37,7 +39,7 @@ class OpenSearchSource(RemoteSource):
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         def read(reply: Any) -> list[tuple[str, Json]]:
             ids, total, _ = _page(reply)
-            if len(set(ids)) < len(ids) or (total or 0) > len(document_ids):
+            if len(set(ids)) < len(ids) or (total or 0) > len(values):
                 raise InputError(
                     f"{self._index!r} has several documents with one `_id`, among "
                     f"{some(document_ids)}. Name an index or an alias in which ids are unique."
@@ -48,9 +50,11 @@ class OpenSearchSource(RemoteSource):
 
         # Whole top-level fields, since a dot may also lead into JSON text.
         names = self._fields.names
+        # An index that was filled from a data frame may spell 12 as 12.0.
+        values = [*document_ids, *(f"{n}.0" for n in document_ids if normal_form(f"{n}.0") == n)]
         body = {
-            "query": {"ids": {"values": list(document_ids)}},  # `_mget` ignores an alias's filter
-            "size": len(document_ids),
+            "query": {"ids": {"values": values}},  # `_mget` ignores an alias's filter
+            "size": min(len(values), _MOST_HITS),
             "track_total_hits": True,
             "_source": sorted({*names, *(name.partition(".")[0] for name in names)}),
         }

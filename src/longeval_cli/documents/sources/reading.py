@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from longeval_cli.documents.ids import document_id
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.sources.fields import (
     DATE_KEYS,
@@ -18,6 +18,8 @@ from longeval_cli.documents.sources.fields import (
 from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.logs.logfiles import READ_ERRORS, unpack
 from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import transcoded
+from longeval_cli.support.ids import document_id
 from longeval_cli.support.progress import notice
 from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
 
@@ -39,7 +41,7 @@ _SAMPLE = 100  # records whose field names a message may offer
 
 
 def read_documents(
-    paths: Sequence[Path], fields: Fields, *, quotes: bool = True
+    paths: Sequence[Path], fields: Fields, quotes: bool, encoding: str
 ) -> Iterator[tuple[str, DocumentRecord]]:
     """(place for messages, document). If `fields` names no text, the usual names apply."""
     mapper = Mapper(fields)
@@ -48,8 +50,12 @@ def read_documents(
     left_out: set[str] = set()
     count, has_text = 0, False
     for path in paths:
-        wanted = fields.names if fields.texts else [*dict.fromkeys(_columns(path) + fields.names)]
-        for place, record, table in _records(path, wanted, quotes):
+        records = partial(_records, path, quotes, encoding)
+        wanted = fields.names
+        if not fields.texts:  # all columns of a table; JSON lines have none, and are read whole
+            first = next(records(["id"]), None)
+            wanted = [*filter(None, first[2].columns if first else ["id"]), *wanted]
+        for place, record, table in records(wanted):
             if (count := count + 1) <= _SAMPLE:
                 present.update(field_names(record), table.columns)
             try:
@@ -92,19 +98,16 @@ def is_usual_detail(name: str) -> bool:
     return field_key(name) in _DETAIL_KEYS
 
 
-def _columns(path: Path) -> list[str]:
-    """All columns of a table. JSON lines have none, and are read whole anyway."""
-    for _, _, table in _records(path, ["id"], quotes=True):
-        return list(filter(None, table.columns))
-    return ["id"]
-
-
-def _records(path: Path, wanted: list[str], quotes: bool) -> Iterator[tuple[str, Record, Table]]:
+def _records(
+    path: Path, quotes: bool, encoding: str, wanted: list[str]
+) -> Iterator[tuple[str, Record, Table]]:
     try:
         with open(path, "rb") as packed:
             for place, name, stream in unpack(packed, str(path), path.name):
-                table = Table(stream, place.removesuffix(path.name) + name, wanted, quotes=quotes)
-                unit = "row" if name.lower().endswith(".parquet") else "line"
+                is_text = not stream.peek(4).startswith(b"PAR1")  # type: ignore[attr-defined]
+                content = transcoded(stream, place, encoding) if is_text else stream
+                table = Table(content, place.removesuffix(path.name) + name, wanted, quotes=quotes)
+                unit = "line" if is_text else "row"
                 for number, record in table:
                     if isinstance(record, Unreadable):
                         raise InputError(
@@ -112,7 +115,7 @@ def _records(path: Path, wanted: list[str], quotes: bool) -> Iterator[tuple[str,
                             f"{record.detail}. Mend or remove it."
                         )
                     yield f"{place}, {unit} {number}", record, table
-    except READ_ERRORS as error:
+    except (*READ_ERRORS, ValueError, OverflowError) as error:  # values that Arrow cannot convert
         raise InputError(f"{path} cannot be read: {error}") from None
 
 

@@ -17,6 +17,7 @@ from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.opensearch import OpenSearchSource
 from longeval_cli.logs.logfiles import find_files
 from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import checked_encoding
 
 
 class _Local(Settings, frozen=True, kw_only=True):
@@ -24,6 +25,7 @@ class _Local(Settings, frozen=True, kw_only=True):
     path: str | tuple[str, ...]
     fields: Fields | None = None
     quotes: bool = True
+    encoding: str = "utf-8"
     language: str = "english"
 
 
@@ -67,8 +69,16 @@ def _local(file: SettingsFile) -> LocalSource:
     if not paths:
         raise file.error(("path",), "should name a file or a folder.")
     try:
+        encoding = checked_encoding(settings.encoding.lower())
+    except InputError as error:
+        raise file.error(("encoding",), str(error)) from None
+    try:
         return LocalSource(
-            paths, fields, quotes=settings.quotes, language=settings.language.lower()
+            paths,
+            fields,
+            quotes=settings.quotes,
+            encoding=encoding,
+            language=settings.language.lower(),
         )
     except InputError as error:
         raise file.error(("language",), str(error)) from None

@@ -18,7 +18,6 @@ MAX_LINE_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 19  # small enough for a block's arrays to stay in the processor's cache
 _GZIP = b"\x1f\x8b"
 _NOT_TEXT = {
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text. Save it as UTF-8.",
     (b"PK\x03\x04",): "is a zip archive or a workbook. Unpack it, or save it as plain text.",
     (b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY"): "is compressed, but not with gzip. Unpack it.",
 }
