@@ -2,18 +2,20 @@
 
 import io
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, BinaryIO, Literal, NamedTuple, TextIO
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import decoded
 from longeval_cli.support.sheets import Sheet, column_key
 
 MAX_LINE = 16 * 2**20
@@ -22,6 +24,9 @@ ABSENT = msgspec.UNSET  # a field that a record lacks, as opposed to one that is
 Record = dict[str, Any]
 
 _BOM = b"\xef\xbb\xbf"
+_BATCH_BYTES = 2**18
+_RECORDS_LISTED = 200
+_STEP = re.compile(r"\.|\[([^][=]+)=([^][]*)\]")
 _NULLS = ("null", "none", "nan", "nil", "n/a", "#n/a", "<na>", "nat", "undefined", "(null)")
 NULLS = frozenset(
     ["", "-", "\\N", "NA", "NaN", "NaT"]
@@ -47,64 +52,84 @@ def is_null(value: object) -> bool:
 class Table:
     """(line or row number, record) for a file, whose first bytes tell its format.
 
-    `stream` must be buffered. Columns that none of `fields` needs may be left out of the records;
-    once reading has begun, `columns` names them all (JSON has none).
+    `stream` must be buffered. Columns that none of `fields` needs are left out of the records,
+    unless `every_column`. Once reading has begun, `columns` names them all (JSON has none).
     """
 
     def __init__(
-        self, stream: BinaryIO, name: str, fields: Iterable[str], *, quotes: bool = True
+        self,
+        stream: BinaryIO,
+        name: str,
+        fields: Iterable[str],
+        *,
+        quotes: bool = True,
+        every_column: bool = False,
     ) -> None:
-        self._stream, self._name, self._quotes = stream, name, quotes
+        self._stream, self._name, self._every_column = stream, name, every_column
         self._fields = list(dict.fromkeys(fields))
-        self._roots = list(dict.fromkeys(root for f in self._fields for root in _prefixes(f)))
+        self._roots = list(dict.fromkeys(root for f in self._fields for root in roots(f)))
+        self._sample: list[Record] = []
+        self.quotes = quotes
         self.columns: list[str] = []
 
-    def __iter__(self) -> Rows:
+    @cached_property
+    def format(self) -> Literal["parquet", "json", "sheet"]:
         start = self._stream.peek(64)[:64]  # type: ignore[attr-defined]
-        text = start.removeprefix(_BOM).lstrip()
-        if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise InputError(f"{self._name} is UTF-16. Save it as UTF-8.")
         if start.startswith(b"PAR1"):
-            return self._parquet()
+            return "parquet"
         is_json = self._name.lower().endswith((".json", ".jsonl", ".ndjson"))
-        return self._json() if is_json or not start or text.startswith(b"{") else self._sheet()
+        is_json |= not start or start.removeprefix(_BOM).lstrip().startswith(b"{")
+        return "json" if is_json else "sheet"
 
-    def _json(self) -> Rows:
+    def names(self) -> list[str]:
+        """The columns, or the fields of the first JSON records."""
+        return self.columns or list({n: 0 for record in self._sample for n in field_names(record)})
+
+    def __iter__(self) -> Rows:
+        if self.format == "parquet":
+            batches = self.parquet_batches(_BATCH_BYTES)
+            rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
+            return enumerate(rows, 1)
+        if self.format == "json":
+            return chain.from_iterable(self.json_batches(_BATCH_BYTES))
+        sheet, places = self.sheet(decoded(self._stream, self._name))
+        return (
+            (number, Unreadable("invalid-row", cells))
+            if isinstance(cells, str)
+            else (number, {name: cells[place] for name, place in places.items()})
+            for number, cells in sheet.cells()
+        )
+
+    def json_batches(self, size: int) -> Iterator[list[tuple[int, Record | Unreadable]]]:
+        """The records of about `size` bytes at a time."""
         read = partial(self._stream.readline, MAX_LINE + 1)
+        rows: list[tuple[int, Record | Unreadable]] = []
+        left = size
         for number, line in enumerate(iter(read, b""), 1):
             if len(line) > MAX_LINE and not line.endswith(b"\n"):
                 while (rest := read()) and not rest.endswith(b"\n"):
                     pass
-                yield number, Unreadable("line-too-long", f"over {MAX_LINE // 2**20} MiB")
+                rows.append((number, Unreadable("line-too-long", f"over {MAX_LINE // 2**20} MiB")))
             elif line := line.removeprefix(_BOM).strip():
-                try:
-                    record = _decode(line)
-                except UnicodeDecodeError:
-                    record = Unreadable("invalid-utf-8", "the line is not UTF-8")
-                except (ValueError, RecursionError) as error:
-                    record = Unreadable("invalid-json", str(error))
-                if not isinstance(record, dict | Unreadable):
-                    record = Unreadable("invalid-json", "the line is not a JSON object")
-                yield number, record
+                rows.append((number, record := _decode(line)))
+                if len(self._sample) < _RECORDS_LISTED and isinstance(record, dict):
+                    self._sample.append(record)
+            if (left := left - len(line) - 50) < 0:
+                yield rows
+                rows, left = [], size
+        yield rows
 
-    def _sheet(self) -> Rows:
-        text = io.TextIOWrapper(self._stream, "utf-8-sig", "surrogateescape", newline="")
+    def sheet(self, text: TextIO) -> tuple[Sheet, dict[str, int]]:
+        """With the place of each wanted column."""
         # Part of the fields is enough for a header, so that callers can say which one it lacks.
-        enough = min(2, len({field.partition(".")[0] for field in self._fields}))
-        sheet = Sheet(text, self._name, self._roots, enough=enough, quotes=self._quotes)
+        enough = min(2, len({roots(field)[-1] for field in self._fields}))
+        sheet = Sheet(text, self._name, self._roots, enough=enough, quotes=self.quotes)
         self.columns = sheet.header
-        places = [
-            (root, sheet.columns.index(column_key(root)))
-            for root in self._roots
-            if column_key(root) in sheet.columns
-        ]
-        for number, cells in sheet.cells():
-            if isinstance(cells, str):
-                yield number, Unreadable("invalid-row", cells)
-            else:
-                yield number, {root: cells[place] for root, place in places}
+        found = (name for name in self._wanted() if name and column_key(name) in sheet.columns)
+        return sheet, {name: sheet.columns.index(column_key(name)) for name in found}
 
-    def _parquet(self) -> Rows:
+    def parquet_batches(self, size: int) -> Iterator[pa.Table]:
+        """The wanted columns, in `plain_types`, about `size` bytes at a time."""
         with ExitStack() as stack:
             source: Any = self._stream
             if not (isinstance(getattr(source, "raw", None), io.FileIO) and source.seekable()):
@@ -113,48 +138,74 @@ class Table:
             try:
                 file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
                 self.columns = file.schema_arrow.names
-                wanted = [column for column in self.columns if column in self._roots]
-                batches = file.iter_batches(2000, columns=wanted or self.columns[:1])
-                yield from enumerate((row for batch in batches for row in _rows(batch)), 1)
-            except pa.ArrowException as error:
+                wanted = [column for column in self.columns if column in self._wanted()]
+                held: list[pa.RecordBatch] = []
+                left = size
+                for batch in file.iter_batches(2000, columns=wanted or self.columns[:1]):
+                    batch.validate(full=True)
+                    held.append(batch)
+                    if (left := left - batch.get_total_buffer_size()) < 0:
+                        yield plain_types(pa.Table.from_batches(held))
+                        held, left = [], size
+                if held:
+                    yield plain_types(pa.Table.from_batches(held))
+            except (pa.ArrowException, UnicodeError) as error:
                 raise OSError(f"{self._name} is not a whole Parquet file ({error})") from error
 
-
-def _decode(line: bytes) -> Any:
-    """Python writes a data frame's nulls as a bare NaN, which only its own reader accepts."""
-    return json.loads(line) if b"NaN" in line else msgspec.json.decode(line)
+    def _wanted(self) -> list[str]:
+        return self.columns if self._every_column else self._roots
 
 
-def _rows(batch: pa.RecordBatch) -> list[Record]:
-    schema = pa.schema([field.with_type(_plain(field.type)) for field in batch.schema])
-    rows: list[Record] = batch.cast(schema, safe=False).to_pylist(maps_as_pydicts="lossy")
-    return rows
+def _decode(line: bytes) -> Record | Unreadable:
+    try:
+        try:
+            record = msgspec.json.decode(line)
+        except msgspec.DecodeError:
+            if b"NaN" not in line:
+                raise
+            # Python writes a data frame's nulls as a bare NaN, which only its own reader accepts.
+            record = msgspec.json.decode(msgspec.json.encode(json.loads(line)))
+    except UnicodeError:
+        return Unreadable("invalid-utf-8", "the line is not UTF-8")
+    except (ValueError, RecursionError) as error:
+        return Unreadable("invalid-json", str(error))
+    is_object = isinstance(record, dict)
+    return record if is_object else Unreadable("invalid-json", "the line is not a JSON object")
+
+
+def plain_types(table: pa.Table) -> pa.Table:
+    schema = pa.schema([field.with_type(_plain(field.type)) for field in table.schema])
+    return table.cast(schema, safe=False)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     """The nearest type that JSON or `datetime` could hold."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "UTC")
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind) or kind in (pa.large_string(), pa.string_view()):
         return pa.string()
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_plain(field.type)) for field in kind])
-    if pa.types.is_list(kind):
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(_plain(kind.value_type))
     return kind
 
 
-def _prefixes(field: str) -> list[str]:
-    parts = field.split(".")
-    return [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
+def roots(field: str) -> list[str]:
+    """The keys or columns that `field` may begin with, the longest first."""
+    ends = [step.start() for step in _STEP.finditer(field)]
+    return [field, *(field[:end] for end in reversed(ends))]
 
 
 def picker(field: str) -> Callable[[Record], Any]:
     """A function that gives a record's `field`, or `ABSENT`.
 
     A dot leads into an object, into JSON text, or into each item of a list; a key may hold dots.
+    `[key=value]` leads into a list's first item that has this value.
     """
-    splits = [(head, picker(field[len(head) + 1 :])) for head in _prefixes(field)[1:]]
+    splits = [(head, _step(field[len(head) :])) for head in roots(field)[1:]]
     if not splits:
         return lambda record: record.get(field, ABSENT)
 
@@ -162,19 +213,41 @@ def picker(field: str) -> Callable[[Record], Any]:
         if field in record:
             return record[field]
         for head, rest in splits:
-            if head in record and (value := _within(record[head], rest)) is not ABSENT:
+            if head in record and (value := rest(_opened(record[head]))) is not ABSENT:
                 return value
         return ABSENT
 
     return pick
 
 
-def _within(value: Any, pick: Callable[[Record], Any]) -> Any:
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            value = msgspec.json.decode(value)
-        except (ValueError, RecursionError):
-            return Unreadable("invalid-json", "a cell's JSON text is broken")
+def _opened(value: Any) -> Any:
+    if not (isinstance(value, str) and value.startswith(("{", "["))):
+        return value
+    try:
+        return msgspec.json.decode(value)
+    except (ValueError, RecursionError):
+        return Unreadable("invalid-json", "a cell's JSON text is broken")
+
+
+def _step(path: str) -> Callable[[Any], Any]:
+    step = _STEP.match(path)
+    if not step or not step[1]:
+        return partial(_within, picker(path[1:]))
+    key, wanted, rest = step[1].strip(), step[2].strip(), path[step.end() :]
+    then = _step(rest) if rest else lambda item: item
+
+    def choose(items: Any) -> Any:
+        for item in items if isinstance(items, list) else ():
+            if isinstance(item, dict) and str(item.get(key)) == wanted:
+                return then(item)
+        return items if isinstance(items, Unreadable) else ABSENT
+
+    return choose
+
+
+def _within(pick: Callable[[Record], Any], value: Any) -> Any:
+    if isinstance(value, Unreadable):
+        return value
     if isinstance(value, dict):
         return pick(value)
     if isinstance(value, list):
