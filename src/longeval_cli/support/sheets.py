@@ -102,6 +102,7 @@ class Sheet:
 
     That line decides the delimiter. Titles above it, empty rows and repeats of it are passed over.
     With `enough`, naming that many of them will do. Without `quotes`, a quote is plain text.
+    `line` is the last line of the last row. A caller that reads some lines itself moves it on.
 
     Programs write tab-separated text both with and without quoting. So there a `"phrase"` keeps
     its quotes, unless the header or the first row shows that all text is quoted.
@@ -122,16 +123,16 @@ class Sheet:
         self._again: deque[str] = deque()  # lines that a stray quote took
         first = ""
         top = islice(lines_within(stream, name, _LONGEST_HEADER), _HEADER_WITHIN)
-        for self._header_line, line in enumerate(top, 1):
+        for self.line, line in enumerate(top, 1):
             first = first or line.strip()
-            for self._delimiter in (delimiter or "") + _DELIMITERS:
-                cells = self._parsed([line]) if quotes else line.split(self._delimiter)
+            for self.delimiter in (delimiter or "") + _DELIMITERS:
+                cells = self._parsed([line]) if quotes else line.split(self.delimiter)
                 self.header = [cell.strip() for cell in cells]
                 self.columns = [column_key(cell) for cell in self.header]
                 if _is_header(name, self.columns, required, enough):
-                    self._lines = lines_within(stream, name, _LONGEST_ROW, self._header_line + 1)
-                    self._phrases = self._delimiter == "\t" and '"' not in line
-                    spaced = f"{self._delimiter} "
+                    self._lines = lines_within(stream, name, _LONGEST_ROW, self.line + 1)
+                    self._phrases = self.delimiter == "\t" and '"' not in line
+                    spaced = f"{self.delimiter} "
                     self._in_prose = None if spaced in line or spaced == "\t " else spaced
                     return
         raise InputError(
@@ -140,21 +141,21 @@ class Sheet:
         )
 
     def _parsed(self, lines: Iterable[str], *, strict: bool = False) -> list[str]:
-        skip = self._delimiter != " "
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=skip, strict=strict)
+        skip = self.delimiter != " "
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=skip, strict=strict)
         return next(reader, [])
 
     def cells(self) -> Iterator[tuple[int, list[str] | str]]:
         """(line number, the row's cells), or in place of the cells why they cannot be read."""
-        width, last, is_first = len(self.columns), self._header_line, True
+        width, is_first = len(self.columns), True
         while line := self._again.popleft() if self._again else next(self._lines, ""):
-            number, taken = last + 1, [line]
-            found: list[str] | None = line.split(self._delimiter)
+            number, taken = self.line + 1, [line]
+            found: list[str] | None = line.split(self.delimiter)
             if self._quotes and '"' in line:
                 if is_first and self._phrases:  # a row has only one query
                     self._phrases = len([*filter(_PHRASE.fullmatch, line.split("\t"))]) < 2
                 found = self._quoted_row(taken, number)
-            last += len(taken)
+            self.line += len(taken)
             if found is None:
                 yield number, "the quotes are not balanced"
                 continue
@@ -167,7 +168,7 @@ class Sheet:
 
     def _quoted_row(self, taken: list[str], number: int) -> list[str] | None:
         """The cells of the row that begins with `taken`, to which its other lines are added."""
-        plain = taken[0].split(self._delimiter)
+        plain = taken[0].split(self.delimiter)
         cells = None
         if not self._phrases or any(map(_UNCLOSED.fullmatch, plain)):
             with suppress(csv.Error):
@@ -198,7 +199,7 @@ class Sheet:
 
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether most lines would be a row by themselves, as those of prose would not."""
-        mark, width = self._delimiter, len(self.columns)
+        mark, width = self.delimiter, len(self.columns)
         counts = [
             line.count(mark) - (line.count(self._in_prose) if self._in_prose else 0)
             for line in lines
