@@ -51,7 +51,7 @@ def database_status(database_url: str | None, as_json: bool) -> None:
         (name, count, f"{count / found.clicks:.1%}")
         for name, count in (
             (
-                "on a shown document",
+                "on a shown document" if found.searches_with_ranking else "with a search",
                 found.clicks - found.clicks_without_search - found.clicks_not_shown,
             ),
             ("on a document that was not shown", found.clicks_not_shown),
@@ -59,6 +59,11 @@ def database_status(database_url: str | None, as_json: bool) -> None:
         )
         if found.clicks
     ]
+    context = [
+        (_type_name(name), each.searches, each.values, _commonest(each.commonest))
+        for name, each in found.context.items()
+    ]
+    unranked = found.counts["searches"] and not found.searches_with_ranking
     first, last = found.first_search, found.last_search
     aggregated = f" It holds aggregates for {some(found.aggregates, _MONTHS_SHOWN)}."
     unstored = "No searches." + aggregated * bool(found.aggregates)
@@ -70,8 +75,12 @@ def database_status(database_url: str | None, as_json: bool) -> None:
         _section(("stored", "count"), rows, len(rows)),
         _section(("month", "searches", "clicks"), months, _MONTHS_SHOWN),
         _section(("interaction type", "count"), types),
+        _section(("context", "searches", "values", "commonest"), context),
         _section(("rank", "shown", "clicked", "click rate"), ranks),
         _section(("clicks", "count", "share"), misfits),
+        "\nNo search has a ranking, so this log can give only any-click labels."
+        if unranked
+        else "",
         *(f"\nUnfinished import: {path}" for path in found.unfinished_imports),
     )
 
@@ -81,6 +90,10 @@ def _section(
 ) -> str:
     more = f"\n({len(rows) - limit:,} more with --json)" if len(rows) > limit else ""
     return f"\n{layout.table(header, rows[:limit])}{more}" if rows else ""
+
+
+def _commonest(values: dict[str, int]) -> str:
+    return ", ".join(f"{shorten(value)} ({n:,})" for value, n in [*values.items()][:3])
 
 
 def _type_name(kind: str) -> str:

@@ -12,6 +12,7 @@ from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels import training
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
+from longeval_cli.labels.scores import CLICKS_ONLY
 from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, HeldOut
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import open_database
@@ -87,7 +88,7 @@ def train(
         result,
         as_json,
         funnel_table(result.funnel) + "\n" if result.funnel else "",
-        _held_out(result.held_out),
+        "" if result.model["name"] == CLICKS_ONLY else _held_out(result.held_out),
         f"\nWrote {result.model['name']} scores for {result.pairs:,} pairs to {output}.",
         *_fitted(result.model),
     )
@@ -111,6 +112,8 @@ def _fitted(model: Json) -> Iterator[str]:
         yield f"Chance that a click ends the search: {model['stop_after_click']:.2f}"
     if onward := model.get("perseverance"):
         yield f"Chance to read on otherwise ({onward['source']}): {onward['value']:.2f}"
+    if "raised_pairs" in model:
+        yield f"Pairs whose grade the strong signals raise: {model['raised_pairs']:,}"
     if "levels" in model:
         levels = zip(model["levels"], model["shares"], strict=True)
         listed = ", ".join(f"{level:.3f} ({share:.0%} of pairs)" for level, share in levels)

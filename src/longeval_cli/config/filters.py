@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -25,6 +25,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 SEARCH_LEVELS: tuple[Level, ...] = ("sessions", "results", "interactions")
 _RULE_KINDS: tuple[RuleKind, ...] = get_args(RuleKind)
 MAX_SEARCHES_PER_USER = 3
+_OPTIONAL = ("context", "strong", "merge_queries")
 _FLAGS = {"true": "1", "yes": "1", "1.0": "1", "false": "0", "no": "0", "0.0": "0"}
 
 
@@ -82,6 +83,11 @@ class Filter:
     merge_queries: tuple[Merge, ...] = ()
     path: Path | None = field(default=None, compare=False)
 
+    def __repr__(self) -> str:
+        """Digests are made of this and of `describe`, so neither names a key that is not in use."""
+        names = (f.name for f in fields(self) if f.name not in _OPTIONAL or getattr(self, f.name))
+        return f"Filter({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
     @property
     def source(self) -> str:
         """What messages call this filter."""
@@ -102,7 +108,12 @@ class Filter:
         return described
 
     def describe(self) -> Json:
-        """The `selection` entry of a manifest."""
+        """The `selection` entry of a manifest. Of the context it names the fields, and no value."""
+        optional = {
+            "context": [name for name, _ in self.context],
+            "strong": self.strong and {"types": [*self.strong.types], "dwell": self.strong.dwell},
+            "merge_queries": list(self.merge_queries),
+        }
         return {
             "click_types": list(self.click_types),
             "filter": {
@@ -113,6 +124,7 @@ class Filter:
             "ordering": "queried_at, result_id",
             "max_searches_per_user": self.max_searches_per_user,
             "privacy": msgspec.to_builtins(self.privacy),
+            **{key: value for key, value in optional.items() if value},
         }
 
 

@@ -19,6 +19,7 @@ from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import ROWS_AT_ONCE, Column, Ints, inverse, text_bytes, whole
+from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, sha256, write_bytes, write_folder, write_json
 from longeval_cli.support.progress import bar
 
@@ -42,6 +43,11 @@ def export_clicks(
 ) -> ExportedClicks:
     """Write the sessions in the order of (time, search id). Session ids are numbered afresh."""
     with write_folder(output) as folder, selecting(db, snapshot_filter) as (plan, selected):
+        if not plan.ranked:
+            raise InputError(
+                "The log has no rankings, so there are no sessions to export. "
+                "`longeval-cli train` gives its clicks, for any-click labels."
+            )
         users = folder / "users.parquet"
         pq.write_table(_users(plan.summary(selected)), users)
         writer = _Lines(selected.queries["query_id"])
@@ -80,7 +86,9 @@ def _users(summary: Summary) -> pa.Table:
     """In place of user ids. A row for each pair in the order of its ids."""
     pairs = summary.counts.pairs
     clickers = summary.queries["clickers"].take(pairs["query"])
-    return pa.table({"users": pairs["users"], "clickers": clickers}).combine_chunks()
+    return (
+        pairs.drop_columns(["query", "doc_id"]).append_column("clickers", clickers).combine_chunks()
+    )
 
 
 def _disguised(draws: Ints) -> Ints:

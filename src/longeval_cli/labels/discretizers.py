@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from longeval_cli.labels.mixture import Evidence, fit_mixture
 from longeval_cli.labels.rounding import UNJUDGED, rising_with_clicks, round_by_quota
-from longeval_cli.labels.scores import Scores
+from longeval_cli.labels.scores import CLICK_SCORE, RAISED, Scores
 from longeval_cli.support.columns import Ints, encode
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.progress import notice
@@ -37,12 +37,18 @@ class Discretizer(ABC):
     when_none_is_positive: ClassVar[str]
     when_all_alike: ClassVar[str] = "Use --discretizer any-click"
 
+    @property
+    def highest(self) -> int:
+        return getattr(self, "gmax", 1)
+
     def labels(self, scores: Scores, column: str) -> Ints:
         """A label, or `UNJUDGED`, for each row.
 
         As far as the file tells: a grade above 0 needs a click, and a 0 a fair chance to be seen.
         """
         labels = self._proposed(scores, column)
+        if scores.has(RAISED) and column in ("", CLICK_SCORE):
+            labels = np.where(scores.flags(RAISED), np.clip(labels + 1, 1, self.highest), labels)
         if not scores.has("clicks"):
             return labels
         seen = scores.column("examinations") >= _FAIR_CHANCE if scores.has("examinations") else True
@@ -69,6 +75,10 @@ class ThresholdDiscretizer(Discretizer):
             raise SettingError(
                 f"thresholds must be finite and rise strictly, unlike {list(self.thresholds)}"
             )
+
+    @property
+    def highest(self) -> int:
+        return len(self.thresholds)
 
     def _proposed(self, scores: Scores, column: str) -> Ints:
         return np.searchsorted(self.thresholds, scores.column(column), side="right")
@@ -97,7 +107,7 @@ class ChapelleDiscretizer(Discretizer):
     def _proposed(self, scores: Scores, column: str) -> Ints:
         values = scores.column(column)
         remedy = "chapelle needs scores from 0 to 1. For others, use --discretizer threshold."
-        if column == "score" and (scores.model or {}).get("name") == "coec":
+        if column in ("score", CLICK_SCORE) and (scores.model or {}).get("name") == "coec":
             remedy = f"The model coec gives ratios, not chances, and {remedy}"
             if values.max() <= 1:  # in range by luck, and no more fit for that
                 raise InputError(f"{scores.path}: {remedy}")

@@ -77,7 +77,9 @@ class Export:
                 raise InputError(f"{self.folder} has user counts of other sessions. {_AGAIN}")
             first = run_starts(numbers(pairs["query"]))
             queries = queries.append_column("clickers", users["clickers"].filter(first))
-            counts = replace(counts, pairs=pairs.append_column("users", users["users"]))
+            for name in users.drop_columns("clickers").column_names:  # with any strong signals
+                pairs = pairs.append_column(name, users[name])
+            counts = replace(counts, pairs=pairs)
         summary = Summary(manifest.selection, manifest.funnel, queries, counts)
         if not manifest.users and summary.min_users > 1:
             notice(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from longeval_cli.labels.gate import passes_gate
 from longeval_cli.labels.rounding import UNJUDGED
-from longeval_cli.labels.scores import IDS, Scores
+from longeval_cli.labels.scores import CLICKS_ONLY, IDS, Scores
 from longeval_cli.labels.settings import LabelSettings
 from longeval_cli.support.columns import Column, Flags, among, rows
 from longeval_cli.support.errors import InputError
@@ -53,6 +53,12 @@ def make_qrels(
     Pairs whose document is not `available` are then left out, and after that the queries with no
     label above 0. An empty result is an error.
     """
+    if (scores.model or {}).get("name") == CLICKS_ONLY and settings.discretizer != "any-click":
+        raise InputError(
+            f"{scores.path} is of a log without rankings, which does not tell what people passed "
+            "over. It can give only any-click labels: use --discretizer any-click, or "
+            "`labels: {discretizer: any-click}` in a collection file."
+        )
     discretizer, query = settings.chosen(), scores.query
     column = settings.column(scores) or ""
     labels = discretizer.labels(scores, column) if discretizer else scores.column(column)

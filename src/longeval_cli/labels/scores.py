@@ -16,6 +16,9 @@ from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json
 
 IDS = ("query_id", "doc_id")
+# With strong signals: the score from clicks alone, and whether they raise the grade by one.
+CLICK_SCORE, RAISED = "click_score", "raised"
+CLICKS_ONLY = "clicks-only"  # the model's name where the log has no rankings
 
 _METADATA = b"longeval"
 _UNFIT_ID = r"^$|[\s\pZ\x0b\x1c-\x1f\x85]"  # empty, or with anything that `str.split` splits at

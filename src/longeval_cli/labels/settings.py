@@ -6,7 +6,7 @@ from msgspec import structs
 
 from longeval_cli.config.reading import Settings
 from longeval_cli.labels.discretizers import DISCRETIZERS, Discretizer, SettingError, options_of
-from longeval_cli.labels.scores import Scores
+from longeval_cli.labels.scores import CLICK_SCORE, Scores
 from longeval_cli.support.errors import one_of
 from longeval_cli.support.files import Json
 
@@ -55,6 +55,8 @@ class LabelSettings(Settings, frozen=True, kw_only=True):
             return self.score_column
         columns = (self.chosen() or Discretizer).columns
         present = [name for name in columns if scores and scores.has(name)]
+        if present[:1] == ["score"] and scores and scores.has(CLICK_SCORE):
+            return CLICK_SCORE
         return next(iter(present or columns), None)
 
     def floor(self, scores: Scores | None = None) -> int | None:

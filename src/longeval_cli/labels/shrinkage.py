@@ -36,7 +36,7 @@ def shrink(counts: Counts, totals: dict[str, Ints], examinations: Floats) -> Fit
     examinations = np.clip(examinations, _LEAST_EXAMINATION * shown, shown)
     evidence = totals | {"examinations": examinations}
     typical = _typical_at_rank(clicks, examinations, totals["mean_rank"])
-    factors = _fit_factors(clicks, typical * examinations, shown, numbers(query))
+    factors = fit_factors(clicks, typical * examinations, shown, numbers(query))
     shape = 1 / factors.pair_variance
     imagined = shape / np.clip(typical * factors.query, *_PRIOR_RANGE)  # the prior, in examinations
     # A clicked result was examined, whatever was expected. This keeps the score below 1.
@@ -73,14 +73,14 @@ def _typical_at_rank(clicks: Ints, examinations: Floats, mean_rank: Floats) -> F
 
 
 @dataclass(frozen=True)
-class _Factors:
+class Factors:
     query: Floats  # per pair: the posterior mean of its query's factor
     doubt: Floats  # per pair: that posterior's variance, over its squared mean
     pair_variance: float
     query_variance: float
 
 
-def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _Factors:
+def fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> Factors:
     others, own = np.ones(len(query)), 1.0
     for _ in range(_ROUNDS):
         # However often it is shown, a pair is only one draw from its query.
@@ -95,7 +95,7 @@ def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _F
         others = support / (due - weight * expected)
         # With at most one click per showing, counts vary less than Poisson counts do.
         own = _fit_variance(clicks, expected * others, (1 + 1 / support) * (1 - 1 / shown) - 1)
-    return _Factors(found / due, 1 / found, own, shared)
+    return Factors(found / due, 1 / found, own, shared)
 
 
 def _shape(variance: float | Floats, other: Floats) -> Floats:

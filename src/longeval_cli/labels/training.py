@@ -24,7 +24,8 @@ from longeval_cli.labels.models.base import ClickModel, Fit
 from longeval_cli.labels.models.examination import read_examination
 from longeval_cli.labels.models.pbm import fit_pbm
 from longeval_cli.labels.saved import to_save
-from longeval_cli.labels.scores import scores_bytes
+from longeval_cli.labels.scores import CLICKS_ONLY, scores_bytes
+from longeval_cli.labels.signals import with_strong_signals
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
@@ -34,6 +35,7 @@ from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.extras import require
 from longeval_cli.support.files import Json, fingerprint, is_gzip, write_bytes
+from longeval_cli.support.progress import notice
 
 ENGINES = {"native": tuple(MODELS), "clax": CLAX_MODELS}  # and the models of each
 DEFAULT_ENGINE = "native"
@@ -78,13 +80,14 @@ def train(
     _check_request(output := Path(output), model, engine)
     known = known_examination(examination, model, engine)
     summary = summarize(db, snapshot_filter, need_clicks=True)
-    held_out = _held_out(summary, model, engine, compare, known) if check or compare else None
+    judged = (check or compare) and summary.ranked
+    held_out = _held_out(summary, model, engine, compare, known) if judged else None
     summary = _slimmed(summary, model, engine)
     pa.default_memory_pool().release_unused()
     fitted, content = fit_scores(summary, model, engine, known)
     inputs = (summary.selection, summary.digest, model, engine, *known)
     key = fingerprint(snapshot_filter.snapshot, *inputs)
-    run = StoredRun(key, snapshot_filter.snapshot, model, summary.counts.pairs.num_rows)
+    run = StoredRun(key, snapshot_filter.snapshot, fitted["name"], summary.counts.pairs.num_rows)
     details = {"digest": summary.digest, "selection": summary.selection, "model": fitted}
     with write_bytes(output) as stream:
         stream.write(content)
@@ -118,12 +121,18 @@ def train_from_export(
 def fit_scores(
     summary: Summary, model: str = DEFAULT_MODEL, engine: str = DEFAULT_ENGINE, known: Curve = ()
 ) -> tuple[Json, bytes]:
-    """What was fitted, and the scores file."""
+    """What was fitted, and the scores file. Without rankings there is nothing to fit."""
+    if not summary.ranked:
+        notice("The log has no rankings, so it can give only any-click labels.")
+        clicks = numbers(summary.counts.cells["clicks"])
+        searches = numbers(summary.queries["searches"].take(summary.counts.pairs["query"]))
+        return scores_of(summary, Fit(clicks / searches, {"clicks": clicks}), CLICKS_ONLY, "native")
     return scores_of(summary, _model_named(model, engine, known)(summary.counts), model, engine)
 
 
 def scores_of(summary: Summary, fit: Fit, model: str, engine: str) -> tuple[Json, bytes]:
     """What was fitted, and the scores file, with its rows in the order of the ids."""
+    fit = with_strong_signals(fit, summary)
     columns, saved = to_save(fit)
     fitted = {"name": model, "engine": engine, **fit.parameters, **saved}
     scored = {"doc_id": summary.counts.pairs["doc_id"], "score": fit.score, **fit.evidence}

@@ -1,9 +1,13 @@
 """What a database holds, and whether its clicks fit its searches."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from longeval_cli.config.filters import LEVELS
+from longeval_cli.engine.base import Engine
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.logs.records import IMPRESSION
@@ -15,7 +19,8 @@ from longeval_cli.support.times import to_datetime
 _TOTALS = """
     SELECT min(time), max(time), count(DISTINCT nullif(session_id, '')),
         (SELECT count(*) FROM queries), (SELECT count(*) FROM actions),
-        (SELECT count(*) FROM actions WHERE place = 0)
+        (SELECT count(*) FROM actions WHERE place = 0),
+        (SELECT count(*) FROM pages WHERE array_length(ranking) > 0)
     FROM searches
     """
 _MONTHS = """
@@ -36,6 +41,15 @@ _RANKS = """
                FROM actions WHERE place > 0 GROUP BY ALL) USING (rank)
     ORDER BY rank
     """
+_CONTEXTS = "SELECT context, count(*) FROM searches WHERE context IS NOT NULL GROUP BY context"
+_VALUES_LISTED = 10
+
+
+@dataclass(frozen=True)
+class ContextField:
+    searches: int  # that have the field
+    values: int
+    commonest: dict[str, int]  # values, with their searches
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,8 @@ class Status:
     clicks_without_search: int
     clicks_not_shown: int
     aggregates: list[str]  # the snapshots that `aggregate` has stored
+    context: dict[str, ContextField]
+    searches_with_ranking: int
 
 
 def database_status(db: Database) -> Status:
@@ -84,7 +100,8 @@ def database_status(db: Database) -> Status:
         identify_queries(engine)
         link(engine)
         totals, months, ranks = (rows(engine.fetch(sql)) for sql in (_TOTALS, _MONTHS, _RANKS))
-    first, last, sessions, queries, linked, not_shown = next(totals)
+        context = _context_fields(engine)
+    first, last, sessions, queries, linked, not_shown, ranked = next(totals)
     types, fetches = Counter(view.interaction_types), tables.document_fetches
     counts = {
         "sessions": sessions,
@@ -108,6 +125,20 @@ def database_status(db: Database) -> Status:
         [Rank(rank, shown, clicked, clicked / shown) for rank, shown, clicked in ranks],
         clicks,
         clicks - linked,
-        not_shown,
+        not_shown if ranked else 0,
         cache.names(db, "summary/") if log.is_aggregated(db) else [],
+        context,
+        ranked,
     )
+
+
+def _context_fields(engine: Engine) -> dict[str, ContextField]:
+    fields: dict[str, Counter[str]] = defaultdict(Counter)
+    for batch in engine.batches(f"{_CONTEXTS} ORDER BY context"):
+        for context, searches in rows(pa.table(batch)):
+            for name, value in json.loads(context).items():
+                fields[name][value] += searches
+    return {
+        name: ContextField(values.total(), len(values), dict(values.most_common(_VALUES_LISTED)))
+        for name, values in sorted(fields.items())
+    }

@@ -33,9 +33,11 @@ _NOTES = """
     QUALIFY row_number() OVER (
         PARTITION BY note ORDER BY list_contains($click_types, name) DESC, total DESC, name) <= 100
 """
+# A review sheet may know a merged query by any of its spellings.
 _SPELLINGS = """
     SELECT min(struct_pack(t := time, s := spelling)).s AS query, min(time) AS time
-    FROM identified SEMI JOIN chosen USING (query_id) GROUP BY query_id
+    FROM identified SEMI JOIN chosen USING (query_id)
+    GROUP BY query_id, CASE WHEN $merged THEN spelling END
 """
 
 
@@ -155,6 +157,7 @@ def _gate(snapshot_filter: Filter, given: Sequence[Classifier]) -> tuple[Filter,
 def _tally(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -> Tally:
     """Add up the parsers' notes, and refuse logs that the filters cannot be run on."""
     click_types = [kind for each in filters for kind in each.click_types]
+    click_types += [kind for each in filters if each.strong for kind in each.strong.types]
     notes = engine.fetch(_NOTES, {"click_types": click_types})
     found: dict[str, dict[str, int]] = {n: {} for n in ("read", "types", "skipped", "rejected")}
     examples = []
@@ -183,4 +186,4 @@ def _summarize(plan: Plan) -> tuple[Summary, pa.Table]:
     logger.info(f"Selecting by {plan.filter.source}")
     summary = plan.summary()
     require_some(summary.funnel, plan.filter)
-    return summary, plan.engine.fetch(_SPELLINGS)
+    return summary, plan.engine.fetch(_SPELLINGS, {"merged": bool(plan.filter.merge_queries)})

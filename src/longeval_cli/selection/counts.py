@@ -29,6 +29,7 @@ from longeval_cli.support.times import DAY
 
 FOLDS = 10  # a session is held out when its draw divides by this
 SAMPLE_PER_QUERY = 2000
+UNKNOWN_RANK = 0  # in every cell of a log without rankings
 BITS = 62  # the plan gives the clicks down to this place as `bits`, and the others as `places`
 
 # The `Counts` of some sessions of the queries from `lowest` to `highest`, as Arrow's bytes.
@@ -60,7 +61,8 @@ class QuerySessions:
 class Counts:
     """All that a click model needs. Every table is sorted by its leading columns.
 
-    pairs:  query, doc_id; and from the plan the users who were shown it, counted up to `min_users`
+    pairs:  query, doc_id; and from the plan the users who were shown it, counted up to `min_users`,
+            and the filter's `visitors.SIGNALS`
     cells:  pair, rank, previous_click (the rank of the nearest click above, or 0), held_out;
             impressions, clicks
     sample: query, draw; and the lists pairs, ranks, clicks. A query's sessions with the

@@ -10,6 +10,7 @@ from longeval_cli.support import layout
 from longeval_cli.support.errors import EmptySelectionError
 
 DATES = "dates"
+CONTEXT = "context"
 CAP = "max_searches_per_user"
 MIN_USERS = "privacy: min_users"
 PERSONAL_DATA = "privacy: personal_data"
@@ -48,6 +49,8 @@ def require_some(funnel: Sequence[Step], snapshot_filter: Filter, what: str = "q
         advice = "Import the clicks with `longeval-cli import`, and check `click_types`."
     elif culprit == DATES:
         advice = "Check `from` and `to`: `longeval-cli database-status` shows the log's dates."
+    elif culprit.startswith(CONTEXT):
+        advice = "Check `context`: `longeval-cli database-status` shows the fields and values."
     elif culprit.startswith(MIN_USERS):
         advice = (
             "Too few users share a query. Widen the dates or, if these queries may be published "

@@ -8,6 +8,7 @@ from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs.links import identify_queries
+from longeval_cli.logs.records import UNTIMED
 from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.verdicts import before_gate, load_rules, view_for
@@ -22,15 +23,17 @@ SEARCHES = Step(
     "searches",
     f"""
     SELECT search_id, make_timestamp(s.time) AS time, query_id, query,
-        nullif(user_id, '') AS user_id, nullif(session_id, '') AS session_id, first_rank, ranking
+        nullif(user_id, '') AS user_id, nullif(session_id, '') AS session_id, first_rank, ranking,
+        json_transform(context, '"MAP(VARCHAR, VARCHAR)"') AS context
     FROM stored_searches s JOIN identified ON spelling = query WHERE {_DATED.format("s.time")}
     """,
 )
 INTERACTIONS = Step(
     "interactions",
     f"""
-    SELECT search_id, make_timestamp(i.time) AS time, doc_id, type, nullif(rank, -1) AS rank,
-        nullif(user_id, '') AS user_id, alternative > 0 AS alternative
+    SELECT search_id, make_timestamp(nullif(i.time, {UNTIMED})) AS time, doc_id, type,
+        nullif(rank, -1) AS rank, nullif(user_id, '') AS user_id, alternative > 0 AS alternative,
+        dwell
     FROM stored_interactions i WHERE {_DATED.format("searched")}
     """,
 )
@@ -71,7 +74,7 @@ def sql(db: Database, statement: str, snapshot_filter: Filter | None = None) -> 
         if "verdicts" in named:
             _verdicts(db, engine, chosen, checks)
         if named & {"searches", "interactions", "queries"}:
-            identify_queries(engine)
+            identify_queries(engine, chosen.merge_queries)
             for step in (SEARCHES, INTERACTIONS, QUERIES):
                 engine.run(step, {"since": chosen.start, "until": chosen.end})
         if "scores" in named:

@@ -4,10 +4,13 @@ Distinct users are counted by two GROUP BYs, which can spill.
 """
 
 import unicodedata
+from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Parameters, Step
+from longeval_cli.support.query_ids import merged_form
 
 _OPERATORS = ("AND", "OR", "NOT")
 _FORMS = pa.schema({"spelling": pa.string(), "level": pa.int32(), "text": pa.string()})
@@ -92,18 +95,22 @@ def find_repeats(engine: Engine, cap: int) -> None:
     engine.drop(REPEATERS.name)
 
 
-def elect_texts(engine: Engine, parameters: Parameters) -> None:
+def elect_texts(engine: Engine, parameters: Parameters, merge: Sequence[str]) -> None:
     """Name `texts`: each query in the first of its `_forms` that `$min_users` users share."""
     engine.run(TYPED, keep=True)
-    engine.map("forms", "SELECT DISTINCT spelling FROM typed", _forms, _FORMS)
+    engine.map("forms", "SELECT DISTINCT spelling FROM typed", partial(_forms, merge), _FORMS)
     engine.run(TEXTS, parameters, keep=True)
 
 
-def _forms(spellings: pa.Table) -> pa.Table:
-    """As typed; the normal form with its operators, which change the meaning; the normal form."""
+def _forms(merge: Sequence[str], spellings: pa.Table) -> pa.Table:
+    """As typed; the normal form with its operators, which change the meaning; the normal form.
+
+    Then merged in one more way at a time, so that words lose their order last.
+    """
     rows = []
     for typed in spellings["spelling"].to_pylist():
         words = unicodedata.normalize("NFKC", typed).split()
         boolean = " ".join(word if word in _OPERATORS else word.casefold() for word in words)
-        rows += [(typed, *form) for form in enumerate((typed, boolean, boolean.casefold()))]
+        merged = (merged_form(typed, merge[: n + 1]) for n in range(len(merge)))
+        rows += [(typed, *f) for f in enumerate((typed, boolean, boolean.casefold(), *merged))]
     return pa.table([*map(list, zip(*rows, strict=True))], schema=_FORMS)

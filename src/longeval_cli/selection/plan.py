@@ -1,26 +1,28 @@
 """The plan: named SQL steps from the linked log to a summary, the same on every engine.
 
 A row's `passed` is how many of the funnel's steps it gets through, in their order. `$rules` is the
-number of session, result and interaction rules and the cap: a row with that many remains.
+number of those before the query rules, context and cap included: a row with that many remains.
 A join names its larger side first, so that rankings stream past the rest and are never held.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, label_key
+from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, Strong, label_key
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
-from longeval_cli.selection import counts, funnel, people
+from longeval_cli.selection import counts, funnel, people, visitors
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.classifiers.rows import INTERACTION_ID, ROWS
+from longeval_cli.selection.context import select_by_context
 from longeval_cli.selection.personal_data import personal
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.summary import QUERIES, Selection, Summary, describe
 from longeval_cli.store.verdicts import VERDICTS
+from longeval_cli.support.columns import among
 
 _SUBJECTS = {
     "sessions": "session_id",
@@ -39,13 +41,15 @@ SCREENED = Step(
 SCREENED_ACTIONS = Step(
     "screened_actions",
     f"""
-    SELECT query, search_id, place, {people.PERSON} AS person,
+    SELECT query, search_id, doc_id, type, dwell, {{place}} AS place, {people.PERSON} AS person,
         CASE {{fails}} ELSE $rules END AS passed,
         $any_type OR list_contains($click_types, type) AS is_click
     FROM (SELECT *, {INTERACTION_ID} AS interaction_id FROM actions) a
     LEFT JOIN aliases USING (user_id) {{joins}}
     """,
 )
+# Without rankings, a place only tells a search's documents apart.
+_ANY_PLACE = "dense_rank() OVER (PARTITION BY search_id ORDER BY doc_id)"
 # A result that was clicked twice is clicked once, and stays while either click does.
 CLICKED = Step(
     "clicked",
@@ -112,6 +116,10 @@ _PASSING = """
         coalesce(document_not_shown, 0) AS document_not_shown
     FROM gated LEFT JOIN left_out USING (query) WHERE passed > $all_rules
 """
+_SPELLINGS = """
+    SELECT DISTINCT query_id, spelling FROM typed JOIN gated USING (query) WHERE passed > $all_rules
+"""
+_SPELLED = pa.schema({"query_id": pa.string(), "spelling": pa.string()})
 # A list for each search could not spill, so the first places are bits.
 CLICK_BITS = Step(
     "click_bits",
@@ -162,10 +170,14 @@ class Plan:
         # The cap is the last rule on searches, so it counts only those that pass the others.
         self._cap = Check(Rule("results", "exclude", funnel.CAP), {})
         ruled = [*checks, *([self._cap] if cap else [])]
-        self._checks = sorted(ruled, key=lambda check: order.index(check.rule.level))
-        self._names = [
-            f"{funnel.CAP} {cap}" if check is self._cap else str(check.rule)
-            for check in self._checks
+        ruled.sort(key=lambda check: order.index(check.rule.level))
+        context = [
+            Check(Rule("results", "require", field, values), {})
+            for field, values in snapshot_filter.context
+        ]
+        self._checks, self._fields = [*context, *ruled], len(context)
+        self._names = [f"{funnel.CONTEXT}: {field}" for field, _ in snapshot_filter.context] + [
+            f"{funnel.CAP} {cap}" if check is self._cap else str(check.rule) for check in ruled
         ]
         levels = [check.rule.level for check in self._checks]
         self._parameters = {
@@ -186,9 +198,24 @@ class Plan:
         """Neighbouring queries are counted together, so their documents fit the CPU's cache."""
         selected = selected or self.selection()
         self._choose(selected)
-        enough = self.filter.privacy.min_users
+        enough, strong = self.filter.privacy.min_users, self.filter.strong
+        if not self.ranked:
+            clicked = visitors.clicked_pairs(self.engine, self._parameters, Strong())
+            counted = visitors.without_rankings(self.engine, self._parameters, clicked)
+            return selected.with_counts(counted)
         parts = self.engine.gather(_BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
-        return selected.with_counts(counts.from_parts(parts, enough))
+        counted = counts.from_parts(parts, enough)
+        if strong:
+            clicked = visitors.clicked_pairs(self.engine, self._parameters, strong)
+            counted = visitors.with_signals(counted, clicked, strong)
+        return selected.with_counts(counted)
+
+    @cached_property
+    def ranked(self) -> bool:
+        """Whether any search within the dates has a ranking. `dated` is the quicker to ask."""
+        self._link()
+        asked = "SELECT search_id FROM {} WHERE array_length(ranking) > 0 LIMIT 1"
+        return any(len(self.engine.fetch(asked.format(name))) for name in ("dated", "pages"))
 
     def selection(self) -> Selection:
         """The queries that pass the rules and the privacy gate. Only those leave the engine."""
@@ -198,11 +225,17 @@ class Plan:
         names = [funnel.DATES, *self._names, f"{funnel.MIN_USERS} {privacy.min_users}"]
         steps = funnel.from_losses(names, self.engine.fetch(_FUNNEL, self._parameters))
         queries = self.engine.fetch(_PASSING, self._parameters).select(QUERIES.names).cast(QUERIES)
-        parameters = {c.rule.classifier: c.parameters for c in self._checks if c is not self._cap}
+        ruled = self._checks[self._fields :]
+        parameters = {c.rule.classifier: c.parameters for c in ruled if c is not self._cap}
         found = Selection(describe(self.filter, parameters), steps, queries.sort_by("query_id"))
         if privacy.personal_data == "keep":
             return found
-        return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~personal(found.queries["query"]))
+        risky = personal(found.queries["query"])
+        if self.filter.merge_queries:  # the merged form of an address may not look like one
+            typed = self.engine.fetch(_SPELLINGS, self._parameters).cast(_SPELLED)
+            ids = typed["query_id"].filter(personal(typed["spelling"]))
+            risky |= among(found.queries["query_id"], ids)
+        return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~risky)
 
     def sessions(self, selected: Selection) -> Iterator[pa.RecordBatch]:
         """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
@@ -241,7 +274,7 @@ class Plan:
     def _link(self, all_dates: bool = False) -> None:
         dates = (None, None) if all_dates else (self.filter.start, self.filter.end)
         if self._linked is None:
-            identify_queries(self.engine)
+            identify_queries(self.engine, self.filter.merge_queries)
         if self._linked != dates:
             link(self.engine, *dates)
             self._linked = dates
@@ -256,7 +289,7 @@ class Plan:
         if not self._elected:
             self._elected = True
             self._visit()
-            people.elect_texts(self.engine, self._parameters)
+            people.elect_texts(self.engine, self._parameters, self.filter.merge_queries)
 
     def _total(self) -> None:
         if self._totalled:
@@ -272,12 +305,17 @@ class Plan:
             self._apply(ALLOWED, "sessions", "results", without=self._cap)
             people.find_repeats(self.engine, cap)
         self._apply(SCREENED, "sessions", "results")
-        self._apply(SCREENED_ACTIONS, *SEARCH_LEVELS)
+        self._apply(SCREENED_ACTIONS, *SEARCH_LEVELS, place="place" if self.ranked else _ANY_PLACE)
         for step in (CLICKED, ASKED, LEFT_OUT, TOTALS):
             self.engine.run(step, self._parameters, keep=True)
 
     def _apply(
-        self, step: Step, *levels: Level, keep: bool = False, without: Check | None = None
+        self,
+        step: Step,
+        *levels: Level,
+        keep: bool = False,
+        without: Check | None = None,
+        **parts: str,
     ) -> None:
         """Run the step with a join for each rule, and a WHEN clause for the rows that fail it."""
         joins, fails = [], ["WHEN false THEN 0"]
@@ -287,7 +325,7 @@ class Plan:
                 joins.append(f"LEFT JOIN {name} ON {name}.subject = {subject}")
                 matched = "NOT NULL" if check.rule.kind == "exclude" else "NULL"
                 fails.append(f"WHEN {name}.subject IS {matched} THEN {number}")
-        sql = step.sql.format(joins=" ".join(joins), fails=" ".join(fails))
+        sql = step.sql.format(joins=" ".join(joins), fails=" ".join(fails), **parts)
         self.engine.run(Step(step.name, sql), self._parameters, keep=keep)
 
     def _matching(self, number: int) -> str:
@@ -297,7 +335,11 @@ class Plan:
             return people.REPEATS.name
         if name in self._matched:
             return name
+        self._matched.add(name)
         rule = check.rule
+        if number < self._fields:
+            select_by_context(self.engine, name, rule.classifier, rule.labels)
+            return name
         bound = "value >= $bound" if rule.kind == "min" else "value <= $bound"
         test = "list_contains($labels, label)" if rule.labels else bound
         parts = [f"SELECT subject FROM {self.verdicts(c)} WHERE {test}" for c in check.classifiers]
@@ -306,7 +348,6 @@ class Plan:
             parts.append(f"SELECT subject FROM stored_{number}")
         sql = f"SELECT DISTINCT subject FROM ({' UNION ALL '.join(parts)})"
         self.engine.run(Step(name, sql), {"labels": [*rule.labels], "bound": rule.bound}, keep=True)
-        self._matched.add(name)
         return name
 
     def _choose(self, selected: Selection) -> None:

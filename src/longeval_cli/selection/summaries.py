@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import TypeVar
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter
+from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Strong
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import CAP, Step, require_some
@@ -163,12 +163,14 @@ def require_click_types(snapshot_filter: Filter) -> None:
 
 def check_click_types(present: dict[str, int], snapshot_filter: Filter) -> None:
     """A type that the log lacks is an error whenever it could be a slip for one that it has."""
-    absent = ", ".join(repr(kind) for kind in snapshot_filter.click_types if kind not in present)
-    problem = f"{snapshot_filter.source}: no interaction has the click type {absent}."
-    if IMPRESSION in snapshot_filter.click_types:
+    clicks, strong = snapshot_filter.click_types, (snapshot_filter.strong or Strong()).types
+    if IMPRESSION in (*clicks, *strong):
         raise InputError(f"{snapshot_filter.source}: an impression is a showing, not a click type.")
-    if absent and present.keys() - {*snapshot_filter.click_types, IMPRESSION}:
-        listed = ", ".join(f"{kind or '(no type)'} ({n:,})" for kind, n in present.items())
-        raise InputError(f"{problem} The log has: {listed}.")
-    if absent:
-        notice(problem)
+    for what, named in (("click type", clicks), ("strong type", strong)):
+        absent = ", ".join(repr(kind) for kind in named if kind not in present)
+        problem = f"{snapshot_filter.source}: no interaction has the {what} {absent}."
+        if absent and present.keys() - {*clicks, *named, IMPRESSION}:
+            listed = ", ".join(f"{kind or '(no type)'} ({n:,})" for kind, n in present.items())
+            raise InputError(f"{problem} The log has: {listed}.")
+        if absent:
+            notice(problem)

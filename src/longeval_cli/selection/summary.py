@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.selection.counts import Counts
+from longeval_cli.selection.counts import UNKNOWN_RANK, Counts
 from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.visitors import SIGNALS
 from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
 from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import normal_form
@@ -65,6 +66,11 @@ class Summary(Selection):
     counts: Counts
 
     @property
+    def ranked(self) -> bool:
+        """Whether the log has rankings. If not, the pairs are only those that were clicked."""
+        return bool(self.counts.cells["rank"][:1].to_pylist() != [UNKNOWN_RANK])
+
+    @property
     def clicked_by_enough(self) -> Flags:
         """Per query: whether enough users clicked for it to have labels."""
         return self._enough(self.queries, "clickers")
@@ -95,6 +101,7 @@ class Summary(Selection):
         """Equal exactly when the same pairs were shown and clicked alike, and may be labelled."""
         pairs, digest = self.counts.pairs, hashlib.sha256()
         shown, per_query = np.unique(numbers(pairs["query"]), return_counts=True)
+        columns = pairs.column_names
         arrays: tuple[Ints, ...] = (
             per_query.astype(np.int64),
             *text_bytes(self.queries["query_id"].take(shown)),
@@ -102,6 +109,7 @@ class Summary(Selection):
             *map(numbers, self.counts.cells.columns),
             np.flatnonzero(~self.shown_to_enough),
             np.flatnonzero(~self.clicked_by_enough[shown]),
+            *(numbers(pairs[n]) for names in SIGNALS.values() for n in names if n in columns),
         )
         for array in arrays:
             digest.update(array.data)

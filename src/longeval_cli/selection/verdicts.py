@@ -7,6 +7,7 @@ the digest that those had. For a built-in one on the log, the set has its settin
 import shlex
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule
@@ -18,10 +19,11 @@ from longeval_cli.selection.rules import Check, matching, up_to_gate
 from longeval_cli.store import cache, documents, log, segments
 from longeval_cli.store.database import Database
 from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets, write_verdicts
-from longeval_cli.support.columns import among, first_of_each
+from longeval_cli.support.columns import Column, Lookup, among, first_of_each, rows
 from longeval_cli.support.errors import StaleError, some
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.progress import notice
+from longeval_cli.support.query_ids import merged_id, query_id
 
 SUMMARIES = "summary/"
 ALL_DATES = [None, None]
@@ -51,15 +53,16 @@ def before_gate(db: Database, snapshot_filter: Filter) -> Filter:
 
 def gate_digest(db: Database, early: Filter) -> str:
     """Changes with all that the summary of a filter from `before_gate` is computed from."""
-    patterns = [personal_data.VERSION] if early.privacy.personal_data == "drop" else []
+    unlisted: list[object] = [personal_data.VERSION] * (early.privacy.personal_data == "drop")
+    unlisted += early.context  # `describe` leaves out its values
     if log.is_aggregated(db):
         # `gate_summary` compares the cap, which an aggregate of 0.1.0 lacks.
-        return fingerprint({k: v for k, v in early.describe().items() if k != CAP}, *patterns)
+        return fingerprint({k: v for k, v in early.describe().items() if k != CAP}, *unlisted)
     rules = early.rules_at(*SEARCH_LEVELS, "queries")
     planned = (_planned(found) for rule in rules for found in visible(db, early, rule))
     logged = view_for(db, early, filter(None, planned)).digest
     state = rules_state(db, early, *SEARCH_LEVELS, "queries")
-    return fingerprint(logged, early.describe(), state, *patterns)
+    return fingerprint(logged, early.describe(), state, *unlisted)
 
 
 def view_for(
@@ -95,6 +98,12 @@ def load_check(db: Database, snapshot_filter: Filter, rule: Rule) -> Check:
         if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
             verdicts = first_of_each(verdicts, ["subject"])
         matched = matching(rule, verdicts)
+        if rule.level == "queries" and snapshot_filter.merge_queries:
+            # One spelling is enough to drop a merged query, whichever kind of rule does it.
+            merged = _merged_ids(db, snapshot_filter, verdicts["subject"])
+            fits = among(verdicts["subject"], matched)
+            vetoed = merged.filter(~fits & (rule.kind != "exclude"))
+            matched = merged.filter(fits & ~among(merged, vetoed)).unique()
         if rule.labels and not len(matched):
             labels.update(verdicts["label"].unique().to_pylist())
     used = {*labels, *rule.labels}
@@ -103,13 +112,27 @@ def load_check(db: Database, snapshot_filter: Filter, rule: Rule) -> Check:
     return Check(rule, sets[0].parameters, matched, planned)
 
 
+def _merged_ids(db: Database, snapshot_filter: Filter, subjects: Column) -> pa.Array:
+    """A verdict may be from before its query was merged."""
+    spellings = log.read_spellings(db)
+    judged = rows(spellings.filter(among(spellings["query_id"], subjects)))
+    ids = {own: merged_id(text, snapshot_filter.merge_queries) for own, text in judged}
+    return pa.array([ids.get(each, each) for each in subjects.to_pylist()], pa.string())
+
+
 def labels_of(db: Database, found: VerdictSet, queries: pa.Table) -> pa.Table:
     """subject and label, for those of a summary's `queries` that have a verdict."""
     if isinstance(classifier := _planned(found), RowClassifier):
-        rows = queries.rename_columns({"query_id": "id", "query": "text"})
-        return pa.concat_tables(classifier.judge(rows)).select(["subject", "label"])
+        named = queries.rename_columns({"query_id": "id", "query": "text"})
+        return pa.concat_tables(classifier.judge(named)).select(["subject", "label"])
     table = read_verdicts(db, found, "subject", "label")
-    return table.filter(among(table["subject"], queries["query_id"]))
+    # A merged query that has no verdict of its own takes that of its text.
+    ids, judged = queries["query_id"], Lookup(table["subject"])
+    row = judged.find(ids).copy()
+    missing = np.flatnonzero(row < 0)
+    texts = queries["query"].take(missing).to_pylist()
+    row[missing] = judged.find(pa.array(map(query_id, texts), pa.string()))
+    return pa.table({"subject": ids.filter(row >= 0), "label": table["label"].take(row[row >= 0])})
 
 
 def visible(db: Database, snapshot_filter: Filter, rule: Rule) -> list[VerdictSet]:
@@ -158,6 +181,8 @@ def declaration(
     own_rows = "log" in basis and snapshot_filter.snapshot and not classifier.spans_dates
     if "dates" in basis or own_rows:
         basis["dates"] = dates
+        if "log" in basis and snapshot_filter.merge_queries and not built_in:
+            basis["merge"] = [*snapshot_filter.merge_queries]
     parameters, digest = classifier.parameters(), ""
     if built_in:
         parameters = IN_PLAN[built_in].parameters(classifier)
@@ -191,6 +216,11 @@ def staleness(db: Database, snapshot_filter: Filter, found: VerdictSet) -> str |
     dates = [snapshot_filter.start, snapshot_filter.end]
     if found.basis.get("dates", dates) != dates and not _is_global(found.basis["dates"], found):
         return "they were computed for other dates"
+    follows_filter = "merge" in found.basis or (
+        found.snapshot and {"log", "dates"} <= {*found.basis}
+    )
+    if follows_filter and found.basis.get("merge", []) != [*snapshot_filter.merge_queries]:
+        return "they were computed with other `merge_queries`"
     if inputs and not cache.get(db, _key(found), inputs_digest(db, snapshot_filter, found)):
         return f"{_INPUTS[inputs[0]]} changed since"
     return None

@@ -99,6 +99,11 @@ def _selection(manifest: Manifest) -> Iterator[str]:
         f"Left out for too few clicks: {counts.queries_below_floor:,}. "
         f"Left out for having no relevant document: {counts.queries_without_positive_label:,}."
     )
+    if ways := manifest.selection.merge_queries:
+        yield (
+            f"Queries that differ only in {', '.join(map(code, ways))} are one query, whose id is "
+            "that of their merged form."
+        )
     if counts.queries_removed:
         yield (
             f"Removed by revisions: {counts.queries_removed:,}. The table, the manifest's sums by "
@@ -159,7 +164,19 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         "Clicks that a query needs": relevance.min_clicks,
     }
     yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
-    if model and manifest.selection.max_searches_per_user is not UNSET:
+    if not manifest.statistics.ranks:
+        yield "The log has no rankings, so only results that enough users clicked have a label."
+    elif strong := manifest.selection.strong:
+        stay = [f"a stay of {strong.dwell:g} seconds"] if strong.dwell else []
+        yield (
+            f"Strong signals ({', '.join([*map(code, strong.types), *stay])}) raise a result by "
+            "one grade, if enough of those who clicked it gave one."
+        )
+    if (
+        model
+        and manifest.statistics.ranks
+        and manifest.selection.max_searches_per_user is not UNSET
+    ):
         yield (
             "A grade above 0 needs a click, and a 0 a click or at least an even chance that the "
             "result was seen. Other pairs are unlabelled."

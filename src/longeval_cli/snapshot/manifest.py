@@ -47,10 +47,17 @@ class Privacy(Struct):
     personal_data: str
 
 
+class Strong(Struct):
+    types: list[str]
+    dwell: float | None
+
+
 class Selection(Struct):
     click_types: list[str]
     privacy: Privacy
     max_searches_per_user: Positive | UnsetType | None = UNSET  # unset by 0.1.0, with its rules
+    strong: Strong | None = None
+    merge_queries: list[str] = []
 
 
 class Step(Struct):
@@ -119,7 +126,7 @@ class Bin(Struct):
 
 class Statistics(Struct):
     days: Annotated[list[Day], _Filled]
-    ranks: Annotated[list[Rank], _Filled]
+    ranks: list[Rank]  # empty if the log has no rankings
     per_query: dict[str, Annotated[list[Bin], _Filled]] = {}
 
 

@@ -18,7 +18,7 @@ _MOST_BINS = 30
 def log_statistics(summary: Summary, released: pa.Table, span: Span) -> Json:
     return {
         "days": _days(summary.counts.volume, span),
-        "ranks": _ranks(summary.counts.cells),
+        "ranks": _ranks(summary.counts.cells) if summary.ranked else [],
         "per_query": {
             name: doubling_bins(numbers(released[name])) for name in ("searches", "clicks")
         },

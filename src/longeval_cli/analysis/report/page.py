@@ -71,6 +71,7 @@ def write_report(
     sections = [
         (each, Markup(template(f"{each.name}.html").render(each.figures(opened), release=opened)))
         for each in SECTIONS
+        if each.name != "ranks" or any(s.facts.statistics.ranks for s in opened.snapshots)
     ]
     page = template("page.html").render(release=opened, sections=sections, version=__version__)
     with write_text(output) as stream:

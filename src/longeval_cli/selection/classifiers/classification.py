@@ -26,6 +26,7 @@ from longeval_cli.support.errors import InputError, PluginError, StaleError, one
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.hashing import mix
 from longeval_cli.support.progress import notice
+from longeval_cli.support.query_ids import merged_id
 
 _WHOLE_LOG = Filter(privacy=Privacy(min_users=1))
 _LABELS_SHOWN = 5
@@ -109,7 +110,7 @@ class _Run:
                 continue
             inputs = verdicts.inputs_digest(db, self.filter, new)
             read = partial(self._rows, "log" in new.basis and "dates" not in new.basis)
-            scope = Scope(self.filter, read, partial(_known_queries, db), summary)
+            scope = Scope(self.filter, read, partial(_known_queries, db, self.filter), summary)
             table = _gather(classifier.verdicts(scope), self.limit)
             yield Classified.of(classifier, table.group_by("label").aggregate([([], "count_all")]))
             trial = self.limit is not None and not classifier.accumulates
@@ -179,8 +180,10 @@ _LABELS = """
 """
 
 
-def _known_queries(db: Database) -> set[str]:
-    return set(log.read_spellings(db)["query_id"].to_pylist())
+def _known_queries(db: Database, snapshot_filter: Filter) -> set[str]:
+    spellings, ways = log.read_spellings(db), snapshot_filter.merge_queries
+    merged = (merged_id(text, ways) for text in spellings["query"].to_pylist()) if ways else ()
+    return {*spellings["query_id"].to_pylist(), *merged}
 
 
 def _document_rows(db: Database, snapshot: str) -> Iterator[pa.Table]:

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations
 from pathlib import Path
+from typing import get_args
 
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter, label_key
-from longeval_cli.logs.records import query_id
 from longeval_cli.selection.classifiers.base import Classification, Classifier
 from longeval_cli.selection.classifiers.scope import Scope
 from longeval_cli.selection.reviews import REMOVE, check_labels, drops, rules_on
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.progress import notice
+from longeval_cli.support.query_ids import Merge, merged_id, query_id
 from longeval_cli.support.sheets import column_key, from_text, read_sheet
+
+_MERGES = [ways for n in (1, 2, 3) for ways in combinations(get_args(Merge), n)]
 
 
 class ManualLabelsClassifier(Classifier):
@@ -43,7 +47,8 @@ class ManualLabelsClassifier(Classifier):
         labels = self.read(known)
         if not labels:
             notice(f"{self.path}: the column {self.label_column} is empty.")
-        if unknown := [line for subject, (line, _) in labels.items() if subject not in known]:
+        found = {line for subject, (line, _) in labels.items() if subject in known}
+        if unknown := sorted({line for line, _ in labels.values()} - found):
             notice(
                 f"{self.path}: {len(unknown):,} queries are not in the log: line {some(unknown)}."
             )
@@ -54,6 +59,7 @@ class ManualLabelsClassifier(Classifier):
     def read(self, known: set[str] | None = None) -> dict[str, tuple[int, str]]:
         """By query id, the line and the label. A text without an id must be among any `known`."""
         labels: dict[str, tuple[int, str]] = {}
+        unmerged = {}  # so that a label still holds if `merge_queries` is changed
         for line, row in read_sheet(self.path, [self.label_column], self.delimiter):
             if not (label := " ".join(row[column_key(self.label_column)].split())):
                 continue
@@ -68,7 +74,10 @@ class ManualLabelsClassifier(Classifier):
                     f"{self.path}, line {line}: this query is labelled {label!r} here, "
                     f"and {first!r} on line {first_line}. Keep one."
                 )
-        return labels
+            text = from_text(row.get("query", ""))
+            if query_id(text) != subject and any(merged_id(text, w) == subject for w in _MERGES):
+                unmerged[query_id(text)] = line, label
+        return unmerged | labels
 
     def _subject(self, line: int, row: dict[str, str], known: set[str] | None) -> str:
         given, text = row.get("query_id", "").lower(), from_text(row.get("query", ""))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
@@ -23,12 +23,13 @@ ROWS = {
     """,
     "results": """
         SELECT search_id AS id, query_id, spelling AS query, session_id, time AS queried_at,
-            ranking AS doc_ids
+            ranking AS doc_ids, context
         FROM pages JOIN queries USING (query)
     """,
     "interactions": f"""
         SELECT {INTERACTION_ID} AS id, type, time AS date, doc_id AS document_id, session_id,
-            search_id AS result_id, query_id, searched_at, first_rank + nullif(place, 0) - 1 AS rank
+            search_id AS result_id, query_id, searched_at, dwell,
+            first_rank + nullif(place, 0) - 1 AS rank
         FROM actions JOIN queries USING (query)
     """,
 }
@@ -57,11 +58,15 @@ class ResultView:
     session_id: str | None
     queried_at: datetime
     doc_ids: tuple[str, ...]
+    context: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class InteractionView:
-    """`rank` counts from 1, and is None if the search did not show the document."""
+    """`rank` counts from 1, and is None if the search did not show the document.
+
+    `date` is `searched_at` if the log has no time for it. `dwell` is in seconds.
+    """
 
     id: str
     type: str | None
@@ -72,6 +77,7 @@ class InteractionView:
     query_id: str
     searched_at: datetime
     rank: int | None
+    dwell: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +106,13 @@ _FROM_COLUMN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("type", "session_id"), lambda text: text or None),
     "doc_ids": lambda ranking: tuple(filter(None, ranking)),
     "details": json.loads,
+    "context": lambda text: json.loads(text) if text else {},
 }
 
 
 def views(level: Level, rows: pa.Table) -> Iterator[Any]:
     """A view for each row of a table whose columns are named as the view's fields."""
-    names = [field.name for field in fields(VIEWS[level])]
+    names = [each.name for each in fields(VIEWS[level])]
     for batch in rows.select(names).to_batches(columns.ROWS_AT_ONCE):
         values = (
             map(_FROM_COLUMN[name], column.to_pylist())
