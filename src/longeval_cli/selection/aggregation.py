@@ -1,6 +1,6 @@
 """`aggregate`: from log files to stored summaries on Spark, with no search in the database."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, StaleError
 from longeval_cli.support.extras import require
 from longeval_cli.support.progress import logger, notice
+from longeval_cli.support.times import DAY
 
 # At most 100 names of each kind, as a broken parser may make any number. Click types come first.
 _NOTES = """
@@ -34,6 +35,7 @@ _NOTES = """
         PARTITION BY note ORDER BY list_contains($click_types, name) DESC, total DESC, name) <= 100
 """
 # A review sheet may know a merged query by any of its spellings.
+_DAYS = f"SELECT DISTINCT floor(time / {DAY})::BIGINT AS day FROM searches"
 _SPELLINGS = """
     SELECT min(struct_pack(t := time, s := spelling)).s AS query, min(time) AS time
     FROM identified SEMI JOIN chosen USING (query_id)
@@ -77,11 +79,13 @@ def aggregate(
     master: str | None = None,
     max_errors: int | None = None,
     replace_log: bool = False,
+    choose: Callable[[list[int]], Collection[str]] | None = None,
 ) -> Aggregated:
     """Run the filters over the logs on Spark, and replace their snapshots' aggregates: all or none.
 
     A Spark session that is already running is used in place of `master`. A database that holds an
-    imported log is refused, unless `replace_log` allows deleting that log.
+    imported log is refused, unless `replace_log` allows deleting that log. `choose` is given the
+    days that have a search, counted from 1970, and names the snapshots to make.
     """
     if not (paths := list(paths)):
         raise InputError("There is no log to aggregate. Name its files or folders.")
@@ -108,6 +112,10 @@ def aggregate(
             engine.run(SqlStep(name, f"SELECT * FROM {name}"), keep=True)
         engine.run(SPELLINGS, keep=True)
         distinct = engine.fetch("SELECT count(*) AS n FROM searches")["n"][0].as_py()
+        if choose:
+            names = choose(sorted(engine.fetch(_DAYS)["day"].to_pylist()))
+            filters = [each for each in filters if each.snapshot in names]
+            gates = [gate for gate in gates if gate[0].snapshot in names]
         results = [_summarize(Plan(engine, *gate)) for gate in gates]
     snapshots = []
     with db.writing():
