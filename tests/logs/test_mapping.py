@@ -1,6 +1,7 @@
 import copy
 import csv
 import gzip
+import io
 import json
 import pickle
 import re
@@ -12,14 +13,24 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import MARCH, sessions, stored, stored_log, write_filter
+from support import MARCH, sessions, stored, write_filter
 
 from longeval_cli import import_logs, load_parser
+from longeval_cli.engine.duck import open_duckdb
+from longeval_cli.logs import links
+from longeval_cli.logs.formats.mapping import batches
+from longeval_cli.logs.reading import read_log
+from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
+from longeval_cli.support.columns import rows as rows_of
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.tabular import Table, Unreadable
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "mapping.md").read_text()
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "mapping.md").read_text()
+[SELECT] = re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL)
 PER_SEARCH, PER_RESULT, TWO_TABLES = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 
 PAGES = [("s1", "cats, big", ["a", "b", "c"], ["b"]), ("s2", "dogs", ["c", "d"], [])]
@@ -82,6 +93,38 @@ def clicks(tool):
     return [session["clicks"] for session in sessions(tool, snapshot_filter=write_filter())]
 
 
+def pages(db):
+    """(query, second, first rank, ranking, documents acted on) of each search, as linked."""
+    view = segments.view(db)
+    with open_duckdb() as engine:
+        for name in ("searches", "interactions", "spellings"):
+            parts = [*map(segments.from_parquet, view.parts(name))]
+            engine.table(name, pa.concat_tables(parts or [segments.STORED[name].empty_table()]))
+        links.identify_queries(engine)
+        links.link(engine)
+        sql = """SELECT spelling, time // 1000000, first_rank, array_to_string(ranking, ' '),
+            coalesce((SELECT string_agg(doc_id, ' ' ORDER BY doc_id) FROM actions a
+                      WHERE a.search_id = p.search_id), '')
+            FROM pages p ORDER BY ALL"""
+        return list(rows_of(engine.fetch(sql)))
+
+
+def parsed(parser, name, data=None):
+    """The searches, the interactions, and (line, reason) of the rejects."""
+    stream = io.BufferedReader(io.BytesIO(Path(name).read_bytes() if data is None else data))
+    found = list(read_log(stream, name, parser, lambda _: None))
+    return (
+        [row for batch in found for row in batch.searches.to_pylist()],
+        [row for batch in found for row in batch.interactions.to_pylist()],
+        sorted((reject.line, reject.reason) for batch in found for reject in batch.rejects),
+    )
+
+
+def parser_of(text, name="mapping.yaml"):
+    Path(name).write_text(text)
+    return load_parser(name)
+
+
 def column(db, name, table="searches"):
     return [row[0] for row in stored(db, table, name)]
 
@@ -119,10 +162,14 @@ def test_packed_files(tool, suffix, packing):
     assert run(tool, PER_RESULT, packed)["interactions"]["new"] == 5 + 1
 
 
-@settings(max_examples=10)
-@given(st.permutations(range(5)), st.integers(1, 4), st.integers(1, 5))
-def test_order_split_and_batch_size_change_nothing(order, cut, batch_size):
-    rows = [row | {"ts": MARCH + n} for n, row in enumerate(RESULTS)]
+@settings(max_examples=15)
+@given(st.permutations(range(5)), st.integers(1, 4), st.integers(1, 5), st.booleans())
+@example([0, 1, 2, 3, 4], 1, 5, True)
+@example([0, 1, 2, 3, 4], 2, 5, True)
+@example([0, 1, 2, 3, 4], 2, 5, False)
+def test_order_split_and_batch_size_change_nothing(order, cut, batch_size, from_zero):
+    rows = [row | {"position": row["position"] - from_zero} for row in RESULTS]
+    rows = [row | {"ts": MARCH + n} for row, n in zip(rows, (2, 1, 0, 3, 4), strict=True)]
     shuffled = [rows[n] for n in order]
 
     def stored(parts, size):
@@ -131,9 +178,10 @@ def test_order_split_and_batch_size_change_nothing(order, cut, batch_size):
             parser = pickle.loads(pickle.dumps(copy.deepcopy(load_parser(f"{folder}/m.yaml"))))
             files = [write(f"{folder}/{n}.csv", part) for n, part in enumerate(parts)]
             import_logs(db, files, parser, batch_size=size)
-            return stored_log(db)
+            return pages(db)
 
-    assert stored([shuffled[:cut], shuffled[cut:]], batch_size) == stored([rows], 100)
+    expected = [("cats, big", MARCH, 1, "a b c", "b"), ("dogs", MARCH + 3, 1, "c d", "")]
+    assert stored([shuffled[:cut], shuffled[cut:]], batch_size) == expected
 
 
 @pytest.mark.parametrize("docs", ["a,b", "a; b", "a|b|", "a b", "['a', 'b']", "{a,b}", "['a' 'b']"])
@@ -156,7 +204,7 @@ def test_nulls_and_mangled_numbers_are_not_ids(tool, db):
     nulls = ["NULL", "\\N", "nan", "None"]
     changes = [{"user": null, "q": "nan"} for null in nulls]
     changes += [{"docs": f"a,{null},b"} for null in nulls]
-    changes += [{"user": "1.23E+17"}, {"docs": "a 1,23E+17", "id": "1,23E+17"}]
+    changes += [{"user": "1.23E+17"}, {"docs": "a,1.23E+17", "id": "1,23E+17"}]
     rows = [SEARCHES[0] | {"id": n} | change for n, change in enumerate(changes)]
     summary = run(tool, TWO_TABLES, write("log.csv", rows))
     assert summary["rejected"] == {"invalid-document-id": 4, "mangled-id": 2}
@@ -167,6 +215,7 @@ def test_nulls_and_mangled_numbers_are_not_ids(tool, db):
     ("extra", "written", "utc"),
     [
         ("", "1740787200000", "2025-03-01 00:00"),
+        ("", "1740787200000000", "2025-03-01 00:00"),
         ("", "2025-03-01T12:00:00-02:00", "2025-03-01 14:00"),
         ("", "2025-10-26 02:30", "2025-10-26 00:30"),
         ("", "2025-03-30 02:30", "2025-03-30 01:30"),
@@ -259,8 +308,161 @@ def test_quotes_as_plain_text(tool, db):
         (PER_RESULT + "timezone: Mars", "not a zone's name"),
         (PER_RESULT + "time_format: DD/MM/YYYY", "strptime"),
         (PER_RESULT.replace("clicked", "clickd"), "Did you mean 'clicked'"),
-        (PER_SEARCH.replace("  ranking: hits.id\n", ""), "`ranking` is missing"),
+        (PER_SEARCH.replace("ranking:", "click_flags:"), "`ranking` is missing"),
+        (PER_RESULT + "encoding: klingon", "line 9: encoding"),
+        ("searches: {time: ts, query: q}", "needs `search_id`"),
+        ("clicks: {time: ts, doc_id: doc}", "needs `search_id`, or `user`"),
     ],
 )
 def test_mistakes_in_the_mapping(tool, mapping, message):
     assert message in run(tool, mapping, write("log.csv", RESULTS), status=1)
+
+
+NINE = MARCH + 9 * 3600
+LAYOUTS = {
+    "algolia": [("teapot", NINE, 1, "t1 t2 t3", "t1 t3 t3")],
+    "metarank": [("teapot", NINE, 1, "t1 t2", "t2")],
+    "ga4": [("teapot", NINE, 1, "t1 t2", "t2")],
+    "coveo": [("[0.5, -0.1]", NINE, 1, "t1 t2", "t2"), ("[0.7, 0.4]", NINE + 60, 1, "m1", "")],
+    "diginetica": [("41,97", MARCH, 1, "501 502 503", "503")],
+    "aol": [
+        ("mug", NINE, 1, "", ""),
+        ("teapot", NINE, 1, "", "http://t1.example http://t4.example"),
+    ],
+    "nginx": [("café pot", NINE, 1, "", "t3")],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_example_layouts(tool, db, layout):
+    files = sorted((ROOT / "examples" / "logs").glob(f"{layout}*"))
+    [parser] = [file for file in files if file.suffix in (".yaml", ".sql")]
+    tool("import", *(file for file in files if file != parser), "--parser", parser, "--strict")
+    assert pages(db) == LAYOUTS[layout]
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
+def test_results_become_lists_across_batches(tool, monkeypatch, suffix):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 7000)
+    rows = [
+        RESULTS[0] | {"id": f"s{n // 7}", "doc": f"d{n % 7}", "position": n % 7 + 1}
+        for n in range(7 * 300)
+    ]
+    searches, others, rejects = parsed(parser_of(PER_RESULT), write(f"log{suffix}", rows))
+    assert (len(searches), rejects) == (300, [])
+    assert [page["doc_id"] for page in others] == ["d0 d1 d2 d3 d4 d5 d6"] * 300
+
+
+def test_a_bad_result_row_leaves_a_gap_and_names_its_line(tool, db):
+    rows = [RESULTS[0], RESULTS[1] | {"doc": "b b"}, RESULTS[2], RESULTS[3] | {"position": ""}]
+    found = parsed(parser_of(PER_RESULT), write("log.csv", rows))
+    assert found[2] == [(3, "invalid-document-id"), (5, "invalid-rank")]
+    run(tool, PER_RESULT, "log.csv")
+    assert pages(db) == [("cats, big", MARCH, 1, "a  c", "")]
+
+
+def test_context_and_dwell(tool):
+    mapping = TWO_TABLES.replace("clicks:", "  context: {locale: page.l, ab: ab}\nclicks:")
+    rows = [SEARCHES[0] | {"page": {"l": "de"}, "ab": 2}, SEARCHES[1]]
+    rows += [CLICK | {"stay": stay} for stay in (12.5, None, -1)]
+    found = parsed(parser_of(mapping + "  dwell: stay"), write("log.jsonl", rows))
+    assert [search["context"] for search in found[0]] == ['{"ab":"2","locale":"de"}', None]
+    assert [click["dwell"] for click in found[1]] == [12.5, None]
+    assert found[2] == [(5, "invalid-dwell")]
+
+
+def test_ids_of_several_fields_stay_apart(tool):
+    rows = [SEARCHES[0] | {"id": "a/b", "user": "c"}, SEARCHES[0] | {"id": "a", "user": "b/c"}]
+    parser = parser_of(TWO_TABLES.replace(": id", ": [id, user]"))
+    assert len({row["search_id"] for row in parsed(parser, write("log.csv", rows))[0]}) == 2
+
+
+@pytest.mark.parametrize("first", ["a b", "a,b", ["10.1/x;2-9"]])
+def test_an_ambiguous_separator_is_an_error(tool, db, first):
+    mapping = TWO_TABLES.replace("clicks:", "  clicked: hit\nclicks:")
+    second = {"docs": ["10.1/x;2-9"], "hit": "10.1/x;2-9"}
+    second = second if isinstance(first, list) else {"docs": "10.1/x;2-9", "hit": ""}
+    log = write("log.csv", [SEARCHES[0] | {"docs": first}, SEARCHES[1] | second])
+    assert "Set `separator` under `searches`" in run(tool, mapping, log, status=1)
+    run(tool, mapping.replace("clicks:", "  separator: ' '\nclicks:"), log)
+    assert column(db, "ranking")[1] == "10.1/x;2-9"
+
+
+def test_another_encoding(tool, db):
+    Path("log.csv").write_bytes(f"id,ts,user,q,docs\r\ns,{MARCH},u,café,a\r\n".encode("cp1252"))
+    assert "`encoding`" in run(tool, TWO_TABLES, "log.csv", status=1)
+    run(tool, TWO_TABLES + "encoding: cp1252", "log.csv")
+    assert column(db, "query") == ["café"]
+
+
+CELLS = ["a", "b", "", " c ", '"d"', '"e,f"', '"g\nh"', '"i""j"', 'k"', '"l', "x", "y"]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), max_size=3), max_size=12),
+    st.sampled_from(",\t"),
+    st.integers(1, 60),
+)
+def test_batches_hold_what_the_sheet_reads(rows, mark, size):
+    data = "\n".join(mark.join(row) for row in [["x", "y"], *rows]).encode()
+
+    def by_row(table, _):
+        return [(n, None if isinstance(row, Unreadable) else row) for n, row in table]
+
+    def by_batch(table, stream):
+        for batch in batches.read_batches(table, stream):
+            for line, row in zip(batch.lines, batch.records.to_pylist(), strict=True):
+                yield line, {name: cell.strip() for name, cell in row.items()}
+            yield from ((line, None) for line, _ in batch.others)
+
+    def read(way):
+        stream = io.BufferedReader(io.BytesIO(data))
+        try:
+            return dict(way(Table(stream, "log", ["x", "y"]), stream))
+        except InputError as error:
+            return str(error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches, "BATCH_BYTES", size)
+        assert read(by_batch) == read(by_row)
+
+
+def test_the_manuals_select(tool):
+    Path("log.sql").write_text(SELECT + "; -- done")
+    log = write("log.jsonl", [*NESTED, NESTED[0] | {"id": "s3", "user": "monitor"}])
+    summary = json.loads(tool("import", log, "--parser", "log.sql", "--json").stdout)
+    assert (summary["skipped"], clicks(tool)) == ({"other": 1}, CLICKS)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_a_select_over_columns_rejects_only_the_record_that_fails(tool, suffix):
+    select = """SELECT id AS search_id, ts AS time, q AS query, doc AS doc_id,
+        position::INT AS Rank, click AS clicked FROM log"""
+    parser = pickle.loads(pickle.dumps(parser_of(select, "log.sql")))
+    rows = [row | {"position": str(row["position"])} for row in RESULTS]
+    log = write(f"log{suffix}", [*rows, rows[0] | {"position": "top"}])
+    searches, interactions, rejects = parsed(parser, log)
+    assert [search["search_id"] for search in searches] == ["s1", "s2"]
+    found = sorted((row["type"], row["doc_id"]) for row in interactions)
+    assert found == [("click", "b"), ("impression", "a b c"), ("impression", "c d")]
+    assert rejects == [(6 if suffix == ".parquet" else 7, "parser-error")]
+
+
+@pytest.mark.parametrize(
+    ("select", "message"),
+    [
+        ("SELECT 1; SELECT 2", "one SELECT"),
+        ("COPY (SELECT 1) TO 'out.csv'", "one SELECT"),
+        ("SELEC id", "syntax error"),
+        ("SELECT id, ts, nope FROM log", "The columns of `log` are id, ts"),
+        ("SELECT id AS search_id, doc AS doc_id, q AS typ FROM log", "Did you mean 'type'"),
+        ("SELECT id, ts FROM log", "needs the columns"),
+        ("SELECT id, ts FROM read_csv('log.csv')", "disabled"),
+        ("SELECT id AS search_id, doc::INT AS doc_id FROM log", "too many records"),
+    ],
+)
+def test_mistakes_in_a_select(tool, select, message):
+    Path("log.sql").write_text(select)
+    log = write("log.csv", RESULTS * 50)
+    assert message in tool("import", log, "--parser", "log.sql", status=1).output

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from longeval_cli.logs.formats.longeval import LongEvalParser
 from longeval_cli.logs.formats.mapping.parser import MappingParser
+from longeval_cli.logs.formats.mapping.sql import SqlParser
 from longeval_cli.logs.formats.ubi import UbiParser
 from longeval_cli.logs.formats.yandex import YandexParser
 from longeval_cli.logs.parser import BaseLogParser, FunctionParser
@@ -18,7 +19,7 @@ PARSERS: dict[str, type[BaseLogParser]] = {
 
 
 def load_parser(name: str | Path) -> BaseLogParser:
-    """A built-in parser by name, a mapping file's, or the `parser` of a Python file."""
+    """A built-in parser by name, a mapping or SQL file's, or the `parser` of a Python file."""
     if name in PARSERS:
         return PARSERS[str(name)]()
     path = Path(name)
@@ -26,6 +27,8 @@ def load_parser(name: str | Path) -> BaseLogParser:
         raise PluginError(f"{name} is neither a file nor a parser. {one_of(str(name), PARSERS)}")
     if path.suffix.lower() in (".yaml", ".yml"):
         return MappingParser(path)
+    if path.suffix.lower() == ".sql":
+        return SqlParser(path)
     parser = plugins.load(path, "parser")
     if isinstance(parser, type):
         with plugins.guard():

@@ -1,135 +1,250 @@
-"""Making searches and interactions of the values that a mapping picks."""
+"""Making searches and interactions of the columns that a mapping picks."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from longeval_cli.logs.formats.mapping import values as read
-from longeval_cli.logs.formats.mapping.routing import Match, Router, Values
-from longeval_cli.logs.formats.mapping.settings import Results, Searches, load_mapping
-from longeval_cli.logs.parser import BaseLogParser, Parsed, Record
-from longeval_cli.logs.records import IMPRESSION, Interaction, Rejection, Search
-from longeval_cli.support.tabular import ABSENT, Table, Unreadable, is_null
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longeval_cli.config.reading import as_tuple
+from longeval_cli.logs.blocks import Block, ColumnParser, Rows
+from longeval_cli.logs.formats.mapping.batches import LINE, Batch, Others, lists_of, read_batches
+from longeval_cli.logs.formats.mapping.routing import Router
+from longeval_cli.logs.formats.mapping.settings import (
+    Clicks,
+    Mapping,
+    Results,
+    Searches,
+    Section,
+    load_mapping,
+)
+from longeval_cli.logs.formats.mapping.values import Cells, Separators
+from longeval_cli.logs.records import (
+    IMPRESSION,
+    MAX_RANKING,
+    UNTIMED,
+    Kind,
+    Rejection,
+    made_search_ids,
+)
+from longeval_cli.store.segments import INTERACTIONS, SEARCHES
+from longeval_cli.support.columns import Flags, Ints, encode, inverse, numbers, run_starts
+from longeval_cli.support.tabular import Table
 
 CLICK = "click"
-_SEARCHES_REMEMBERED = 100_000
+_SCHEMAS = {"searches": SEARCHES, "interactions": INTERACTIONS}
+
+Columns = dict[str, pa.Array]
+# Records of a kind, the row that gave each, and the columns that have a value per record. The
+# others have one per row.
+Part = tuple[Kind, Ints, Columns, dict[str, Any]]
 
 
-class MappingParser(BaseLogParser):
+class MappingParser(ColumnParser):
     """Not stateless: only a whole file shows that no record has a mapped field."""
 
     def __init__(self, path: Path) -> None:
         self._mapping = load_mapping(path)
-        self._zone = self._mapping.zone()
-        self._recent: OrderedDict[Any, tuple[int, datetime]] = OrderedDict()
-        self._last_time: tuple[object, datetime] | None = None
+        self.encoding = self._mapping.encoding
 
-    def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
-        self._recent.clear()
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
         router = Router(self._mapping.sections(), name)
         table = Table(stream, name, router.fields, quotes=self._mapping.quotes)
-        for count, (line, record) in enumerate(table):
-            if isinstance(record, Unreadable):
-                yield line, Rejection(*record)
-            else:
-                matches = router.route(record)
-                if table.columns and not count:
-                    router.check(table.columns, early=True)
-                yield line, matches
-        router.check(table.columns)
-
-    def parse(self, line: list[Match]) -> Parsed:
-        records: list[Record] = []
-        for section, values in line:
-            try:
-                if Unreadable in map(type, values.values()):
-                    raise Rejection(*next(v for v in values.values() if type(v) is Unreadable))
-                if isinstance(section, Searches):
-                    records += self._search_row(section, values)
-                elif isinstance(section, Results):
-                    records += self._result_row(section, values)
-                elif "clicked" not in values or read.flag(values["clicked"]):
-                    records.append(self._click_row(values))
-            except Rejection as error:
-                # A row that holds clicks as well is a loss to either pass.
-                both = "clicked" in values or "click_flags" in values
-                kind = None if both and isinstance(section, Searches) else section.kind
-                records.append(Rejection(error.reason, error.detail, kind))
-        return records
-
-    def _search_row(self, section: Searches, values: Values) -> list[Record]:
-        search = self._search(values)
-        if values.get("ranking") is ABSENT and "ranking" not in section.optional:
-            raise Rejection("invalid-ranking", f"the field {section.ranking!r} is missing")
-        search.doc_ids = ranking = read.documents(values.get("ranking"), section.separator)
-        if not is_null(first := values.get("first_rank")):
-            search.first_rank = read.rank(first, 1)
-        clicked = read.documents(values.get("clicked"), section.separator)
-        if flags := read.items(values.get("click_flags"), section.separator):
-            if len(flags) != len(ranking):
-                detail = f"{len(flags):,} flags for {len(ranking):,} results"
-                raise Rejection("invalid-click-flag", detail)
-            clicked += [doc for doc, flag in zip(ranking, flags, strict=True) if read.flag(flag)]
-        user = search.user_id
-        return [
-            search,
-            *(Interaction(search.id, d, search.time, CLICK, None, user) for d in clicked),
-        ]
-
-    def _result_row(self, section: Results, values: Values) -> list[Record]:
-        search_id, time = _search_id(values), self._time(values["time"])
-        doc, user = _doc_id(values), read.identifier(values.get("user"))
-        rank = read.rank(values["rank"], section.ranks_from or 0) + (section.ranks_from == 0)
-        records: list[Record] = [Interaction(search_id, doc, time, IMPRESSION, rank, user)]
-        timed = not is_null(values.get("click_time"))
-        if read.flag(values["clicked"]) if "clicked" in values else timed:
-            clicked_at = self._time(values["click_time"]) if timed else time
-            records.append(Interaction(search_id, doc, clicked_at, CLICK, None, user))
-        if "query" in values:
-            session = read.identifier(values.get("session"))
-            search = Search(search_id, time, read.query(values["query"]), (), user, session)
-            if not self._repeats(search, time):
-                records.append(search)
-        return records
-
-    def _repeats(self, search: Search, time: datetime) -> bool:
-        """The database keeps the earliest anyway. This saves work, and keeps counts true."""
-        content = hash((repr(search.query), repr(search.user_id), repr(search.session_id)))
-        key = repr(search.id)
-        known = self._recent.get(key)
-        if known and known[0] == content and known[1] <= time:
-            return True
-        self._recent[key] = content, time
-        if len(self._recent) > _SEARCHES_REMEMBERED:
-            self._recent.popitem(last=False)
-        return False
-
-    def _click_row(self, values: Values) -> Interaction:
-        kind = read.identifier(values["type"]) if "type" in values else CLICK
-        user = read.identifier(values.get("user"))
-        time = self._time(values["time"])
-        return Interaction(_search_id(values), _doc_id(values), time, kind, None, user)
-
-    def _search(self, values: Values) -> Search:
-        return Search(
-            _search_id(values),
-            self._time(values["time"]),
-            read.query(values["query"]),
-            user_id=read.identifier(values.get("user")),
-            session_id=read.identifier(values.get("session")),
-        )
-
-    def _time(self, value: object) -> datetime:
-        if self._last_time is None or self._last_time[0] != value:  # a search's rows share it
-            self._last_time = value, read.moment(value, self._zone, self._mapping.time_format)
-        return self._last_time[1]
+        yield from mapped(self._mapping, router, read_batches(table, stream), name, table.names)
 
 
-def _search_id(values: Values) -> Any:
-    return read.required(values["search_id"], "undefined-search-id", "the search id")
+def mapped(
+    mapping: Mapping,
+    router: Router,
+    batches: Iterator[Batch],
+    name: str,
+    present: Callable[[], list[str]],
+) -> Iterator[Callable[[], Block]]:
+    separators = Separators(name)
+    for rows, others, is_table in _whole_searches(mapping, router.fields, batches):
+        routes = router.route(rows)
+        if is_table:
+            router.check(present(), early=True)
+        yield partial(_block, mapping, separators, rows, routes, others)
+    router.check(present())
 
 
-def _doc_id(values: Values) -> Any:
-    return read.required(values["doc_id"], "invalid-document-id", "the document id")
+def _whole_searches(
+    mapping: Mapping, fields: list[str], batches: Iterator[Batch]
+) -> Iterator[tuple[pa.Table, Others, bool]]:
+    """The picked columns, cut between searches where their results follow each other."""
+    results, held = mapping.results, None
+    key = results and (*as_tuple(results.search_id), results.time)[0]
+    for batch in batches:
+        rows = batch.picked(fields)
+        if held and held.schema == rows.schema:
+            rows = pa.concat_tables([held, rows])
+        elif held:
+            yield held, [], False
+        held = None
+        if key in fields and rows and not pa.types.is_list(rows[f"={key}"].type):
+            last = rows[f"={key}"][-MAX_RANKING:]
+            same = numbers(pc.equal(last, last[-1]).fill_null(False))[::-1]
+            cut = len(rows) - (len(same) % MAX_RANKING if same.all() else same.argmin())
+            rows, held = rows[:cut], rows[cut:]
+        yield rows, batch.others, isinstance(batch.records, pa.Table)
+    if held:
+        yield held, [], False
+
+
+def _block(
+    mapping: Mapping,
+    separators: Separators,
+    rows: pa.Table,
+    routes: list[tuple[Section, Flags]],
+    others: Others,
+) -> Block:
+    lines, used = numbers(rows[LINE]), np.zeros(len(rows), bool)
+    found: dict[Kind, list[tuple[pa.Table, Ints]]] = {}
+    others = others.copy()
+    for section, taken in routes:
+        if not taken.any():
+            continue
+        cells = Cells(mapping, section, rows if taken.all() else rows.filter(taken), separators)
+        parts, wanted = _READERS[section.name](section, cells)
+        used[taken] |= wanted
+        good = cells.good() & wanted
+        for kind, sources, by_row, own in parts:
+            table = _table(kind, sources, by_row, own)
+            if not (kept := good[sources]).all():
+                table, sources = table.filter(kept), sources[kept]
+            found.setdefault(kind, []).append((table, cells.lines[sources]))
+        # A row that holds clicks as well is a loss to either pass.
+        both = isinstance(section, Searches) and (section.clicked or section.click_flags)
+        for row, (reason, detail) in cells.bad.items():
+            if wanted[row]:
+                lost = None if both else section.kind
+                others.append((int(cells.lines[row]), Rejection(reason, detail, lost)))
+    return _numbered(found, others + [(line, None) for line in lines[~used].tolist()])
+
+
+def _numbered(found: dict[Kind, list[tuple[pa.Table, Ints]]], others: Others) -> Block:
+    """The lines that gave rows, and each of `others`, are the block's records, in their order."""
+    lines = {kind: np.concatenate([at for _, at in parts]) for kind, parts in found.items()}
+    given = np.sort(np.concatenate([np.arange(0), *lines.values()]), kind="stable")
+    given = given[run_starts(given)]
+    every = np.append(given, np.array([line for line, _ in others], int))
+    order = np.argsort(every, kind="stable")
+    rows: Rows = {
+        kind: (pa.concat_tables(t for t, _ in found[kind]), inverse(order)[given.searchsorted(at)])
+        for kind, at in lines.items()
+    }
+    return Block(
+        len(order), lambda left: [others[n] for n in order[left] - len(given)], rows, every[order]
+    )
+
+
+def _table(kind: Kind, sources: Ints, by_row: Columns, own: dict[str, Any]) -> pa.Table:
+    columns = []
+    for field in _SCHEMAS[kind]:
+        value = own.get(field.name)
+        if value is None and field.name in by_row:
+            value = by_row[field.name].take(sources)
+        elif value is None or isinstance(value, str | int):
+            value = pa.repeat(pa.scalar(value, field.type), len(sources))
+        columns.append(value)
+    return pa.table(columns, names=_SCHEMAS[kind].names).cast(_SCHEMAS[kind])
+
+
+def _search_columns(section: Searches | Results, cells: Cells) -> Columns:
+    fields = as_tuple(section.search_id)
+    row = {"search_id": cells.search_ids(fields)} if fields else {}
+    row |= {"time": cells.times(section.time), "query": cells.text(section.query)}
+    row |= {"user_id": cells.ids(section.user), "session_id": cells.ids(section.session)}
+    if not fields:
+        who = pc.coalesce(row["user_id"], row["session_id"])
+        row["search_id"] = made_search_ids(who, row["time"], row["query"])
+    return row | {"context": cells.context(section.context_fields())}
+
+
+def _searches(section: Searches, cells: Cells) -> tuple[list[Part], Flags]:
+    row = _search_columns(section, cells)
+    rows = np.arange(len(cells.lines))
+    lacking = cells.lacks(section.query)
+    cells.reject(lacking, "invalid-search-record", lambda _: "the query is missing")
+    if section.ranking and "ranking" not in section.optional:
+        problem = f"the field {section.ranking!r} is missing"
+        cells.reject(cells.lacks(section.ranking), "invalid-ranking", lambda _: problem)
+    sizes, shown = cells.documents(section.ranking)
+    own = {"first_rank": cells.ranks(section.first_rank, 1, 1), "ranking": lists_of(sizes, shown)}
+    parts: list[Part] = [("searches", rows, row, own)]
+    counts, clicked = cells.documents(section.clicked, ids=shown)
+    parts.append(_acts(CLICK, np.repeat(rows, counts), row, doc_id=clicked))
+    if section.click_flags:
+        flags = cells.flag_lists(section.click_flags, sizes)
+        parts.append(_acts(CLICK, np.repeat(rows, sizes)[flags], row, doc_id=shown.filter(flags)))
+    return parts, numbers(row["query"].is_valid()) | lacking
+
+
+def _results(section: Results, cells: Cells) -> tuple[list[Part], Flags]:
+    row = _search_columns(section, cells) | {"doc_id": cells.document(section.doc_id)}
+    ranks = cells.ranks(section.rank, section.ranks_from or 0, -1)
+    cells.reject(ranks < 0, "invalid-rank", lambda _: "the rank is missing")
+    ranks = ranks + (section.ranks_from == 0)
+    click = row | {"dwell": cells.seconds(section.dwell)}
+    clicked = np.zeros(len(ranks), bool)
+    if section.click_time:
+        times = cells.times(section.click_time, required=False)
+        clicked, click["time"] = numbers(times.is_valid()), pc.coalesce(times, row["time"])
+    if section.clicked:
+        clicked = cells.flags(section.clicked)
+    rows = np.arange(len(ranks))
+    asked = rows[cells.good() & numbers(row["query"].is_valid())]
+    return [
+        ("searches", _earliest(row, asked), row, {}),
+        _acts(IMPRESSION, rows, row, rank=ranks),
+        _acts(CLICK, rows[clicked], click),
+    ], np.ones(len(ranks), bool)
+
+
+def _earliest(row: Columns, rows: Ints) -> Ints:
+    """One of each search's rows. The database would do that too, but count the rest as known."""
+    names = ("search_id", "query", "user_id", "session_id", "context")
+    keys = [row[name].fill_null("") for name in names]
+    times = numbers(row["time"].fill_null(0))
+    rows = rows[run_starts(times[rows], *(key.take(rows) for key in keys))]
+    codes = [encode(key.take(rows))[0] for key in keys]
+    order = np.lexsort([times[rows], *codes])
+    return np.sort(rows[order[run_starts(*(code[order] for code in codes))]])
+
+
+def _clicks(section: Clicks, cells: Cells) -> tuple[list[Part], Flags]:
+    fields, size = as_tuple(section.search_id), len(cells.lines)
+    row = {
+        "search_id": cells.search_ids(fields) if fields else pa.repeat("", size),
+        "time": cells.times(section.time) if section.time else pa.repeat(UNTIMED, size),
+        "user_id": cells.ids(section.user),
+        "dwell": cells.seconds(section.dwell),
+    }
+    counts, documents = cells.documents(section.doc_id, split=False)
+    cells.reject(counts == 0, "invalid-document-id", lambda _: "the document id is missing")
+    rows = np.repeat(np.arange(size), counts)
+    ranks = cells.ranks(section.rank, section.ranks_from or 0, -1)
+    ranks = np.where((counts == 1) & (ranks >= 0), ranks + (section.ranks_from == 0), -1)
+    kind = cells.ids(section.type).fill_null("").take(rows) if section.type else CLICK
+    if section.clicked:  # an unreadable flag is a rejection, and any other fault only in a click
+        before, cells.bad = cells.bad, {}
+        wanted = cells.flags(section.clicked) | ~cells.good()
+        cells.bad = before | cells.bad
+    else:
+        wanted = np.ones(size, bool)
+    return [_acts(kind, rows, row, doc_id=documents, rank=ranks[rows])], wanted
+
+
+def _acts(kind: str | pa.Array, rows: Ints, by_row: Columns, **own: Any) -> Part:
+    return "interactions", rows, by_row, {"type": kind, "alternative": 0, "rank": -1} | own
+
+
+_READERS: dict[str, Callable[[Any, Cells], tuple[list[Part], Flags]]] = {
+    "searches": _searches,
+    "results": _results,
+    "clicks": _clicks,
+}

@@ -8,8 +8,12 @@ from zoneinfo import ZoneInfo, available_timezones
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
 from longeval_cli.logs.records import Kind
 from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.files import checked_encoding
 
 _NOT_FIELDS = {"where", "files", "optional", "separator", "ranks_from"}
+_NO_ID = "needs `search_id`, or a `query` and a `user` or `session` to make one from."
+
+Names = str | tuple[str, ...]
 
 
 class Section(Settings, frozen=True, kw_only=True):
@@ -17,41 +21,57 @@ class Section(Settings, frozen=True, kw_only=True):
     kind: ClassVar[Kind | None]
     telling: ClassVar[tuple[str, ...]]  # a record that fills these is of this section
 
-    search_id: str
-    time: str
+    search_id: Names = ()
     user: str | None = None
-    where: dict[str, str | tuple[str, ...]] = {}
-    files: str | tuple[str, ...] = ()
-    optional: str | tuple[str, ...] = ()
+    where: dict[str, Names] = {}
+    files: Names = ()
+    optional: Names = ()
 
-    def fields(self) -> dict[str, str]:
-        keys = (key for key in self.__struct_fields__ if key not in _NOT_FIELDS)
-        return {key: field for key in keys if (field := getattr(self, key)) is not None}
+    @classmethod
+    def field_keys(cls) -> list[str]:
+        return [key for key in cls.__struct_fields__ if key not in _NOT_FIELDS]
+
+    def fields(self) -> list[tuple[str, str]]:
+        """(key, a field that it names)"""
+        named = ((key, getattr(self, key) or ()) for key in self.field_keys())
+        return [
+            (key, field)
+            for key, fields in named
+            for field in (fields.values() if isinstance(fields, dict) else as_tuple(fields))
+        ]
 
 
-class Searches(Section, frozen=True, kw_only=True):
+class Searching(Section, frozen=True, kw_only=True):
+    time: str
+    session: str | None = None
+    context: Names | dict[str, str] = ()
+    clicked: str | None = None
+
+    def context_fields(self) -> dict[str, str]:
+        named = self.context
+        return named if isinstance(named, dict) else {name: name for name in as_tuple(named)}
+
+
+class Searches(Searching, frozen=True, kw_only=True):
     name, kind = "searches", "searches"
     telling = ("search_id", "time", "query", "ranking")
 
     query: str
-    session: str | None = None
     ranking: str | None = None
     first_rank: str | None = None
-    clicked: str | None = None
     click_flags: str | None = None
     separator: str | None = None
 
 
-class Results(Section, frozen=True, kw_only=True):
+class Results(Searching, frozen=True, kw_only=True):
     name, kind = "results", None
     telling = ("search_id", "time", "doc_id", "rank")
 
     doc_id: str
     rank: str
     query: str | None = None
-    session: str | None = None
-    clicked: str | None = None
     click_time: str | None = None
+    dwell: str | None = None
     ranks_from: Literal[0, 1] | None = None
 
 
@@ -60,8 +80,13 @@ class Clicks(Section, frozen=True, kw_only=True):
     telling = ("search_id", "time", "doc_id")
 
     doc_id: str
+    time: str | None = None
     type: str | None = None
     clicked: str | None = None
+    rank: str | None = None
+    dwell: str | None = None
+    ranks_from: Literal[0, 1] | None = None
+    separator: str | None = None
 
 
 class Mapping(Settings, frozen=True):
@@ -71,6 +96,7 @@ class Mapping(Settings, frozen=True):
     timezone: str | None = None
     time_format: str | None = None
     quotes: bool = True
+    encoding: str = "utf-8"
 
     def sections(self) -> list[Section]:
         return [each for each in (self.searches, self.results, self.clicks) if each is not None]
@@ -98,11 +124,29 @@ def load_mapping(path: Path) -> Mapping:
         problem = 'should be a strptime format with year, month and day, such as "%d/%m/%Y %H:%M".'
         raise file.error(("time_format",), problem)
     for section in mapping.sections():
-        if unknown := set(as_tuple(section.optional)) - section.fields().keys():
+        if unknown := set(as_tuple(section.optional)) - dict(section.fields()).keys():
             problem = f"{min(unknown)!r} is not among this section's keys."
             raise file.error((section.name, "optional"), problem)
+        if getattr(section, "separator", None) == "":
+            raise file.error((section.name, "separator"), "is empty.")
+        if problem := lacking(section):
+            raise file.error((section.name,), problem)
+    try:
+        checked_encoding(mapping.encoding)
+    except InputError as error:
+        raise file.error(("encoding",), str(error)) from None
     _check_shapes(file, mapping)
     return mapping
+
+
+def lacking(section: Section) -> str:
+    """Why the section's records could not be tied together, if so."""
+    if section.search_id:
+        return ""
+    if isinstance(section, Clicks):
+        return "" if section.user and section.time else "needs `search_id`, or `user` and `time`."
+    is_named = section.user or getattr(section, "session", None)
+    return "" if is_named and "query" in dict(section.fields()) else _NO_ID
 
 
 def _holds_a_date(pattern: str) -> bool:
@@ -115,14 +159,12 @@ def _holds_a_date(pattern: str) -> bool:
 
 def _check_shapes(file: SettingsFile, mapping: Mapping) -> None:
     searches, results, clicks = mapping.searches, mapping.results, mapping.clicks
-    if searches and not searches.ranking and (searches.click_flags or not results):
+    if searches and not searches.ranking and searches.click_flags:
         raise file.error(("searches",), "the key `ranking` is missing.")
-    if searches and searches.separator == "":
-        raise file.error(("searches", "separator"), "is empty.")
     if results and not results.query and not searches:
         raise file.error(("results",), "the key `query` is missing.")
     if results and clicks and not (results.where or results.files or clicks.where or clicks.files):
-        own = {clicks.search_id, clicks.time, clicks.doc_id} - set(results.fields().values())
-        if not own:
+        own = {field for key, field in clicks.fields() if key in clicks.telling}
+        if own <= {field for _, field in results.fields()}:
             problem = "its rows cannot be told from those of `results`. Add `where` or `files`."
             raise file.error(("clicks",), problem)

@@ -1,0 +1,234 @@
+"""A log's records as columns, some thousands at a time, each with its line."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import chain
+from typing import Any, BinaryIO, TextIO
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pa_csv
+
+from longeval_cli.logs.records import Rejection
+from longeval_cli.support import tabular
+from longeval_cli.support.columns import Ints, among, numbers, whole
+from longeval_cli.support.tabular import ABSENT, MAX_LINE, NO_ITEMS, Record, Table, Unreadable
+
+BATCH_BYTES = 4 * 2**20
+LINE = "line"  # of the picked columns. The others are "=field" and "?field".
+# What a record has of a field. A path through an empty list does not show that it is spelt rightly.
+MISSING, PRESENT, UNKNOWN, BROKEN = range(4)
+
+Others = list[tuple[int, Rejection | None]]  # lines that are rejected, or skipped
+
+
+@dataclass
+class Batch:
+    lines: Ints
+    records: pa.Table | list[Record]
+    others: Others = field(default_factory=list)
+
+    def picked(self, fields: Sequence[str]) -> pa.Table:
+        """Each field's values, as text, whole numbers, times or lists, and its states."""
+        columns = {LINE: pa.array(self.lines, pa.int64())}
+        for name in fields:
+            columns[f"={name}"], columns[f"?{name}"] = self._picked(name)
+        return pa.table(columns)
+
+    def _picked(self, name: str) -> tuple[pa.Array, Ints]:
+        records, size = self.records, len(self.lines)
+        if isinstance(records, pa.Table):
+            roots = [root for root in tabular.roots(name) if root in records.column_names]
+            if not roots:
+                return pa.nulls(size, pa.string()), np.full(size, MISSING, np.int8)
+            path = name[len(roots[0]) :]
+            if (found := _descend(whole(records[roots[0]]), path)) is not None:
+                return found, np.full(size, PRESENT, np.int8)
+            records = records.select(roots).to_pylist(maps_as_pydicts="lossy")
+        return _column([*map(tabular.picker(name), records)])
+
+
+def _descend(column: pa.Array, path: str) -> pa.Array | None:
+    """What `picker` would find, if Arrow's own types lead to it."""
+    kind = column.type
+    if pa.types.is_list(kind):
+        items = _descend(column.flatten(), path)
+        if items is None or pa.types.is_list(items.type):
+            return None
+        return lists_of(numbers(column.value_lengths().fill_null(0)), items, column.is_null())
+    if path:
+        name = path[1:].partition(".")[0]
+        if path[0] != "." or not pa.types.is_struct(kind) or kind.get_field_index(name) < 0:
+            return None
+        return _descend(pc.struct_field(column, [name]), path[1 + len(name) :])
+    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return column.cast(pa.string())
+    usable = pa.types.is_string(kind) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
+    return column if usable else None
+
+
+def lists_of(lengths: Ints, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
+    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), items, mask=nulls)
+
+
+def _column(values: list[Any]) -> tuple[pa.Array, Ints]:
+    kinds, states = {*map(type, values)}, np.full(len(values), PRESENT, np.int8)
+    if not kinds <= {str, int, list, type(None)}:
+        states[:] = [*map(_state, values)]
+        values = [
+            None if s in (MISSING, BROKEN) else v for v, s in zip(values, states, strict=True)
+        ]
+        kinds = {*map(type, values)}
+    if kinds & {list, tuple} and kinds <= {list, tuple, type(None)}:
+        lengths = np.array([len(value or ()) for value in values])
+        items = texts([*chain.from_iterable(filter(None, values))])
+        return lists_of(lengths, items, pa.array([value is None for value in values])), states
+    return texts(values), states
+
+
+def _state(value: object) -> int:
+    if value is ABSENT or value is NO_ITEMS:
+        return MISSING if value is ABSENT else UNKNOWN
+    is_binary = isinstance(value, bytes) and value.decode(errors="ignore").encode() != value
+    return BROKEN if is_binary or isinstance(value, dict | Unreadable) else PRESENT
+
+
+def texts(values: list[Any]) -> pa.Array:
+    """Values as a CSV file would hold them."""
+    plain = {*map(type, values)} <= {str, type(None)}
+    return pa.array(values if plain else [*map(_text, values)], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    if type(value) in (str, int):
+        return str(value)
+    if value is None or value != value or _state(value) in (MISSING, BROKEN):
+        return None
+    if isinstance(value, list | tuple):
+        flat = [None if isinstance(item, list | tuple) else _text(item) for item in value]
+        return msgspec.json.encode(flat).decode()
+    if isinstance(value, float) and abs(value) >= 2**53:
+        return f"{value:.15E}"  # it has lost digits, and now shows it
+    if isinstance(value, date):
+        return value.isoformat()
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
+    if table.format == "parquet":
+        first = 1
+        for batch in table.parquet_batches(BATCH_BYTES):
+            yield Batch(np.arange(first, first + len(batch)), pa.table(batch))
+            first += len(batch)
+    elif table.format == "sheet":
+        yield from _SheetReader(table, io.TextIOWrapper(stream, "utf-8-sig"))
+    else:
+        for rows in table.json_batches(BATCH_BYTES // 2):
+            good = [(line, row) for line, row in rows if not isinstance(row, Unreadable)]
+            bad: Others = [(n, Rejection(*row)) for n, row in rows if isinstance(row, Unreadable)]
+            yield Batch(np.array([line for line, _ in good], int), [row for _, row in good], bad)
+
+
+class _SheetReader:
+    """Arrow reads the lines that can mean only one thing. `Sheet` reads the others, from `self`."""
+
+    def __init__(self, table: Table, text: TextIO) -> None:
+        self._text = text
+        self._lines, self._at = pa.array([], pa.string()), 0
+        self._sheet, self._places = table.sheet(self)  # type: ignore[arg-type]
+        self._rows = self._sheet.cells()
+        mark, width = self._sheet.delimiter, len(self._sheet.header)
+        self._quotes = table.quotes
+        cell = f"[^{re.escape(mark)}" + '"' * table.quotes + "]*"
+        if table.quotes and mark != "\t":
+            cell = f'(?:{cell}|"(?:[^"]|"")*")'
+        # A repeat in a pattern is limited to a thousand.
+        self._plain = f"^{cell}(?:{re.escape(mark)}{cell}){{{width - 1}}}$" if width < 999 else "$."
+        names = [*map(str, range(width))]
+        wanted = {names[place]: pa.string() for place in self._places.values()}
+        self._options = (
+            pa_csv.ReadOptions(use_threads=False, block_size=8 * MAX_LINE, column_names=names),
+            pa_csv.ParseOptions(
+                delimiter=mark, quote_char=table.quotes and '"', ignore_empty_lines=False
+            ),
+            pa_csv.ConvertOptions(column_types=wanted, include_columns=[*wanted]),
+        )
+
+    def readline(self, limit: int = -1) -> str:
+        self._at += 1
+        if self._at <= len(self._lines):
+            return f"{self._lines[self._at - 1].as_py()}\n"
+        return self._text.readline(limit)
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield self._batch(self._next_rows(0))  # the first row tells `Sheet` how quotes are used
+        first = self._at + 1
+        while text := self._text.read(BATCH_BYTES):
+            text += self._text.readline(MAX_LINE + 1)
+            if len(text) <= MAX_LINE and not (self._quotes and '"' in text):
+                with suppress(pa.ArrowInvalid):
+                    table = self._parse(text)
+                    yield self._batch([], table, np.arange(first, first + len(table)))
+                    first += len(table)
+                    continue
+            yield self._mixed(text, first)
+            first += max(self._at, len(self._lines))
+
+    def _mixed(self, text: str, first: int) -> Batch:
+        self._lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
+        plain = numbers(pc.match_substring_regex(self._lines, self._plain)).copy()
+        plain &= numbers(pc.binary_length(self._lines)) < BATCH_BYTES
+        rows, self._at = [], 0
+        for place in np.flatnonzero(~plain).tolist():
+            if place >= self._at:
+                self._at, self._sheet.line = place, first + place - 1
+                rows += self._next_rows(first - 1)
+                plain[place : self._at] = False
+        if not plain.any():
+            return self._batch(rows)
+        table = self._parse("\n".join([*self._lines.filter(plain).to_pylist(), ""]))
+        return self._batch(rows, table, first + np.flatnonzero(plain))
+
+    def _next_rows(self, offset: int) -> list[tuple[int, list[str] | str]]:
+        """One row, and those of any lines that `Sheet` read ahead."""
+        rows = []
+        for row in self._rows:
+            rows.append(row)
+            if self._sheet.line >= offset + self._at:
+                break
+        return rows
+
+    def _parse(self, text: str) -> pa.Table:
+        table = pa_csv.read_csv(pa.BufferReader(text.encode()), *self._options)
+        return pa.table({name: table[str(place)] for name, place in self._places.items()})
+
+    def _batch(
+        self,
+        rows: list[tuple[int, list[str] | str]],
+        table: pa.Table | None = None,
+        lines: Ints | None = None,
+    ) -> Batch:
+        good = [(line, cells) for line, cells in rows if not isinstance(cells, str)]
+        bad: Others = [(n, Rejection("invalid-row", why)) for n, why in rows if type(why) is str]
+        columns = {name: texts([row[at] for _, row in good]) for name, at in self._places.items()}
+        batch = Batch(np.array([line for line, _ in good], int), pa.table(columns), bad)
+        if table is not None and lines is not None:
+            filler = np.ones(len(table), bool)  # empty rows, and the header again
+            for name, place in self._places.items():
+                if filler.any():
+                    filler &= among(
+                        pc.utf8_trim_whitespace(table[name]), ["", self._sheet.header[place]]
+                    )
+            if good or filler.any():
+                lines = np.append(batch.lines, lines[~filler])
+                order = np.argsort(lines)
+                table = pa.concat_tables([batch.records, table.filter(~filler)]).take(order)
+                lines = lines[order]
+            batch.lines, batch.records = lines, table
+        return batch

@@ -1,0 +1,177 @@
+"""The parser that a SELECT describes. DuckDB runs it, and a mapping reads its columns."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from longeval_cli.logs.blocks import Block, ColumnParser
+from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, Others, read_batches
+from longeval_cli.logs.formats.mapping.parser import mapped
+from longeval_cli.logs.formats.mapping.routing import Router
+from longeval_cli.logs.formats.mapping.settings import (
+    Clicks,
+    Mapping,
+    Results,
+    Searches,
+    Section,
+    lacking,
+)
+from longeval_cli.logs.formats.mapping.values import tidy
+from longeval_cli.logs.parser import as_text, lines
+from longeval_cli.logs.records import Rejection
+from longeval_cli.support.columns import numbers, whole
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import read_text
+from longeval_cli.support.tabular import Table, plain_types
+
+_LOCKED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "memory_limit": "1GB",
+    "threads": 1,
+}
+_NUMBER = "__longeval_line"
+_MAX_FAILURES = 200  # in a batch. Finding each takes several queries.
+_BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
+
+
+class SqlParser(ColumnParser):
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file.")
+        with read_text(path) as stream:
+            sql = stream.read()
+        self._path = path
+        try:
+            with duckdb.connect(config=_LOCKED) as connection:
+                kinds = [statement.type for statement in connection.extract_statements(sql)]
+        except duckdb.Error as error:
+            raise InputError(f"{path}: {error}") from None
+        if kinds != [duckdb.StatementType.SELECT]:
+            raise InputError(
+                f"{path} should hold one SELECT, and nothing else. See docs/mapping.md."
+            )
+        data, starts = sql.encode(), [start for start, _ in duckdb.tokenize(sql)]
+        ends = [start for start in starts if data[start : start + 1] == b";"]
+        self._sql = data[: min(ends, default=None)].decode()
+
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
+        words = ["".join(word) for word in re.findall(r'"([^"\n]+)"|(\w+)', self._sql)]
+        table = Table(stream, name, words, every_column=True)
+        is_table = table.format == "parquet" or name.lower().endswith((".csv", ".tsv"))
+        batches = read_batches(table, stream) if is_table else _lines(stream)
+        if is_table and table.format == "sheet":
+            batches = map(_with_nulls, batches)
+        with duckdb.connect(config=_LOCKED) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+            selected = (self._selected(connection, batch, name) for batch in batches)
+            for first in selected:
+                mapping = self._mapping(first.records.schema)  # type: ignore[union-attr]
+                router = Router(mapping.sections(), name)
+                yield from mapped(mapping, router, chain([first], selected), name, list)
+
+    def _selected(self, connection: duckdb.DuckDBPyConnection, batch: Batch, name: str) -> Batch:
+        records: pa.Table = batch.records
+        own = ", ".join('r."' + column.replace('"', '""') + '"' for column in records.column_names)
+        # Each record is a table by itself. So rows keep their line, and batches cannot show.
+        sql = f"""SELECT r.{_NUMBER}, s.* FROM records r,
+            LATERAL (WITH log AS NOT MATERIALIZED (SELECT {own}) FROM (\n{self._sql}\n)) s"""
+        failed: Others = []
+
+        def run(rows: pa.Table) -> Iterator[pa.Table]:
+            try:
+                connection.register("records", rows)
+                yield pa.table(connection.sql(sql))
+            except (*_BAD_VALUE, OSError) as error:
+                cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")[:300]
+                if not rows or len(failed) == _MAX_FAILURES:
+                    raise InputError(
+                        f"{self._path} fails on too many records of {name}: {cause}. "
+                        "Leave them out with WHERE, or use TRY(...)."
+                    ) from None
+                if len(rows) == 1:
+                    failed.append((rows[_NUMBER][0].as_py(), Rejection("parser-error", cause)))
+                else:
+                    yield from chain(run(rows[: len(rows) // 2]), run(rows[len(rows) // 2 :]))
+            except duckdb.Error as error:
+                cause = str(error).partition("\n\nLINE")[0].partition("\nCandidate bindings")[0]
+                columns = ", ".join(records.column_names)
+                raise InputError(
+                    f"{self._path} cannot read {name}: {cause}\nThe columns of `log` are {columns}."
+                ) from None
+
+        numbered = records.append_column(_NUMBER, pa.array(batch.lines, pa.int64()))
+        rows = pa.concat_tables([*run(numbered)] or [*run(numbered[:0])]).sort_by(_NUMBER)
+        kept = numbers(rows[_NUMBER])
+        passed = np.setdiff1d(batch.lines, np.append(kept, [line for line, _ in failed]))
+        others = [*batch.others, *failed, *((line, None) for line in passed.tolist())]
+        rows = rows.rename_columns([*map(str.lower, rows.column_names)]).drop_columns(_NUMBER)
+        return Batch(kept, plain_types(rows), others)
+
+    def _mapping(self, schema: pa.Schema) -> Mapping:
+        """A row with a `query` is a search, and one with a `doc_id` an interaction."""
+        names = set(schema.names)
+        kinds: list[type[Section]] = [Searches] * ("query" in names) + [Clicks] * (
+            "doc_id" in names
+        )
+        if {"query", "doc_id", "rank", "clicked"} <= names and "ranking" not in names:
+            kinds = [Results]
+        keys = sorted({key for kind in kinds for key in kind.field_keys()})
+        if not kinds or ("query" in names and "time" not in names):
+            problem = "needs the columns `query` and `time` for searches, or `doc_id` for clicks."
+        elif unknown := names.difference(keys):
+            problem = f"yields a column {min(unknown)!r}. {one_of(min(unknown), keys)}"
+        elif len(names) < len(schema):
+            problem = "yields two columns of the same name."
+        elif "context" in names and not pa.types.is_struct(schema.field("context").type):
+            problem = "should yield `context` as a struct, such as {'locale': locale}."
+        else:
+            sections = {}
+            for kind in kinds:
+                fields: dict[str, Any] = {key: key for key in kind.field_keys() if key in names}
+                if "context" in fields:
+                    fields["context"] = {
+                        f.name: f"context.{f.name}" for f in schema.field("context").type
+                    }
+                if kind is Clicks and "query" in names:
+                    fields.pop("clicked", None)  # that is the search's list
+                sections[kind.name] = kind(**fields)
+                if problem := lacking(sections[kind.name]):
+                    raise InputError(f"{self._path}, for its {kind.name}, {problem}")
+            return Mapping(**sections)  # type: ignore[arg-type]
+        raise InputError(f"{self._path} {problem}")
+
+
+def _with_nulls(batch: Batch) -> Batch:
+    """An empty cell is NULL, as when DuckDB reads a CSV file."""
+    cells: pa.Table = batch.records
+    columns = [tidy(whole(column), pa.array([""])) for column in cells.columns]
+    return Batch(batch.lines, pa.table(columns, schema=cells.schema), batch.others)
+
+
+def _lines(stream: BinaryIO) -> Iterator[Batch]:
+    def batch() -> Batch:
+        table = pa.table({"line": pa.array(good.values(), pa.string())})
+        return Batch(np.array([*good], int), table, bad)
+
+    good: dict[int, str] = {}
+    bad: Others = []
+    size = 0
+    for number, line in lines(as_text(stream)):
+        if isinstance(line, Rejection):
+            bad.append((number, line))
+            continue
+        good[number] = line
+        if (size := size + len(line) + 100) > BATCH_BYTES:
+            yield batch()
+            good, bad, size = {}, [], 0
+    yield batch()
