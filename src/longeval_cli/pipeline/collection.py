@@ -22,11 +22,12 @@ from longeval_cli.labels.training import (
 )
 from longeval_cli.logs.registry import PARSERS
 from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.series import Series, load_series, now
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.files import fingerprint
+from longeval_cli.support.files import checked_encoding, fingerprint
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -60,10 +61,11 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     withhold_snapshots: _Names | None = None
     logs: _Names
     parser: str = "longeval"
+    encoding: str | None = None
     tolerance: Tolerance = Tolerance()
     classifiers: _Names = ()
     source: str
-    snapshots: _Names
+    snapshots: _Names | Series
     model: str = DEFAULT_MODEL
     engine: str = DEFAULT_ENGINE
     examination: str | None = None
@@ -109,6 +111,8 @@ class Collection:
     published: tuple[str, ...]  # the folders of all published versions
     drafts: tuple[Filter, ...]  # the snapshots that are not published
     tolerance: Tolerance
+    encoding: str | None  # of the logs
+    is_series: bool  # then `drafts` are the periods that are over, until a build has seen the log
 
     @property
     def withhold_qrels(self) -> Path | None:
@@ -146,6 +150,7 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
     try:
         written = file.read(_CollectionFile)
         imprint(written.name, written.licence)
+        encoding = written.encoding and checked_encoding(written.encoding)
         scale = read_scale(written.judgment_scale) if written.judgment_scale else None
         baselines = tuple(model_named(name).name for name in as_tuple(written.baselines))
     except InputError as error:
@@ -171,23 +176,33 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         curve = known_examination(examination, written.model, written.engine)
     except InputError as error:
         raise file.error(("examination",), str(error)) from None
-    filters = [load_filter(existing("snapshots", name)) for name in as_tuple(written.snapshots)]
-    ordered = _in_order(file, filters)
-    drafts = tuple(each for each in ordered if each.snapshot not in record.newest)
+    log_names = as_tuple(written.logs)
+    rotated = {n for n in record.content.logs if "://" not in n and _is_gone(file.beside(n))}
+    all_gone = bool(log_names) and rotated.issuperset(log_names)
+    if isinstance(series := written.snapshots, Series):
+        filters, skipped = load_series(file, series), as_tuple(series.skip)
+        _check_snapshots(file, "snapshots", skipped, [each.snapshot for each in filters])
+        ordered = tuple(each for each in filters if each.snapshot not in skipped)
+        present = 0 if all_gone else now()
+        due = tuple(each for each in ordered if (each.end or 0) <= present)
+    else:
+        filters = [load_filter(existing("snapshots", name)) for name in as_tuple(series)]
+        due = ordered = _in_order(file, filters)
+    sealed = record.newest
+    drafts = tuple(each for each in due if each.snapshot not in sealed)
     names = list(dict.fromkeys([*record.newest, *(each.snapshot for each in ordered)]))
 
     def needed(key: str, name: str) -> Path:
         return existing(key, name) if building and drafts else file.beside(name)
 
     def by_snapshot(key: str, given: _Names | dict[str, _Names]) -> dict[str, tuple[Path, ...]]:
-        lists = given if isinstance(given, dict) else dict.fromkeys(names, given)
-        _check_snapshots(file, key, lists, names)
-        return {name: tuple(existing(key, n) for n in as_tuple(lists[name])) for name in lists}
+        if not isinstance(given, dict):
+            return dict.fromkeys(names, tuple(existing(key, n) for n in as_tuple(given)))
+        _check_snapshots(file, key, given, names)
+        return {name: tuple(existing(key, n) for n in as_tuple(given[name])) for name in given}
 
-    log_names = as_tuple(written.logs)
-    rotated = {n for n in record.content.logs if "://" not in n and _is_gone(file.beside(n))}
     logs = tuple(n if "://" in n else needed("logs", n) for n in log_names if n not in rotated)
-    if building and drafts and log_names and not logs:
+    if building and drafts and all_gone:
         raise file.error(("logs",), f"all are gone, and {drafts[0].snapshot} is not published.")
     return Collection(
         path,
@@ -219,6 +234,8 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         published=tuple(each.folder for each in record.content.publications),
         drafts=drafts,
         tolerance=written.tolerance,
+        encoding=encoding,
+        is_series=isinstance(series, Series),
     )
 
 
@@ -245,7 +262,7 @@ def _withheld(file: SettingsFile, written: _CollectionFile, snapshots: list[str]
 def _check_snapshots(file: SettingsFile, key: str, names: Iterable[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
-            raise file.error((key,), f"there is no snapshot {name!r}. {one_of(name, known)}")
+            raise file.error((key,), f"there is no snapshot {name!r}. {one_of(name, known[:40])}")
 
 
 def _in_order(file: SettingsFile, filters: list[Filter]) -> tuple[Filter, ...]:

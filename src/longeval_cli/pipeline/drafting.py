@@ -56,12 +56,16 @@ class Drafting:
         self.members: dict[str, str] = {}  # digests, by draft
 
     def write(self) -> None:
-        db, plan, names = self.db, self.plan, self.plan.names
+        db, plan = self.db, self.plan
         self._share_forgotten()
         if self.collection.drafts and plan.spark:
             plan.logs.aggregate(db, self.steps, plan.classifiers, plan.spark)
         elif self.collection.drafts:
             plan.logs.import_new(db, self.steps, self.output)
+        if self.collection.is_series:
+            plan.settle(plan.logs.days(db, self.steps) if self.collection.drafts else set())
+            self.collection = plan.collection
+        names = plan.names
         if self.collection.drafts:
             Accounts(db, self.collection, self.steps, self.output.rejects).check()
             carry_over(db, plan.record)  # the import may have met more of their searches

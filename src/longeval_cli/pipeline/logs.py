@@ -1,5 +1,6 @@
 """Bringing a build's database in step with its logs: by importing them, or on a cluster."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from longeval_cli.logs.registry import load_parser
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.series import completed
 from longeval_cli.pipeline.steps import Steps
 from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import recipe_of
@@ -20,15 +22,19 @@ from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import sha256
 from longeval_cli.support.progress import notice
+from longeval_cli.support.times import DAY
 
 
 class Logs:
     """`may_clear` is for a database that is the build's own."""
 
     def __init__(self, collection: Collection, *, may_clear: bool, spark: bool) -> None:
-        self.collection, self.may_clear = collection, may_clear
+        self.collection, self.may_clear, self.spark = collection, may_clear, spark
         self.parser = load_parser(name := collection.parser)
         self.recipe = sha256(name) if isinstance(name, Path) else name
+        if collection.encoding:
+            self.parser.encoding = collection.encoding
+            self.recipe += f" {collection.encoding}"
         self.urls = [each for each in collection.logs if isinstance(each, str)]
         if self.urls and not spark:
             raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
@@ -71,6 +77,15 @@ class Logs:
             lines |= {new[file]: tally.days for file, tally in tallies.items()}
             steps.note("log", wanted | {"state": segments.view(db).digest, "lines": lines})
 
+    def days(self, db: Database, steps: Steps) -> set[int]:
+        """Those with a search, since 1970."""
+        if self.spark:
+            return set((steps.recall("aggregated days") or {}).get("days", ()))
+        if not log.is_aggregated(db):
+            return set(searches_by_day(db))
+        held = cache.names(db, "summary/")  # by `aggregate`, which is given whole periods
+        return {(f.end or 0) // DAY - 1 for f in self.collection.drafts if f.snapshot in held}
+
     def aggregate(
         self, db: Database, steps: Steps, classifiers: Sequence[Classifier], master: str
     ) -> None:
@@ -85,6 +100,15 @@ class Logs:
             [recipe_of(each) for each in classifiers if not each.accumulates],
         )
 
+        def choose(days: list[int]) -> list[str]:
+            steps.note("aggregated days", {"days": days})
+            busy = {day * DAY for day in days}  # a period without any is refused later, by name
+            return [
+                each.snapshot
+                for each in completed(filters, days)
+                if not busy.isdisjoint(range(each.start or 0, each.end or 0, DAY))
+            ]
+
         def run() -> None:
             read = aggregate(
                 db,
@@ -94,6 +118,7 @@ class Logs:
                 classifiers=classifiers,
                 master=master,
                 replace_log=self.may_clear,
+                choose=choose if self.collection.is_series else None,
             ).read
             steps.note("aggregated lines", {"lines": read.records, "rejected": read.rejected})
 
@@ -105,6 +130,13 @@ class Logs:
             lambda: [cache.peek(db, f"summary/{each.snapshot}") for each in filters],
             run,
         )
+
+
+def searches_by_day(db: Database) -> Counter[int]:
+    found = Counter[int]()
+    for segment in segments.catalogue(db, kind="searches"):
+        found.update({int(day): count for day, (count, _) in segment.days.items()})
+    return +found
 
 
 def leave_out(db: Database, users: Set[str], record: Record) -> None:

@@ -1,7 +1,10 @@
 """What a build is to do, checked before anything is touched."""
 
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 
+from longeval_cli.config.filters import Filter
 from longeval_cli.judging.judgments import read_judgments
 from longeval_cli.judging.model_grades import read_model_grades
 from longeval_cli.pipeline.collection import Collection
@@ -11,6 +14,7 @@ from longeval_cli.pipeline.logs import Logs
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.reviews import knowing
+from longeval_cli.pipeline.series import completed
 from longeval_cli.selection.classifiers.manual import check_reviews
 from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.snapshot.manifest import folder_name
@@ -19,7 +23,7 @@ from longeval_cli.snapshot.topics.generators import load_topic_generator
 from longeval_cli.snapshot.withholding import withheld_folder
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.progress import notice
-from longeval_cli.support.times import to_micros
+from longeval_cli.support.times import DAY, to_micros, to_text
 
 
 class Plan:
@@ -45,15 +49,12 @@ class Plan:
             notice(f"{release / folder} is missing. As a later version replaces it, it may be.")
         given = [each for name in collection.classifiers for each in load_classifiers(name)]
         self.labellers = labellers(collection, given)
-        check_reviews(collection.drafts, given, collection.query_labels)
+        drafts_known = collection.drafts[: 1 if collection.is_series else None]
+        check_reviews(drafts_known, given, collection.query_labels)
         earlier = {query for each in opened.values() for query in each.queries}
         self.classifiers = knowing(given, earlier | self.record.content.reviewed)
-        spans = [Span.of(each.facts) for each in self.published.values()]
-        for name, snapshot_filter in drafts.items():
-            check_fits(span := span_of(snapshot_filter), spans, release)
-            spans.append(span)
-            if collection.withhold_qrels and collection.withholds(name):
-                withheld_folder(release, collection.withhold_qrels, name)
+        self._release = release
+        self._check(drafts_known)
         for path in dict.fromkeys(p for each in collection.judgments.values() for p in each):
             read_judgments([path])
         for path in dict.fromkeys(p for each in collection.model_grades.values() for p in each):
@@ -64,6 +65,37 @@ class Plan:
             self.topics = None
             if collection.topics:
                 self.topics = load_topic_generator(collection.topic_generator)
+
+    def _check(self, drafts: Sequence[Filter]) -> None:
+        spans = [Span.of(each.facts) for each in self.published.values()]
+        for draft in drafts:
+            check_fits(span := span_of(draft), spans, self._release)
+            if not self.collection.is_series:  # whose periods fit each other
+                spans.append(span)
+            if folder := self.withheld(draft.snapshot):
+                withheld_folder(self._release, folder, draft.snapshot)
+
+    def settle(self, days: Set[int]) -> None:
+        """Of a series, keep the drafts that a log with searches on these days has completed."""
+        collection = self.collection
+        drafts = completed(collection.drafts, days)
+        for each in drafts:
+            if days.isdisjoint(range((each.start or 0) // DAY, (each.end or 0) // DAY)):
+                raise InputError(
+                    f"The log has no search in {span_of(each)}. Add its log or, under `snapshots` "
+                    f"in {collection.path}, write a later `from` or `skip: [{each.snapshot}]`."
+                )
+        if not drafts and not self.published:
+            seen = f"Its last search is of {to_text(max(days) * DAY)}. " if days else ""
+            raise InputError(
+                f"The log has completed no period of {collection.path}. {seen}"
+                "Wait for more, or change `every` or `from`."
+            )
+        for each in collection.drafts[len(drafts) :][:1]:
+            if days and max(days) * DAY >= (each.start or 0):
+                notice(f"{each.snapshot} waits until the log reaches its last day.")
+        self._check(drafts)
+        self.collection = replace(collection, drafts=drafts)
 
     @property
     def names(self) -> list[str]:

@@ -88,7 +88,11 @@ def publish(
         names = dict.fromkeys([*record.newest, *(each.snapshot for each in settings.snapshots)])
         wanted = [snapshots] if isinstance(snapshots, str) else list(snapshots)
         if unknown := [name for name in wanted if name not in names]:
-            raise InputError(f"There is no snapshot {unknown[0]!r}. {one_of(unknown[0], names)}")
+            advice = one_of(unknown[0], [*names][:40])
+            raise InputError(f"There is no snapshot {unknown[0]!r}. {advice}")
+        if settings.is_series and not wanted:  # the periods that the log had completed
+            built = {*record.newest, *release.output.drafts}
+            wanted = [name for name in names if name in built] or [*names][:1]
         drafts = [d for name in dict.fromkeys(wanted or names) if (d := _draft(release, name))]
         sealed = [_publication(release, each) for each in drafts]
         if sealed:

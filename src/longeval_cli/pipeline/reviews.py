@@ -49,7 +49,8 @@ def removed_queries(
 ) -> set[str]:
     """By the snapshot's own filter, or by any if the collection no longer lists that."""
     own = [each for each in filters if each.snapshot == snapshot]
-    return {query for each in own or filters for query in manual.removed_queries(each, classifiers)}
+    distinct = {each.rules: each for each in own or filters}.values()
+    return {query for each in distinct for query in manual.removed_queries(each, classifiers)}
 
 
 def apply_sheets(
