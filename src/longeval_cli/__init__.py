@@ -58,6 +58,7 @@ _PUBLIC = {
     "analysis.persistence": "compare_release",
     "analysis.significance": "Significance",
     "analysis.tables": "format_comparison",
+    "pipeline.setup": "init",
     "pipeline.building": "build",
     "pipeline.publishing": "publish revise",
 }

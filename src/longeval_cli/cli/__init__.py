@@ -15,6 +15,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # In the order of the pipeline. A command's module is loaded only when the command is called.
 _COMMANDS = {
+    "init": "init:init",
     "build": "build:build",
     "publish": "publish:publish",
     "revise": "publish:revise",
@@ -75,6 +76,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Turn search logs into test collections that change over time.
 
-    `build` runs every stage from one file, and `publish` seals what it wrote. The commands below
-    `revise` run one stage each, or examine the results.
+    `init` writes the files for a log, `build` runs every stage, and `publish` seals what it wrote.
+    The commands below `revise` run one stage each, or examine the results.
     """

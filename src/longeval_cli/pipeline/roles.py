@@ -1,0 +1,359 @@
+"""Proposing a mapping: which records are searches, results or clicks, and what each column is."""
+
+import re
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from longeval_cli.pipeline.columns import (
+    Columns,
+    Row,
+    is_time,
+    items,
+    read_rows,
+    share,
+    time_spellings,
+    words,
+)
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import Json
+
+_FILES, _ROWS_READ, _ROWS_KEPT = 20, 20_000, 1000
+
+# Patterns for a name's `words`. Those before a ` / ` are tried first.
+_ID = r" ?(ids?|uuid|guid|key|no|nr|number|ref|hash|token)\b"
+_THING = "(doc|document|product|item|object|article|artikel|produkt|produit|listing|result)"
+_DOCUMENT = rf"\b{_THING}s?{_ID} / \b(sku|ean|asin|isbn)\b / \b{_THING}$ / artikel / click url"
+_PERSON = "(user|customer|client|visitor|shopper|member|account|anon|anonymous|device|cookie|buyer)"
+_USER = (
+    rf"\b{_PERSON}( \w+)?{_ID} / (^| ){_PERSON.replace('|device', '')}$ / ^(uid|cid|vid)$"
+    r" / \b(kunde|nutzer|benutzer|besucher|utilisateur|usuario|cliente)"
+)
+_SESSION = rf"\b(session|visit|sitzung)(s?{_ID}|$) / ^sid$"
+_SEARCH_ID = rf"\b(search|query|request|req|serp|ranking|impression|suche?|q){_ID}"
+_QUERY = (
+    r"\b(query|search) ?(text|term|string|phrase|word)s?\b / (^| )(query|q|keywords?|kw|terms?)$"
+    r" / suchbegriff|suchwort|anfrage|recherche|requete|busqueda|consulta|zoekterm"
+    r" / (^| )(search|suche|phrase|typed|text)$|searched for"
+)
+_TIME = r"time ?stamp|\bts\b|date ?time / time|\bat$|zeit / date|datum|fecha / ."
+_SHOWN = r"result|shown|display|serp|\bhits|ranking|impress|treffer|listed|returned"
+_CLICKED = r"click|klick|\bclic|opened|select|tapped|chosen"
+_RANK = r"\b(rank|position|pos|slot|ordinal|platz|rang)\b / \bindex\b"
+_EVENT = r"^event( name)?$ / (^| )(event|action|kind|type|typ|aktion|ereignis)( (name|type))?$"
+_CONTEXT = (
+    r"(^| )(locale|lang|language|country|market|region|department|variant|bucket|experiment|"
+    r"platform|device|site|store|shop|channel|facet|sprache|land|abteilung)( (type|code|name))?$"
+)
+_IMPRESSIONS = r"impress|shown|display"
+_FLAGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+
+
+def _is_single(values: list[Any]) -> bool:
+    return not any(isinstance(value, list) for value in values)
+
+
+def _is_flag(values: list[Any]) -> bool:
+    return share(values, lambda value: re.fullmatch(r"\d", str(value))) > 0.9 or (
+        share(values, lambda value: str(value).lower() in _FLAGS) > 0.9
+    )
+
+
+def _is_count(values: list[Any]) -> bool:
+    return share(values, lambda value: re.fullmatch(r"\d{1,4}([.,]0+)?", str(value))) > 0.9
+
+
+def _is_list(values: list[Any]) -> bool:
+    return mean(len(items(value)) for value in values) >= 2
+
+
+def _distinct(values: list[Any]) -> set[str]:
+    return set(map(str, values))
+
+
+def _among(known: Set[str], least: float = 0.5) -> Callable[[list[Any]], bool]:
+    """Small numbers, such as ranks, would pass for ids."""
+
+    def fits(values: list[Any]) -> bool:
+        ids = list({item for value in values for item in items(value)})
+        small = all(item.isdecimal() and len(item) < 3 for item in ids)
+        return not small and share(ids, known.__contains__) > least
+
+    return fits
+
+
+def _take_list(columns: Columns, documents: Set[str]) -> str | None:
+    """The longest list of documents, or else the list that is named as a ranking."""
+    lists = [n for n in columns.named(".", _is_list) if _among(documents)(columns[n])]
+    named = rf"({_SHOWN}).*\b(id|sku)s?$ / {_SHOWN} / \b(sku|doc|item|product)s\b / ^items id$"
+    lists = lists or [
+        n for n in columns.named(named, _is_list) if not re.search(_CLICKED, words(n))
+    ]
+    lists = [name for name in lists if not re.search(_CLICKED, words(name))]
+    if not lists:
+        return None
+    name = max(lists, key=lambda name: sum(len(items(value)) for value in columns[name]))
+    columns.taken.add(name)
+    return name
+
+
+def _take_document(columns: Columns, documents: Set[str]) -> str | None:
+    return columns.take(f"{_DOCUMENT} / {_CLICKED}", _among(documents)) or (
+        columns.take(_DOCUMENT)
+        or columns.take(".", lambda values: _among(documents)(values) and not _is_list(values))
+    )
+
+
+def _people(columns: Columns) -> Json:
+    """Taken first, and by name alone: no values can show that a column holds people."""
+    return {"user": columns.take(_USER, _is_single), "session": columns.take(_SESSION, _is_single)}
+
+
+def _kind(event: str, rows: list[Row], documents: Set[str]) -> str | None:
+    columns = Columns(rows)
+    _people(columns)
+    columns.take(_SEARCH_ID)
+    query = columns.take(_QUERY, _is_single)
+    if query and _take_list(columns, documents):
+        return "searches"
+    if not (document := _take_document(columns, documents)):
+        return "searches" if query else None
+    if re.search(_IMPRESSIONS, event, re.I):
+        return "results"
+    if event:
+        is_search = re.search(f"^(?!.*({_CLICKED})).*(search|query|such|list)", event, re.I)
+        return "searches" if query and is_search else "clicks"
+    if re.search(_CLICKED, words(document)) or not columns.named(_RANK, _is_count):
+        return "searches" if query else "clicks"
+    return "results" if query or columns.named(_CLICKED, _is_flag) else "ranked"
+
+
+@dataclass
+class _Group:
+    """Some rows of one event, or of one set of columns."""
+
+    column: str  # that names the event
+    event: str
+    rows: list[Row] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)  # patterns that also fit later months' files
+    kind: str | None = None
+
+
+def _sample(files: Sequence[Path], encoding: str) -> list[_Group]:
+    groups: dict[object, _Group] = {}
+    by_size = sorted(files, key=lambda file: file.stat().st_size)
+    patterns = {re.sub(r"[\d[\]*?]+", "*", file.name): file for file in by_size}
+    for pattern, file in sorted(patterns.items())[:: len(patterns) // _FILES + 1]:
+        rows = list(islice(read_rows(file, encoding), _ROWS_READ))
+        column = Columns(rows).take(_EVENT, _is_event) or ""
+        for row in rows:
+            event = str(row.get(column) or "")
+            key = (column, event) if event else frozenset(row)
+            group = groups.setdefault(key, _Group(column if event else "", event))
+            group.files.add(pattern)
+            if len(group.rows) < _ROWS_KEPT:
+                group.rows.append(row)
+    if not groups:
+        raise InputError(
+            f"{files[0]} has no JSON lines, and no table with a header. Write a SELECT for it, "
+            "and name that with --parser: see docs/mapping.md."
+        )
+    return sorted(groups.values(), key=lambda group: -len(group.rows))
+
+
+def _rows(groups: Sequence[_Group], kind: str) -> Columns:
+    return Columns(row for group in groups if group.kind == kind for row in group.rows)
+
+
+def _is_event(values: list[Any]) -> bool:
+    names, usual = _distinct(values), rf"search|query|such|view|purchase|{_CLICKED}|{_IMPRESSIONS}"
+    return len(names) <= 50 and any(re.search(usual, name, re.I) for name in names)
+
+
+def propose_mapping(files: Sequence[Path], encoding: str, documents: Set[str]) -> Json:
+    """A mapping file's content, with a `Question` for each value that cannot be told.
+
+    `documents` are values that may be document ids.
+    """
+    groups = _sample(files, encoding)
+    for group in groups:
+        group.kind = _kind(group.event, group.rows, documents)
+    if not any(group.kind in ("searches", "results", "ranked") for group in groups):
+        groups[0].kind = "searches"  # and its query will be asked for
+    has_rankings = bool(_take_list(_rows(groups, "searches"), documents))
+    # Documents with ranks are what was shown, unless something else tells that.
+    for group in (group for group in groups if group.kind == "ranked"):
+        group.kind = "clicks" if has_rankings or _rows(groups, "results") else "results"
+    mapping: Json = {}
+    ids: set[str] = set()
+    times: dict[str, list[Any]] = {}
+    for kind in ("searches", "results", "clicks"):
+        if own := [group for group in groups if group.kind == kind]:
+            columns = _rows(own, kind)
+            columns.taken.add(own[0].column)
+            section = mapping[kind] = _section(kind, columns, documents, mapping, ids)
+            section |= _routing(own, [group for group in groups if group.kind != kind], columns)
+            ids |= _distinct(columns.get(section["search_id"], []))
+            if isinstance(section["time"], str):
+                times.setdefault(section["time"], columns[section["time"]])
+            if kind == "searches" and not (section["ranking"] or _rows(groups, "results")):
+                mapping |= _without_rankings(section, columns)
+    shown = mapping.get("results") or mapping.get("searches", {})
+    if "clicks" not in mapping and not any(
+        map(shown.get, ("clicked", "click_flags", "click_time"))
+    ):
+        shown["clicked"] = _ask(columns, "says what was clicked")
+    return mapping | {"time_format": _time_format(times, files, encoding)}
+
+
+def _routing(own: list[_Group], others: list[_Group], columns: Columns) -> Json:
+    """What tells a section's records from the others, and a click's type."""
+    column, events = own[0].column, sorted({group.event for group in own})
+    found: Json = {}
+    if own[0].kind == "clicks" and column:
+        found["type"] = (len(events) == 1 and columns.take(_EVENT, _is_event)) or column
+    patterns = {pattern for group in own for pattern in group.files}
+    if column and any(group.column == column for group in others):
+        found["where"] = {column: events}
+    elif own[0].kind == "clicks" and any(group.kind == "results" for group in others):
+        apart = all(patterns.isdisjoint(group.files) for group in others)
+        found["files"] = sorted(patterns) if apart else None
+    return found
+
+
+def _without_rankings(section: Json, columns: Columns) -> Json:
+    """A search's row may still name a click."""
+    if not (document := columns.take(f"({_CLICKED})(?!.*(count|time|rank|pos))", _is_single)):
+        what = "lists the documents that were shown (delete the line if none does)"
+        section["ranking"] = _ask(columns, what)
+        return {}
+    clicks = {key: section[key] for key in ("search_id", "time", "user")}
+    return {"clicks": clicks | {"doc_id": document, "rank": columns.take(_RANK, _is_count)}}
+
+
+def _ask(columns: Columns, what: str) -> Question:
+    free = some((name for name in columns if name and name not in columns.taken), 30)
+    return Question(f"Which column {what}? These are left: {free or 'none'}.")
+
+
+def _section(
+    kind: str, columns: Columns, documents: Set[str], earlier: Json, ids: Set[str]
+) -> Json:
+    ask = partial(_ask, columns)
+    people = _people(columns)
+    found: Json = {"search_id": columns.take(_SEARCH_ID, _is_single)}
+    if ids and not found["search_id"]:
+        found["search_id"] = columns.take(f"{_ID} / .", _among(ids, 0.05))
+    found["time"] = columns.take(_TIME, lambda v: _is_single(v) and time_spellings(v))
+    names_query = kind == "searches" or (kind == "results" and "searches" not in earlier)
+    if names_query:
+        found["query"] = columns.take(_QUERY, _is_single)
+    if kind == "searches":
+        found["ranking"] = _take_list(columns, documents)
+        found |= _clicks_in_row(columns, found["ranking"])
+        found["first_rank"] = columns.take("^first (rank|position)$", _is_count)
+    else:
+        found["doc_id"] = _take_document(columns, documents) or ask("holds the document's id")
+    if kind == "results":
+        found["rank"] = columns.take(_RANK, _is_count) or ask("holds the result's position")
+        found["clicked"] = columns.take(_CLICKED, _is_flag)
+        found["click_time"] = columns.take(_CLICKED, time_spellings)
+    if kind != "searches":
+        found["dwell"] = columns.take(r"^(?!.*\b(ms|millis))(.*dwell|.*verweil)")
+    if kind == "clicks":
+        if not (found["search_id"] or (people["user"] and found["time"])):
+            found["search_id"] = ask("names the search that a click belongs to")
+        return found | {"user": people["user"]}
+    if not found["search_id"]:
+        found["search_id"] = columns.take(
+            "^(event |log |row )?(id|uuid)$",
+            lambda values: kind == "searches" or len(_distinct(values)) < len(values) / 2,
+        )
+    found["time"] = found["time"] or ask("holds the time of the search")
+    if names_query:
+        found["query"] = found["query"] or ask("holds the query")
+        found["user"] = people["user"] or ask("tells users apart (delete the line if none does)")
+        found["session"] = people["session"] or people["user"]
+        context = columns.named(_CONTEXT, lambda v: _is_single(v) and len(_distinct(v)) <= 50)
+        found["context"] = {words(name).replace(" ", "_"): name for name in context} or None
+    return found
+
+
+def _clicks_in_row(columns: Columns, ranking: str | None) -> dict[str, str | None]:
+    """The column whose documents are among the row's ranking, or that has a flag for each."""
+    for name in columns.named(f"{_CLICKED} / .") if ranking else ():
+        rows = [row for row in columns.rows if row.get(name) and row.get(ranking or "")]
+        pairs = [(items(row[name]), items(row[ranking or ""])) for row in rows]
+        pairs = [(own, shown) for own, shown in pairs if own and own[0] not in ("NULL", "-")]
+        named = re.search(_CLICKED, words(name))
+        if named and share(pairs, lambda p: len(p[0]) == len(p[1]) and _is_flag(p[0])) > 0.9:
+            columns.taken.add(name)
+            return {"click_flags": name}
+        if share(pairs, lambda p: {*p[0]} <= {*p[1]}) > 0.8 and (
+            named or not _is_count(columns[name])
+        ):
+            columns.taken.add(name)
+            return {"clicked": name}
+    return {}
+
+
+def _time_format(
+    times: dict[str, list[Any]], files: Sequence[Path], encoding: str
+) -> str | Question | None:
+    """Day and month are told apart by any row of the log that has a day above 12."""
+    column, values = next(iter(times.items()), ("", []))
+    spellings = time_spellings(values)
+    rows = (row for file in files for row in read_rows(file, encoding))
+    seen = set()
+    while len(spellings) > 1 and (row := next(rows, None)) is not None:
+        if (day := str(row.get(column))[:10]) not in seen:
+            seen.add(day)
+            spellings = [s for s in spellings if is_time(row.get(column), s)] or spellings
+    if len(spellings) > 1:
+        choices = " or ".join(f'"{spelling}"' for spelling in spellings)
+        return Question(f"Does the day or the month come first in {values[0]}? Write {choices}.")
+    return spellings[0] or None if spellings else None
+
+
+def propose_fields(columns: Columns, logged: Set[str]) -> Json:
+    """The `fields` of a source file. Only texts that are named as such are to be released."""
+    free = f"These are its columns: {some(columns, 30)}."
+
+    def is_key(values: list[Any]) -> bool:
+        return _is_single(values) and len(_distinct(values)) > 0.9 * len(columns.rows)
+
+    def is_logged(values: list[Any]) -> bool:
+        return is_key(values) and not logged.isdisjoint(
+            item for v in values for item in items(v)[:1]
+        )
+
+    names = f"^id$ / {_DOCUMENT} / {_ID}"
+    key = (
+        columns.take(names, is_logged)
+        or columns.take(".", is_logged)
+        or columns.take(names, is_key)
+    )
+    found: Json = {
+        "id": key or Question(f"Which column holds the id that the log uses? {free}"),
+        "title": columns.take(
+            rf"^(title|name)$ / ^{_THING} (title|name)$ / ^(title|name) / titel|titre|titulo"
+            " / bezeichnung|^nom(bre)?$|headline"
+        ),
+        "abstract": columns.take(
+            rf"^({_THING} |short |long )?(abstract|summary|description|desc)\b"
+            " / beschreibung|descrip"
+        ),
+        "full_text": columns.take("^(full ?text|body|contents?|text)$"),
+    }
+    if not (found["title"] or found["abstract"] or found["full_text"]):
+        found["title"] = Question(f"Which column holds a document's title? {free}")
+    return found

@@ -1,0 +1,293 @@
+"""`init`: from a log and its documents to the files that `build` runs."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from longeval_cli.config.filters import load_filter
+from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.sources.local import LocalSource
+from longeval_cli.logs.health import Status, database_status
+from longeval_cli.logs.importer import import_logs
+from longeval_cli.logs.logfiles import READ_ERRORS, find_files
+from longeval_cli.logs.reading import read_log
+from longeval_cli.logs.records import IMPRESSION
+from longeval_cli.logs.registry import PARSERS, load_parser
+from longeval_cli.pipeline import survey
+from longeval_cli.pipeline.collection import Tolerance
+from longeval_cli.pipeline.columns import Columns, items, read_rows
+from longeval_cli.pipeline.roles import Question, propose_fields, propose_mapping
+from longeval_cli.store.database import Database, open_database
+from longeval_cli.support.errors import InputError, some
+from longeval_cli.support.files import Json, checked_encoding, read_text, write_text
+
+_DOCUMENTS_SEEN = 20_000
+_MAY_BE_MISSING = 0.5  # beyond this share, the ids are more likely the wrong ones
+_STRONG = "purchase|order|buy|bought|conver|checkout|kauf|bestell"
+_NO_CLICK = "hover|mouse|scroll|remove|dismiss|close|hide|impress|shown|display|visible|search"
+_OPEN = re.compile(r"^[ \t]*(\w+):[ \t]*\?\?\?[ \t]*(?:# ?(.*))?", re.M)
+_NOTES = {
+    "searches": "A row for each search",
+    "results": "A row for each result that was shown",
+    "clicks": "A row for each click, or other action on a result",
+    "user": "the privacy gate counts these",
+    "session": "the bot rule judges these",
+    "context": "for `context:` in the filter; never released",
+    "fields": "Only these are released. `details: [brand]` adds others.",
+    "click_types": "the interactions that count as clicks",
+    "strong": "These raise scores and grades above a click's",
+    "sessions": "Ten searches within a minute are a bot's",
+    "interactions": "A click more than a day after its search is not counted",
+    "retrieved_depth": "adds what BM25 finds, so that systems can return more than was shown",
+    "snapshots": "One for each period that the log has completed",
+    "discretizer": "the log has too few clicks for grades, or no rankings",
+    "drop_missing": "some documents that the log shows are not in the source",
+}
+
+
+@dataclass
+class Initialized:
+    """What `init` found, as far as it got. With `questions`, there is nothing to build yet."""
+
+    collection: Path
+    written: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)  # were there, and are used as they are
+    questions: list[str] = field(default_factory=list)
+    parser: str = ""
+    lines: int = 0
+    rejected: int = 0
+    status: Status | None = None
+    examples: list[Json] = field(default_factory=list)
+    click_types: tuple[str, ...] = ()
+    merges: dict[str, int] = field(default_factory=dict)
+    missing_documents: int = 0  # shown in the log, and not in the source
+    periods: list[survey.Period] = field(default_factory=list)
+    chosen: survey.Period | None = None
+    floor: int | None = None
+
+
+def init(
+    logs: Path | str | Iterable[Path | str],
+    documents: Path | str,
+    output: Path | str,
+    *,
+    parser: Path | str | None = None,
+    encoding: str = "utf-8",
+    documents_encoding: str = "utf-8",
+) -> Initialized:
+    """Write `mapping.yaml`, `source.yaml`, `filter.yaml` and `collection.yaml` in `output`.
+
+    A file that is there is used, and never replaced. What cannot be told is written as `???` and
+    returned among `questions`: answer it in the file, and call this again.
+    """
+    paths = [Path(logs)] if isinstance(logs, str | Path) else [*map(Path, logs)]
+    setup = _Setup(paths, Path(documents), Path(output), encoding, documents_encoding)
+    setup.run(parser)
+    return setup.found
+
+
+class _Setup:
+    def __init__(
+        self, logs: list[Path], documents: Path, root: Path, encoding: str, documents_encoding: str
+    ) -> None:
+        self.logs, self.documents, self.root, self.files = logs, documents, root, find_files(logs)
+        self.encoding = checked_encoding(encoding)
+        self.documents_encoding = checked_encoding(documents_encoding)
+        self.found = Initialized(root / "collection.yaml")
+        if not logs:
+            raise InputError("There is no log. Name its files or folders.")
+        for other in (documents, root):
+            if any(other.resolve().is_relative_to(log.resolve()) for log in logs):
+                raise InputError(f"{other} is among the logs, and would be read as one. Move it.")
+        self.is_source = documents.suffix.lower() in (".yaml", ".yml", ".py")
+        rows = (
+            row
+            for file in ([] if self.is_source else find_files([documents]))
+            for row in read_rows(file, documents_encoding)
+        )
+        self.sample = Columns(islice(rows, _DOCUMENTS_SEEN))
+        if not (self.is_source or self.sample):
+            raise InputError(f"{documents} has no JSON lines, and no table with a header.")
+
+    def run(self, parser: Path | str | None) -> None:
+        found, mapping = self.found, self.root / "mapping.yaml"
+        if not (parser := parser or (None if mapping.exists() else self._built_in())):
+            content = {}
+            if not mapping.exists():
+                content = propose_mapping(self.files, self.encoding, self._possible_ids())
+            parser = self._write(mapping, "Which column holds what: see docs/mapping.md", content)
+        found.parser = str(parser)
+        if found.questions:
+            return
+        reader = load_parser(parser)
+        if self.encoding != "utf-8":
+            reader.encoding = self.encoding
+        with (
+            tempfile.TemporaryDirectory(prefix="longeval-init-") as folder,
+            open_database(f"sqlite:///{folder}/log.sqlite3") as db,
+        ):
+            read = import_logs(db, self.files, reader)
+            found.lines, found.rejected = read.records, sum(read.rejected.values())
+            self._survey(db, str(parser) if parser in PARSERS else self._relative(Path(parser)))
+
+    def _survey(self, db: Database, parser: str) -> None:
+        found = self.found
+        status = found.status = database_status(db)
+        (found.examples, shown), found.merges = survey.look(db), survey.merges(db)
+        if problem := self._problem(status):
+            found.questions.append(f"{problem} Correct {found.parser}, or name another --parser.")
+            return
+        source = self._source(shown)
+        about = "The rules for every snapshot: see docs/filters.md"
+        rules = self._write(self.root / "filter.yaml", about, _rules(status.interaction_types))
+        if found.questions:
+            return
+        template = load_filter(rules)
+        found.click_types, found.periods = (
+            template.click_types,
+            [*survey.count_periods(db, template)],
+        )
+        if not (choice := survey.choose(found.periods, ranked=status.searches_with_ranking > 0)):
+            found.questions.append(
+                f"No query has clicks from {template.privacy.min_users} users, as the privacy gate "
+                f"asks. Add more of the log, or check its users, and `click_types` in {rules}. "
+                "All searches without a user count as one user's: see docs/filters.md."
+            )
+            return
+        found.chosen, found.floor = period, floor = choice
+        collection = {
+            "logs": [*map(self._relative, self.logs)],
+            "parser": parser,
+            "encoding": None if self.encoding == "utf-8" else self.encoding,
+            "source": self._relative(source),
+            "snapshots": {"every": period.every, "from": period.start, "filter": rules.name},
+            "labels": {"discretizer": "any-click"} if floor == survey.ANY_CLICK else None,
+            "documents": {"drop_missing": "true"} if found.missing_documents else None,
+        }
+        self._write(found.collection, "What `build` makes: see docs/collections.md", collection)
+
+    def _problem(self, status: Status) -> str | None:
+        """What would stop a build."""
+        found, tolerance = self.found, Tolerance()
+        if found.rejected > tolerance.rejected_lines * found.lines:
+            return f"{found.rejected:,} of {found.lines:,} lines were rejected."
+        if not status.counts["searches"]:
+            return "No search was read."
+        if not status.clicks:
+            return "No click was read."
+        lost = status.clicks_without_search + status.clicks_not_shown
+        if lost > tolerance.unmatched_clicks * status.clicks:
+            return f"{lost:,} of {status.clicks:,} clicks fit no search or no shown result."
+        return None
+
+    def _built_in(self) -> str | None:
+        """A format that reads most of a file's first lines, and finds more than query texts."""
+        for file in self.files[:: len(self.files) // 3 + 1]:
+            for name, kind in PARSERS.items():
+                parser = kind()
+                parser.encoding = self.encoding
+                with suppress(InputError, *READ_ERRORS), open(file, "rb") as packed:
+                    batches = read_log(packed, str(file), parser, lambda _: None, limit=1000)
+                    if (batch := next(batches, None)) and batch.accepted > len(batch.rejects):
+                        rankings = batch.searches["ranking"].to_pylist()
+                        if any(rankings) or len(batch.interactions):
+                            return name
+        return None
+
+    def _possible_ids(self) -> set[str]:
+        """The values of the documents' columns that could be their key."""
+        if self.is_source:
+            source = load_source(self.documents)
+            return set(source.all_ids() if isinstance(source, LocalSource) else ())
+        columns = ([ids[0] for v in c if len(ids := items(v)) == 1] for c in self.sample.values())
+        return {
+            key for keys in columns if len({*keys}) > 0.9 * len(self.sample.rows) for key in keys
+        }
+
+    def _source(self, shown: set[str]) -> Path:
+        path, found = self.documents, self.found
+        if not self.is_source:
+            content = {
+                "type": "local",
+                "path": self._relative(path),
+                "encoding": None if self.documents_encoding == "utf-8" else self.documents_encoding,
+                "fields": propose_fields(self.sample, shown),
+            }
+            path = self._write(self.root / "source.yaml", "See docs/sources.md", content)
+        if not found.questions and isinstance(source := load_source(path), LocalSource):
+            missing = shown.difference(source.all_ids())
+            found.missing_documents = len(missing)
+            if len(missing) > _MAY_BE_MISSING * len(shown):
+                found.questions.append(
+                    f"{len(missing):,} of the {len(shown):,} documents that the log shows are not "
+                    f"in the source, such as {some(sorted(missing))}. Is `id` right in {path}?"
+                )
+        return path
+
+    def _relative(self, path: Path) -> str:
+        name = Path(os.path.relpath(path.parent.resolve() / path.name, self.root.resolve()))
+        return "./" * name.as_posix().startswith("~") + name.as_posix()
+
+    def _write(self, path: Path, about: str, content: Mapping[str, Any]) -> Path:
+        """Unless it exists. Either way, its open lines become questions."""
+        if os.path.lexists(path):
+            self.found.kept.append(path)
+        else:
+            with write_text(path) as stream:
+                stream.writelines(f"{line}\n" for line in (f"# {about}", *_lines(content)))
+            self.found.written.append(path)
+        with read_text(path) as stream:
+            text = stream.read()
+        for line in _OPEN.finditer(text):
+            number = text.count("\n", 0, line.start()) + 1
+            self.found.questions.append(
+                f"{path}, line {number}: {line[1]}: {(line[2] or '').strip()}"
+            )
+        return path
+
+
+def _rules(types: Iterable[str]) -> Json:
+    acts = [kind for kind in types if kind != IMPRESSION and not re.search(_NO_CLICK, kind)]
+    acts = [kind for kind in types if "click" in kind and kind not in acts] + acts
+    if any("click" in kind for kind in acts):  # beside clicks, a view may be no more than a showing
+        acts = [kind for kind in acts if "view" not in kind or "click" in kind]
+    strong = [kind for kind in acts if re.search(_STRONG, kind)]
+    return {
+        "click_types": acts or Question(f"Which of these are clicks? {some(types, 30)}"),
+        "strong": {"types": strong} if 0 < len(strong) < len(acts) else None,
+        "retrieved_depth": "100",
+        "sessions": {"exclude": {"bot": "bot"}},
+        "interactions": {"exclude": {"click-delay": "late"}},
+    }
+
+
+def _lines(content: Mapping[str, Any], indent: str = "", *, own: bool = True) -> Iterator[str]:
+    """YAML with comments. Keys that are not our `own` are the user's names, and get none."""
+    for key, value in content.items():
+        start, note = f"{indent}{_scalar(key)}:", _NOTES.get(key) if own else None
+        if isinstance(value, Question):
+            yield f"{start} ???  # {' '.join(value.text.split())}"
+        elif isinstance(value, dict):
+            yield f"{start}  # {note}" if note else start
+            yield from _lines(value, indent + "  ", own=own and key not in ("where", "context"))
+        elif value is not None:
+            yield f"{start} {_scalar(value)}" + (f"  # {note}" if note else "")
+
+
+def _scalar(value: str | Sequence[str]) -> str:
+    if not isinstance(value, str):
+        return f"[{', '.join(map(_scalar, value))}]"
+    if re.fullmatch(r"[\w./][\w./-]*", value, re.ASCII) and value.lower() != "null":
+        return value
+    return str(
+        yaml.safe_dump(value, default_style='"', allow_unicode=True, width=sys.maxsize)
+    ).strip()
