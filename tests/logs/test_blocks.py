@@ -33,7 +33,7 @@ other_types = st.builds(
     st.sampled_from([MARCH + 0.5, "2025-03-01T01:00+02:00", "soon", MARCH]),
     st.sampled_from([7, True, None]),
 )
-broken = st.sampled_from([b"", b" ", b"{", b"}", b"{}", b"{}{}", b'{"query": "\xff"}', b"[]", b"1"])
+broken = st.sampled_from([b"", b" ", b"{", b"}", b"{}", b"{}{}", b"[]", b"1"])
 
 
 def encoded(records):

@@ -65,7 +65,6 @@ def test_an_offset_is_converted(tool):
     [
         (b'{"date": 17', "invalid-json"),
         (b"[" * 100_000, "invalid-json"),
-        (b'{"date": 1, "search_id": "x", "query": "caf\xe9"}', "invalid-utf-8"),
         (search("x", "q", "123"), "invalid-ranking"),
         (search("x", "q", ["a b"]), "invalid-document-id"),
         (search("x", "q", ["a\u00a0b"]), "invalid-document-id"),

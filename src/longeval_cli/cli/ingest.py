@@ -12,11 +12,12 @@ from longeval_cli.logs.parsing import KINDS
 from longeval_cli.logs.records import Kind
 from longeval_cli.logs.registry import PARSERS, load_parser
 from longeval_cli.store.database import Database
+from longeval_cli.support.files import checked_encoding
 
 parser_option = click.option(
     "--parser",
     required=True,
-    help=f"One of {', '.join(PARSERS)}; a mapping file (.yaml); or a Python file.",
+    help=f"One of {', '.join(PARSERS)}; a mapping (.yaml) or SQL (.sql) file; or a Python file.",
 )
 
 
@@ -28,6 +29,7 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
     )
     @click.argument("paths", nargs=-1, required=True, type=PATH)
     @parser_option
+    @click.option("--encoding", help="Of the files, such as cp1252.  [default: utf-8]")
     @click.option("--batch-size", type=POSITIVE, default=5000, help="Records per write.")
     @click.option("--strict", is_flag=True, help="Import nothing if a record is bad or conflicts.")
     @click.option("--max-errors", type=click.IntRange(0), help="Import nothing if more are bad.")
@@ -38,8 +40,10 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
     def command(
         db: Database, paths: tuple[Path, ...], parser: str, as_json: bool, **options: Any
     ) -> None:
+        reader = load_parser(parser)
+        reader.encoding = checked_encoding(options.pop("encoding") or reader.encoding)
         try:
-            result = import_logs(db, paths, load_parser(parser), kinds=kinds, **options)
+            result = import_logs(db, paths, reader, kinds=kinds, **options)
         except UnreadableFilesError as error:
             _report(error.summary, kinds, as_json)
             raise

@@ -10,7 +10,7 @@ from longeval_cli.engine.base import Engine, Step
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import assemble_rankings
 from longeval_cli.logs.parsing import ParsedBatch
-from longeval_cli.logs.records import IMPRESSION
+from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import rows
@@ -38,6 +38,7 @@ _TYPES = """
     FROM fits GROUP BY day, type
     """
 _SEARCHES = f"SELECT floor(time / {DAY})::BIGINT AS day, count(*) FROM dated GROUP BY day"
+_RANKED = "SELECT 1 FROM dated WHERE ranking <> [] UNION ALL SELECT 1 FROM rankings LIMIT 1"
 _WAITING = f"""
     SELECT floor(time / {DAY})::BIGINT AS day, type, count(*), min(search_id) FROM waiting
     WHERE alternative = 0 AND type <> '{IMPRESSION}' GROUP BY day, type ORDER BY day, type
@@ -55,8 +56,8 @@ class LineTally:
         self._shares = {UNDATED: 1.0}
 
     def add(self, batch: ParsedBatch) -> None:
-        times = [each["time"].to_numpy() for each in (batch.searches, batch.interactions)]
-        days, counts = np.unique(np.concatenate(times) // DAY, return_counts=True)
+        times = np.concatenate([each["time"] for each in (batch.searches, batch.interactions)])
+        days, counts = np.unique(times[times != UNTIMED] // DAY, return_counts=True)
         lines, rejected = self.days.pop(UNDATED, [0, 0])
         lines += batch.records
         rejected += len({reject.line for reject in batch.rejects})
@@ -84,6 +85,7 @@ class Activity:
 
 
 def activity(db: Database, start: int, end: int, click_types: Collection[str]) -> Activity:
+    """Where no search has a ranking, no click is taken for one on a document not shown."""
     found = Activity()
     with open_duckdb() as engine:
         for name, files in segments.view(db, start, end).files(engine.folder).items():
@@ -91,9 +93,10 @@ def activity(db: Database, start: int, end: int, click_types: Collection[str]) -
         assemble_rankings(engine, start, end)
         engine.run(_FITS)
         found.searches = dict(sorted(rows(engine.fetch(_SEARCHES))))
+        ranked = len(engine.fetch(_RANKED))
         for day, kind, count, not_shown, otherwise in sorted(rows(engine.fetch(_TYPES))):
             found.types.setdefault(kind, {})[day] = count
-            if kind in click_types:
+            if ranked and kind in click_types:
                 found.not_shown += not_shown
                 found.read_otherwise += otherwise
         if found.not_shown:

@@ -1,8 +1,4 @@
-"""Parsing by columns: many records at once, where their values are plain.
-
-A parser's `parse` and the checks on single values define a format. A block is only a short cut, so
-any record that it cannot vouch for is left to them, and gets its reject's line and reason there.
-"""
+"""Parsing by columns: many records at once."""
 
 import io
 from collections import deque
@@ -17,27 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pa_json
 
+from longeval_cli.logs.checks import micros as micros
 from longeval_cli.logs.logfiles import READ_ERRORS
-from longeval_cli.logs.parser import BaseLogParser, as_text, checked, lines
-from longeval_cli.logs.parsing import ParsedBatch, count_records, parse_batches
-from longeval_cli.logs.records import (
-    MAX_ID_BYTES,
-    MAX_QUERY_CHARACTERS,
-    MAX_RANK,
-    MAX_RANKING,
-    MAX_TYPE_BYTES,
-    Kind,
-)
-from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, whole
-from longeval_cli.support.times import FIRST_MILLISECOND, LAST_MILLISECOND, SECOND, to_micros
+from longeval_cli.logs.parser import BaseLogParser, lines
+from longeval_cli.logs.parsing import Checked, ParsedBatch, Reject, parse_batches
+from longeval_cli.logs.parsing import Rows as Rows
+from longeval_cli.logs.records import Kind
+from longeval_cli.support.columns import Ints
 
 BLOCK_BYTES = 2 * 2**20
 _THREADS = 2
-_VISIBLE = r"^[\pL\pM\pN\pP\pS]*$"
-_UNTIDY = r"^ | $|  |[\x00-\x1f\x{85}]|[^\PZ ]"
+_FIRST_TIME, _LAST_TIME = -62_135_596_800 * 10**6, 253_402_300_799 * 10**6  # years 1 to 9999
 
 Records = Iterable[tuple[int, Any]]
-Rows = dict[Kind, tuple[pa.Table, Ints]]
+_Result = tuple["Block", Checked, Ints]  # and the records that are left to `Block.records`
 
 
 @dataclass(frozen=True)
@@ -63,6 +52,8 @@ class Block:
 class ColumnParser(BaseLogParser):
     """Only `blocks` is called on a file, never `records`."""
 
+    reads_parquet = True  # such a file comes as it is, whatever the `encoding`
+
     def parse(self, line: Any) -> Any:
         return line
 
@@ -77,16 +68,20 @@ def parse_blocks(
     place: str,
     kinds: Collection[Kind],
     size: int,
+    limit: int | None = None,
 ) -> Iterator[ParsedBatch]:
-    for batch, others in _in_threads(partial(_checked, task, kinds) for task in tasks):
-        yield batch
-        yield from parse_batches(parser.parse, others, place, kinds, size)
+    for block, found, left in _in_threads(partial(_checked, task, place, kinds) for task in tasks):
+        others = block.records(left[left < found.end(kinds, limit)])
+        for batch in parse_batches(parser.parse, others, place, kinds, size, limit):
+            limit = limit and max(limit - batch.accepted, 0)
+            yield batch
+        yield (batch := found.batch(kinds, limit))
+        if (limit := limit and max(limit - batch.accepted, 0)) == 0:
+            return
 
 
-def _in_threads(
-    tasks: Iterable[Callable[[], tuple[ParsedBatch, Records]]],
-) -> Iterator[tuple[ParsedBatch, Records]]:
-    running: deque[Future[tuple[ParsedBatch, Records]]] = deque()
+def _in_threads(tasks: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
+    running: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         try:
             for task in tasks:
@@ -99,95 +94,45 @@ def _in_threads(
         yield from (future.result() for future in running)
 
 
-def _checked(task: Callable[[], Block], kinds: Collection[Kind]) -> tuple[ParsedBatch, Records]:
+def _checked(task: Callable[[], Block], place: str, kinds: Collection[Kind]) -> _Result:
     block = task()
-    plain = np.zeros(block.size, bool)
-    for _, record in block.rows.values():
-        plain[record] = True
-    for table, record in block.rows.values():
-        for name in table.column_names:
-            if name in _PLAIN:
-                plain[record[~_PLAIN[name](whole(table[name]))]] = False
-    batch = ParsedBatch(records=int(plain.sum()))
-    for kind, (table, record) in block.rows.items():
-        table = table if plain[record].all() else table.filter(plain[record])
-        if kind in kinds:
-            setattr(batch, kind, table)
-        elif skipped := count_records(table):
-            batch.skipped[kind] = skipped
-    return batch, block.records(np.flatnonzero(~plain))
+    found, done = Checked(np.arange(0)), np.zeros(block.size, bool)
+    for _, records in block.rows.values():
+        done[records] = True
+    for kind, (table, records) in block.rows.items():
+        for record, bad in found.add(kind, _columns(table), records):
+            if block.lines is None:
+                done[record] = False
+            elif kind in kinds:
+                reject = Reject(place, int(block.lines[record]), bad.reason, bad.detail)
+                found.rejects.append((record, reject))
+    for kind, (table, records) in found.rows.items():
+        if not (kept := done[records]).all():
+            found.rows[kind] = table.filter(kept), records[kept]
+    found.records = np.flatnonzero(done)
+    return block, found, np.flatnonzero(~done)
 
 
-def _flags(column: pa.Array) -> Flags:
-    return numbers(column.fill_null(False))
-
-
-def _within(least: int, most: int, values: pa.Array) -> Flags:
-    return _flags(pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most)))
-
-
-def _plain_ids(ids: pa.Array, least: int = 1, most: int = MAX_ID_BYTES) -> Flags:
-    fit, (data, _) = _within(least, most, pc.binary_length(ids)), text_bytes(ids)
-    if data.min(initial=0x21) >= 0x21 and data.max(initial=0x7E) <= 0x7E:
-        return fit
-    return fit & _flags(pc.match_substring_regex(ids, _VISIBLE))
-
-
-def _plain_types(types: pa.Array) -> Flags:
-    folded = pc.and_(pc.string_is_ascii(types), pc.equal(pc.ascii_lower(types), types))
-    return _plain_ids(types, 0, MAX_TYPE_BYTES) & _flags(folded)
-
-
-def _plain_queries(queries: pa.Array) -> Flags:
-    tidy = pc.invert(pc.match_substring_regex(queries, _UNTIDY))
-    return _within(1, MAX_QUERY_CHARACTERS, pc.binary_length(queries)) & _flags(tidy)
-
-
-def _plain_rankings(rankings: pa.Array) -> Flags:
-    plain = _within(0, MAX_RANKING, pc.list_value_length(rankings))
-    if not (docs := _plain_ids(rankings.flatten())).all():
-        plain[numbers(pc.list_parent_indices(rankings))[~docs]] = False
-    return plain
-
-
-_PLAIN: dict[str, Callable[[pa.Array], Flags]] = {
-    "search_id": _plain_ids,
-    "doc_id": _plain_ids,
-    "user_id": partial(_plain_ids, least=0),
-    "session_id": partial(_plain_ids, least=0),
-    "type": _plain_types,
-    "time": lambda times: _flags(times.is_valid()),
-    "query": _plain_queries,
-    "ranking": _plain_rankings,
-    "first_rank": partial(_within, 1, MAX_RANK),
-    "rank": partial(_within, -1, MAX_RANK),
-}
-
-
-def micros(times: pa.Array) -> pa.Array:
-    """`to_micros` of each value, or null."""
-    if pa.types.is_integer(times.type):
-        unit = pc.if_else(pc.less(times, FIRST_MILLISECOND), SECOND, 1000)
-        return pc.if_else(_within(0, LAST_MILLISECOND - 1, times), pc.multiply(times, unit), None)
-    return pa.array(map(_micros, times.to_pylist()), pa.int64())
-
-
-def _micros(value: object) -> int | None:
-    try:
-        return to_micros(value)
-    except ValueError:
-        return None
+def _columns(table: pa.Table) -> dict[str, pa.Array]:
+    """As the checks take them, for which a number is seconds, and no rank is null."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    if pa.types.is_integer((times := columns["time"]).type):
+        fit = pc.and_(pc.greater_equal(times, _FIRST_TIME), pc.less_equal(times, _LAST_TIME))
+        columns["time"] = pc.if_else(fit, times, None).cast(pa.timestamp("us", "UTC"))
+    if "rank" in columns and pa.types.is_signed_integer((ranks := columns["rank"]).type):
+        columns["rank"] = pc.if_else(pc.equal(ranks, -1), None, ranks)
+    return columns
 
 
 def json_blocks(
     stream: BinaryIO, to_rows: Callable[[pa.Array], Rows]
 ) -> Iterator[Callable[[], Block]]:
     """The blocks of JSON lines. `to_rows` gets lines that each look like one object."""
-    first, data = 1, stream.read(BLOCK_BYTES).removeprefix(b"\xef\xbb\xbf")
+    first, data = 1, stream.read(BLOCK_BYTES)
     while data:
         data += (rest := stream.readline(BLOCK_BYTES))
         if len(rest) == BLOCK_BYTES:  # such a line may have no end, so it is not held in memory
-            text = as_text(io.BufferedReader(_Joined(data, stream)))
+            text = io.TextIOWrapper(io.BufferedReader(_Joined(data, stream)), "utf-8")
             yield partial(_unparsed, lines(text, first))
             return
         if b"\r" in data:
@@ -207,9 +152,9 @@ def _json_block(
 ) -> Block:
     def records(places: Ints) -> Records:
         for place in places.tolist():
-            line = data[bounds[place] : bounds[place + 1] - 1].decode(errors="surrogateescape")
+            line = data[bounds[place] : bounds[place + 1] - 1].decode()
             if line.strip():
-                yield first + place, checked(line)
+                yield first + place, line
 
     size, content = len(bounds) - 1, np.frombuffer(data, np.uint8)
     # No object can span two such lines, so with as many objects as lines, each line has one.

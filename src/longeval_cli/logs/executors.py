@@ -15,6 +15,7 @@ from pyspark.sql import functions as f
 
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.spark import Spark, Tables, mapped
+from longeval_cli.logs.impressions import count_types
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
 from longeval_cli.logs.parser import BaseLogParser
 from longeval_cli.logs.parsing import ParsedBatch
@@ -22,6 +23,7 @@ from longeval_cli.logs.reading import cut_short, read_log
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import checked_encoding
 
 _PACKED = (".gz", ".tgz", ".zst", ".tar")
 _LARGEST_WHOLE = 2**31 - 2**20  # Spark holds such a file in one Java array
@@ -43,10 +45,11 @@ _KINDS = (
 def parse_logs(engine: Spark, paths: Iterable[Path | str], parser: BaseLogParser) -> None:
     """Keep `records`, and name its parts `parsed_searches`, `parsed_interactions` and `notes`."""
     spark = engine.session
-    files = _find_logs(spark, paths, stateless=parser.stateless)
+    in_lines = "\n".encode(checked_encoding(parser.encoding)) == b"\n"  # unlike UTF-16
+    files = _find_logs(spark, paths, stateless=parser.stateless and in_lines)
     parts = []
     if files.split:
-        # As bytes, so that the parser's own checks meet text that is not UTF-8.
+        # As bytes, since Spark would replace those that are not UTF-8.
         lines = spark.read.text(files.split)
         lines = lines.select("_metadata.file_path", f.col("value").cast("binary"))
         parts.append(mapped(lines, partial(_parse_lines, parser), _RECORDS))
@@ -158,11 +161,10 @@ def _notes(batch: ParsedBatch, file: str, numbered: bool) -> Iterator[tuple[obje
         reject.reason: str(reject) if numbered else f"{file}: {reject.reason}: {reject.detail}"
         for reject in reversed(batch.rejects)
     }
-    readings = batch.interactions.filter(pc.equal(batch.interactions["alternative"], 0))
     yield "read", "records", None, batch.records
     yield "read", "searches", None, len(batch.searches)
     yield "understood", file, next(reversed(examples.values()), None), int(batch.understood)
-    for kind, count in Counter(readings["type"].to_pylist()).items():
+    for kind, count in count_types(batch.interactions).items():
         yield "types", kind, None, count
     for reason, count in batch.skipped.items():
         yield "skipped", reason, None, count

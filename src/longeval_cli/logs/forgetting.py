@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from longeval_cli.config.filters import SEARCH_LEVELS
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
+from longeval_cli.logs.impressions import count_records
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
 from longeval_cli.logs.merger import open_merger
 from longeval_cli.logs.merger import remember as remember
-from longeval_cli.logs.parsing import count_records
 from longeval_cli.logs.steps import MARKS
 from longeval_cli.store import cache, log, results, segments, verdicts
 from longeval_cli.store.database import Database
@@ -54,7 +54,7 @@ _THEIRS = Step(
 )
 
 _THEIR_INTERACTIONS = """
-    SELECT search_id, alternative FROM interactions
+    SELECT search_id, doc_id, alternative FROM interactions
     WHERE user_id = $user OR search_id IN (SELECT search_id FROM theirs)
     """
 

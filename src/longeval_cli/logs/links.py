@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Step
+from longeval_cli.logs.impressions import SIZE, unpacked
 from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED
 from longeval_cli.support.query_ids import merged_id
 
@@ -26,21 +27,27 @@ SPELLED = Step("spelled", "SELECT spelling, query FROM identified JOIN queries U
 
 DATED = Step("dated", "SELECT * FROM searches WHERE time >= $since AND time < $until")
 
-UNRANKED = Step(
-    "unranked",
+# Impressions tell the ranking if the search has none, or one that mostly names other documents,
+# such as an engine's internal numbers.
+IMPRESSED = Step(
+    "impressed",
     f"""
-    SELECT search_id FROM dated
-    SEMI JOIN (SELECT DISTINCT search_id FROM interactions WHERE type = '{IMPRESSION}') i
-        USING (search_id)
-    WHERE array_length(ranking) = 0
+    SELECT search_id, doc_id, time, rank, count(*) OVER its = 1 AND size <= {MAX_RANKING} AS whole
+    FROM (
+        SELECT search_id, doc_id, i.time, rank, {SIZE} AS size, array_length(ranking) AS own,
+            CASE WHEN array_length(ranking) = 0 THEN 0
+                ELSE array_length(list_intersect(ranking, string_split(doc_id, ' '))) END AS known
+        FROM interactions i JOIN dated USING (search_id)
+        WHERE type = '{IMPRESSION}' AND rank >= 0) i
+    WINDOW its AS (PARTITION BY search_id)
+    QUALIFY own = 0 OR 2 * sum(known) OVER its < least(sum(size) OVER its, own)
     """,
 )
-# Where a search came without a ranking, each document's first impression tells its rank.
+# Each document's first impression tells its rank.
 SHOWN = Step(
     "shown",
     f"""
-    SELECT search_id, doc_id, time, rank FROM interactions SEMI JOIN unranked USING (search_id)
-    WHERE type = '{IMPRESSION}' AND rank >= 0
+    SELECT * FROM ({unpacked("(SELECT * FROM impressed WHERE NOT whole)", "search_id, time")}) u
     QUALIFY row_number() OVER (PARTITION BY search_id, doc_id ORDER BY time, rank) = 1
     """,
 )
@@ -65,6 +72,8 @@ ASSEMBLED = Step(
     FROM (SELECT *, (slot - lag(slot, 1, 0) OVER (PARTITION BY search_id ORDER BY slot))::INT AS gap
           FROM placed WHERE slot < {MAX_RANKING})
     GROUP BY search_id
+    UNION ALL
+    SELECT search_id, rank, string_split(doc_id, ' ') FROM impressed WHERE whole
     """,
 )
 # A search's ranks count from 0 if any of its interactions has rank 0.
@@ -131,5 +140,5 @@ def assemble_rankings(engine: Engine, start: int | None, end: int | None) -> Non
     """Name `dated`, the searches of `[start, end)`, and the `rankings` that impressions give."""
     dates = {"since": -(2**62) if start is None else start, "until": 2**62 if end is None else end}
     engine.run(DATED, dates)
-    for step in (UNRANKED, SHOWN, PLACED, ASSEMBLED, RANKINGS):
+    for step in (IMPRESSED, SHOWN, PLACED, ASSEMBLED, RANKINGS):
         engine.run(step, keep=step is RANKINGS)

@@ -1,13 +1,14 @@
 """Changing the stored log. New records wait in a temporary file, and enter in one transaction.
 
 Only stored records that share a search id with a new one go through the steps with them, and only
-their segments are written anew. So an import costs about the same whatever the log holds.
+their segments are written anew. So do interactions without an id, if they are near in time to a
+search that changes. So an import costs about the same whatever the log holds.
 """
 
 import errno
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO
@@ -18,20 +19,21 @@ import sqlalchemy as sa
 
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
-from longeval_cli.logs import steps
-from longeval_cli.logs.parsing import count_records
+from longeval_cli.logs import impressions, steps
+from longeval_cli.logs.impressions import count_records
 from longeval_cli.logs.writer import SegmentWriter, keys_of
 from longeval_cli.store import bulk, log, segments, tables
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Flags
+from longeval_cli.support.columns import Flags, is_empty, numbers
 from longeval_cli.support.errors import DatabaseError, InputError
 from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.progress import bar
 
 _SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
-_IS_RECORD = {"searches": "true", "interactions": "alternative = 0"}
+_RECORDS = {"searches": "1", "interactions": impressions.SIZE}
 _MEMORY = "350MB"
 _BATCH_ROWS = 16_384
+_NO_ID = pa.table({"search_id": [""]})
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,15 @@ class _Spool:
         self._spans: list[tuple[int, int]] = []
         self._lock = threading.Lock()
         self.records = 0
+        self.times: list[int] = []  # the first and last of searches, or of loose interactions
 
     def add(self, table: pa.Table) -> None:
         self.records += count_records(table)
+        times = numbers(table["time"])
+        if "doc_id" in table.column_names:
+            times = times[is_empty(table["search_id"])]
+        if len(times):
+            self.times += int(times.min()), int(times.max())
         for batch in table.select(self._schema.names).to_batches():
             if batch.num_rows:
                 start = self._file.seek(0, 2)
@@ -88,7 +96,7 @@ class Merger:
         self._new[kind].add(table)
 
     def merge(
-        self, *, revisit: Iterable[pa.Table] = (), exclusive: bool = False
+        self, *, revisit: Sequence[pa.Table] = (), exclusive: bool = False
     ) -> dict[str, Merged]:
         """Add the new records. The stored ones with a `search_id` in `revisit` are cleaned again.
 
@@ -102,28 +110,42 @@ class Merger:
             changing = [*_SCHEMAS] if self._new["searches"] or forgotten else ["interactions"]
             writers = {k: stack.enter_context(SegmentWriter(db, engine, k)) for k in changing}
             if stored.segments:
-                ids = _sorted_keys(*self._new.values(), revisit)
-                for segment in stored.segments:
-                    self._take_out(segment, ids, writers.get(segment.kind))
+                ids = _sorted_keys(*self._new.values(), revisit, [_NO_ID])
+                for segment in sorted(stored.segments, key=lambda each: each.kind != "searches"):
+                    self._take_out(segment, ids, writers.get(segment.kind), bool(revisit))
                 del ids
             self._name_records(engine)
             if exclusive and any(_lacks(engine, kind, stored.count(kind)) for kind in _SCHEMAS):
                 raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
             steps.clean(engine, forgotten)
-            written = {kind: _write(engine, writer) for kind, writer in writers.items()}
+            results = {"searches": "searches", "interactions": "linked"}
+            written = {kind: _write(engine, results[kind], each) for kind, each in writers.items()}
+            if times := self._new["interactions"].times + self._old["interactions"].times:
+                near = segments.view(db, min(times) - steps.VISIT, max(times) + 1)
+                for name, files in near.files(engine.folder, *_SCHEMAS).items():
+                    engine.table(f"stored_{name}", files)
+                steps.adopt(engine, "stored_searches", "stored_interactions")
+                written["interactions"] += _write(engine, "adopted", writers["interactions"])
             if forgotten:
                 remember(db, engine.fetch(steps.MARKS)["mark"].to_pylist())
             merged = {k: self._account(engine, k, n, bool(forgotten)) for k, n in written.items()}
             return dict.fromkeys(_SCHEMAS, Merged()) | merged
 
     def _take_out(
-        self, segment: segments.Segment, ids: Hashes, writer: SegmentWriter | None
+        self, segment: segments.Segment, ids: Hashes, writer: SegmentWriter | None, all_loose: bool
     ) -> None:
         """Set aside the segment's rows that have one of the `ids`, and write the others anew."""
         keys = np.frombuffer(segments.read_part(self._db, segment, "keys"), np.uint64)
-        if _among(keys, ids).any():
-            rows = segments.read_rows(self._db, segment)
-            affected = _among(keys_of(rows), ids)
+        if not _among(keys, ids).any():
+            return
+        rows = segments.read_rows(self._db, segment)
+        affected = _among(keys_of(rows), ids)
+        if segment.kind == "interactions" and not all_loose:
+            spools = self._new["searches"], self._old["searches"], self._new["interactions"]
+            changed, times = [time for each in spools for time in each.times], numbers(rows["time"])
+            first, last = min(changed, default=2**62), max(changed, default=0) + steps.VISIT
+            affected &= ~numbers(rows["loose"]) | ((times >= first) & (times <= last))
+        if affected.any():
             self._old[segment.kind].add(segments.logged_ids(rows.filter(affected)))
             if writer:
                 segments.remove(self._db, segment)
@@ -139,7 +161,8 @@ class Merger:
 
     def _account(self, engine: DuckDB, kind: str, written: int, forgetting: bool) -> Merged:
         def count(rows: str, condition: str = "true") -> int:
-            return _count(engine, f"FROM {rows} WHERE {_IS_RECORD[kind]} AND {condition}")
+            total = f"SELECT coalesce(sum({_RECORDS[kind]}), 0) FROM {rows} WHERE {condition}"
+            return int(engine.fetch(total)[0][0].as_py())
 
         new, old = self._new[kind].records, self._old[kind].records
         not_gone = steps.NOT_GONE[kind]
@@ -191,21 +214,24 @@ def _among(keys: Hashes, ids: Hashes) -> Flags:
     return found
 
 
-def _count(engine: DuckDB, rows: str) -> int:
-    return int(engine.fetch(f"SELECT count(*) {rows}")[0][0].as_py())
-
-
 def _lacks(engine: DuckDB, kind: str, stored: int) -> bool:
-    return (
-        stored > 0 and _count(engine, f"FROM (FROM old_{kind} INTERSECT FROM new_{kind})") < stored
-    )
+    """Whether the log has a record that is not among the new ones."""
+    if not stored:
+        return False
+    engine.run(Step("unmatched", f"FROM old_{kind} EXCEPT FROM new_{kind}"), keep=True)
+    missing = "FROM unmatched"
+    if kind == "interactions":  # the new impressions may be packed differently
+        sides = "unmatched", "(FROM new_interactions SEMI JOIN unmatched USING (search_id))"
+        missing = " EXCEPT ".join(map(impressions.unpacked, sides))
+    fewer = f"(SELECT count(*) FROM old_{kind}) < {stored}"
+    return bool(engine.fetch(f"SELECT {fewer} OR EXISTS ({missing})")[0][0].as_py())
 
 
-def _write(engine: DuckDB, writer: SegmentWriter) -> int:
-    """Store the steps' result, and say how many records it has."""
+def _write(engine: DuckDB, result: str, writer: SegmentWriter) -> int:
+    """Store a step's result, and say how many records it has."""
     records = 0
     with bar("Storing", writer.kind) as progress:
-        for batch in engine.connection.view(writer.kind).to_arrow_reader(_BATCH_ROWS):
+        for batch in engine.connection.view(result).to_arrow_reader(_BATCH_ROWS):
             rows = pa.table(batch).cast(segments.STORED[writer.kind])
             writer.add(rows)
             records += count_records(rows)

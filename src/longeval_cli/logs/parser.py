@@ -6,6 +6,7 @@ from itertools import chain, compress
 from typing import Any, BinaryIO, TextIO
 
 from longeval_cli.logs.records import Interaction, Rejection, Search
+from longeval_cli.support.files import transcoded
 from longeval_cli.support.tabular import MAX_LINE
 
 _BLOCK = 2**16
@@ -30,7 +31,7 @@ class BaseLogParser:
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
         """(line number, what `parse` takes, or a rejection). By default, lines of text."""
-        return lines(as_text(stream))
+        return lines(as_text(stream, name))
 
 
 class FunctionParser(BaseLogParser):
@@ -39,9 +40,8 @@ class FunctionParser(BaseLogParser):
         self.stateless = getattr(function, "stateless", False)
 
 
-def as_text(stream: BinaryIO) -> TextIO:
-    """Bytes that are not UTF-8 become lone surrogates, so that they spoil only their own line."""
-    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+def as_text(stream: BinaryIO, name: str) -> TextIO:
+    return io.TextIOWrapper(transcoded(stream, name, "utf-8"), "utf-8")
 
 
 def lines(text: TextIO, first: int = 1) -> Iterator[tuple[int, str | Rejection]]:
@@ -58,16 +58,7 @@ def _blocks(text: TextIO, number: int) -> Iterator[Iterable[tuple[int, str | Rej
         while too_long and rest and not rest.endswith("\n"):
             rest = text.readline(_BLOCK)
         whole.append("" if too_long else last)
-        contents = whole if block.isascii() and last.isascii() else map(checked, whole)
-        yield compress(enumerate(contents, number), map(str.strip, whole))
+        yield compress(enumerate(whole, number), map(str.strip, whole))
         number += len(whole)
         if too_long:
             yield [(number - 1, Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB"))]
-
-
-def checked(line: str) -> str | Rejection:
-    try:
-        line.encode()
-    except UnicodeEncodeError as error:
-        return Rejection("invalid-utf-8", f"character {error.start + 1} is not UTF-8")
-    return line.removeprefix("\ufeff")  # files that were joined keep their marks

@@ -1,27 +1,30 @@
 """From the bytes of one log file to checked rows. The local import and a cluster both use it."""
 
 import copy
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator
 from io import BufferedReader
 from pathlib import PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 from longeval_cli.logs.blocks import ColumnParser, parse_blocks
 from longeval_cli.logs.logfiles import unpack
 from longeval_cli.logs.parser import BaseLogParser
-from longeval_cli.logs.parsing import KINDS, ParsedBatch, Reject, parse_batches
+from longeval_cli.logs.parsing import KINDS, ParsedBatch, parse_batches
 from longeval_cli.logs.records import Kind
 from longeval_cli.support import plugins
+from longeval_cli.support.errors import InputError
+from longeval_cli.support.files import transcoded
 
-_SIGNATURES = {
+_BINARY = {
     b"\x1f\x8b": "it is gzipped, and its name should end in .gz",
     b"\x28\xb5\x2f\xfd": "it is zstd-compressed, and its name should end in .zst",
-    b"\xff\xfe": "it is UTF-16, and should be saved as UTF-8",
-    b"\xfe\xff": "it is UTF-16, and should be saved as UTF-8",
     b"PK\x03\x04": "it is a zip file or a workbook, and should be unpacked or saved as CSV",
     b"BZh": "it is bzip2-compressed, and should be unpacked",
     b"\xfd7zXZ": "it is xz-compressed, and should be unpacked",
     b"PAR1": "it is Parquet, which needs a mapping file as --parser",
+}
+_LAYOUTS = {
     b"[": "it is one JSON array, and should have one record a line",
     b"{\n": "its JSON is spread over lines, and should have one record a line",
 }
@@ -45,26 +48,41 @@ def read_log(
         with plugins.guard():
             fresh = copy.deepcopy(parser)
         first, understood = None, False
-        if isinstance(fresh, ColumnParser) and limit is None:
-            batches = parse_blocks(fresh, fresh.blocks(stream, name), place, kinds, size)
+        parquet = start.startswith(b"PAR1") and getattr(fresh, "reads_parquet", False)
+        try:
+            for batch in _batches(fresh, stream, place, name, parquet, kinds, size, limit):
+                limit = limit and max(limit - batch.accepted, 0)
+                first = first or next(iter(batch.rejects), None)
+                understood |= batch.understood
+                yield batch
+        except InputError:
+            if understood or parquet or not start.startswith((*_BINARY,)):
+                raise
+            report(_why_nothing_parsed(place, start))
         else:
-            records = fresh.records(stream, name)
-            batches = parse_batches(fresh.parse, records, place, kinds, size, limit)
-        for batch in batches:
-            limit = limit and max(limit - batch.accepted, 0)
-            first = first or next(iter(batch.rejects), None)
-            understood |= batch.understood
-            yield batch
-        if first and not understood:
-            report(_why_nothing_parsed(place, start, first))
+            if first and not understood:
+                report(f"{_why_nothing_parsed(place, start)} The first: {first}")
+
+
+def _batches(
+    parser: BaseLogParser, stream: BinaryIO, place: str, name: str, parquet: bool, *wanted: Any
+) -> Iterator[ParsedBatch]:
+    """A plug-in that finds its own records gets the bytes as they are, unless told an encoding."""
+    if isinstance(parser, ColumnParser):
+        if not parquet:
+            stream = transcoded(stream, place, parser.encoding)
+        return parse_blocks(parser, parser.blocks(stream, name), place, *wanted)
+    if parser.encoding != "utf-8":
+        stream = transcoded(stream, place, parser.encoding)
+    return parse_batches(parser.parse, parser.records(stream, name), place, *wanted)
 
 
 def cut_short(file: object, error: BaseException) -> str:
     return f"{file} cannot be read to its end: {error}. Use a whole copy."
 
 
-def _why_nothing_parsed(place: str, start: bytes, first: Reject) -> str:
-    start = start.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"")
-    causes = (cause for signature, cause in _SIGNATURES.items() if start.startswith(signature))
+def _why_nothing_parsed(place: str, start: bytes) -> str:
+    start = start.removeprefix(BOM_UTF8).replace(b"\r", b"")
+    causes = (cause for sign, cause in (_BINARY | _LAYOUTS).items() if start.startswith(sign))
     cause = next(causes, "it is in another format than --parser reads")
-    return f"No line of {place} could be read. Most likely {cause}. The first: {first}"
+    return f"No line of {place} could be read. Most likely {cause}."

@@ -15,7 +15,6 @@ from longeval_cli.support.times import Time, to_micros
 MAX_RANKING = 10_000
 MAX_RANK = 20_000
 MAX_QUERY_CHARACTERS = 10_000
-MAX_ID_BYTES = 1_000
 MAX_TYPE_BYTES = 200
 MAX_CONTEXT_BYTES = 10_000
 IMPRESSION = "impression"

@@ -5,7 +5,8 @@ depends on the order of the records.
 
 Logs reuse search ids, so `search_id` leaves here as a key. The first search with an id keeps it,
 and later ones get a tab and their number after it. An interaction carries its search's key, or the
-number 0 if it came long before them all.
+number 0 if it came long before them all. One that came without an id is `loose`: it carries the key
+of the search that `adopt` found for it, or none.
 """
 
 from collections.abc import Collection
@@ -13,11 +14,14 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Step
+from longeval_cli.logs import impressions
+from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments
 from longeval_cli.support.times import SECOND
 
 CLOCK_SKEW = 15 * 60 * SECOND  # by which an interaction may precede its search
-_VISIT = 60 * 60 * SECOND  # a search this recent keeps an interaction from one that follows
+# A search this recent keeps an interaction from one that follows, and takes one without an id.
+VISIT = 60 * 60 * SECOND
 
 # What is remembered of a forgotten search: a digest that knows its records, and its id's digest
 # with its time, which know the interactions that do not name the user.
@@ -106,18 +110,22 @@ NOT_GONE = {
 # with results comes first, so that its clicks are kept.
 _IDENTITY = {
     "searches": "search_id, query, user_id",
-    "interactions": "search_id, doc_id, type, time",
+    "interactions": "search_id, doc_id, type, time, whose",
 }
 _PRECEDENCE = {
     "searches": "time, array_length(ranking) = 0, session_id, first_rank, ranking, context",
     "interactions": "alternative, rank, user_id, dwell",
+}
+_ALLOWED = {
+    "searches": "*",
+    "interactions": "*, CASE WHEN search_id = '' THEN user_id ELSE '' END AS whose",
 }
 _SHARED = _IDENTITY | {"searches": "search_id"}  # records that share this need a closer look
 
 _SEARCH = ", ".join(segments.SEARCHES.names[1:])
 _INTERACTION = ", ".join(segments.INTERACTIONS.names[1:])
 _KEY = "CASE WHEN nth > 1 THEN search_id || chr(9) || nth::TEXT ELSE search_id END"
-_TOO_EARLY = f"began > time + {CLOCK_SKEW} AND time <> 0"  # 0 is for a record without a time
+_TOO_EARLY = f"began > time + {CLOCK_SKEW} AND time <> {UNTIMED}"
 
 NUMBERED = Step(
     "numbered",
@@ -152,37 +160,82 @@ DISTINCT_INTERACTIONS = Step(
     """,
 )
 LINKED = Step(
-    "interactions",
+    "linked",
     f"""
     SELECT CASE WHEN {_TOO_EARLY} THEN owner || chr(9) || '0' ELSE owner END AS search_id,
-        {_INTERACTION}, CASE WHEN NOT ({_TOO_EARLY}) THEN began END AS searched
+        {_INTERACTION}, CASE WHEN NOT ({_TOO_EARLY}) THEN began END AS searched, false AS loose
     FROM (SELECT {_KEY} AS owner, {_INTERACTION}
-          FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})) i
+          FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})
+          WHERE search_id <> '') i
     LEFT JOIN (SELECT search_id AS owner, time AS began FROM searches) s USING (owner)
     """,
 )
+LOOSE = Step("loose", "SELECT * FROM distinct_interactions WHERE search_id = ''")
+# In each user's history of a document, an interaction follows the search that last showed it.
+_ADOPTED = f"""
+    WITH pages AS (SELECT * FROM {{searches}} SEMI JOIN loose USING (user_id)),
+    lists AS (
+        SELECT search_id, time, user_id, ranking AS docs FROM pages
+        UNION ALL
+        SELECT search_id, p.time, p.user_id, string_split(doc_id, ' ')
+        FROM {{interactions}} i JOIN pages p USING (search_id) WHERE type = '{IMPRESSION}'),
+    events AS (
+        SELECT search_id, {_INTERACTION}, NULL::BIGINT AS began FROM loose
+        UNION ALL
+        SELECT search_id, doc_id, NULL, time, NULL, NULL, user_id, NULL, time
+        FROM (SELECT search_id, time, user_id, unnest(docs) AS doc_id FROM lists) d
+        SEMI JOIN loose USING (user_id, doc_id)),
+    latest AS (
+        SELECT *, max(began) OVER earlier AS searched,
+            last_value(nullif(search_id, '') IGNORE NULLS) OVER earlier AS owner
+        FROM events WINDOW earlier AS (
+            PARTITION BY user_id, doc_id ORDER BY time, search_id = '', search_id
+            ROWS UNBOUNDED PRECEDING))
+    SELECT CASE WHEN searched >= time - {VISIT} THEN owner ELSE '' END AS search_id, {_INTERACTION},
+        CASE WHEN searched >= time - {VISIT} THEN searched END AS searched, true AS loose
+    FROM latest WHERE began IS NULL
+    """
+_PRESENT = f"""
+    SELECT count(*) FILTER (WHERE search_id = '') AS loose,
+        count(*) FILTER (WHERE type = '{IMPRESSION}') AS shown
+    FROM parsed_interactions
+    """
 
 SPELLINGS = Step("spellings", "SELECT query, min(time) AS time FROM searches GROUP BY query")
 
 
 def clean(engine: Engine, forgotten: Collection[str] = (), *, acted_on: bool = False) -> None:
     """Make `searches`, `interactions` and `spellings` of `parsed_searches` and
-    `parsed_interactions`.
+    `parsed_interactions`. `interactions` are the `linked` ones, and those `adopted` of the `loose`.
 
     `forgotten` holds digests of users, and `MARKS` of searches. With `acted_on`, a search also goes
     if a forgotten user acted on it.
     """
+    present = engine.fetch(_PRESENT).to_pylist()[0]
     if forgotten:
         _find_gone(engine, forgotten, acted_on)
-    for kind in _IDENTITY:
+    for kind, columns in _ALLOWED.items():
         allowed = f"SELECT * FROM parsed_{kind} {NOT_GONE[kind] if forgotten else ''}"
-        engine.run(Step(f"allowed_{kind}", allowed))
+        if kind == "interactions" and present["shown"]:
+            allowed = impressions.repack(engine, allowed, _PRECEDENCE[kind])
+        engine.run(Step(f"allowed_{kind}", f"SELECT {columns} FROM ({allowed}) a"))
         _rank_rivals(engine, kind)
     for step in (NUMBERED, REUSED):
         engine.run(step)
     engine.run(_owners("reused", "allowed_interactions"), keep=True)
     for step in (SEARCHES, DISTINCT_INTERACTIONS, LINKED, SPELLINGS):
         engine.run(step)
+    interactions = "SELECT * FROM linked"
+    if present["loose"]:
+        engine.run(LOOSE, keep=True)
+        adopt(engine, "searches", "linked")
+        interactions += " UNION ALL SELECT * FROM adopted"
+    engine.run(Step("interactions", interactions))
+
+
+def adopt(engine: Engine, searches: str, interactions: str) -> None:
+    """Name `adopted`: the `loose`, given to these searches. Their impressions tell rankings too."""
+    engine.run(Step("adopted", _ADOPTED.format(searches=searches, interactions=interactions)))
 
 
 def _find_gone(engine: Engine, forgotten: Collection[str], acted_on: bool) -> None:
@@ -246,12 +299,15 @@ def _owners(searches: str, interactions: str) -> Step:
 
 
 def _nearest(among: str) -> str:
-    """The latest search that is not after the event, or one just after if that is long over."""
+    """The latest search that is not after the event, or one just after if that is long over.
+
+    An event without a time gets the first.
+    """
     earlier, later = (
         f"OVER (PARTITION BY {among} ORDER BY {order} ROWS UNBOUNDED PRECEDING)"
         for order in ("time, doc_id", "time DESC, doc_id DESC")
     )
     return f"""
-        CASE WHEN min(began) {later} <= time + {CLOCK_SKEW}
-            AND coalesce(max(began) {earlier} < time - {_VISIT}, true)
+        CASE WHEN (time = {UNTIMED} OR min(began) {later} <= time + {CLOCK_SKEW})
+            AND coalesce(max(began) {earlier} < time - {VISIT}, true)
         THEN min(nth) {later} ELSE max(nth) {earlier} END"""

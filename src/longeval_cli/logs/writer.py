@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from longeval_cli.engine.duck import DuckDB
 from longeval_cli.logs import steps
+from longeval_cli.logs.impressions import count_types
 from longeval_cli.store import segments
 from longeval_cli.store.database import Database
 from longeval_cli.store.segments import WAITING, Segment
@@ -26,7 +27,7 @@ _Encoded = tuple[Segment, dict[str, memoryview]]
 
 
 def keys_of(rows: pa.Table | pa.RecordBatch) -> Hashes:
-    """Records with different keys have no bearing on each other."""
+    """Records with different keys have no bearing on each other, unless one has no id."""
     return hash_text(segments.logged_ids(rows)["search_id"])
 
 
@@ -102,8 +103,7 @@ class SegmentWriter:
             spellings = self._sql.sql(steps.SPELLINGS.sql).to_arrow_table()
             parts["spellings"] = segments.to_parquet(spellings)
         else:
-            counts = "SELECT type, count(*) FROM searches WHERE alternative = 0 GROUP BY type"
-            types = dict(self._sql.sql(counts).fetchall())
+            types = count_types(rows)
         self._sql.unregister("searches")
         digest = fingerprint(self.kind, days)
         return Segment(digest, self.kind, period, rows.nbytes, days, types), parts

@@ -47,10 +47,11 @@ INTERACTIONS = pa.schema(
 )
 SPELLINGS = pa.schema({"query": pa.string(), "time": pa.int64()})
 
-# `searched` is the time of an interaction's search, and null while that is unknown.
+# `searched` is the time of an interaction's search, and null while that is unknown. One that is
+# `loose` came without a search id. A row of impressions may hold several documents.
 STORED = {
     "searches": SEARCHES,
-    "interactions": INTERACTIONS.append(pa.field("searched", pa.int64())),
+    "interactions": pa.schema([*INTERACTIONS, ("searched", pa.int64()), ("loose", pa.bool_())]),
 }
 WAITING = "waiting"  # the period, and the day, of interactions without a search
 AGGREGATED_SPELLINGS = "spellings"  # a blob, in a database whose searches stayed on a cluster
@@ -109,10 +110,11 @@ def read_rows(db: Database, segment: Segment) -> pa.Table:
 
 def logged_ids(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
     """With each `search_id` as the log wrote it: without the number that tells reuses apart."""
-    keys = rows["search_id"]
-    if not pc.any(pc.match_substring(keys, "\t")).as_py():
-        return rows
-    ids = pc.list_element(pc.split_pattern(keys, "\t"), 0)
+    ids = rows["search_id"]
+    if pc.any(pc.match_substring(ids, "\t")).as_py():
+        ids = pc.list_element(pc.split_pattern(ids, "\t"), 0)
+    if "loose" in rows.column_names and pc.any(rows["loose"]).as_py():
+        ids = pc.if_else(rows["loose"], "", ids)
     return rows.set_column(rows.schema.get_field_index("search_id"), "search_id", ids)
 
 

@@ -12,9 +12,7 @@ import pyarrow.compute as pc
 
 from longeval_cli.logs.blocks import Block, ColumnParser, Rows, json_blocks, micros, read_json
 from longeval_cli.logs.parser import Parsed
-from longeval_cli.logs.parsing import to_table
 from longeval_cli.logs.records import Interaction, Rejection, Search
-from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import shorten
 
@@ -39,7 +37,7 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class LongEvalParser(ColumnParser):
-    stateless = True
+    stateless, reads_parquet = True, False
 
     def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
         return json_blocks(stream, _rows)
@@ -89,20 +87,16 @@ def _cuts(track: str) -> list[int]:
 def _rows(lines: pa.Array) -> Rows:
     table = read_json(lines, _schema(lines))
     is_click = numbers(table["trackId"].is_valid())
-    user = whole(table["uid"]).cast(pa.string()).fill_null("")
-    user = pc.if_else(pc.equal(user, "undefined"), "", user)
-    table = table.append_column("user", user).append_column("time", micros(whole(table["date"])))
-    table = table.drop_columns(["uid", "date"])
-    searches, clicks = table.filter(~is_click), table.filter(is_click)
-    ranking = whole(searches["serp"]).cast(pa.list_(pa.string())).fill_null([])
-    search_id = _defined(whole(searches["search_id"]).cast(pa.string()))
-    search_rows = [search_id, *searches.select(["time", "query", "user", "user"]).columns]
-    search_rows += [_all(1, searches), ranking]
-    click_rows = [*_split(whole(clicks["trackId"])), pc.ascii_lower(clicks["type"].fill_null(""))]
-    click_rows += [clicks["time"], _all(0, clicks), _all(-1, clicks), clicks["user"]]
+    user = whole(table["uid"]).cast(pa.string())
+    common = {"time": micros(whole(table["date"])), "user_id": _defined(user)}
+    searches = {"search_id": _defined(whole(table["search_id"]).cast(pa.string()))}
+    searches |= {"query": table["query"], "ranking": table["serp"]}
+    clicks = pa.table(common | {"type": table["type"], "track": table["trackId"]}).filter(is_click)
+    search, doc = _split(whole(clicks["track"]))
+    clicks = clicks.append_column("search_id", search).append_column("doc_id", doc)
     return {
-        "searches": (to_table(SEARCHES, search_rows), np.flatnonzero(~is_click)),
-        "interactions": (to_table(INTERACTIONS, click_rows), np.flatnonzero(is_click)),
+        "searches": (pa.table(common | searches).filter(~is_click), np.flatnonzero(~is_click)),
+        "interactions": (clicks, np.flatnonzero(is_click)),
     }
 
 
@@ -124,19 +118,16 @@ def _schema(lines: pa.Array) -> pa.Schema:
 
 
 def _split(tracks: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The search id and the document id, or nulls unless there is only one reading."""
+    """The search id and the document id, which is null unless there is just one reading."""
     parts = pc.split_pattern(tracks, "-")
     if (numbers(pc.list_value_length(parts)) == 2).all():
         search, doc = pc.list_element(parts, 0), pc.list_element(parts, 1)
     else:
         ways = (f"^(?P<s>{_PLAIN_ID})-(?P<d>.+)$", "^(?P<s>[^-]+)-(?P<d>[^-]+)$")
         search, doc = pc.coalesce(*(pc.extract_regex(tracks, way) for way in ways)).flatten()
-    return _defined(search), pc.if_else(pc.ends_with(tracks, "-undefined"), None, doc)
+    odd = pc.or_(pc.is_in(search, pa.array(["", "undefined"])), pc.ends_with(tracks, "-undefined"))
+    return search, pc.if_else(odd, None, doc)
 
 
 def _defined(ids: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(ids, "undefined"), None, ids)
-
-
-def _all(value: int, rows: pa.Table) -> pa.Array:
-    return pa.array(np.full(len(rows), value, np.int32))

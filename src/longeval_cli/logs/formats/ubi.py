@@ -38,7 +38,7 @@ class UbiParser(BaseLogParser):
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
         return _reconciled(
             (line, str(_field(record, "application")), _read(record))
-            for line, text in _documents(lines(as_text(stream)))
+            for line, text in _documents(lines(as_text(stream, name)))
             for record in _unwrapped(text)
         )
 
