@@ -106,6 +106,7 @@ def test_a_table_with_the_usual_columns_needs_no_mapping(tmp_path):
     [
         ("d.jsonl", b"", "no documents"),
         ("d.jsonl", b"\n \n", "no documents"),
+        ("d.json", b'[\n  {"id": "a"}\n]', "one JSON array"),
         ("d.csv", b"", "no documents"),
         ("d.csv", b"id,title\n", "no documents"),
         (

@@ -123,6 +123,16 @@ def shard_failure(reply):
     return {"_shards": {"total": 2, "successful": 1}, "hits": {"total": {"value": 0}, "hits": []}}
 
 
+def test_an_index_may_spell_whole_numbers_as_a_data_frame_does(cli, monkeypatch):
+    monkeypatch.setenv("SHOP_SECRET", SECRET)
+    (shop := Engine()).docs = {"1.0": {"name": "One"}, "2": {"name": "Two"}}
+    with serving(shop) as server:
+        describe(server)
+        Path("ids").write_text("1\n2.0\n3\n")
+        cli(*FETCH)
+    assert statuses() == {"1": "fetched", "2": "fetched", "3": "not_found"}
+
+
 def test_only_a_whole_reply_tells_what_is_missing(cli, engine):
     engine.faults += [(429, {}), "drop", shard_failure, "cut", None, *[shard_failure] * 5]
     assert "2 documents in 1 batches" in cli(*FETCH, status=1).stderr

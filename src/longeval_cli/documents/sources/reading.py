@@ -1,5 +1,6 @@
 """Streaming documents out of JSON lines, CSV, TSV and Parquet files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -107,6 +108,10 @@ def _records(
                 is_text = not stream.peek(4).startswith(b"PAR1")  # type: ignore[attr-defined]
                 content = transcoded(stream, place, encoding) if is_text else stream
                 table = Table(content, place.removesuffix(path.name) + name, wanted, quotes=quotes)
+                if re.match(rb"\s*\[\s*\{", content.peek(64)):  # type: ignore[attr-defined]
+                    raise InputError(
+                        f"{place} is one JSON array. Write an object a line: jq -c '.[]' FILE."
+                    )
                 unit = "line" if is_text else "row"
                 for number, record in table:
                     if isinstance(record, Unreadable):
