@@ -87,9 +87,8 @@ class Table:
 
     def __iter__(self) -> Rows:
         if self.format == "parquet":
-            batches = self.parquet_batches(_BATCH_BYTES)
-            rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-            return enumerate(rows, 1)
+            batches = map(python_rows, self.parquet_batches(_BATCH_BYTES))
+            return enumerate(chain.from_iterable(batches), 1)
         if self.format == "json":
             return chain.from_iterable(self.json_batches(_BATCH_BYTES))
         sheet, places = self.sheet(decoded(self._stream, self._name))
@@ -171,6 +170,14 @@ def _decode(line: bytes) -> Record | Unreadable:
         return Unreadable("invalid-json", str(error))
     is_object = isinstance(record, dict)
     return record if is_object else Unreadable("invalid-json", "the line is not a JSON object")
+
+
+def python_rows(table: pa.Table) -> list[Record]:
+    try:
+        rows: list[Record] = table.to_pylist(maps_as_pydicts="lossy")
+    except (OverflowError, ValueError) as error:
+        raise OSError(f"it holds a value that is out of range ({error})") from error
+    return rows
 
 
 def plain_types(table: pa.Table) -> pa.Table:

@@ -50,7 +50,7 @@ class Batch:
             path = name[len(roots[0]) :]
             if (found := _descend(whole(records[roots[0]]), path)) is not None:
                 return found, np.full(size, PRESENT, np.int8)
-            records = records.select(roots).to_pylist(maps_as_pydicts="lossy")
+            records = tabular.python_rows(records.select(roots))
         return _column([*map(tabular.picker(name), records)])
 
 
@@ -67,7 +67,7 @@ def _descend(column: pa.Array, path: str) -> pa.Array | None:
         if path[0] != "." or not pa.types.is_struct(kind) or kind.get_field_index(name) < 0:
             return None
         return _descend(pc.struct_field(column, [name]), path[1 + len(name) :])
-    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
+    if pa.types.is_boolean(kind) or pa.types.is_date(kind) or pa.types.is_null(kind):
         return column.cast(pa.string())
     usable = pa.types.is_string(kind) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
     return column if usable else None
@@ -124,7 +124,7 @@ def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
     if table.format == "parquet":
         first = 1
         for batch in table.parquet_batches(BATCH_BYTES):
-            yield Batch(np.arange(first, first + len(batch)), pa.table(batch))
+            yield Batch(np.arange(first, first + len(batch)), batch)
             first += len(batch)
     elif table.format == "sheet":
         yield from _SheetReader(table, io.TextIOWrapper(stream, "utf-8-sig"))

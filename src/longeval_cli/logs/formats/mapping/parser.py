@@ -174,8 +174,10 @@ def _searches(section: Searches, cells: Cells) -> tuple[list[Part], Flags]:
         problem = f"the field {section.ranking!r} is missing"
         cells.reject(cells.lacks(section.ranking), "invalid-ranking", lambda _: problem)
     sizes, shown = cells.documents(section.ranking)
-    own = {"first_rank": cells.ranks(section.first_rank, 1, 1), "ranking": lists_of(sizes, shown)}
-    parts: list[Part] = [("searches", rows, row, own)]
+    first_ranks = pa.array(cells.ranks(section.first_rank, 1, 1))
+    own = {"first_rank": first_ranks, "ranking": lists_of(sizes, shown)}
+    once = rows if section.ranking else _earliest(row, rows[cells.good()])  # as in a log of clicks
+    parts: list[Part] = [("searches", once, row | own, {})]
     counts, clicked = cells.documents(section.clicked, ids=shown)
     parts.append(_acts(CLICK, np.repeat(rows, counts), row, doc_id=clicked))
     if section.click_flags:

@@ -28,9 +28,7 @@ class Router:
         used = [(s, key, field) for s in self._sections for key, field in s.fields()]
         used += [(s, "where", field) for s in self._sections for field in s.where]
         self.fields = list(dict.fromkeys(field for _, _, field in used))
-        self._unseen = [
-            (s, key, field) for s, key, field in used if key not in as_tuple(s.optional)
-        ]
+        self._unseen = [(s, k, field) for s, k, field in used if k not in as_tuple(s.optional)]
         self._lacked: list[tuple[Section, str, str]] = []
 
     def route(self, rows: pa.Table) -> list[tuple[Section, Flags]]:
@@ -75,9 +73,8 @@ def _holds(section: Section, rows: pa.Table) -> Flags:
             return ~holds
         codes, distinct = encode(tidy(values).fill_null(""))
         accepted = {value.casefold() for value in as_tuple(wanted)}
-        holds &= np.array([text.casefold() in accepted for text in distinct.to_pylist()], bool)[
-            codes
-        ]
+        is_accepted = [text.casefold() in accepted for text in distinct.to_pylist()]
+        holds &= np.array(is_accepted, bool)[codes]
     return holds
 
 

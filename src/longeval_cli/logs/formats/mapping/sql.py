@@ -1,5 +1,6 @@
 """The parser that a SELECT describes. DuckDB runs it, and a mapping reads its columns."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -23,7 +24,7 @@ from longeval_cli.logs.formats.mapping.settings import (
     lacking,
 )
 from longeval_cli.logs.formats.mapping.values import tidy
-from longeval_cli.logs.parser import as_text, lines
+from longeval_cli.logs.parser import lines
 from longeval_cli.logs.records import Rejection
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import InputError, one_of
@@ -39,6 +40,7 @@ _LOCKED: dict[str, Any] = {
     "memory_limit": "1GB",
     "threads": 1,
 }
+_TELLING: dict[str, type[Section]] = {"query": Searches, "doc_id": Clicks}
 _NUMBER = "__longeval_line"
 _MAX_FAILURES = 200  # in a batch. Finding each takes several queries.
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
@@ -57,9 +59,7 @@ class SqlParser(ColumnParser):
         except duckdb.Error as error:
             raise InputError(f"{path}: {error}") from None
         if kinds != [duckdb.StatementType.SELECT]:
-            raise InputError(
-                f"{path} should hold one SELECT, and nothing else. See docs/mapping.md."
-            )
+            raise InputError(f"{path} should hold one SELECT, and nothing else.")
         data, starts = sql.encode(), [start for start, _ in duckdb.tokenize(sql)]
         ends = [start for start in starts if data[start : start + 1] == b";"]
         self._sql = data[: min(ends, default=None)].decode()
@@ -120,9 +120,7 @@ class SqlParser(ColumnParser):
     def _mapping(self, schema: pa.Schema) -> Mapping:
         """A row with a `query` is a search, and one with a `doc_id` an interaction."""
         names = set(schema.names)
-        kinds: list[type[Section]] = [Searches] * ("query" in names) + [Clicks] * (
-            "doc_id" in names
-        )
+        kinds = [kind for key, kind in _TELLING.items() if key in names]
         if {"query", "doc_id", "rank", "clicked"} <= names and "ranking" not in names:
             kinds = [Results]
         keys = sorted({key for kind in kinds for key in kind.field_keys()})
@@ -139,9 +137,8 @@ class SqlParser(ColumnParser):
             for kind in kinds:
                 fields: dict[str, Any] = {key: key for key in kind.field_keys() if key in names}
                 if "context" in fields:
-                    fields["context"] = {
-                        f.name: f"context.{f.name}" for f in schema.field("context").type
-                    }
+                    parts = schema.field("context").type.names
+                    fields["context"] = {part: f"context.{part}" for part in parts}
                 if kind is Clicks and "query" in names:
                     fields.pop("clicked", None)  # that is the search's list
                 sections[kind.name] = kind(**fields)
@@ -166,7 +163,7 @@ def _lines(stream: BinaryIO) -> Iterator[Batch]:
     good: dict[int, str] = {}
     bad: Others = []
     size = 0
-    for number, line in lines(as_text(stream)):
+    for number, line in lines(io.TextIOWrapper(stream, "utf-8")):
         if isinstance(line, Rejection):
             bad.append((number, line))
             continue

@@ -25,9 +25,11 @@ _EARLIEST = to_micros("1980-01-01")  # 45717.4 and 202503011200 would pass for t
 _ISO = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _MANGLED = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 _LOST_DIGITS = "has lost digits in a spreadsheet or as a float. Export the column as text"
+_TOO_EARLY = "is before 1980. A spreadsheet's day number, or a date without `time_format`?"
 _WHOLE = re.compile(r"(\d{1,18})(?:[.,]0+)?")
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
 _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
+_NUMBER = pa.int64()
 _NULLS = pa.array(sorted(NULLS))
 _UNTYPED_NULLS = pa.array(["", "NULL", "\\N"])  # people do search for "null" and "nan"
 _SEPARATORS = {",": ",", ";": ";", "|": r"\|", " ": r"[^\s,;|]\s+[^\s,;|]"}
@@ -174,7 +176,12 @@ class Cells:
         return ids
 
     def _each(
-        self, values: pa.Array, read: Callable[[str], Any], reason: str, rows: Ints | None = None
+        self,
+        values: pa.Array,
+        read: Callable[[str], Any],
+        reason: str,
+        kind: pa.DataType = _NUMBER,
+        rows: Ints | None = None,
     ) -> pa.Array:
         """`read` of each distinct text. `rows` has each value's row, if they are lists' items."""
         distinct = values.dictionary_encode()
@@ -191,28 +198,20 @@ class Cells:
             for place in np.flatnonzero(np.isin(codes, [*problems])).tolist():
                 row = place if rows is None else int(rows[place])
                 self.bad.setdefault(row, (reason, problems[codes[place]]))
-        return pa.array(results, pa.float64() if read is _seconds else pa.int64()).take(
-            distinct.indices
-        )
+        return pa.array(results, kind).take(distinct.indices)
 
     def flags(self, field: str) -> Flags:
-        return (
-            numbers(self._each(self._single(field), _flag, "invalid-click-flag").fill_null(0)) > 0
-        )
+        return _true(self._each(self._single(field), _flag, "invalid-click-flag", pa.bool_()))
 
     def flag_lists(self, field: str, sizes: Ints) -> Flags:
         """A flag for each of the rankings' documents."""
-        lists = self.lists(field)
-        counts, rows = _sizes(lists), np.arange(len(sizes))
-        fit = counts == sizes
+        lists, reason = self.lists(field), "invalid-click-flag"
+        fit = (counts := _sizes(lists)) == sizes
         problem = "{:,} flags for {:,} results".format
-        self.reject(
-            ~fit & (counts > 0), "invalid-click-flag", lambda n: problem(counts[n], sizes[n])
-        )
-        items, item_rows = lists.filter(fit).flatten(), np.repeat(rows[fit], sizes[fit])
+        self.reject(~fit & (counts > 0), reason, lambda n: problem(counts[n], sizes[n]))
+        items, rows = lists.filter(fit).flatten(), np.repeat(np.flatnonzero(fit), sizes[fit])
         flags = np.zeros(sizes.sum(), bool)
-        read = self._each(items, _flag, "invalid-click-flag", item_rows)
-        flags[np.repeat(fit, sizes)] = numbers(read.fill_null(0))
+        flags[np.repeat(fit, sizes)] = _true(self._each(items, _flag, reason, pa.bool_(), rows))
         return flags
 
     def ranks(self, field: str | None, least: int, default: int) -> Ints:
@@ -220,10 +219,11 @@ class Cells:
         return numbers(ranks.fill_null(default))
 
     def seconds(self, field: str | None) -> pa.Array:
-        return self._each(self._single(field), _seconds, "invalid-dwell")
+        return self._each(self._single(field), _seconds, "invalid-dwell", pa.float64())
 
     def times(self, field: str, *, required: bool = True) -> pa.Array:
         values, zone, pattern = self._single(field), self._mapping.zone(), self._mapping.time_format
+        reason = "invalid-timestamp"
         if pa.types.is_timestamp(values.type) and (values.type.tz or zone is UTC):
             times = values.cast(pa.int64())
         else:
@@ -231,18 +231,12 @@ class Cells:
             distinct = values.dictionary_encode()
             times = None if pattern else _usual_times(tidy(distinct.dictionary), zone)
             if times is None:
-                times = self._each(values, partial(_time, zone, pattern), "invalid-timestamp")
+                times = self._each(values, partial(_time, zone, pattern), reason)
             else:
                 times = times.take(distinct.indices)
-        cause = "A spreadsheet's day number, or a date in digits without `time_format`?"
         early = _true(pc.less(times, _EARLIEST))
-        self.reject(
-            early, "invalid-timestamp", lambda n: f"{_shown(values, n)} is before 1980. {cause}"
-        )
-        if required:
-            self.reject(
-                _true(times.is_null()), "invalid-timestamp", lambda _: "the time is missing"
-            )
+        self.reject(early, reason, lambda n: f"{_shown(values, n)} {_TOO_EARLY}")
+        self.reject(_true(times.is_null()) & required, reason, lambda _: "the time is missing")
         return times
 
     def context(self, fields: dict[str, str]) -> pa.Array:
@@ -295,12 +289,12 @@ def _items(cell: str, separator: str | None) -> list[Any]:
     return ["".join(groups) for groups in quoted]
 
 
-def _flag(text: str) -> int:
+def _flag(text: str) -> bool:
     if (known := _FLAGS.get(text.lower())) is not None:
-        return int(known)
+        return known
     if not (count := _WHOLE.fullmatch(text)):
         raise ValueError(f"{shorten(text)} is not 1/0, true/false, yes/no or a count")
-    return min(int(count[1]), 1)
+    return int(count[1]) > 0
 
 
 def _rank(least: int, text: str) -> int:
