@@ -111,6 +111,18 @@ def test_line_ends_and_a_bom_make_no_difference(tool, end):
     assert (result["searches"]["new"], result["rejected"]) == (1, {})
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("parser", ["longeval", "ubi", "yandex"])
+def test_bytes_that_do_not_fit_the_encoding_refuse_the_file(tool, db, parser, encoding):
+    record = search("s", "X", [1]) | {"query_id": "s", "user_query": "X", "timestamp": MARCH}
+    line = "0\t0\tQ\tX\t0\t1" if parser == "yandex" else json.dumps(record)
+    Path("log").write_text(f"{line}\n{line.replace('X', 'café')}\n", encoding)
+    assert "`encoding`" in tool("import", "log", "--parser", parser, status=1).stderr
+    assert not stored_log(db)["searches"] and not log.unfinished(db)
+    tool("import", "log", "--parser", parser, "--encoding", encoding)
+    assert sorted(row[2] for row in stored_log(db)["searches"]) == ["X", "café"]
+
+
 def test_of_two_records_of_one_search_the_earliest_stays(tool, db):
     load(tool, [search("s1", "q", [2], MARCH + 5)])
     write_log("b", [search("s1", "q", [1]), search("s2", "Later", [1], MARCH + 9)])

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from collections import Counter
 from datetime import datetime
 
@@ -58,7 +59,21 @@ def solr(records):
     return json.dumps({"responseHeader": {}, "response": {"docs": records}}, indent=2)
 
 
+def camel(value):
+    if not isinstance(value, dict):
+        return value
+    return {re.sub("_(.)", lambda m: m[1].upper(), key): camel(v) for key, v in value.items()}
+
+
+def for_data_prepper(record):
+    record = dict(record)
+    if hits := record.pop("query_response_hit_ids", None):
+        record["query_response"] = {"query_response_hit_ids": hits}
+    return [camel(record)]
+
+
 PACKINGS = {
+    "data prepper": lambda rs: as_lines(map(for_data_prepper, rs)),
     "lines": as_lines,
     "bulk": lambda rs: as_lines(x for r in rs for x in ({"index": {"_index": "ubi"}}, r)),
     "hits": lambda rs: as_lines(response(rs)["hits"]["hits"]),
@@ -80,12 +95,19 @@ def shown(tool, *files):
 
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_every_packing_gives_the_same_log(db, tmp_path, packing):
-    records = [query(hits=["a", "7"]), event("click", 7, {"index": 2}, user_id="u")]
+    personal = {"session_id": "s", "userId": "u", "ip": "::1", "by": "c", "a": {"email": "a@b"}}
+    attributes = personal | {"locale": "de", "filter": {"size": [8, 9]}, "long": "x" * 101}
+    records = [
+        query(hits=["a", "7"], application="shop", query_attributes=attributes),
+        event("click", 7, {"index": 2}, user_id="u"),
+    ]
     (tmp_path / "log").write_text(PACKINGS[packing](records))
     summary = import_logs(db, [tmp_path / "log"], ubi.UbiParser())
     assert (summary.records, summary.rejected) == (2, {})
     searches = stored(db, "searches", "search_id, query, user_id, session_id, ranking")
-    assert list(searches) == [("q", "tea", "c", "c", "a 7")]
+    assert list(searches) == [("q", "tea", "u", "s", "a 7")]
+    (context,) = segments.from_parquet(*segments.view(db).parts("searches"))["context"].to_pylist()
+    assert context == '{"application":"shop","filter.size":"8,9","locale":"de"}'
     clicks = stored(db, "interactions", "search_id, doc_id, type, rank, user_id")
     assert list(clicks) == [("q", "7", "click", 2, "u")]
 
@@ -104,6 +126,15 @@ def test_a_facet_request_in_another_file_is_no_search(tool):
 def test_a_response_apart_from_its_query(tool):
     hits = {"query_id": "q", "query_response_hit_ids": ["b", "a"]}
     assert shown(tool, [hits], [query(), event("click", "a", 2)]) == [(["b", "a"], [1, 2], [0, 1])]
+
+
+def test_impressions_replace_lucenes_internal_numbers(tool):
+    events = [event("impression", "a", 1), event("impression", "b", 2), event("click", "b", 2)]
+    assert shown(tool, [query(hits=["40", "3"]), *events]) == [(["a", "b"], [1, 2], [0, 1])]
+
+
+def test_an_event_without_a_query_id_finds_its_clients_search(tool):
+    assert shown(tool, [query(hits="ab"), event("click", "b", 2, None)])[0][2] == [0, 1]
 
 
 def test_each_application_has_its_own_rank_base(tool):
@@ -178,8 +209,9 @@ def test_the_demo_log_against_a_plain_count(db):
         m.new + m.known + m.conflicts for m in (summary.searches, summary.interactions)
     )
     assert summary.records == len(records) == 473 + 3448
-    assert (searches, interactions) == (len(kept), len(linkable))
-    assert sum(summary.rejected.values()) == len(events) - len(linkable)
+    loose = [r for r, _ in events if not r.get("query_id") and r["action_name"] != "impression"]
+    assert (searches, interactions) == (len(kept), len(linkable) + len(loose))
+    assert sum(summary.rejected.values()) == len(events) - interactions
     assert summary.skipped == {"other": len(records) - len(kept) - len(events)}
 
     expected = {q["query_id"]: {} for q in queries}

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 
@@ -75,3 +76,27 @@ def test_clara_equals_its_longeval_form(db):
     assert summary.searches.new + summary.searches.known == len(theirs) == 31564
     assert summary.interactions.new + summary.interactions.known == len(tracks) - 2
     assert summary.rejected == {"click-without-search": 2}
+
+
+PERSONALIZED = [
+    ["7", "M", "3", "42"],
+    ["7", "0", "Q", "0", "100", "5,6", "11,1", "12,1"],
+    ["7", "20", "Q", "1", "101", "5", "12,1", "13,2"],
+    ["7", "30", "C", "0", "12"],
+    ["7", "40", "T", "2", "102", "6", "14,3"],
+    ["8", "0", "Q", "0", "100", "5,6", "11,1"],
+]
+
+
+@pytest.mark.parametrize("separator", ["\t", " ", ",", ";"])
+def test_personalized_web_search(db, tmp_path, separator):
+    with open(tmp_path / "log", "w", newline="") as log:
+        csv.writer(log, delimiter=separator).writerows(PERSONALIZED)
+    summary = import_logs(db, [tmp_path / "log"], YandexParser())
+    assert (summary.skipped, summary.rejected) == ({"other": 2}, {"invalid-search-record": 1})
+    day = 1_609_632_000 * 10**6  # 2021-01-03
+    assert stored(db, "searches", "search_id, time, query, user_id, session_id, ranking") == [
+        ("7-0", day, "100", "42", "7", "11 12"),
+        ("7-1", day + 20_000, "101", "42", "7", "12 13"),
+    ]
+    assert stored(db, "interactions", "search_id, doc_id, user_id") == [("7-0", "12", "42")]

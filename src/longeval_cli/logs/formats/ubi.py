@@ -1,8 +1,10 @@
 """User Behavior Insights 1.0 to 1.3, as OpenSearch, Elasticsearch and Solr write it."""
 
 import re
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import msgspec
@@ -12,6 +14,7 @@ from longeval_cli.logs.records import (
     IMPRESSION,
     MAX_RANK,
     MAX_RANKING,
+    UNTIMED,
     Interaction,
     Rejection,
     Search,
@@ -27,23 +30,104 @@ _HIT_LISTS = (
 )
 # OpenSearch stores the request with its paging first.
 _PAGING = re.compile(r'\{(?:"from":(\d{1,9})\b,?)?(?:"size":(\d{1,9})\b)?')
+_PERSONAL = re.compile(
+    r"user|session|client|visitor|customer|account|member|mail|phone|cookie|token|login|address"
+    r"|(^|[^a-z])(ip|[usg]id|[gu]uid|(device|browser|anonymous).?id)([^a-z]|$)"
+)
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_MAX_ATTRIBUTES, _LONGEST_ATTRIBUTE = 20, 100
 _LOOK_AHEAD_CHARACTERS = 8 * 2**20
 _IDS_REMEMBERED = 200_000
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
+
+_Id = str | int | None
+_Item = tuple[int, Any, Parsed]  # line, application, and what the record gave
+
+
+class _Object(msgspec.Struct, gc=False):
+    object_id: _Id = None
+
+
+class _Position(msgspec.Struct, gc=False):
+    ordinal: int | None = None
+
+
+class _Attributes(msgspec.Struct, gc=False):
+    object: _Object
+    position: _Position
+    user_id: _Id = None
+
+
+class _Record(msgspec.Struct, gc=False):
+    """What is read of a query or an event. Most lines are decoded straight into this."""
+
+    query_id: str | int
+    timestamp: str | int
+    action_name: str | None = None
+    event_attributes: _Attributes | None = None
+    user_query: str | None = None
+    query: str | None = None
+    query_response_hit_ids: tuple[str | int, ...] = ()
+    query_attributes: dict[str, Any] | None = None
+    application: str | None = None
+    client_id: _Id = None
+    user_id: _Id = None
+    session_id: _Id = None
+
+
+_decode = msgspec.json.Decoder(_Record).decode
+_SINGLE_VALUES = (
+    "action_name",
+    "user_query",
+    "query",
+    "application",
+    "client_id",
+    "user_id",
+    "session_id",
+)
 
 
 class UbiParser(BaseLogParser):
     """Not stateless: a response can span lines, and `_reconciled` compares records."""
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
-        return _reconciled(
-            (line, str(_field(record, "application")), _read(record))
-            for line, text in _documents(lines(as_text(stream, name)))
-            for record in _unwrapped(text)
-        )
+        return _reconciled(_stretches(_documents(lines(as_text(stream, name)))))
 
     def parse(self, line: Parsed) -> Parsed:
         return line
+
+
+def _stretches(documents: Iterable[tuple[int, str | Rejection]]) -> Iterator[list[_Item]]:
+    items: list[_Item] = []
+    size = 0
+    for line, text in documents:
+        if isinstance(text, Rejection):
+            items.append((line, None, text))
+            continue
+        if record := _standard(text):
+            item = _event(record) if record.event_attributes else _search(record)
+            items.append((line, record.application, item))
+        else:
+            items += ((line, *_read(each)) for each in _unwrapped(text))
+        size += len(text)
+        if size + 50 * len(items) > _LOOK_AHEAD_CHARACTERS:
+            yield items
+            items, size = [], 0
+    yield items
+
+
+def _standard(text: str) -> _Record | None:
+    """The line, if it is a query or an event that needs none of the other spellings."""
+    try:
+        record = _decode(text)
+    except _UNREADABLE:
+        return None
+    if event := record.event_attributes:
+        return record if record.action_name and event.object.object_id else None
+    if not record.user_query or record.action_name or "message_type" in text:
+        return None
+    hits_elsewhere = not record.query_response_hit_ids and "_ids" in text
+    return None if hits_elsewhere or "_attributes." in text else record
 
 
 def _documents(
@@ -53,7 +137,7 @@ def _documents(
     held: list[str] = []
     start = size = 0
     for number, line in numbered:
-        if isinstance(line, Rejection):
+        if isinstance(line, Rejection) or (not held and line[-1] == "}"):
             yield number, line
             continue
         if held and (held[0] == "[" or not line.startswith("{")):
@@ -78,10 +162,8 @@ def _joined(held: list[str], size: int) -> str | Rejection:
     return Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB; dump fewer hits at a time")
 
 
-def _unwrapped(text: str | Rejection) -> list[Any]:
+def _unwrapped(text: str) -> list[Any]:
     """The records in one JSON value."""
-    if isinstance(text, Rejection):
-        return [text]
     try:
         value = msgspec.json.decode(text)
     except _UNREADABLE as error:
@@ -105,11 +187,20 @@ def _stored(record: Any, path: str) -> Any:
         return None
     if path in record:
         return record[path]
+    if (camel := _camel_case(path)) in record:
+        return record[camel]
     cut = 0
     while cut := path.find(".", cut) + 1:
-        if (head := path[: cut - 1]) in record:
-            return _stored(_single(record[head]), path[cut:])
+        head = path[: cut - 1]
+        if (inner := record.get(head, record.get(_camel_case(head)))) is not None:
+            return _stored(_single(inner), path[cut:])
     return None
+
+
+@lru_cache
+def _camel_case(path: str) -> str:
+    """As OpenSearch's plug-in sends its keys to Data Prepper."""
+    return re.sub(r"_(\w)", lambda match: match[1].upper(), path)
 
 
 def _decoded(text: str) -> Any:
@@ -133,21 +224,39 @@ def _field(record: Any, *paths: str) -> Any:
     return None
 
 
-def _read(record: Any) -> Parsed:
-    if isinstance(record, Rejection):
-        return record
-    if (action := _field(record, "action_name")) is not None:
-        return _event(record, action)
-    if _field(record, "event_attributes", "event_attributes.object.object_id", "message_type"):
-        return Rejection("invalid-click-record", "the event has no `action_name`", "interactions")
-    hits = _hits(record)
-    if isinstance(record, dict) and "user_query" in record:
-        return _search(record, hits)
-    if hits:
-        return _response(record, hits)
-    if _field(record, "query_response_id"):
-        return None
-    return Rejection("invalid-search-record", "it has neither `user_query` nor `action_name`")
+def _read(found: Any) -> tuple[Any, Parsed]:
+    """The application and the item of a record in any spelling."""
+    if isinstance(found, Rejection):
+        return None, found
+    values = {name: _field(found, name) for name in _SINGLE_VALUES}
+    record = _Record(_field(found, "query_id"), _field(found, "timestamp", "@timestamp"), **values)
+    if record.action_name is not None:
+        doc = _field(found, *(f"event_attributes.object.{n}" for n in ("object_id", "internal_id")))
+        rank = _field(found, *(f"event_attributes.position.ordinal{n}" for n in (".index", "")))
+        if isinstance(rank, str | float) and re.fullmatch(r"\d{1,9}(\.0)?", str(rank)):
+            rank = int(float(rank))
+        user = _field(found, "event_attributes.user_id")
+        record.event_attributes = _Attributes(_Object(doc), _Position(rank), user)
+        return record.application, _event(record)
+    if _field(found, "event_attributes", "event_attributes.object.object_id", "message_type"):
+        detail = "the event has no `action_name`"
+        return None, Rejection("invalid-click-record", detail, "interactions")
+    record.query_response_hit_ids = _hits(found)
+    if isinstance(found, dict) and found.keys() & {"user_query", "userQuery"}:
+        record.query_attributes = _query_attributes(found)
+        return None, _search(record)
+    if record.query_response_hit_ids:
+        return None, _response(record)
+    if _field(found, "query_response_id"):
+        return None, None
+    return None, Rejection("invalid-search-record", "it has neither `user_query` nor `action_name`")
+
+
+def _query_attributes(record: dict[str, Any]) -> dict[str, Any]:
+    nested, prefix = _field(record, "query_attributes"), "query_attributes."
+    nested = _decoded(nested) if isinstance(nested, str) else nested
+    flat = {key.removeprefix(prefix): record[key] for key in record if key.startswith(prefix)}
+    return flat | nested if isinstance(nested, dict) else flat
 
 
 def _hits(record: Any) -> Any:
@@ -162,86 +271,87 @@ def _hits(record: Any) -> Any:
     return hits
 
 
-def _search(record: Any, hits: Any) -> Search | None:
-    paging = _PAGING.match(str(_field(record, "query")))
+def _search(record: _Record) -> Search | None:
+    hits, user, session = record.query_response_hit_ids, record.user_id, record.session_id
+    paging = record.query and _PAGING.match(str(record.query))
     offset, size = paging.groups() if paging else (None, None)
     if size == "0" and not hits:  # a request for facets, sent beside the search itself
         return None
-    return Search(
-        _field(record, "query_id"),
-        _field(record, "timestamp", "@timestamp"),
-        _field(record, "user_query"),
-        hits,
-        _field(record, "user_id", "query_attributes.user_id", "client_id"),
-        _field(record, "session_id", "query_attributes.session_id"),
-        int(offset or 0) + 1,
-    )
+    context = {"application": record.application} if record.application else None
+    if attributes := record.query_attributes:
+        user = user or _field(attributes, "user_id")
+        session = session or _field(attributes, "session_id")
+        people = {str(each) for each in (user, session, record.client_id) if each}
+        context = dict(islice(_impersonal(attributes, people), _MAX_ATTRIBUTES)) | (context or {})
+    query: Any = record.user_query
+    user, first = user or record.client_id, int(offset or 0) + 1
+    return Search(record.query_id, record.timestamp, query, hits, user, session, first, context)
 
 
-def _response(record: Any, hits: Any) -> Parsed:
-    """A hit list apart from its query. Its schema has no time; at time 0 it outranks events."""
+def _impersonal(
+    attributes: dict[str, Any], people: set[str], prefix: str = ""
+) -> Iterator[tuple[str, str]]:
+    """Short values, by dotted names, but for those that may name a person."""
+    for key in sorted(attributes):
+        name, value = prefix + key, attributes[key]
+        if len(name) > _LONGEST_ATTRIBUTE or _PERSONAL.search(_CAPITAL.sub("_", key).lower()):
+            continue
+        if isinstance(value, dict):
+            yield from _impersonal(value, people, f"{name}.")
+            continue
+        values = value if isinstance(value, list) else [value]
+        if all(isinstance(each, str | int | float) for each in values):
+            texts = [str(each).lower() if type(each) is bool else str(each) for each in values]
+            if people.isdisjoint(texts) and len(text := ",".join(texts)) <= _LONGEST_ATTRIBUTE:
+                yield name, text
+
+
+def _response(record: _Record) -> Parsed:
+    """A hit list apart from its query. Its schema has no time, and so it outranks events."""
+    hits: Any = record.query_response_hit_ids
     if not isinstance(hits, list):
         return Rejection("invalid-ranking", "the hits are not a list", "interactions")
     if len(hits) > MAX_RANKING:
         detail = f"{len(hits):,} results, over {MAX_RANKING:,}"
         return Rejection("ranking-too-long", detail, "interactions")
-    search, time = _field(record, "query_id"), _field(record, "timestamp") or 0
+    search, time = record.query_id, record.timestamp or UNTIMED
     return [Interaction(search, doc, time, IMPRESSION, rank) for rank, doc in enumerate(hits, 1)]
 
 
-def _event(record: Any, action: Any) -> Interaction | None:
-    doc = _field(record, "event_attributes.object.object_id", "event_attributes.object.internal_id")
-    action = action.strip().casefold() if isinstance(action, str) else action
+def _event(record: _Record) -> Interaction | None:
+    event: Any = record.event_attributes
+    action, doc, rank = record.action_name, event.object.object_id, event.position.ordinal
+    action = action.strip().casefold() if type(action) is str else action
     if doc is None and action not in ("click", IMPRESSION):  # not about a result
         return None
-    rank = _field(record, "event_attributes.position.ordinal.index")
-    if rank is None:
-        rank = _field(record, "event_attributes.position.ordinal")
-    if isinstance(rank, str | float) and re.fullmatch(r"\d{1,9}(\.0)?", str(rank)):
-        rank = int(float(rank))
     if action != IMPRESSION and not (type(rank) is int and 0 <= rank < MAX_RANK):
         rank = None  # a click is placed by its document, so an odd position does not spoil it
-    return Interaction(
-        _field(record, "query_id"),
-        doc,
-        _field(record, "timestamp", "@timestamp"),
-        action,
-        rank,
-        _field(record, "user_id", "event_attributes.user_id", "client_id"),
-    )
+    user = record.user_id or event.user_id or record.client_id
+    return Interaction(record.query_id, doc, record.timestamp, action, rank, user)
 
 
-def _reconciled(items: Iterable[tuple[int, str, Parsed]]) -> Iterator[tuple[int, Parsed]]:
-    """Pass on (line, application, item) after a look at the items that follow.
+def _reconciled(stretches: Iterable[list[_Item]]) -> Iterator[tuple[int, Parsed]]:
+    """Pass on each stretch of items after a look at the next.
 
     A query without hits gives way to one with hits under the same id. The ranks of an application
     that has an impression at 0 are raised by one.
     """
-    waiting: deque[tuple[int, int, Parsed, int]] = deque()
+    waiting: list[_Item] = []
     ranked: OrderedDict[int, None] = OrderedDict()
     from_zero: set[int] = set()
-    weight = 0
-
-    def settled(line: int, application: int, item: Parsed, _: int) -> tuple[int, Parsed]:
-        if isinstance(item, Search) and not item.doc_ids and hash(str(item.id)) in ranked:
-            return line, None
-        rank = item.rank if isinstance(item, Interaction) else None
-        if isinstance(item, Interaction) and application in from_zero and type(rank) is int:
-            item.rank = rank + 1 if rank >= 0 else rank
-        return line, item
-
-    for line, application, item in items:
-        if isinstance(item, Search) and item.doc_ids and item.query and item.time is not None:
-            ranked[hash(str(item.id))] = None
-            if len(ranked) > _IDS_REMEMBERED:
-                ranked.popitem(last=False)
-        elif isinstance(item, Interaction) and item.type == IMPRESSION and item.rank == 0:
-            from_zero.add(hash(application))
-        size = max(len(repr(item)), 100)
-        waiting.append((line, hash(application), item, size))
-        weight += size
-        while weight > _LOOK_AHEAD_CHARACTERS:
-            weight -= waiting[0][-1]
-            yield settled(*waiting.popleft())
-    for entry in waiting:
-        yield settled(*entry)
+    for stretch in chain(stretches, [[]]):
+        for _, application, item in stretch:
+            if type(item) is Interaction:
+                if item.rank == 0 and item.type == IMPRESSION:
+                    from_zero.add(hash(str(application)))
+            elif type(item) is Search and item.doc_ids and item.query and item.time is not None:
+                ranked[hash(str(item.id))] = None
+                if len(ranked) > _IDS_REMEMBERED:
+                    ranked.popitem(last=False)
+        for line, application, item in waiting:
+            if type(item) is Search and not item.doc_ids and hash(str(item.id)) in ranked:
+                item = None
+            elif from_zero and type(item) is Interaction and type(item.rank) is int:
+                item.rank += item.rank >= 0 and hash(str(application)) in from_zero
+            yield line, item
+        waiting = stretch
