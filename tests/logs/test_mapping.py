@@ -466,3 +466,20 @@ def test_mistakes_in_a_select(tool, select, message):
     Path("log.sql").write_text(select)
     log = write("log.csv", RESULTS * 50)
     assert message in tool("import", log, "--parser", "log.sql", status=1).output
+
+
+def test_parquet_dates_that_python_cannot_hold(tool):
+    days = pa.array([MARCH // 86400, 2**31 - 1], pa.date32())
+    table = pa.Table.from_pylist(SEARCHES)
+    pq.write_table(table.set_column(1, "ts", days), "log.parquet")
+    assert run(tool, TWO_TABLES, "log.parquet")["rejected"] == {"invalid-timestamp": 1}
+    pq.write_table(table.set_column(1, "ts", pa.StructArray.from_arrays([days], "d")), "b.parquet")
+    mapping = TWO_TABLES.replace(": ts", ": ts[a=b].d")
+    assert "out of range" in run(tool, mapping, "b.parquet", status=1)
+
+
+def test_a_limit_leaves_later_rejects_alone(tool):
+    Path("mapping.yaml").write_text(TWO_TABLES)
+    log = write("log.csv", [*SEARCHES, SEARCHES[0] | {"id": "s3"}, SEARCHES[0] | {"ts": "soon"}])
+    result = tool("import", log, "--parser", "mapping.yaml", "--limit", "2", "--strict", "--json")
+    assert json.loads(result.stdout)["searches"]["new"] == 2

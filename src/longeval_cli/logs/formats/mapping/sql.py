@@ -66,7 +66,7 @@ class SqlParser(ColumnParser):
 
     def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
         words = ["".join(word) for word in re.findall(r'"([^"\n]+)"|(\w+)', self._sql)]
-        table = Table(stream, name, words, every_column=True)
+        table = Table(stream, name, words + Results.field_keys(), every_column=True)
         is_table = table.format == "parquet" or name.lower().endswith((".csv", ".tsv"))
         batches = read_batches(table, stream) if is_table else _lines(stream)
         if is_table and table.format == "sheet":

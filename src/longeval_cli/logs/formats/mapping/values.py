@@ -123,9 +123,9 @@ class Cells:
         if pa.types.is_list(values.type):
             return values
         cells = tidy(values)
-        brackets = ("[]", "{}") if split else ("[]",)  # an id may be a {GUID}
+        brackets = {"[": "]", "{": "}"} if split else {"[": "]"}  # an id may be a {GUID}
         opened = closed = np.zeros(len(cells), bool)
-        for start, end in brackets:
+        for start, end in brackets.items():
             starts = _true(pc.starts_with(cells, start))
             opened, closed = opened | starts, closed | starts & _true(pc.ends_with(cells, end))
         if split:
