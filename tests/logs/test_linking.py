@@ -157,11 +157,9 @@ def test_without_an_id_a_click_needs_a_user_and_a_time(tmp_path):
 
 
 def test_clicks_are_lost_only_where_there_are_rankings(tmp_path):
+    unranked, ranked = [search("1", 0, ""), click("a", 5, id="1")], [search("2", 0, "b")]
     with open_database("sqlite://") as db:
-        for records, lost in (
-            ([search("1", 0, ""), click("a", 5, id="1")], 0),
-            ([search("2", 0, "b")], 1),
-        ):
+        for records, lost in (unranked, 0), (ranked, 1):
             add(db, tmp_path, records)
             found = accounting.activity(db, 0, 2 * MARCH * 10**6, ["click"])
             assert (sum(found.types["click"].values()), found.not_shown) == (1, lost)

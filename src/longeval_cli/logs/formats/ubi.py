@@ -76,15 +76,8 @@ class _Record(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Record).decode
-_SINGLE_VALUES = (
-    "action_name",
-    "user_query",
-    "query",
-    "application",
-    "client_id",
-    "user_id",
-    "session_id",
-)
+_PEOPLE = ("client_id", "user_id", "session_id")
+_SINGLE_VALUES = ("action_name", "user_query", "query", "application", *_PEOPLE)
 
 
 class UbiParser(BaseLogParser):
