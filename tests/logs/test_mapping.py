@@ -483,3 +483,26 @@ def test_a_limit_leaves_later_rejects_alone(tool):
     log = write("log.csv", [*SEARCHES, SEARCHES[0] | {"id": "s3"}, SEARCHES[0] | {"ts": "soon"}])
     result = tool("import", log, "--parser", "mapping.yaml", "--limit", "2", "--strict", "--json")
     assert json.loads(result.stdout)["searches"]["new"] == 2
+
+
+def test_results_without_a_query(tool, db):
+    rows = [row | {"q": ""} for row in RESULTS]
+    assert run(tool, PER_RESULT, write("a.csv", RESULTS[:1] + rows[1:]))["skipped"] == {"other": 2}
+    assert pages(db) == [("cats, big", MARCH, 1, "a b c", "b")]
+    mapping = PER_RESULT.replace("query: q", "files: b*")
+    mapping += "searches: {search_id: id, time: ts, query: q, user: user}"
+    run(tool, mapping, write("b.csv", rows), write("c.csv", SEARCHES))
+    assert pages(db)[1] == ("dogs", MARCH + 1, 1, "c d", "")
+
+
+@pytest.mark.needs("pyspark")
+@pytest.mark.program("java")
+@pytest.mark.xdist_group("spark")
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_a_select_on_spark(engine):
+    from longeval_cli.logs.executors import parse_logs
+
+    folder = ROOT / "examples" / "logs"
+    parse_logs(engine, [folder / "nginx.log"], load_parser(folder / "nginx.sql"))
+    assert list(rows_of(engine.fetch("SELECT query FROM parsed_searches"))) == [("café pot",)]
+    assert engine.fetch("SELECT rank FROM parsed_interactions")["rank"].to_pylist() == [3]

@@ -31,7 +31,7 @@ from longeval_cli.logs.records import (
     made_search_ids,
 )
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
-from longeval_cli.support.columns import Flags, Ints, encode, inverse, numbers, run_starts
+from longeval_cli.support.columns import Flags, Ints, among, encode, inverse, numbers, run_starts
 from longeval_cli.support.tabular import Table
 
 CLICK = "click"
@@ -199,12 +199,14 @@ def _results(section: Results, cells: Cells) -> tuple[list[Part], Flags]:
     if section.clicked:
         clicked = cells.flags(section.clicked)
     rows = np.arange(len(ranks))
-    asked = rows[cells.good() & numbers(row["query"].is_valid())]
+    wanted = has_query = numbers(row["query"].is_valid())
+    if not has_query.all():  # a category page, unless the query is in another row or section
+        wanted = among(row["search_id"], row["search_id"].filter(has_query)) | (not section.query)
     return [
-        ("searches", _earliest(row, asked), row, {}),
+        ("searches", _earliest(row, rows[cells.good() & has_query]), row, {}),
         _acts(IMPRESSION, rows, row, rank=ranks),
         _acts(CLICK, rows[clicked], click),
-    ], np.ones(len(ranks), bool)
+    ], wanted
 
 
 def _earliest(row: Columns, rows: Ints) -> Ints:
