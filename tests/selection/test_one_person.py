@@ -23,6 +23,8 @@ def crowd(draw):
             for rank, doc in enumerate(ranking, 1):
                 if draw.random() < APPEAL[docs.index(doc)] / rank**0.5:
                     yield click(id, doc, MARCH + 9300)
+                    if doc == docs[2] and user % 2:
+                        yield click(id, doc, MARCH + 9400, "purchase")
     for user in range(4):  # enough searchers with one more, but no clicker
         yield search(f"quiet{user}", "clinic", ["c1", "c2"], MARCH + user, f"u{user}")
 
@@ -35,6 +37,7 @@ def one_user(draw):
         yield search(f"x{n}", draw.choice([query, query.upper()]), docs, MARCH + n, "author")
         for doc in draw.sample(docs[:3], draw.randrange(1, 4)) * draw.randrange(1, 4):
             yield click(f"x{n}", doc, MARCH + n + draw.randrange(60))
+            yield click(f"x{n}", doc, MARCH + n + 99, "purchase")
 
 
 def released(tool, name, records):
@@ -50,10 +53,10 @@ def released(tool, name, records):
     return {(q, doc): int(grade) for q, _, doc, grade in map(str.split, qrels)}, queries
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_one_user_moves_no_label_by_more_than_a_grade_and_adds_nothing(tool, db, seed):
+@pytest.mark.parametrize(("seed", "strong"), [(0, None), (1, "{types: [purchase]}")])
+def test_one_user_moves_no_label_by_more_than_a_grade_and_adds_nothing(tool, db, seed, strong):
     draw = random.Random(seed)
-    write_filter(privacy=None, max_searches_per_user=None)
+    write_filter(privacy=None, max_searches_per_user=None, strong=strong)
     before, queries = released(tool, "before", [*crowd(draw)])
     after, queries_after = released(tool, "after", [*one_user(draw)])
     assert len(before) == 36 and len({*before.values()}) > 1

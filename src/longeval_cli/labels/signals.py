@@ -17,8 +17,9 @@ from longeval_cli.selection.visitors import SIGNALS
 from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.progress import notice
 
-# All equally likely beforehand. None is 0, so clicks always count.
-_POWERS = (np.arange(20) + 0.5) / 20
+# All equally likely beforehand. None is near 0: clicks tell of relevance even where they do not
+# predict the signal.
+_POWERS = np.linspace(1 / 3, 1, 21)
 _LEAST_USERS = 2  # on a pair, for its grade to rise
 
 

@@ -21,7 +21,7 @@ def select_by_context(engine: Engine, name: str, field: str, values: Collection[
     chosen = f"SELECT search_id AS subject FROM dated SEMI JOIN wanted ON fields = {_CONTEXT}"
     engine.run(Step(name, chosen), keep=True)
     found = engine.fetch("SELECT DISTINCT value FROM wanted")["value"].to_pylist()
-    if absent := [repr(value) for value in values if value not in found]:
+    if absent := [value for value in values if value not in found]:
         notice(f"No search within the dates has {some(absent)} as its {field!r}.")
 
 

@@ -30,10 +30,10 @@ _ACCENTS = re.compile("(?<=[a-zα-ω])[\\u0300-\\u036f]+")
 def merged_form(text: str, ways: Collection[str]) -> str:
     """The normal form without the differences in `ways`."""
     form = normal_form(text)
-    if "accents" in ways:
-        form = unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFD", form)))
     if "punctuation" in ways:  # a query of nothing else stays as it is
         form = normal_form(_PUNCTUATION.sub(" ", _APOSTROPHES.sub("", form))) or form
+    if "accents" in ways:
+        form = unicodedata.normalize("NFKC", _ACCENTS.sub("", unicodedata.normalize("NFD", form)))
     return " ".join(sorted(form.split())) if "word-order" in ways else form
 
 
