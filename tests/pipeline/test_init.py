@@ -238,6 +238,41 @@ def test_documents_with_other_ids_are_a_question():
     assert "Is `id` right" in start().questions[0]
 
 
+def test_purchases_are_strong_and_hovers_are_no_clicks():
+    click_table()
+    with open("logs/taps.csv") as stream:
+        header, *rows = csv.reader(stream)
+    kinds = ["Click", "click", "hover", "Purchase"]
+    write_csv(
+        "logs/taps.csv", [*header, "Action"], ([*r, kinds[n % 4]] for n, r in enumerate(rows))
+    )
+    assert start().click_types == ("click", "purchase")
+    assert load_filter("shop/filter.yaml").strong.types == ("purchase",)
+
+
+def test_a_log_without_rankings_gets_any_click_labels(cli):
+    rows = (
+        [s["user"], s["query"], s["time"], doc] for s in SEARCHES for doc in s["clicked"] or [""]
+    )
+    write_csv("logs/clicks.csv", ["Visitor", "Keyword", "Time", "Clicked Item"], rows)
+    found = start()
+    assert (found.floor, found.status.clicks, found.questions) == (1, CLICKS, [])
+    cli("build", "shop/collection.yaml", "--output", "out")
+    qrels = open_release("out/release")[0].qrels
+    assert {grade for grades in qrels.values() for grade in grades.values()} == {1}
+
+
+def test_a_select_serves_as_the_parser(cli):
+    per_search()
+    Path("log.sql").write_text(
+        'SELECT "Request ID" AS search_id, "Searched At" AS time, "Customer ID" AS user, '
+        'upper("Search Term") AS query, "SKUs Shown" AS ranking, "Opened" AS clicked FROM log'
+    )
+    assert start(parser="log.sql").questions == []
+    cli("build", "shop/collection.yaml", "--output", "out")
+    assert "OAK LAMP" in open_release("out/release")[0].queries.values()
+
+
 def test_its_own_files_never_become_logs():
     per_search()
     with pytest.raises(LongevalError, match="among the logs"):

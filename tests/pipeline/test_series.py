@@ -11,6 +11,7 @@ from support import MARCH, contents, search, write_log
 from longeval_cli import open_snapshot
 from longeval_cli.config.filters import Filter
 from longeval_cli.pipeline import series
+from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.support.times import DAY, to_micros, to_text
 
 LAST_DAYS = {"march": 30, "april": 60, "may": 91}  # after the first of March
@@ -83,6 +84,15 @@ def test_a_month_without_a_log_stops_the_build_until_it_is_skipped(build):
     assert "skip: [2025-04]" in build(status=1)
     edit("c.yaml", "filter:", "skip: [2025-04], filter:")
     assert list(build()) == ["2025-03", "2025-05"]
+
+
+def test_published_dates_can_follow_the_period(build):
+    edit("c.yaml", "filter:", "published: true, filter:")
+    april = load_collection(Path("c.yaml")).snapshots[1]
+    assert [*map(to_text, (april.published_from, april.published_to))] == [
+        "2025-04-01",
+        "2025-05-01",
+    ]
 
 
 def test_a_search_from_the_future_completes_nothing(build):

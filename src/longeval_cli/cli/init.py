@@ -47,13 +47,16 @@ def _read(found: setup.Initialized) -> Iterator[str]:
     for each in found.examples:
         user = shorten(each["user"]) if each["user"] else "unknown"
         yield f"  {each['time']}  user {user} searched {shorten(each['query'])}"
-        yield f"    shown {some(each['ranking'], 5)}; clicked {some(each['clicked'], 5) or 'none'}"
+        shown, clicked = (some(each[key], 5) or "none" for key in ("ranking", "clicked"))
+        yield f"    shown {shown}; clicked {clicked}"
     if status.first_search and status.last_search:
         yield (
             f"\n{status.counts['searches']:,} searches for {status.counts['queries']:,} queries, "
             f"from {status.first_search[:10]} to {status.last_search[:10]} (UTC)."
         )
     yield f"Interactions: {_tally(status.interaction_types) or 'none'}."
+    if lost := status.clicks_without_search + status.clicks_not_shown:
+        yield f"{lost:,} of them fit no search, or no result that it showed."
     if found.click_types:
         yield f"Counted as clicks: {some(found.click_types, 12)}."
     for name, context in status.context.items():

@@ -29,6 +29,7 @@ _LINES_SEEN = 60
 _MAX_LINE = 16 * 2**20
 _DEPTH = 4
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", "")
+_DATES: tuple[str, ...]
 _DATES = ("%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y")
 _DATES += ("%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%Y-%m-%d", "%Y/%m/%d")
 ISO = ""  # the spelling that needs no `time_format`: ISO 8601 and epoch times
@@ -44,6 +45,7 @@ def read_rows(file: Path, encoding: str) -> Iterator[Row]:
                 start = stream.peek(4)[:4]  # type: ignore[attr-defined]
                 if start == b"PK\x03\x04":
                     raise InputError(f"{place} is a workbook or a zip file. Save it as CSV.")
+                records: Iterator[Row]
                 if start == b"PAR1":
                     source = file if name == file.name else io.BytesIO(stream.read())
                     batches = pq.ParquetFile(source).iter_batches(1000)
@@ -121,6 +123,15 @@ def items(value: Any) -> list[str]:
     for item in value:
         with suppress(ValueError):
             found.append(document_id(item.strip(" '\"") if isinstance(item, str) else item))
+    return found
+
+
+def ids_in(values: Iterable[Any]) -> set[str]:
+    """The values that could each be a document's id."""
+    found = set()
+    for value in values:
+        with suppress(ValueError):
+            found.add(document_id(value))
     return found
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from longeval_cli.pipeline.columns import (
     Columns,
     Row,
+    ids_in,
     is_time,
     items,
     read_rows,
@@ -164,8 +165,8 @@ def _sample(files: Sequence[Path], encoding: str) -> list[_Group]:
                 group.rows.append(row)
     if not groups:
         raise InputError(
-            f"{files[0]} has no JSON lines, and no table with a header. Write a SELECT for it, "
-            "and name that with --parser: see docs/mapping.md."
+            f"{files[0]} has no JSON lines, and no rows below a header. For other text, write a "
+            "SELECT, and name that with --parser: see docs/mapping.md."
         )
     return sorted(groups.values(), key=lambda group: -len(group.rows))
 
@@ -236,6 +237,8 @@ def _without_rankings(section: Json, columns: Columns) -> Json:
         what = "lists the documents that were shown (delete the line if none does)"
         section["ranking"] = _ask(columns, what)
         return {}
+    parts = [section[key] for key in ("user", "time", "query") if isinstance(section[key], str)]
+    section["search_id"] = section["search_id"] or parts
     clicks = {key: section[key] for key in ("search_id", "time", "user")}
     return {"clicks": clicks | {"doc_id": document, "rank": columns.take(_RANK, _is_count)}}
 
@@ -332,9 +335,7 @@ def propose_fields(columns: Columns, logged: Set[str]) -> Json:
         return _is_single(values) and len(_distinct(values)) > 0.9 * len(columns.rows)
 
     def is_logged(values: list[Any]) -> bool:
-        return is_key(values) and not logged.isdisjoint(
-            item for v in values for item in items(v)[:1]
-        )
+        return is_key(values) and not logged.isdisjoint(ids_in(values))
 
     names = f"^id$ / {_DOCUMENT} / {_ID}"
     key = (

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -20,20 +20,19 @@ from longeval_cli.logs.health import Status, database_status
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
 from longeval_cli.logs.reading import read_log
-from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.logs.registry import PARSERS, load_parser
 from longeval_cli.pipeline import survey
-from longeval_cli.pipeline.collection import Tolerance
-from longeval_cli.pipeline.columns import Columns, items, read_rows
+from longeval_cli.pipeline.columns import Columns, ids_in, read_rows
 from longeval_cli.pipeline.roles import Question, propose_fields, propose_mapping
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, checked_encoding, read_text, write_text
 
 _DOCUMENTS_SEEN = 20_000
-_MAY_BE_MISSING = 0.5  # beyond this share, the ids are more likely the wrong ones
+_MAY_BE_LOST = 0.5  # of lines, clicks or documents; beyond that, a column is more likely wrong
 _STRONG = "purchase|order|buy|bought|conver|checkout|kauf|bestell"
-_NO_CLICK = "hover|mouse|scroll|remove|dismiss|close|hide|impress|shown|display|visible|search"
+_CLICK = "click|select|open|download|cart|basket"
+_NO_CLICK = "hover|mouse|scroll|remove|dismiss|close|hide|impress|shown|display|visible|filter"
 _OPEN = re.compile(r"^[ \t]*(\w+):[ \t]*\?\?\?[ \t]*(?:# ?(.*))?", re.M)
 _NOTES = {
     "searches": "A row for each search",
@@ -116,7 +115,7 @@ class _Setup:
         )
         self.sample = Columns(islice(rows, _DOCUMENTS_SEEN))
         if not (self.is_source or self.sample):
-            raise InputError(f"{documents} has no JSON lines, and no table with a header.")
+            raise InputError(f"{documents} has no JSON lines, and no rows below a header.")
 
     def run(self, parser: Path | str | None) -> None:
         found, mapping = self.found, self.root / "mapping.yaml"
@@ -144,7 +143,7 @@ class _Setup:
         status = found.status = database_status(db)
         (found.examples, shown), found.merges = survey.look(db), survey.merges(db)
         if problem := self._problem(status):
-            found.questions.append(f"{problem} Correct {found.parser}, or name another --parser.")
+            found.questions.append(f"{problem} Check {found.parser}, or name another --parser.")
             return
         source = self._source(shown)
         about = "The rules for every snapshot: see docs/filters.md"
@@ -176,16 +175,16 @@ class _Setup:
         self._write(found.collection, "What `build` makes: see docs/collections.md", collection)
 
     def _problem(self, status: Status) -> str | None:
-        """What would stop a build."""
-        found, tolerance = self.found, Tolerance()
-        if found.rejected > tolerance.rejected_lines * found.lines:
+        """What shows that the log is misread. A build has closer limits, which can be widened."""
+        found = self.found
+        if found.rejected > _MAY_BE_LOST * found.lines:
             return f"{found.rejected:,} of {found.lines:,} lines were rejected."
         if not status.counts["searches"]:
             return "No search was read."
         if not status.clicks:
             return "No click was read."
         lost = status.clicks_without_search + status.clicks_not_shown
-        if lost > tolerance.unmatched_clicks * status.clicks:
+        if lost > _MAY_BE_LOST * status.clicks:
             return f"{lost:,} of {status.clicks:,} clicks fit no search or no shown result."
         return None
 
@@ -208,10 +207,8 @@ class _Setup:
         if self.is_source:
             source = load_source(self.documents)
             return set(source.all_ids() if isinstance(source, LocalSource) else ())
-        columns = ([ids[0] for v in c if len(ids := items(v)) == 1] for c in self.sample.values())
-        return {
-            key for keys in columns if len({*keys}) > 0.9 * len(self.sample.rows) for key in keys
-        }
+        keys = (ids_in(values) for values in self.sample.values())
+        return set().union(*(ids for ids in keys if len(ids) > 0.9 * len(self.sample.rows)))
 
     def _source(self, shown: set[str]) -> Path:
         path, found = self.documents, self.found
@@ -226,7 +223,7 @@ class _Setup:
         if not found.questions and isinstance(source := load_source(path), LocalSource):
             missing = shown.difference(source.all_ids())
             found.missing_documents = len(missing)
-            if len(missing) > _MAY_BE_MISSING * len(shown):
+            if len(missing) > _MAY_BE_LOST * len(shown):
                 found.questions.append(
                     f"{len(missing):,} of the {len(shown):,} documents that the log shows are not "
                     f"in the source, such as {some(sorted(missing))}. Is `id` right in {path}?"
@@ -234,8 +231,10 @@ class _Setup:
         return path
 
     def _relative(self, path: Path) -> str:
-        name = Path(os.path.relpath(path.parent.resolve() / path.name, self.root.resolve()))
-        return "./" * name.as_posix().startswith("~") + name.as_posix()
+        """As a file in the output names it. What is far away stays there if the output moves."""
+        whole = path.parent.resolve() / path.name
+        name = Path(os.path.relpath(whole, self.root.resolve())).as_posix()
+        return str(whole) if name.startswith(("../../../", "~")) else name
 
     def _write(self, path: Path, about: str, content: Mapping[str, Any]) -> Path:
         """Unless it exists. Either way, its open lines become questions."""
@@ -255,11 +254,12 @@ class _Setup:
         return path
 
 
-def _rules(types: Iterable[str]) -> Json:
-    acts = [kind for kind in types if kind != IMPRESSION and not re.search(_NO_CLICK, kind)]
-    acts = [kind for kind in types if "click" in kind and kind not in acts] + acts
-    if any("click" in kind for kind in acts):  # beside clicks, a view may be no more than a showing
-        acts = [kind for kind in acts if "view" not in kind or "click" in kind]
+def _rules(types: Collection[str]) -> Json:
+    if any("click" in kind for kind in types):  # beside those, a view may be a mere showing
+        acts = [kind for kind in types if re.search(f"{_CLICK}|{_STRONG}", kind)]
+        acts = [kind for kind in acts if not re.search("remove|cancel", kind)]
+    else:
+        acts = [kind for kind in types if not re.search(_NO_CLICK, kind)]
     strong = [kind for kind in acts if re.search(_STRONG, kind)]
     return {
         "click_types": acts or Question(f"Which of these are clicks? {some(types, 30)}"),
