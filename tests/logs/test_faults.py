@@ -119,6 +119,25 @@ def test_a_cut_archive_is_an_error_and_loses_nothing(cli, db_url, logs, expected
     assert state(db_url) == expected
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"GNU.sparse.size": "0,5"},
+        {"GNU.sparse.map": "x"},
+        {"GNU.sparse.size": "9" * 15},  # endless zeros
+        {"size": "-512"},
+    ],
+    ids=str,
+)
+def test_an_archive_with_an_absurd_header_is_an_error(cli, logs, header):
+    with tarfile.open("log.tar", "w") as archive:
+        member = archive.gettarinfo(logs[0])
+        member.pax_headers = header
+        with open(logs[0], "rb") as content:
+            archive.addfile(member, content)
+    assert "log.tar cannot be read" in cli(*importing("sqlite://", "log.tar"), status=1).stderr
+
+
 @pytest.mark.program("prlimit")
 def test_a_full_disk_is_an_error_and_loses_nothing(cli, db_url, logs, request):
     cli(*importing(db_url, logs[0]))

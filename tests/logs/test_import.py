@@ -76,6 +76,8 @@ def test_an_offset_is_converted(tool):
         (search(None, "q", [1]), "invalid-search-record"),
         (search("x", "q", [1], "01/03/2025"), "invalid-timestamp"),
         (search("x", "q", [1], 1e30), "invalid-timestamp"),
+        (search("x", "q", [1], "0001-01-01T00:00:00+23:00"), "invalid-timestamp"),
+        (search("x", "q", [1], "2025-02-30T00:00:00Z"), "invalid-timestamp"),
         ({"date": 1, "trackId": "nohyphen"}, "malformed-track-id"),
         (click("undefined", 1), "undefined-search-id"),
         (click("s1", "undefined"), "undefined-document-id"),

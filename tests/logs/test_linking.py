@@ -16,6 +16,7 @@ from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.parser import FunctionParser
 from longeval_cli.logs.reading import read_log
 from longeval_cli.logs.records import UNTIMED, made_search_id, made_search_ids
+from longeval_cli.selection.inspection import sql
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
 from longeval_cli.support.columns import rows
@@ -134,6 +135,8 @@ def test_impressions_count_one_by_one_however_they_are_packed(tmp_path):
         again = add(db, tmp_path, records, batch_size=2, exclusive=True).interactions
         assert (again.new, again.known, len(everything(db)["interactions"])) == (3, 2, 1)
         assert segments.view(db).interaction_types == {"impression": 5}
+        listed = sql(db, "SELECT rank, doc_id FROM interactions ORDER BY rank")
+        assert list(rows(listed)) == list(enumerate("abcde", 1))
         with pytest.raises(OtherLogsError):
             add(db, tmp_path, records[:-1], exclusive=True)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pa_json
 
+from longeval_cli.logs.checks import FIRST_TIME, LAST_TIME
 from longeval_cli.logs.checks import micros as micros
 from longeval_cli.logs.logfiles import READ_ERRORS
 from longeval_cli.logs.parser import BaseLogParser, lines
@@ -23,7 +24,6 @@ from longeval_cli.support.columns import Ints
 
 BLOCK_BYTES = 2 * 2**20
 _THREADS = 2
-_FIRST_TIME, _LAST_TIME = -62_135_596_800 * 10**6, 253_402_300_799 * 10**6  # years 1 to 9999
 
 Records = Iterable[tuple[int, Any]]
 _Result = tuple["Block", Checked, Ints]  # and the records that are left to `Block.records`
@@ -117,7 +117,7 @@ def _columns(table: pa.Table) -> dict[str, pa.Array]:
     """As the checks take them, for which a number is seconds, and no rank is null."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if pa.types.is_integer((times := columns["time"]).type):
-        fit = pc.and_(pc.greater_equal(times, _FIRST_TIME), pc.less_equal(times, _LAST_TIME))
+        fit = pc.and_(pc.greater_equal(times, FIRST_TIME), pc.less_equal(times, LAST_TIME))
         columns["time"] = pc.if_else(fit, times, None).cast(pa.timestamp("us", "UTC"))
     if "rank" in columns and pa.types.is_signed_integer((ranks := columns["rank"]).type):
         columns["rank"] = pc.if_else(pc.equal(ranks, -1), None, ranks)

@@ -35,6 +35,7 @@ from longeval_cli.support.times import FIRST_MILLISECOND, LAST_MILLISECOND, SECO
 Columns = Mapping[str, Column | Sequence[Any]]
 Bad = dict[int, Rejection]  # by row
 
+FIRST_TIME, LAST_TIME = -62_135_596_800 * SECOND, 253_402_300_799 * SECOND
 _UNTIDY = r"^ | $|  |[\x00-\x1f\x{85}]|[^\PZ ]"
 _ISO_TIME = r"^[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:?\d\d)$"
 _LONGEST_DWELL = 10**9
@@ -185,6 +186,12 @@ def _plain_times(times: pa.Array) -> pa.Array | None:
     return None
 
 
+def _time(value: object) -> int:
+    if not FIRST_TIME <= (time := to_micros(value)) <= LAST_TIME:
+        raise ValueError(f"{shorten(value)} is outside the years 1 to 9999")
+    return time
+
+
 def _plain_queries(queries: pa.Array) -> pa.Array | None:
     if queries.type != pa.string():
         return None
@@ -278,7 +285,7 @@ def _as(reason: str, read: Callable[[Any], Any], value: object) -> Any:
 
 
 _document = partial(_as, "invalid-document-id", document_id)
-_TIME = _Field(partial(_as, "invalid-timestamp", to_micros), _plain_times)
+_TIME = _Field(partial(_as, "invalid-timestamp", _time), _plain_times)
 _CONTEXT = _Field(partial(_as, "invalid-context", _context), _plain_contexts, None)
 _PERSON = _Field(_person, _plain_ids, "")
 # A row that is bad in several ways gets the first reason.

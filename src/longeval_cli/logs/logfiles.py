@@ -69,6 +69,8 @@ def unpack(
 def _members(stream: BinaryIO, place: str, depth: int) -> Iterator[tuple[str, str, BinaryIO]]:
     with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as archive:
         for member in archive:
+            if member.issparse():  # a few bytes can stand for endless zeros
+                raise tarfile.ReadError(f"{member.name} is a sparse file, and so no log")
             if member.isfile() and not _is_litter(PurePath(member.name).name):
                 content = io.BufferedReader(_Forward(archive.extractfile(member)), _BUFFER)
                 yield from unpack(content, f"{place}:{member.name}", member.name, depth + 1)
@@ -83,7 +85,7 @@ class _StrictHeader(tarfile.TarInfo):
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
         try:
             return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
+        except (tarfile.HeaderError, ValueError, IndexError, OverflowError, MemoryError) as error:
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise OSError(f"the archive is cut or damaged ({error})") from error

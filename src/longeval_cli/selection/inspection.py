@@ -7,6 +7,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
+from longeval_cli.logs.impressions import unpacked
 from longeval_cli.logs.links import identify_queries
 from longeval_cli.logs.records import UNTIMED
 from longeval_cli.selection.plan import Plan
@@ -28,13 +29,14 @@ SEARCHES = Step(
     FROM stored_searches s JOIN identified ON spelling = query WHERE {_DATED.format("s.time")}
     """,
 )
+_STORED = "search_id, time, type, user_id, alternative, dwell, searched"
 INTERACTIONS = Step(
     "interactions",
     f"""
     SELECT search_id, make_timestamp(nullif(i.time, {UNTIMED})) AS time, doc_id, type,
         nullif(rank, -1) AS rank, nullif(user_id, '') AS user_id, alternative > 0 AS alternative,
         dwell
-    FROM stored_interactions i WHERE {_DATED.format("searched")}
+    FROM ({unpacked("stored_interactions", _STORED)}) i WHERE {_DATED.format("searched")}
     """,
 )
 QUERIES = Step(
