@@ -123,6 +123,8 @@ def _start(master: str | None) -> SparkSession:
         builder = builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
     if master and master.startswith("local"):
         builder = builder.config(map=dict(_ON_THIS_MACHINE))
+        # Each of the plan's many steps pays for every partition, of which there would be 200.
+        builder = builder.config("spark.sql.shuffle.partitions", 2 * (os.cpu_count() or 1))
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     try:
