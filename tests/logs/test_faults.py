@@ -183,4 +183,7 @@ def test_an_import_that_waits_too_long_is_told_so(cli, db, db_url, logs, expecte
 
 def test_a_file_name_that_is_not_utf_8_is_imported(cli, db_url, logs, expected):
     cli(*importing(db_url, logs[0], logs[1].rename("caf\udce9.jsonl")))
+    bad = write_log("b\udce9d.jsonl", [*records(0, 1), {}])
+    cli(*importing(db_url, bad), "--rejects", "rejects.tsv")
+    assert "xe9d.jsonl" in Path("rejects.tsv").read_text()
     assert state(db_url) == expected

@@ -27,8 +27,8 @@ SPELLED = Step("spelled", "SELECT spelling, query FROM identified JOIN queries U
 
 DATED = Step("dated", "SELECT * FROM searches WHERE time >= $since AND time < $until")
 
-# Impressions tell the ranking if the search has none, or one that mostly names other documents,
-# such as an engine's internal numbers.
+# Impressions tell the ranking if the search has none, or if it has an engine's internal numbers:
+# a list of numbers that mostly names other documents.
 IMPRESSED = Step(
     "impressed",
     f"""
@@ -38,7 +38,8 @@ IMPRESSED = Step(
             CASE WHEN array_length(ranking) = 0 THEN 0
                 ELSE array_length(list_intersect(ranking, string_split(doc_id, ' '))) END AS known
         FROM interactions i JOIN dated USING (search_id)
-        WHERE type = '{IMPRESSION}' AND rank >= 0) i
+        WHERE type = '{IMPRESSION}' AND rank >= 0 AND (array_length(ranking) = 0
+            OR regexp_matches(array_to_string(ranking, ''), '^[0-9]+$'))) i
     WINDOW its AS (PARTITION BY search_id)
     QUALIFY own = 0 OR 2 * sum(known) OVER its < least(sum(size) OVER its, own)
     """,

@@ -63,7 +63,7 @@ def unpack(
     elif suffix == ".tar":
         yield from _members(stream, place, depth)
     else:
-        yield place, path.name, stream
+        yield os.fsencode(place).decode(errors="backslashreplace"), path.name, stream
 
 
 def _members(stream: BinaryIO, place: str, depth: int) -> Iterator[tuple[str, str, BinaryIO]]:
