@@ -3,23 +3,21 @@
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from longeval_cli import __version__
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.models import MODELS, Model, Values, model_named
 from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
-from longeval_cli.retrieval.metadata import header
+from longeval_cli.retrieval.runs import RUN_FORMAT, save_run
 from longeval_cli.retrieval.tira import Tira
 from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.support import progress
 from longeval_cli.support.errors import InputError, one_of, some
-from longeval_cli.support.files import Json, fingerprint, sha256, write_folder, write_json
-
-_RUN_FORMAT = "longeval-run"
+from longeval_cli.support.files import Json, fingerprint
 
 
 class Backend(Protocol):
@@ -90,14 +88,15 @@ def retrieve(
     runs, reused, unanswered = {}, [], []
     for name, model in chosen.items():
         path = runs[name] = output / "runs" / name / "run.txt"
-        method = engine.method(model)
-        start = header(name, snapshot.resolve().name, method) if metadata else ""
-        settings = {"inputs": inputs, "model": name, "method": method, "header": start}
-        if not recompute and _is_current(path, settings):
-            reused.append(name)
-        else:
-            _run(path, engine, queries, model, settings)
-        unanswered = own_manifest(path.parent, _RUN_FORMAT)["queries_without_results"]
+        current, unanswered = save_run(
+            path,
+            partial(engine.run, queries=queries, model=model),
+            inputs=inputs,
+            method=engine.method(model),
+            collection=snapshot.resolve().name if metadata else None,
+            reuse=not recompute,
+        )
+        reused += [name] * current
     if unanswered:
         progress.notice(
             f"No document matches {len(unanswered):,} of {len(queries):,} queries: "
@@ -128,32 +127,8 @@ def _remove_stale(runs: Path, inputs: str) -> list[str]:
     """Remove our own runs of other documents, queries or analysis, lest they pass for current."""
     removed = []
     for name in MODELS:
-        manifest = own_manifest(runs / name, _RUN_FORMAT)
+        manifest = own_manifest(runs / name, RUN_FORMAT)
         if manifest and manifest.get("inputs") != inputs:
             shutil.rmtree(runs / name)
             removed.append(name)
     return removed
-
-
-def _is_current(path: Path, settings: Json) -> bool:
-    manifest = own_manifest(path.parent, _RUN_FORMAT)
-    same = all(manifest.get(key) == value for key, value in settings.items())
-    return same and path.is_file() and manifest.get("sha256") == sha256(path)
-
-
-def _run(
-    path: Path, engine: Backend, queries: dict[str, str], model: Model, settings: Json
-) -> None:
-    ours = bool(own_manifest(path.parent, _RUN_FORMAT))
-    with write_folder(path.parent, replace=ours) as partial:
-        with open(partial / path.name, "wb") as stream:
-            stream.write(settings["header"].encode())
-            unanswered = engine.run(stream, queries, model)
-        manifest = {
-            "format": _RUN_FORMAT,
-            "tool_version": __version__,
-            **settings,
-            "sha256": sha256(partial / path.name),
-            "queries_without_results": unanswered,
-        }
-        write_json(partial / "manifest.json", manifest)

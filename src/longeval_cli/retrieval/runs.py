@@ -1,16 +1,57 @@
-"""Writing rankings as a TREC run."""
+"""Writing rankings as a TREC run, in a folder with a manifest that says how it was made."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longeval_cli import __version__
+from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking
+from longeval_cli.retrieval.metadata import header
 from longeval_cli.support.columns import places_within, text_bytes
+from longeval_cli.support.files import Json, sha256, write_folder, write_json
 
+RUN_FORMAT = "longeval-run"
 _BATCH_LINES = 50_000
+
+
+def save_run(
+    path: Path,
+    write: Callable[[BinaryIO], list[str]],
+    *,
+    inputs: str,
+    method: Json,
+    collection: str | None = None,
+    reuse: bool = True,
+) -> tuple[bool, list[str]]:
+    """Make `runs/<name>/run.txt` current. Return whether it was, and the queries without results.
+
+    `write` is `write_run` or the like, and `inputs` a digest of what it reads. `method` is that
+    section of ir_metadata. Given the name of a `collection`, the run starts with such a header.
+    """
+    name, before = path.parent.name, own_manifest(path.parent, RUN_FORMAT)
+    start = "" if collection is None else header(name, collection, method)
+    settings = {"inputs": inputs, "model": name, "method": method, "header": start}
+    same = reuse and all(before.get(key) == value for key, value in settings.items())
+    if same and path.is_file() and before.get("sha256") == sha256(path):
+        return True, before["queries_without_results"]
+    with write_folder(path.parent, replace=bool(before)) as partial:
+        with open(partial / path.name, "wb") as stream:
+            stream.write(start.encode())
+            unanswered = write(stream)
+        manifest = {
+            "format": RUN_FORMAT,
+            "tool_version": __version__,
+            **settings,
+            "sha256": sha256(partial / path.name),
+            "queries_without_results": unanswered,
+        }
+        write_json(partial / "manifest.json", manifest)
+    return False, unanswered
 
 
 def write_run(stream: BinaryIO, rankings: Iterable[tuple[str, Ranking]], tag: str) -> list[str]:
