@@ -1,5 +1,6 @@
 """From a scores file to TREC qrels, with a count of all that is left out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,7 @@ _FETCH = "Run `longeval-cli select-documents` and `fetch-documents`, and check t
 
 @dataclass(frozen=True)
 class LabelCounts:
-    """Each scored query is in one of the four counts of queries: kept, or left out and why."""
+    """Each scored query is in one of the counts of queries: kept, or left out and why."""
 
     scored_pairs: int
     qrels_pairs: int
@@ -37,6 +38,7 @@ class LabelCounts:
     queries_at_lower_floor: dict[int, int]  # by a floor: all queries that would reach it
     queries_with_few_clickers: int = 0  # that reach the floor, but not `min_users`
     pairs_shown_to_few: int = 0  # of the kept queries
+    queries_held_out: int = 0  # that pass both
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,16 @@ class Qrels:
 
 
 def make_qrels(
-    scores: Scores, settings: LabelSettings, *, available: Column | None = None
+    scores: Scores,
+    settings: LabelSettings,
+    *,
+    available: Column | None = None,
+    held_out: Sequence[str] = (),
 ) -> Qrels:
     """Label the pairs of the queries that reach the evidence floor, within `min_users`.
 
-    Pairs whose document is not `available` are then left out, and after that the queries with no
-    label above 0. An empty result is an error.
+    The queries `held_out` and pairs whose document is not `available` are then left out, and after
+    that the queries with no label above 0. An empty result is an error.
     """
     if (scores.model or {}).get("name") == CLICKS_ONLY and settings.discretizer != "any-click":
         raise InputError(
@@ -72,6 +78,10 @@ def make_qrels(
             "result must have been shown to as many. Use a longer period, or lower "
             "`privacy.min_users` in the filter and train again."
         )
+    held = among(scores.table["query_id"], pa.array(held_out, pa.string()))
+    spared = int((admitted & (np.bincount(query, held) > 0)).sum())
+    if not (allowed := allowed & ~held).any():
+        raise InputError(f"{scores.path} gives no qrels: `hold_out` takes all. Lower its `share`.")
     judged = allowed & (labels != UNJUDGED if discretizer else True)
     keep = judged if available is None else judged & among(scores.table["doc_id"], available)
     without_document = int(judged.sum() - keep.sum())
@@ -106,13 +116,14 @@ def make_qrels(
         qrels_pairs=int(keep.sum()),
         queries=queries,
         queries_below_floor=int((~above_floor).sum()),
-        queries_without_positive_label=int(admitted.sum()) - queries,
+        queries_without_positive_label=int(admitted.sum()) - queries - spared,
         qrels_pairs_without_document=without_document,
         grades={label: pairs for label, pairs in enumerate(grades) if pairs},
         unjudged_pairs=int((kept[query] & shown & ~judged).sum()),
         queries_at_lower_floor=at_lower_floor,
         queries_with_few_clickers=int(above_floor.sum() - admitted.sum()),
         pairs_shown_to_few=int((kept[query] & ~shown).sum()),
+        queries_held_out=spared,
     )
     table = scores.table.select(IDS).replace_schema_metadata().filter(keep)
     return Qrels(table.append_column("label", [labels[keep]]), counts)

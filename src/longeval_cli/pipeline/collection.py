@@ -26,6 +26,7 @@ from longeval_cli.pipeline.series import Series, load_series, now
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
+from longeval_cli.snapshot.withholding import HoldOut
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import checked_encoding, fingerprint
 
@@ -59,6 +60,7 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     licence: str | None = None
     withhold_qrels: str | None = None
     withhold_snapshots: _Names | None = None
+    hold_out: HoldOut | None = None
     logs: _Names
     parser: str = "longeval"
     encoding: str | None = None
@@ -102,6 +104,8 @@ class Collection:
     licence: str | None
     withhold_name: str | None  # `withhold_qrels` as the file writes it
     withheld: frozenset[str]  # the snapshots whose qrels go there
+    hold_out: HoldOut | None
+    holding_out: frozenset[str]  # the snapshots that leave its queries out
     query_labels: tuple[str, ...]
     topics: bool
     topic_generator: Path | None
@@ -126,6 +130,11 @@ class Collection:
     def withholds(self, snapshot: str) -> bool:
         return snapshot in self.withheld
 
+    def held_out(self, snapshot: str, queries: Iterable[str]) -> list[str]:
+        """Those of the queries that the snapshot must not have."""
+        rule = self.hold_out
+        return rule.among(queries) if rule and snapshot in self.holding_out else []
+
     def digests(self, snapshot: str) -> dict[str, str]:
         """Of the settings that shape a draft, by what a message calls them."""
         own = next(each for each in self.snapshots if each.snapshot == snapshot)
@@ -133,6 +142,7 @@ class Collection:
             "its filter": replace(own, path=None),
             "the name or the licence": (self.name, self.licence),
             "what is withheld": self.withholds(snapshot),
+            "what is held out": snapshot in self.holding_out and self.hold_out,
             "the settings for labels": self.label_settings,
             "the settings for documents": msgspec.structs.replace(self.documents, max_workers=1),
             "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
@@ -204,6 +214,7 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
     logs = tuple(n if "://" in n else needed("logs", n) for n in log_names if n not in rotated)
     if building and drafts and all_gone:
         raise file.error(("logs",), f"all are gone, and {drafts[0].snapshot} is not published.")
+    withheld = _withheld(file, written, names)
     return Collection(
         path,
         written.name,
@@ -222,7 +233,9 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         baselines,
         written.licence,
         written.withhold_qrels,
-        _withheld(file, written, names),
+        withheld,
+        written.hold_out,
+        _holding_out(file, written.hold_out, [each.named() for each in ordered], names, withheld),
         as_tuple(written.query_labels),
         topics=bool(written.topic_generator) if written.topics is None else written.topics,
         topic_generator=(
@@ -257,6 +270,25 @@ def _withheld(file: SettingsFile, written: _CollectionFile, snapshots: list[str]
         raise file.error(("withhold_snapshots",), f"is empty. {advice}")
     _check_snapshots(file, "withhold_snapshots", names, snapshots)
     return frozenset(names)
+
+
+def _holding_out(
+    file: SettingsFile,
+    rule: HoldOut | None,
+    in_time: list[str],
+    snapshots: list[str],
+    withheld: frozenset[str],
+) -> frozenset[str]:
+    """Those before `until` and, while that is withheld, later ones whose qrels are public."""
+    if rule is None:
+        if file.mentions("hold_out"):
+            raise file.error(("hold_out",), "is empty. Give it `share` and `until`, or remove it.")
+        return frozenset()
+    in_time = [*(name for name in snapshots if name not in in_time), *in_time]
+    _check_snapshots(file, "hold_out", [rule.until], in_time)
+    place = in_time.index(rule.until)
+    later = set(in_time[place:]) - withheld if rule.until in withheld else set()
+    return frozenset(later.union(in_time[:place]))
 
 
 def _check_snapshots(file: SettingsFile, key: str, names: Iterable[str], known: list[str]) -> None:

@@ -184,6 +184,9 @@ class Drafting:
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, qrels = self.labelling.label(snapshot_filter, summary)
         queries = release_texts(summary.queries, self._earlier(name))
+        held = collection.held_out(name, queries)
+        for query in held:  # nor may their judgments select documents
+            del queries[query]
         grades = read_grades(collection, name, queries)
         judged = _with_judged(qrels, grades)
         plan.corpus.collect(
@@ -217,11 +220,16 @@ class Drafting:
             f"{name}: export",
             inputs,
             partial(self._exported, name),
-            partial(self._export, snapshot_filter, scores, grades, inputs),
+            partial(self._export, snapshot_filter, scores, grades, held, inputs),
         )
 
     def _export(
-        self, snapshot_filter: Filter, scores: Path, grades: Grades, inputs: dict[str, str]
+        self,
+        snapshot_filter: Filter,
+        scores: Path,
+        grades: Grades,
+        held: list[str],
+        inputs: dict[str, str],
     ) -> None:
         collection, output, name = self.collection, self.output, snapshot_filter.snapshot
         withheld = self.plan.withheld(name)
@@ -244,6 +252,7 @@ class Drafting:
             model_grades=grades.model_grades or None,
             judgment_scale=grades.scale if grades.judgments else None,
             siblings=self._earlier(name),
+            held_out=held,
         ).path
         new = open_snapshot(staged, hidden)
         draft = Draft(sha256(staged / MANIFEST), Basis(grades=grades.digest(new.queries)), inputs)

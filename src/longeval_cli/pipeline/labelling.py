@@ -80,10 +80,11 @@ class Labelling:
                 examination=self.collection.examination,
             ),
         )
+        held = self.collection.held_out(name, summary.queries["query_id"].to_pylist())
         self.steps.run(
             f"{name}: label",
-            (checksums(scores), labels),
+            (checksums(scores), labels, held),
             partial(checksums, qrels),
-            lambda: write_qrels(make_qrels(read_scores(scores), labels), qrels),
+            lambda: write_qrels(make_qrels(read_scores(scores), labels, held_out=held), qrels),
         )
         return scores, qrels

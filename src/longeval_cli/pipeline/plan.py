@@ -47,6 +47,13 @@ class Plan:
         self.published = {name: opened[each.folder] for name, each in self.record.newest.items()}
         for folder in sorted(set(collection.published) - opened.keys()):
             notice(f"{release / folder} is missing. As a later version replaces it, it may be.")
+        for name in self.published if drafts else ():
+            public = {q for s in opened.values() if s.name == name for q in s.queries}
+            if spoilt := collection.held_out(name, public):
+                notice(
+                    f"{name} is published with {len(spoilt):,} of the queries that `hold_out` "
+                    "takes, and stays as it is. Where their labels are public, they are not new."
+                )
         given = [each for name in collection.classifiers for each in load_classifiers(name)]
         self.labellers = labellers(collection, given)
         drafts_known = collection.drafts[: 1 if collection.is_series else None]

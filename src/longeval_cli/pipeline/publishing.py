@@ -140,6 +140,8 @@ def _publication(release: _Release, snapshot: Snapshot) -> Publication:
         behind += [f"{what} changed" for what in now if draft.inputs.get(what) != now[what]]
     if snapshot.version == 1 and settings.withholds(name) and not snapshot.is_withheld:
         behind.append("it holds the qrels that the collection withholds")
+    if snapshot.version == 1 and settings.held_out(name, snapshot.queries):
+        behind.append("it has queries that the collection holds out")
     if behind:
         command = "build" if snapshot.version == 1 else "revise"
         raise StaleError(

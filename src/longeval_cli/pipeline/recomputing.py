@@ -49,9 +49,9 @@ def recompute(
         steps = output.steps(db, own_database=not database_url)
         labelling = Labelling(db, collection, steps, output.private, not database_url)
         labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
-        scores, _ = labelling.label(
-            snapshot_filter, summarize(db, snapshot_filter, need_clicks=True)
-        )
+        summary = summarize(db, snapshot_filter, need_clicks=True)
+        scores, _ = labelling.label(snapshot_filter, summary)
+        absent = set(summary.queries["query_id"].to_pylist()) - old.queries.keys()
         exported = export_snapshot(
             db,
             snapshot_filter,
@@ -60,5 +60,6 @@ def recompute(
             collection.labels,
             query_labels=[name for name in collection.query_labels if name in old.query_labels],
             available=[document["id"] for document in old.documents()],
+            held_out=collection.held_out(old.name, absent),  # what is published stays
         )
     return open_snapshot(exported.path)

@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -77,6 +77,7 @@ def export_snapshot(
     revises: tuple[Snapshot, str] | None = None,
     siblings: Iterable[Path] | None = None,
     available: Iterable[str] | None = None,
+    held_out: Sequence[str] = (),
     replace: bool = False,
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
@@ -85,6 +86,7 @@ def export_snapshot(
     `revises`, a snapshot and a reason, makes it that one's next version. `siblings` are the
     release's other snapshots, by default those in `root`.
     A query keeps the spelling that they have. With `available`, only those documents get labels.
+    No file has the queries `held_out`.
     """
     if not settings.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
@@ -118,7 +120,7 @@ def export_snapshot(
     collection = read_collection(db, snapshot_filter) if documents else None
     if collection and drop_missing_documents:
         available = collection.versions
-    qrels = _qrels(gated(scored, summary), settings, collection, available)
+    qrels = _qrels(gated(scored, summary), settings, collection, available, held_out)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)
@@ -188,9 +190,10 @@ def _qrels(
     settings: LabelSettings,
     collection: Collection | None,
     available: Iterable[str] | None,
+    held_out: Sequence[str],
 ) -> Qrels:
     ids = None if available is None else pa.array(available, pa.string())
-    qrels = make_qrels(scores, settings, available=ids)
+    qrels = make_qrels(scores, settings, available=ids, held_out=held_out)
     if collection:
         _require_documents(pc.unique(qrels.table["doc_id"]).to_pylist(), collection)
     return qrels

@@ -96,6 +96,7 @@ class Counts(Struct):
     queries_below_floor: Count = 0
     queries_without_positive_label: Count = 0
     queries_removed: Count = 0  # by revisions
+    queries_held_out: Count = 0
     documents: Count | None = None
     # The rest is withheld along with the qrels.
     qrels_pairs: Count = 0

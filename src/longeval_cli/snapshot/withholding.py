@@ -1,15 +1,19 @@
-"""Keeping all that reveals a snapshot's labels in a folder outside its release."""
+"""Keeping labels from a release: in a folder outside it, or by holding their queries out."""
 
 import re
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Annotated
 
+from msgspec import Meta
+
+from longeval_cli.config.reading import Settings
 from longeval_cli.snapshot.manifest import LABELS, QRELS, REVEALING, checksums, is_litter
 from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.support.errors import InputError, some
-from longeval_cli.support.files import Json, write_json
+from longeval_cli.support.files import Json, fingerprint, write_json
 from longeval_cli.support.progress import notice
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.
@@ -30,11 +34,24 @@ _PUBLIC = {
         "queries_without_positive_label",
         "queries_at_lower_floor",
         "queries_removed",
+        "queries_held_out",
         "documents",
     ),
     "statistics": ("days", "ranks"),
 }
 _PUBLIC_OF_MODEL = ("name", "engine", "examination")
+
+
+class HoldOut(Settings, frozen=True):
+    """A share of all queries, which the snapshots before `until` leave out."""
+
+    share: Annotated[float, Meta(gt=0, lt=1)]
+    until: str
+    seed: int = 0
+
+    def among(self, queries: Iterable[str]) -> list[str]:
+        """By the id alone, so that all snapshots agree, and a larger share only adds queries."""
+        return [q for q in queries if int(fingerprint(self.seed, q), 16) < self.share * 2**256]
 
 
 def withheld_folder(root: Path, withhold_qrels: Path, snapshot: str) -> Path:
