@@ -4,12 +4,11 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
-from longeval_cli.analysis.evidence import Evidence, score_labels
+from longeval_cli.analysis.evidence import score_labels
 from longeval_cli.analysis.scoring import (
     MEASURES,
     TIE,
@@ -18,13 +17,16 @@ from longeval_cli.analysis.scoring import (
     standard_error,
     without_noise,
 )
+from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation import Interval
 from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of, shorten
+from longeval_cli.support.progress import notice
 
 _MANY_MORE_HOLES = 0.1  # as a share of the top 10
 
@@ -83,26 +85,44 @@ class Comparison:
 
 
 def compare(
-    qrels: Source,
-    runs: Runs,
-    measures: Iterable[str] = MEASURES,
-    *,
-    baseline: str | os.PathLike[str] | None = None,
-    significance: Significance | None = None,
-    level: int = 1,
-    withheld: str | Path | None = None,
-    **evidence: Unpack[Evidence],
+    qrels: Source, runs: Runs, measures: Iterable[str] = MEASURES, **settings: Any
 ) -> Comparison:
-    """Score runs on every judged topic, and test each against the baseline.
+    """Score runs on every judged topic, and test each against the baseline. See `Settings`.
 
     `runs` are paths, or paths or dicts by name. `baseline` is one's name or path, by default the
     first. `level` is the lowest relevant grade. A snapshot's folder, or a filled sheet of `sample`,
     can stand for `qrels`. Click labels get estimates, which `judgments` and `model_grades` improve.
     """
+    chosen = Settings(**settings)
+    scores, baseline = score_chosen(qrels, runs, measures, chosen)
+    return compare_scores(scores, baseline, chosen.testing)
+
+
+def score_chosen(
+    qrels: Source, runs: Runs, measures: Iterable[str], chosen: Settings
+) -> tuple[Scores, str]:
+    """The scores of the chosen queries, and the baseline's name."""
     named = name_runs(runs)
-    chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_labels(qrels, named, measures, level, withheld, evidence)
-    return compare_scores(scores, chosen or scores.systems[0], significance or Significance())
+    baseline = None if chosen.baseline is None else name_of(os.fspath(chosen.baseline), named)
+    scores = score_labels(qrels, named, measures, chosen.level, chosen.withheld, chosen.evidence)
+    if chosen.queries != "all":
+        if (snapshot := scores.basis.snapshot) is None or chosen.queries == "shared":
+            raise InputError(
+                f"--queries {chosen.queries} needs a release: compare RELEASE RUNS_DIR."
+                + " A snapshot that lies in its release does too." * (chosen.queries == "new")
+            )
+        beside = open_release(os.path.dirname(os.path.abspath(snapshot.folder)))
+        earlier = [
+            other
+            for other in beside
+            if other.start < snapshot.start and other.facts.collection == snapshot.facts.collection
+        ]
+        if not earlier:
+            notice(f"No earlier snapshot lies beside {snapshot.folder}, so every query is new.")
+        (scores,) = on_queries(
+            {snapshot.name: scores}, chosen.queries, [*earlier, snapshot]
+        ).values()
+    return scores, baseline or scores.systems[0]
 
 
 def name_of(baseline: str, runs: Mapping[str, Source]) -> str:

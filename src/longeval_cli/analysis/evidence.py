@@ -143,10 +143,11 @@ def score_snapshots(
             queries=snapshot.queries,
             with_holes=given.with_holes,
         )
+        scores = replace(scores, basis=Basis(snapshot=snapshot))
         if holes := scores.holes:
             found = judgments[snapshot]
             settle = _settling(named, holes, snapshot, found.used, found.seen)
-            scores = replace(scores, basis=Basis(clicks=True, settle=settle))
+            scores = replace(scores, basis=replace(scores.basis, clicks=True, settle=settle))
             labels = snapshot.click_labels if snapshot.has_judgments else holes.qrels
             own = snapshot.model_grades if snapshot.has_qrels else {}
             graded = [own, *models] if own and own not in models else models

@@ -1,17 +1,16 @@
 """Comparing systems within each group of queries that share a label's value."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from longeval_cli.analysis.comparing import Comparison, compare_scores, name_of
-from longeval_cli.analysis.evidence import Evidence, score_labels
-from longeval_cli.analysis.persistence import on_queries, score_release
+from longeval_cli.analysis.comparing import Comparison, compare_scores, score_chosen
+from longeval_cli.analysis.persistence import score_release
 from longeval_cli.analysis.scoring import MEASURES, Scores
+from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.judging.runs import Runs
 from longeval_cli.snapshot.contents import BANDS
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
 from longeval_cli.support.errors import InputError, one_of, shorten
@@ -38,13 +37,10 @@ def compare_by(
     measures: Iterable[str] = MEASURES,
     *,
     snapshot: str | Path | None = None,
-    baseline: str | os.PathLike[str] | None = None,
-    significance: Significance | None = None,
-    level: int = 1,
-    withheld: str | Path | None = None,
-    **evidence: Unpack[Evidence],
+    **settings: Any,
 ) -> Breakdown:
     """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
+    chosen = _settings(settings)
     home = Path(qrels) if Path(qrels).is_dir() else Path(qrels).parent
     if snapshot is None and not is_snapshot(home):
         raise InputError(
@@ -53,16 +49,14 @@ def compare_by(
         )
     opened = open_snapshot(snapshot or home)
     _require(label, [opened])
-    named = name_runs(runs)
-    chosen = None if baseline is None else name_of(os.fspath(baseline), named)
-    scores = score_labels(qrels, named, measures, level, withheld, evidence)
+    scores, baseline = score_chosen(qrels, runs, measures, chosen)
     if foreign := set(scores.topics) - opened.queries.keys():
         raise InputError(
             f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "
             f"{qrels}. Take the labels from the snapshot that these qrels judge."
         )
-    groups = _groups(scores, opened.query_labels[label], chosen or scores.systems[0], significance)
-    return Breakdown(label, "all", {opened.name: groups})
+    groups = _groups(scores, opened.query_labels[label], baseline, chosen.testing)
+    return Breakdown(label, chosen.queries, {opened.name: groups})
 
 
 def compare_release_by(
@@ -70,26 +64,31 @@ def compare_release_by(
     release: str | Path,
     runs: str | Path,
     measures: Iterable[str] = MEASURES,
-    *,
-    baseline: str | None = None,
-    queries: str = "all",
-    significance: Significance | None = None,
-    level: int = 1,
-    withheld: str | Path | None = None,
-    **evidence: Unpack[Evidence],
+    **settings: Any,
 ) -> Breakdown:
     """The systems of `compare_release`, in each snapshot, for each value of a query label."""
-    snapshots = {snapshot.name: snapshot for snapshot in open_release(release, withheld)}
-    _require(label, list(snapshots.values()))
-    scored = score_release(list(snapshots.values()), runs, measures, baseline, level, evidence)
+    chosen = _settings(settings)
+    everything = open_release(release, chosen.withheld)
+    snapshots = {snapshot.name: snapshot for snapshot in everything}
+    _require(label, everything)
+    scored = score_release(
+        everything, runs, measures, chosen.baseline, chosen.level, chosen.evidence
+    )
     _require(label, [snapshots[name] for name in scored.scores])
     groups = {}
-    for name, scores in on_queries(scored.scores, queries).items():
+    for name, scores in on_queries(scored.scores, chosen.queries, everything).items():
         if (values := snapshots[name].query_labels.get(label)) is None:
             notice(f"{name} is left out, because it does not carry the query label {label!r}.")
         else:
-            groups[name] = _groups(scores, values, scored.baseline, significance)
-    return Breakdown(label, queries, groups)
+            groups[name] = _groups(scores, values, scored.baseline, chosen.testing)
+    return Breakdown(label, chosen.queries, groups)
+
+
+def _settings(given: Mapping[str, Any]) -> Settings:
+    chosen = Settings(**given)
+    if chosen.per_query or chosen.output or chosen.fail_if_worse:
+        raise InputError("--per-query, --output and --fail-if-worse do not go with --by.")
+    return chosen
 
 
 def places_by_value(
@@ -111,11 +110,11 @@ def _order(value: str | None) -> tuple[int, int, str]:
 
 
 def _groups(
-    scores: Scores, values: Mapping[str, str], baseline: str, significance: Significance | None
+    scores: Scores, values: Mapping[str, str], baseline: str, significance: Significance
 ) -> list[Group]:
     present = baseline if baseline in scores.systems else None
     return [
-        Group(value, compare_scores(scores.at(places), present, significance or Significance()))
+        Group(value, compare_scores(scores.at(places), present, significance))
         for value, places in places_by_value(scores.topics, values).items()
     ]
 

@@ -1,12 +1,13 @@
 """Whether a system's quality, and its lead over the baseline, last from snapshot to snapshot."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Unpack
+from typing import Any
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores, defined, no_such_baseline
 from longeval_cli.analysis.evidence import Evidence, score_snapshots
@@ -18,16 +19,16 @@ from longeval_cli.analysis.scoring import (
     kendall_tau,
     without_noise,
 )
+from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.runs import find_runs
 from longeval_cli.snapshot.reader import Snapshot, open_release
-from longeval_cli.support.errors import InputError, one_of, some
+from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.progress import notice
 
-QUERIES = ("all", "shared")
 PIVOT = "BM25"
 
 Overlaps = Mapping[tuple[str, str], Mapping[str, float]]  # by later snapshot and system, by topic
@@ -78,27 +79,21 @@ class ScoredRelease:
 
 
 def compare_release(
-    release: str | Path,
-    runs: str | Path,
-    measures: Iterable[str] = MEASURES,
-    *,
-    baseline: str | None = None,
-    queries: str = "all",
-    significance: Significance | None = None,
-    level: int = 1,
-    withheld: str | Path | None = None,
-    **evidence: Unpack[Evidence],
+    release: str | Path, runs: str | Path, measures: Iterable[str] = MEASURES, **settings: Any
 ) -> ReleaseComparison:
     """Compare the systems in `runs/SNAPSHOT/runs/SYSTEM/run.txt`, in each snapshot and over time.
 
-    `baseline` is by default BM25, or else the first system. `queries` is `all`, or `shared` for
-    those judged in every snapshot.
+    `baseline` is by default BM25, or else the first system. `queries` is `all`, `shared` for those
+    judged in every snapshot, or `new` for those without earlier public labels. See `Settings`.
     """
+    chosen = Settings(**settings)
+    snapshots = open_release(release, chosen.withheld)
     scored = score_release(
-        open_release(release, withheld), runs, measures, baseline, level, evidence
+        snapshots, runs, measures, chosen.baseline, chosen.level, chosen.evidence
     )
+    scores = on_queries(scored.scores, chosen.queries, snapshots)
     return compare_over_time(
-        scored.scores, scored.overlaps, scored.baseline, queries, significance or Significance()
+        scores, scored.overlaps, scored.baseline, chosen.queries, chosen.testing
     )
 
 
@@ -106,7 +101,7 @@ def score_release(
     everything: list[Snapshot],
     runs: str | Path,
     measures: Iterable[str],
-    baseline: str | None,
+    baseline: str | os.PathLike[str] | None,
     level: int,
     evidence: Evidence,
 ) -> ScoredRelease:
@@ -116,7 +111,7 @@ def score_release(
     systems = sorted({system for snapshot in snapshots for system in found[snapshot.name]})
     if baseline is None:
         baseline = PIVOT if PIVOT in systems else systems[0]
-    elif baseline not in systems:
+    elif (baseline := os.fspath(baseline)) not in systems:
         raise no_such_baseline(baseline, systems)
 
     overlaps = {}
@@ -133,20 +128,6 @@ def score_release(
                 overlaps[snapshot.name, system] = rank_biased_overlap(first, run)
     scores = score_snapshots({s: found[s.name] for s in snapshots}, measures, level, evidence)
     return ScoredRelease(scores, overlaps, baseline)
-
-
-def on_queries(scores: Mapping[str, Scores], queries: str) -> Mapping[str, Scores]:
-    """All of each snapshot's scores, or those of the queries that all share."""
-    if queries not in QUERIES:
-        raise InputError(f"There are no queries {queries!r}. {one_of(queries, QUERIES)}")
-    if queries == "all":
-        return scores
-    shared = set.intersection(*(set(part.topics) for part in scores.values()))
-    if not shared:
-        raise InputError(
-            f"No query is judged in all of {', '.join(scores)}. Compare with --queries all."
-        )
-    return {name: part.on(shared) for name, part in scores.items()}
 
 
 def _comparable(
@@ -184,8 +165,7 @@ def compare_over_time(
     queries: str,
     significance: Significance,
 ) -> ReleaseComparison:
-    """The tables for scores by snapshot, earliest first, wherever they come from."""
-    scores = on_queries(scores, queries)
+    """The tables for scores by snapshot, earliest first, as `on_queries` left them."""
     first, *later = scores
     systems = sorted({system for part in scores.values() for system in part.systems})
     snapshots = {

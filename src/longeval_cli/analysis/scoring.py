@@ -18,6 +18,7 @@ from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import Source, read
 from longeval_cli.judging.pool import TOP, Tops
 from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.progress import notice
 
@@ -35,6 +36,7 @@ class Basis:
     estimates: Mapping[str, str] = field(default_factory=dict)  # each one's plain measure
     unestimated: tuple[str, ...] = ()
     settle: str | None = None  # the command that draws the next pairs to judge
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,9 +56,9 @@ def format_comparison(result: Result, format: str = "text") -> str:
 
 
 def _release_tables(result: ReleaseComparison) -> Iterator[Table]:
-    shared = "shared " if result.queries == "shared" else ""
+    kind = "" if result.queries == "all" else f"{result.queries} "
     for name, comparison in result.snapshots.items():
-        yield _systems(comparison, _all_systems(result), f"{name}: ", shared)
+        yield _systems(comparison, _all_systems(result), f"{name}: ", kind)
     first, comparison = next(iter(result.snapshots.items()))
     measures = [comparison.ordered_by] if comparison.ordered_by else comparison.measures
     for measure in measures:
@@ -105,7 +105,7 @@ def _groups(result: Breakdown, snapshot: str) -> Table:
     groups = result.snapshots[snapshot]
     results = [group.comparison for group in groups]
     marked, notes = _marked(results), list(_verdicts(results))
-    kind = " of shared topics" if result.queries == "shared" else ""
+    kind = "" if result.queries == "all" else f" of {result.queries} topics"
     return Table(
         f"{snapshot}: {_title(results[0], f'{kind} by {result.label}')}",
         [result.label, "system", "topics", *_header(results[0])],

@@ -14,6 +14,7 @@ from longeval_cli.analysis import (
     significance,
     tables,
 )
+from longeval_cli.analysis.settings import QUERIES
 from longeval_cli.cli.options import FILE, FOLDER
 from longeval_cli.cli.output import json_option
 
@@ -78,9 +79,10 @@ _DEFAULT = significance.Significance()
 @click.option("-l", "--level", default=1, help="The lowest grade that counts as relevant.")
 @click.option(
     "--queries",
-    type=click.Choice(persistence.QUERIES),
+    type=click.Choice(QUERIES),
     default="all",
-    help="For a release: all of each snapshot's queries, or those judged in every snapshot.",
+    help="All of a snapshot's queries, those judged in every snapshot of the release, or those "
+    "that no earlier snapshot has public labels for.",
 )
 @click.option(
     "--withheld",
@@ -105,7 +107,6 @@ def compare(
     labels: Path,
     runs: tuple[Path, ...],
     measures: tuple[str, ...],
-    queries: str,
     by: str | None,
     labels_from: Path | None,
     style: str,
@@ -138,7 +139,6 @@ def compare(
         raise click.UsageError("--labels-from needs --by, and a qrels file.")
     result: tables.Result
     if labels.is_dir() and len(runs) == 1 and runs[0].is_dir():
-        settings["queries"] = queries
         if by is None:
             result = persistence.compare_release(labels, runs[0], measures, **settings)
         else:
@@ -148,8 +148,10 @@ def compare(
             f"{folder} is a folder. Name a snapshot or a qrels file, and run files, "
             "or else a release's folder and one folder of runs."
         )
-    elif (settings["withheld"] and not labels.is_dir()) or queries != "all":
-        raise click.UsageError("--queries and --withheld need a release: compare RELEASE RUNS_DIR.")
+    elif settings["queries"] == "shared":
+        raise click.UsageError("Shared queries need a release: compare RELEASE RUNS_DIR.")
+    elif settings["withheld"] and not labels.is_dir():
+        raise click.UsageError("--withheld needs the folder of a release or a snapshot.")
     elif by is not None:
         result = groups.compare_by(by, labels, runs, measures, snapshot=labels_from, **settings)
     else:

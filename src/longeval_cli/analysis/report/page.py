@@ -67,15 +67,19 @@ def write_report(
                 f"{output} is inside the snapshot {snapshot.folder}, whose files are fixed by its "
                 "manifest. Write the report to another folder."
             )
-    template = _environment().get_template
     sections = [
-        (each, Markup(template(f"{each.name}.html").render(each.figures(opened), release=opened)))
+        (each, Markup(render(f"{each.name}.html", **each.figures(opened) | {"release": opened})))
         for each in SECTIONS
         if each.name != "ranks" or any(s.facts.statistics.ranks for s in opened.snapshots)
     ]
-    page = template("page.html").render(release=opened, sections=sections, version=__version__)
+    page = render("page.html", release=opened, sections=sections)
     with write_text(output) as stream:
         stream.write(page)
+
+
+def render(template: str, /, **values: object) -> str:
+    """One of `templates/`, which also gets `version`. Users' text stays text."""
+    return _environment().get_template(template).render({"version": __version__} | values)
 
 
 @cache
