@@ -126,8 +126,8 @@ class Bin(Struct):
 
 
 class Statistics(Struct):
-    days: Annotated[list[Day], _Filled]
-    ranks: list[Rank]  # empty if the log has no rankings
+    days: list[Day] = []
+    ranks: list[Rank] = []  # empty if the log has no rankings
     per_query: dict[str, Annotated[list[Bin], _Filled]] = {}
 
 
@@ -152,7 +152,7 @@ class Documents(Struct):
 
 class Generator(Struct):
     name: str
-    kind: Literal["model", "extractive"]
+    kind: Literal["model", "extractive", "people"]
 
 
 class Topics(Struct):
@@ -164,6 +164,11 @@ class Topics(Struct):
 
 class Withheld(Struct):
     files: dict[str, str]
+
+
+class Imported(Struct):
+    layout: Literal["beir", "longeval", "trec"]
+    assessors: str | None = None
 
 
 class Sections(Struct, kw_only=True):
@@ -183,16 +188,24 @@ class Manifest(Sections, kw_only=True, rename={"start": "from", "end": "to"}):
     snapshot: str
     version: Positive = 1
     revises: Revises | None = None
-    start: str
-    end: str
-    period: str
-    selection: Selection
-    funnel: Annotated[list[Step], _Filled]
+    imported: Imported | None = None  # then it has no log, and may have no dates
+    start: str = ""
+    end: str = ""
+    period: str = ""
+    selection: Selection | None = None
+    funnel: list[Step] = []
     query_labels: dict[str, QueryLabel] = {}
     documents: Documents | None
     topics: Topics | None = None
     withheld: Withheld | None = None
     files: dict[str, str]
+
+    def __post_init__(self) -> None:
+        dates = {"from": self.start, "to": self.end, "period": self.period}
+        log = {"selection": self.selection, "funnel": self.funnel, "days": self.statistics.days}
+        needed = (dates if self.start else {}) if self.imported else dates | log
+        if missing := [key for key, value in needed.items() if not value]:
+            raise ValueError(f"`{missing[0]}` is missing or empty")
 
     @property
     def revealing(self) -> list[str]:
@@ -200,7 +213,7 @@ class Manifest(Sections, kw_only=True, rename={"start": "from", "end": "to"}):
         judged = self.relevance.judgment_scale is not None
         present = {
             QRELS: True,
-            CLICK_LABELS: judged,
+            CLICK_LABELS: judged and not self.imported,
             JUDGMENTS: judged,
             MODEL_GRADES: self.relevance.model_grades,
             TOPICS: self.topics,
