@@ -24,7 +24,7 @@ def term_score(model, tf, length, k, df, total, n, tokens):
     avg = tokens / n
     if model == "BM25":
         gain = 2.2 * tf / (1.2 * (0.25 + 0.75 * length / avg) + tf)
-        return log2((n - df + 0.5) / (df + 0.5)) * gain * 9 * k / (8 + k)
+        return max(log2((n - df + 0.5) / (df + 0.5)), 0.01) * gain * 9 * k / (8 + k)
     if model == "PL2":
         t, f = tf * log2(1 + avg / length), total / n
         bits = t * log2(1 / f) + f * log2(e) + 0.5 * log2(2 * pi * t) + t * (log2(t) - log2(e))

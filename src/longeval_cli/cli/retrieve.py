@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from longeval_cli.cli.output import json_option, show
+from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.layout import table
 
 
@@ -30,7 +30,8 @@ def _parameters(
     "models",
     metavar="NAME",
     multiple=True,
-    help="BM25, DirichletLM, DPH, Hiemstra_LM or PL2. Repeatable; without it, all five.",
+    help="BM25, DirichletLM, DPH, Hiemstra_LM, PL2, BM25_RM3, Dense or Hybrid. Repeatable; "
+    "without it, the first five.",
 )
 @click.option(
     "--param",
@@ -41,7 +42,12 @@ def _parameters(
     help="A model's parameter, such as BM25.k1=0.9. Repeatable.",
 )
 @click.option("--depth", type=click.IntRange(min=1), default=1000, help="Documents per query.")
-@click.option("--fields", metavar="A,B", default="title,abstract", help="The fields to index.")
+@click.option(
+    "--fields",
+    metavar="A,B|C",
+    default="title,abstract|fullText|text|contents|body",
+    help="The fields to index. Of B|C, a document gives the first that has text.",
+)
 @click.option("--language", metavar="NAME", default="english", help="The language of the texts.")
 @click.option(
     "--stemmer",
@@ -53,6 +59,17 @@ def _parameters(
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Stop words, one a line, in place of the language's.",
 )
+@click.option(
+    "--dense-model",
+    metavar="NAME",
+    help="A Sentence Transformers model's name or folder. Without --model, adds Dense and Hybrid.",
+)
+@click.option(
+    "--embeddings",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep embeddings here, not in OUTPUT_DIR, to share them between snapshots.",
+)
+@click.option("--skip-own-id", is_flag=True, help="Give no query the document of the same id.")
 @click.option("--metadata", is_flag=True, help="Start each run with an ir_metadata header.")
 @click.option(
     "--backend",
@@ -72,6 +89,9 @@ def retrieve(
     language: str,
     stemmer: str | None,
     stopwords: Path | None,
+    dense_model: str | None,
+    embeddings: Path | None,
+    skip_own_id: bool,
     metadata: bool,
     backend: str,
     recompute: bool,
@@ -83,7 +103,6 @@ def retrieve(
     reused while the snapshot and the settings stay the same.
     """
     from longeval_cli.indexing.analysis import Analysis
-    from longeval_cli.indexing.models import MODELS
     from longeval_cli.indexing.stopwords import read_stopwords
     from longeval_cli.retrieval import baselines
 
@@ -96,8 +115,11 @@ def retrieve(
     result = baselines.retrieve(
         snapshot_dir,
         output_dir,
-        models=models or tuple(MODELS),
+        models=models or None,
         parameters=parameters,
+        dense_model=dense_model,
+        embeddings=embeddings,
+        skip_own_id=skip_own_id,
         analysis=analysis,
         depth=depth,
         backend=backend,
@@ -112,6 +134,8 @@ def retrieve(
         result,
         as_json,
         f"Documents: {result.documents:,} (index {'reused' if result.index_reused else 'built'})",
+        f"Fields indexed, and documents with each: {counted(result.fields) or 'none'}",
+        f"New embeddings: {result.embedded:,}" * bool({"Dense", "Hybrid"} & result.runs.keys()),
         f"Queries: {result.queries:,} ({len(result.queries_without_results):,} without results)",
         table(("model", "state", "run"), rows, left=3),
     )

@@ -1,8 +1,9 @@
 """From text to terms, in the same way for documents and queries."""
 
+import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +18,17 @@ from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.hashing import Hashes
 
-DEFAULT_FIELDS = ("title", "abstract")
+DEFAULT_FIELDS = ("title", "abstract|fullText|text|contents|body")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")
+# People type without accents, so words lose theirs. These endings get them back for the stemmer.
+_ENDINGS = {
+    "french": "ée ées és ité ière ières ièrement ément éments èrent",
+    "hungarian": "ból ról tól nál nél ért ként ában ében ának ének át ét ára ére ával ével",
+    "italian": "ità erà irà erò irò",
+    "polish": "ów ość ości ać ić ący ąca ące",
+    "portuguese": "ção ções ável ível ência ências ância ário ária ários árias arão ávamos ámos",
+    "spanish": "ía ías ían íamos ará arás arán erá erán irá irán ió ación ución áis éis ábamos",
+}
 _LONGEST = 64  # characters in a word
 # Lowers ASCII letters and blanks ASCII punctuation. Other bytes are left for `words`.
 _ROUGH = bytes(
@@ -29,7 +39,10 @@ _ROUGH = bytes(
 
 @dataclass(frozen=True)
 class Analysis:
-    """How text becomes terms. A stemmer or stop words left as `None` are the language's own."""
+    """How text becomes terms. A stemmer or stop words left as `None` are the language's own.
+
+    Of a field such as `abstract|text`, each document gives the first that has text.
+    """
 
     language: str = "english"
     stemmer: str | None = None
@@ -63,6 +76,26 @@ class Analysis:
         return cls(settings["language"], settings["stemmer"], stopwords, fields)
 
 
+def field_texts(document: Json, fields: Sequence[str]) -> dict[str, str]:
+    """What is indexed of a document, by the name of the field."""
+    found = {}
+    for choices in fields:
+        for name in choices.split("|"):
+            if (text := _text(document.get(name))).strip():
+                found[name] = text
+                break
+    return found
+
+
+def _text(value: object) -> str:
+    """A field's text, also where it is a list such as the authors."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return " ".join(map(_text, value))
+    return "" if value is None else str(value)
+
+
 def library_versions() -> Json:
     """What the terms depend on besides the settings."""
     return {"stemmer": Stemmer.version(), "unicode": unicodedata.unidata_version}
@@ -85,24 +118,24 @@ class Analyzer:
         settings = analysis.settings()
         name = settings["stemmer"]
         # Without its cache: a batch stems each distinct word only once.
+        self._stem: Callable[[list[str]], list[str]]
         self._stem = list if name == "none" else Stemmer.Stemmer(name, 0).stemWords
-        # The stemmers of other languages need the accents to recognise their endings.
-        self._accents_first = name in ("english", "porter", "none")
+        self._endings = {without_accents(end): end for end in _ENDINGS.get(name, "").split()}
+        self._ending = re.compile(f"(?<=..)(?:{'|'.join(self._endings)})$")
         self._stopwords = {
-            self._prepare(word) for entry in settings["stopwords"] for word in words(entry)
+            without_accents(word) for entry in settings["stopwords"] for word in words(entry)
         }
 
     def terms(self, text: str) -> list[str]:
-        found = (self._prepare(piece) for word in words(text) for piece in pieces(word))
+        found = (without_accents(piece) for word in words(text) for piece in pieces(word))
         kept = [word for word in found if word not in self._stopwords and len(word) <= _LONGEST]
         return self._stems(kept)
 
-    def _prepare(self, word: str) -> str:
-        return without_accents(word) if self._accents_first else word
-
     def _stems(self, found: list[str]) -> list[str]:
-        stems: list[str] = self._stem(found)
-        return stems if self._accents_first else list(map(without_accents, stems))
+        if not self._endings:
+            return self._stem(found)
+        restored = [self._ending.sub(lambda end: self._endings[end[0]], word) for word in found]
+        return list(map(without_accents, self._stem(restored)))
 
     def occurrences(self, texts: Sequence[str]) -> Occurrences:
         """`terms` for many texts. Arrow cuts them up, and each distinct chunk is analysed."""

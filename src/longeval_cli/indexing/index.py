@@ -1,6 +1,6 @@
 """An inverted index in a folder: flat arrays that are memory-mapped, and a manifest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from longeval_cli.support import progress
 from longeval_cli.support.columns import Ints, inverse, numbers, run_starts
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, write_folder, write_json
+from longeval_cli.support.hashing import Hashes
 
 FORMAT = "longeval-index"
-FORMAT_VERSION = 1  # raise it when the files, the analysis or the hash of terms change
+FORMAT_VERSION = 2  # raise it when the files, the analysis or the hash of terms change
 SEGMENT_SIZE = 32_000_000
+_BLOCK = 2**22  # postings
 
 
 class Index:
@@ -51,6 +53,24 @@ class Index:
         span = slice(starts[place], starts[place + 1]) if known else slice(0)
         return self._arrays["documents"][span], self._arrays["tf"][span]
 
+    def contents(self, documents: Ints, largest_df: float) -> tuple[Ints, Hashes, Ints]:
+        """The postings of these documents, by document: each one's document, term and count.
+
+        It takes a pass over the index, so ask for many at once.
+        """
+        holders, starts = self._arrays["documents"], self._arrays["starts"]
+        wanted = np.zeros(self.documents, bool)
+        wanted[documents] = True
+        blocks = range(0, len(holders) + 1, _BLOCK)
+        places = np.concatenate(
+            [np.flatnonzero(wanted[holders[start : start + _BLOCK]]) + start for start in blocks]
+        )
+        terms = starts.searchsorted(places, "right") - 1
+        kept = np.flatnonzero(starts[terms + 1] - starts[terms] <= largest_df)
+        kept = kept[np.argsort(holders[places[kept]], kind="stable")]
+        places, terms = places[kept], terms[kept]
+        return holders[places], self._arrays["hashes"][terms], self._arrays["tf"][places]
+
 
 def build_index(
     folder: Path,
@@ -58,11 +78,13 @@ def build_index(
     analysis: Analysis | None = None,
     *,
     source: str | None = None,
+    fields: Mapping[str, int] | None = None,
     segment_size: int = SEGMENT_SIZE,
 ) -> Index:
     """Index (id, text) pairs. An earlier index in `folder` is replaced; other files are refused.
 
     `source` is kept as `Index.source`, for the caller to recognise what was indexed.
+    So is `fields`, in the manifest, as it stands once the documents are read.
     `segment_size`, in characters of ASCII text, bounds the memory and has no effect on the result.
     """
     analysis = analysis or Analysis()
@@ -81,6 +103,7 @@ def build_index(
             "format_version": FORMAT_VERSION,
             "source": source,
             "documents": len(ids),
+            "fields": fields or {},
             "tokens": int(lengths.sum()),
             "arrays": types,
             "sizes": {path.name: path.stat().st_size for path in sorted(partial.iterdir())},

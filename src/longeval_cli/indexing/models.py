@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from longeval_cli.support.columns import Floats
 from longeval_cli.support.errors import InputError, one_of
+
+_LEAST_IDF = 0.01  # Terrier's is negative for a term in over half of the documents
 
 
 @dataclass(frozen=True)
@@ -33,28 +36,22 @@ class Parameter:
     value: float
     low: float
     high: float
+    whole: bool = False
 
 
 Values = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Model:
-    """A document scores the sum, over the query's terms that it holds, of weight times formula.
-
-    The weight is a function of k: a term's count in the query, divided by the largest such count.
-    """
-
+class Baseline:
     name: str
-    formula: Callable[[Term, Values], Floats]
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
-    weight: Callable[[float, Values], float] = lambda k, _: k
+    parameters: Mapping[str, Parameter] = field(default_factory=dict, kw_only=True)
 
     @property
     def values(self) -> dict[str, float]:
         return {name: float(parameter.value) for name, parameter in self.parameters.items()}
 
-    def tuned(self, values: Values) -> "Model":
+    def tuned(self, values: Values) -> Self:
         """This model with other values for some parameters."""
         parameters = dict(self.parameters)
         for name, value in values.items():
@@ -64,13 +61,26 @@ class Model:
             low, high = parameters[name].low, parameters[name].high
             if not low <= value <= high:
                 raise InputError(f"{self.name}.{name} must be {low:g} to {high:g}, not {value:g}.")
-            parameters[name] = Parameter(value, low, high)
+            if parameters[name].whole and value % 1:
+                raise InputError(f"{self.name}.{name} must be a whole number, not {value:g}.")
+            parameters[name] = replace(parameters[name], value=value)
         return replace(self, parameters=parameters)
+
+
+@dataclass(frozen=True)
+class Model(Baseline):
+    """A document scores the sum, over the query's terms that it holds, of weight times formula.
+
+    The weight is a function of k: a term's count in the query, divided by the largest such count.
+    """
+
+    formula: Callable[[Term, Values], Floats]
+    weight: Callable[[float, Values], float] = lambda k, _: k
 
 
 def _bm25(term: Term, values: Values) -> Floats:
     k1, b = values["k1"], values["b"]
-    idf = math.log2((term.documents - term.df + 0.5) / (term.df + 0.5))
+    idf = max(math.log2((term.documents - term.df + 0.5) / (term.df + 0.5)), _LEAST_IDF)
     saturation = k1 * (1 - b) + k1 * b / term.average_length * term.length
     return idf * (k1 + 1) * term.tf / (saturation + term.tf)
 
@@ -107,26 +117,42 @@ def _pl2(term: Term, values: Values) -> Floats:
     return scores
 
 
+_BM25 = {"k1": Parameter(1.2, 0, 1e3), "b": Parameter(0.75, 0, 1), "k3": Parameter(8, 0, 1e4)}
+_FEEDBACK = {
+    "documents": Parameter(10, 1, 1000, whole=True),
+    "terms": Parameter(10, 1, 1000, whole=True),
+    "original": Parameter(0.5, 0, 1),
+}
 MODELS = {
     model.name: model
     for model in (
+        Model("BM25", _bm25, _bm25_weight, parameters=_BM25),
         Model(
-            "BM25",
-            _bm25,
-            {"k1": Parameter(1.2, 0, 1e3), "b": Parameter(0.75, 0, 1), "k3": Parameter(8, 0, 1e4)},
-            _bm25_weight,
+            "DirichletLM",
+            _dirichlet,
+            lambda k, _: 1.0,
+            parameters={"mu": Parameter(2500, 1e-3, 1e6)},
         ),
-        Model("DirichletLM", _dirichlet, {"mu": Parameter(2500, 1e-3, 1e6)}, lambda k, _: 1.0),
         Model("DPH", _dph),
-        Model("Hiemstra_LM", _hiemstra, {"lambda": Parameter(0.15, 1e-4, 0.9999)}),
-        Model("PL2", _pl2, {"c": Parameter(1, 1e-3, 1e3)}),
+        Model("Hiemstra_LM", _hiemstra, parameters={"lambda": Parameter(0.15, 1e-4, 0.9999)}),
+        Model("PL2", _pl2, parameters={"c": Parameter(1, 1e-3, 1e3)}),
     )
+}
+RM3, DENSE, HYBRID = "BM25_RM3", "Dense", "Hybrid"
+BASELINES: dict[str, Baseline] = MODELS | {
+    RM3: Baseline(RM3, parameters=_BM25 | _FEEDBACK),
+    DENSE: Baseline(DENSE),
+    HYBRID: Baseline(HYBRID, parameters=_BM25 | {"k": Parameter(60, 0, 1e4)}),
 }
 
 
-def model_named(name: str) -> Model:
-    """A model with its default parameters. The name's case does not matter."""
-    for model in MODELS.values():
-        if model.name.casefold() == name.casefold():
+def default_baselines(dense_model: object = None) -> tuple[str, ...]:
+    return (*MODELS, DENSE, HYBRID) if dense_model else tuple(MODELS)
+
+
+def model_named(name: str) -> Baseline:
+    """A baseline with its default parameters. Case does not matter, and `+` stands for `_`."""
+    for model in BASELINES.values():
+        if model.name.casefold() == name.casefold().replace("+", "_"):
             return model
-    raise InputError(f"No retrieval model {name!r}. {one_of(name, MODELS)}")
+    raise InputError(f"No retrieval model {name!r}. {one_of(name, BASELINES)}")

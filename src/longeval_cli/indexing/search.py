@@ -1,7 +1,7 @@
 """Ranking the documents of an index for query texts."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -35,11 +35,15 @@ def search(
 ) -> Iterator[Ranking]:
     """A ranking per query, of the best `depth` documents that hold any of its terms."""
     check_depth(depth)
+    scorer = Scorer(index, model)
+    for counts in query_terms(index, queries):
+        yield ranked(index, *scorer.score(counts), depth)
+
+
+def query_terms(index: Index, queries: Sequence[str]) -> Iterator[Counter[np.uint64]]:
     found = Analyzer(index.analysis).occurrences(queries)
-    scorer = _Scorer(index, model)
     for start, end in pairwise([0, *np.cumsum(found.lengths)]):
-        documents, scores = scorer.score(Counter(found.hashes[found.terms[start:end]]))
-        yield _best(index, documents, scores.astype(np.float32), depth)
+        yield Counter(found.hashes[found.terms[start:end]])
 
 
 def check_depth(depth: int) -> None:
@@ -47,7 +51,7 @@ def check_depth(depth: int) -> None:
         raise InputError(f"The depth must be at least 1, not {depth}.")
 
 
-class _Scorer:
+class Scorer:
     """Scores term by term. Recent terms' scores are kept, as queries share frequent terms."""
 
     def __init__(self, index: Index, model: Model) -> None:
@@ -60,11 +64,15 @@ class _Scorer:
 
     def score(self, counts: Counter[np.uint64]) -> tuple[Ints, Floats]:
         largest = max(counts.values(), default=1)
-        for term, count in sorted(counts.items()):  # so that word order cannot move a rounding
+        weigh = self._model.weight
+        return self.total({term: weigh(n / largest, self._values) for term, n in counts.items()})
+
+    def total(self, weights: Mapping[np.uint64, float]) -> tuple[Ints, Floats]:
+        """The documents that hold any of the terms, and their weighted sums."""
+        for term, weight in sorted(weights.items()):  # so that word order cannot move a rounding
             documents, scores = self._term(term)
-            weight = self._model.weight(count / largest, self._values)
             scores = scores if weight == 1 else weight * scores
-            if len(counts) == 1:
+            if len(weights) == 1:
                 return documents, scores
             np.add.at(self._totals, documents, scores)
             self._matched[documents] = True
@@ -94,7 +102,16 @@ class _Scorer:
         return scored
 
 
-def _best(index: Index, documents: Ints, scores: NDArray[np.float32], depth: int) -> Ranking:
+def ranked(index: Index, documents: Ints, scores: NDArray[np.floating], depth: int) -> Ranking:
+    documents, best_scores = best(index, documents, scores, depth)
+    return Ranking(index.sorted_ids.take(index.id_places.take(documents)), best_scores)
+
+
+def best(
+    index: Index, documents: Ints, exact: NDArray[np.floating], depth: int
+) -> tuple[Ints, NDArray[np.float32]]:
+    """The top documents and their scores, in the order of a `Ranking`."""
+    scores = exact.astype(np.float32)
     if len(scores) > depth:
         kept = np.flatnonzero(scores >= np.partition(scores, -depth)[-depth])
         documents, scores = documents[kept], scores[kept]
@@ -104,4 +121,4 @@ def _best(index: Index, documents: Ints, scores: NDArray[np.float32], depth: int
     bits = scores.view(np.int32).astype(np.int64)
     keys = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) << 32 | places
     order = np.argsort(keys)[::-1][:depth]
-    return Ranking(index.sorted_ids.take(places[order]), scores[order])
+    return documents[order], scores[order]

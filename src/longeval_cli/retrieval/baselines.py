@@ -1,23 +1,37 @@
 """Runs of several models on a snapshot, redoing only what changed."""
 
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from longeval_cli.indexing.analysis import Analysis
-from longeval_cli.indexing.index import own_manifest
-from longeval_cli.indexing.models import MODELS, Model, Values, model_named
+from longeval_cli.indexing.index import FORMAT, own_manifest
+from longeval_cli.indexing.models import (
+    BASELINES,
+    DENSE,
+    HYBRID,
+    MODELS,
+    Baseline,
+    Values,
+    default_baselines,
+    model_named,
+)
 from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
+from longeval_cli.retrieval.dense import Encoder, default_model
 from longeval_cli.retrieval.runs import RUN_FORMAT, save_run
 from longeval_cli.retrieval.tira import Tira
 from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.support import progress
+from longeval_cli.support.columns import among
 from longeval_cli.support.errors import InputError, one_of, some
 from longeval_cli.support.files import Json, fingerprint
+
+_OWN_ID = re.compile(r"(\S+) \S+ \1 (\d+) ")
 
 
 class Backend(Protocol):
@@ -27,10 +41,10 @@ class Backend(Protocol):
     documents: int
     index_reused: bool
 
-    def method(self, model: Model) -> Json:
+    def method(self, model: Baseline) -> Json:
         """The section `method` of the run's ir_metadata."""
 
-    def run(self, stream: BinaryIO, queries: dict[str, str], model: Model) -> list[str]:
+    def run(self, stream: BinaryIO, queries: dict[str, str], model: Baseline) -> list[str]:
         """Write a TREC run, and return the queries without results."""
 
 
@@ -45,33 +59,54 @@ class Baselines:
     documents: int
     queries: int
     queries_without_results: tuple[str, ...]
+    fields: dict[str, int]  # those indexed, and how many documents gave text from each
+    embedded: int  # texts whose embeddings were not yet stored
+    queries_with_own_id: tuple[str, ...]  # a run gives each the document of the same id
 
 
 def retrieve(
-    snapshot: Path,
-    output: Path,
+    snapshot: str | Path,
+    output: str | Path,
     *,
-    models: Sequence[str] = tuple(MODELS),
+    models: Sequence[str] | None = None,
     parameters: Mapping[str, Values] | None = None,
     analysis: Analysis | None = None,
     depth: int = DEPTH,
     backend: str = "builtin",
     metadata: bool = False,
     recompute: bool = False,
+    dense_model: str | Path | None = None,
+    embeddings: str | Path | None = None,
+    skip_own_id: bool = False,
 ) -> Baselines:
     """Index a snapshot into `output/index`, and write `output/runs/<model>/run.txt` per model.
 
+    `models` are by default the five weighting models and, given a `dense_model`, Dense and Hybrid.
     `parameters` holds values by model, such as `{"BM25": {"k1": 0.9}}`.
     `backend` is `builtin` or `tira`. `metadata` starts each run with an ir_metadata header.
+    `embeddings` is the folder that keeps them, by default `output`.
     """
-    chosen = _choose(models, parameters or {})
+    snapshot, output = Path(snapshot), Path(output)
+    chosen = _choose(default_baselines(dense_model) if models is None else models, parameters or {})
+    neural = bool(chosen.keys() & {DENSE, HYBRID})
+    if dense_model and not neural:
+        raise InputError(f"No chosen model uses the dense model. Add --model {DENSE}.")
     check_depth(depth)
     queries = read_queries(snapshot)
     analysis = analysis or Analysis()
     engine: Backend
     if backend == "builtin":
-        engine = Builtin(snapshot, output / "index", analysis, depth, recompute)
+        store = Path(embeddings or output) / "embeddings.sqlite3"
+        dense = (
+            (Encoder(dense_model or default_model(analysis.language)), store) if neural else None
+        )
+        engine = Builtin(snapshot, output / "index", analysis, depth, recompute, dense, skip_own_id)
     elif backend == "tira":
+        if skip_own_id or chosen.keys() - MODELS.keys():
+            raise InputError(
+                f"TIRA runs only {', '.join(MODELS)}, and without --skip-own-id. "
+                "Leave out --backend tira."
+            )
         if parameters or depth != DEPTH or analysis != Analysis(fields=analysis.fields):
             raise InputError(
                 "TIRA's approaches have fixed settings. Leave out --param, --depth, --language, "
@@ -102,6 +137,9 @@ def retrieve(
             f"No document matches {len(unanswered):,} of {len(queries):,} queries: "
             f"{some(queries[query_id] for query_id in unanswered)}."
         )
+    own: list[str] = []
+    if not isinstance(engine, Builtin) or among(engine.index.sorted_ids, list(queries)).any():
+        own = _notice_own_ids(runs.values(), queries)
     return Baselines(
         runs=runs,
         reused=tuple(reused),
@@ -110,10 +148,32 @@ def retrieve(
         documents=engine.documents,
         queries=len(queries),
         queries_without_results=tuple(unanswered),
+        fields=own_manifest(output / "index", FORMAT).get("fields", {}),
+        embedded=engine.embedded if isinstance(engine, Builtin) else 0,
+        queries_with_own_id=tuple(own),
     )
 
 
-def _choose(names: Sequence[str], parameters: Mapping[str, Values]) -> dict[str, Model]:
+def _notice_own_ids(runs: Iterable[Path], queries: dict[str, str]) -> list[str]:
+    """Where the queries are documents too, as in ArguAna and Quora, each finds itself first."""
+    found, first = set(), set()
+    for run in runs:
+        with open(run, encoding="utf-8", errors="replace") as lines:
+            for match in filter(None, map(_OWN_ID.match, lines)):
+                found.add(match[1])
+                if match[2] in ("0", "1"):
+                    first.add(match[1])
+    own = [query for query in queries if query in found]
+    if own:
+        progress.notice(
+            f"{len(own):,} of {len(queries):,} queries retrieve the document with their own id, "
+            f"{len(first):,} of them at the top: {some(own)}. If such a document is the query "
+            "itself, and no coincidence of numbers, leave it out with `retrieve --skip-own-id`."
+        )
+    return own
+
+
+def _choose(names: Sequence[str], parameters: Mapping[str, Values]) -> dict[str, Baseline]:
     chosen = {model.name: model for model in map(model_named, names)}
     for spelling, values in parameters.items():
         name = model_named(spelling).name
@@ -126,7 +186,7 @@ def _choose(names: Sequence[str], parameters: Mapping[str, Values]) -> dict[str,
 def _remove_stale(runs: Path, inputs: str) -> list[str]:
     """Remove our own runs of other documents, queries or analysis, lest they pass for current."""
     removed = []
-    for name in MODELS:
+    for name in BASELINES:
         manifest = own_manifest(runs / name, RUN_FORMAT)
         if manifest and manifest.get("inputs") != inputs:
             shutil.rmtree(runs / name)

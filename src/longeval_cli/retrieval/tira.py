@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
 from longeval_cli.indexing.index import FORMAT, own_manifest
-from longeval_cli.indexing.models import Model
+from longeval_cli.indexing.models import Baseline
 from longeval_cli.retrieval.corpus import checksums, read_texts
 from longeval_cli.support.errors import LongevalError, shorten
 from longeval_cli.support.extras import require
@@ -41,13 +42,13 @@ class Tira:
             self._build_index(snapshot)
         self.documents: int = own_manifest(folder, FORMAT)["documents"]
 
-    def method(self, model: Model) -> Json:
+    def method(self, model: Baseline) -> Json:
         return {
             "indexing": {"method": f"{_TEAM}/{_system('Index')}", "fields": list(self._fields)},
             "retrieval": [{"name": model.name, "method": f"{_TEAM}/{_system(model.name)}"}],
         }
 
-    def run(self, stream: BinaryIO, queries: dict[str, str], model: Model) -> list[str]:
+    def run(self, stream: BinaryIO, queries: dict[str, str], model: Baseline) -> list[str]:
         details, index = self._details(model.name), _terrier_index(self._folder)[0]
         with self._scratch() as inputs, self._scratch() as outputs:
             _write_topics(inputs / "queries.xml", queries)
@@ -60,16 +61,16 @@ class Tira:
     def _build_index(self, snapshot: Path) -> None:
         details, ours = self._details("Index"), bool(own_manifest(self._folder, FORMAT))
         with write_folder(self._folder, replace=ours) as partial, self._scratch() as inputs:
-            documents = 0
+            documents, used = 0, Counter[str]()
             with write_text(inputs / "documents.jsonl") as stream:
-                for name, text in read_texts(snapshot, self._fields):
+                for name, text in read_texts(snapshot, self._fields, used):
                     stream.write(json.dumps({"docno": name, "text": text}) + "\n")
                     documents += 1
             self._execute(details, inputs, partial)
             if not _terrier_index(partial):
                 raise _left_no("Index", "index")
             manifest = {"format": FORMAT, "source": self.source, "documents": documents}
-            write_json(partial / "manifest.json", manifest)
+            write_json(partial / "manifest.json", manifest | {"fields": used})
 
     @cached_property
     def _client(self) -> Any:
