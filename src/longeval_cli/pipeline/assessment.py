@@ -16,7 +16,7 @@ from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.files import sha256
-from longeval_cli.support.progress import notice
+from longeval_cli.support.progress import logger, notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
 
@@ -142,16 +142,28 @@ class Assessment:
             return {}
         paths = self.output.runs(name)
         self.runs[name] = {model: paths[0].parent / "runs" / model / "run.txt" for model in models}
-        inputs = sha256(snapshot.folder / MANIFEST), models
+        analysis, dense = self.collection.analysis, self.collection.dense_model
+        weights = checksums(dense) if isinstance(dense, Path) else dense
+        inputs = sha256(snapshot.folder / MANIFEST), models, analysis, weights
 
         def state() -> object:
             return [checksums(path) for path in paths]
 
         if not self.steps.is_done(f"{name}: retrieve", inputs, state()):
             with self.output.writing(paths):
-                found = retrieve(snapshot.folder, paths[0].parent, models=models)
+                found = retrieve(
+                    snapshot.folder,
+                    paths[0].parent,
+                    models=models,
+                    analysis=analysis,
+                    dense_model=dense,
+                    embeddings=self.output.private,
+                )
             if len(found.reused) < len(found.runs):
                 self.steps.announce(f"{name}: retrieve")
+                fields = ", ".join(found.fields) or "nothing"
+                new = f"; new embeddings: {found.embedded:,}" if found.embedded else ""
+                logger.info(f"{name}: indexed {fields} as {analysis.language}{new}")
             self.steps.mark_done(f"{name}: retrieve", inputs, state())
         return self.steps.figures(
             f"{name}: means",

@@ -10,7 +10,8 @@ import msgspec
 
 from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
-from longeval_cli.indexing.models import MODELS, model_named
+from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis
+from longeval_cli.indexing.models import DENSE, HYBRID, default_baselines, model_named
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import (
@@ -74,7 +75,10 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     labels: LabelSettings
     documents: DocumentSettings = DocumentSettings()
     query_labels: _Names = ()
-    baselines: _Names = tuple(MODELS)
+    baselines: _Names | None = None
+    language: str | None = None
+    fields: _Names = DEFAULT_FIELDS
+    dense_model: str | None = None
     topics: bool | None = None
     topic_generator: str | None = None
     judgments: _Names | dict[str, _Names] = ()
@@ -101,6 +105,8 @@ class Collection:
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
+    analysis: Analysis  # of the baselines and the `retrieved` pool
+    dense_model: str | Path | None
     licence: str | None
     withhold_name: str | None  # `withhold_qrels` as the file writes it
     withheld: frozenset[str]  # the snapshots whose qrels go there
@@ -145,6 +151,7 @@ class Collection:
             "what is held out": snapshot in self.holding_out and self.hold_out,
             "the settings for labels": self.label_settings,
             "the settings for documents": msgspec.structs.replace(self.documents, max_workers=1),
+            "`language` or `fields`": own.retrieved_depth and self.analysis,
             "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
         }
         return {what: fingerprint(part) for what, part in parts.items()}
@@ -162,7 +169,9 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         imprint(written.name, written.licence)
         encoding = written.encoding and checked_encoding(written.encoding)
         scale = read_scale(written.judgment_scale) if written.judgment_scale else None
-        baselines = tuple(model_named(name).name for name in as_tuple(written.baselines))
+        dense, named = written.dense_model, written.baselines
+        named = default_baselines(dense) if named is None else as_tuple(named)
+        baselines = tuple(model_named(name).name for name in named)
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
@@ -186,6 +195,9 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         curve = known_examination(examination, written.model, written.engine)
     except InputError as error:
         raise file.error(("examination",), str(error)) from None
+    if dense and baselines and not {DENSE, HYBRID}.intersection(baselines):
+        raise file.error(("dense_model",), f"is not used. Add {DENSE} to `baselines`.")
+    dense_model = file.beside(dense) if dense and file.beside(dense).is_dir() else dense
     log_names = as_tuple(written.logs)
     rotated = {n for n in record.content.logs if "://" not in n and _is_gone(file.beside(n))}
     all_gone = bool(log_names) and rotated.issuperset(log_names)
@@ -231,6 +243,8 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         written.labels,
         written.documents,
         baselines,
+        _analysis(file, written),
+        dense_model,
         written.licence,
         written.withhold_qrels,
         withheld,
@@ -250,6 +264,21 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         encoding=encoding,
         is_series=isinstance(series, Series),
     )
+
+
+def _analysis(file: SettingsFile, written: _CollectionFile) -> Analysis:
+    """A collection that names no language has that of its source file."""
+    fields = tuple(n.strip() for each in as_tuple(written.fields) for n in each.split(","))
+    if not (fields and all(fields)):
+        raise file.error(("fields",), "should name fields of the documents, such as title.")
+    language, source = written.language, file.beside(written.source)
+    if not language and source.suffix.lower() in (".yaml", ".yml") and source.is_file():
+        file = SettingsFile(source)
+        language = file.content.get("language")
+    try:
+        return Analysis(str(language or "english").lower(), fields=fields)
+    except InputError as error:
+        raise file.error(("language",), str(error)) from None
 
 
 def _is_gone(log: Path) -> bool:

@@ -48,6 +48,8 @@ class Corpus:
     def __init__(self, collection: Collection, refresh: Names[str]) -> None:
         self.collection, self.refresh = collection, refresh
         self.source = load_source(collection.source)
+        if isinstance(self.source, LocalSource):
+            self.source.analysis = collection.analysis
 
     @cached_property
     def source_version(self) -> str | None:
@@ -142,6 +144,7 @@ class Corpus:
                 replace(snapshot_filter, path=None),
                 selection,
                 inherited,
+                snapshot_filter.retrieved_depth and self.collection.analysis,
             ),
             lambda: documents.members_digest(db, name),
             redo,

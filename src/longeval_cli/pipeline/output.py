@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from longeval_cli.indexing.models import MODELS
+from longeval_cli.indexing.models import BASELINES
 from longeval_cli.pipeline.record import Basis
 from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.snapshot.manifest import MANIFEST
@@ -78,7 +78,7 @@ class Output:
     def runs(self, snapshot: str) -> list[Path]:
         """What the baselines of a snapshot may write."""
         folder = self.root / "retrieval" / snapshot
-        return [folder / "index", *(folder / "runs" / model for model in MODELS)]
+        return [folder / "index", *(folder / "runs" / model for model in BASELINES)]
 
     def owned(self) -> list[Path]:
         return [path for key in self._inventory.written if (path := self._path(key)).exists()]

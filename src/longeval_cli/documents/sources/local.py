@@ -16,7 +16,7 @@ import msgspec
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord
 from longeval_cli.documents.sources.fields import Fields
 from longeval_cli.documents.sources.reading import is_usual_detail, read_documents
-from longeval_cli.indexing.analysis import Analysis
+from longeval_cli.indexing.analysis import Analysis, field_texts
 from longeval_cli.indexing.index import Index, build_index
 from longeval_cli.indexing.search import search
 from longeval_cli.support.errors import InputError, shorten
@@ -43,7 +43,7 @@ class LocalSource(BaseDocumentSource):
         language: str = "english",
     ) -> None:
         self.paths, self._fields, self._quotes = paths, fields or Fields(), quotes
-        self._analysis = Analysis(language)
+        self.analysis = Analysis(language)
         self._lock = threading.Lock()
         self._recipe = ["local", msgspec.to_builtins(self._fields), quotes, language]
         self._encoding = encoding
@@ -109,17 +109,18 @@ class LocalSource(BaseDocumentSource):
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         with self._opened() as copy:
             documents = (_decode(row) for (row,) in copy.execute("SELECT content FROM documents"))
-            texts = (
-                (doc.id, f"{doc.title or ''} {doc.abstract or doc.full_text or ''}")
-                for doc in documents
-            )
-            index = build_index(folder / "index", texts, self._analysis)
+            texts = ((doc.id, self._text(doc)) for doc in documents)
+            index = build_index(folder / "index", texts, self.analysis)
         if not index.tokens:
             raise InputError(
-                f"{self.paths[0]} has no title, abstract or fullText to search. "
+                f"{self.paths[0]} has no text to search in {', '.join(self.analysis.fields)}. "
                 "Name its text fields in a source file: see docs/sources.md."
             )
         return index
+
+    def _text(self, doc: DocumentRecord) -> str:
+        texts = {"title": doc.title, "abstract": doc.abstract, "fullText": doc.full_text}
+        return " ".join(field_texts({**doc.details, **texts}, self.analysis.fields).values())
 
 
 def _insert(copy: sqlite3.Connection, place: str, document: DocumentRecord) -> None:
