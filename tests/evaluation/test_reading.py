@@ -80,7 +80,7 @@ def test_reads_gzip_from_a_pipe():
         (read_qrels, b"My judgments\n1 0 a 1", "line 1: .*a title"),
         (read_qrels, b"#N/A\t0\tb\t1\n1\t0\ta\t1", "line 1: the topic is #N/A"),
         (read_rankings, RUN + b"#REF! Q0 a 1 1 t", "line 5: the topic is #REF!"),
-        (read_qrels, b"query-id\tcorpus-id\tscore\n1\ta\t1", "Three-column"),
+        (read_qrels, b"1\ta\t1", "Three-column"),
         (read_qrels, b"1 0 a 1\n1 0 b 0.5\n1 0 c high", "line 2: the grade '0.5'.*2 such"),
         (read_qrels, b"1 0 a 1\n1 0 a 2", "lines 1 and 2: .*grades 1 and 2"),
     ],

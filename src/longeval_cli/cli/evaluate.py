@@ -1,5 +1,6 @@
 """The `eval` command, which is also the executable `longeval-eval`."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -165,9 +166,10 @@ def evaluate(
     """Score runs against qrels, with trec_eval's options, measures and output.
 
     QRELS has the columns `topic 0 document grade`, and a RUN `topic Q0 document rank score tag`.
-    QRELS may also be a judgment export of Quepid or the Search Relevance Workbench. Any file may
-    be gzipped, and one may be `-` for standard input. Runs are printed in the order given; the
-    first that cannot be scored ends the command.
+    QRELS may also be BEIR's qrels, a judgment export of Quepid or the Search Relevance Workbench,
+    or the folder of a snapshot or of a BEIR or LongEval collection. Any file may be gzipped, and
+    one may be `-` for standard input. Runs are printed in the order given; the first that cannot
+    be scored ends the command.
     """
     if [qrels, *runs, z_file, queries].count("-") > 1:
         raise InputError("Standard input can be read once, so only one file may be '-'.")
@@ -175,6 +177,10 @@ def evaluate(
         raise ParameterError(f"There is no run format {shorten(run_format)}, only trec_results.")
     bootstrap = Bootstrap(ci_alpha, ci_samples, seed) if ci or ci_pretty else None
     texts = read_topics(queries) if queries is not None else None
+    if os.path.isdir(qrels):
+        from longeval_cli.snapshot.reader import qrels_in
+
+        qrels = qrels_in(qrels)
     evaluator = Evaluator(qrels, measures or None, queries=texts, **settings)
     z_scores = ZScores(z_file) if z_file is not None else None
     parts = {"per_topic": per_topic, "summary": not nosummary}

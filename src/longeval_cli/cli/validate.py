@@ -16,14 +16,14 @@ _SHOWN = 5  # findings of one code and file, in text
 @click.option(
     "--qrels",
     metavar="FILE",
-    help="Judgments: topic 0 document grade, or a Quepid or Workbench export.",
+    help="Judgments: topic 0 document grade, or any other form that `eval` takes.",
 )
 @click.option("--run", metavar="FILE", help="Rankings: topic Q0 document rank score tag.")
 @click.option(
     "--snapshot",
     metavar="DIR",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Check the run's query and document ids against this released snapshot.",
+    help="Check the run's ids against this snapshot, or BEIR or LongEval folder.",
 )
 @click.option(
     "--format",
@@ -51,6 +51,10 @@ def validate(snapshot: Path | None, form: str, as_json: bool, **settings: Any) -
 
     A file may be gzipped, or `-` for standard input. The exit status is 0 without errors, else 1.
     """
+    if settings["qrels"] and Path(settings["qrels"]).is_dir():
+        from longeval_cli.snapshot.reader import qrels_in
+
+        settings["qrels"] = qrels_in(settings["qrels"])
     if snapshot is not None:
         from longeval_cli.snapshot.reader import read_documents, read_queries
 

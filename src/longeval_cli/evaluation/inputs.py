@@ -22,7 +22,7 @@ class Qrels(dict[str, dict[str, int]]):
 
 
 def read_qrels(path: Source, queries: Mapping[str, str] | None = None) -> Qrels:
-    """Read TREC qrels, or an export of Quepid or the Search Relevance Workbench.
+    """Read TREC's or BEIR's qrels, or an export of Quepid or the Search Relevance Workbench.
 
     An export's queries are matched by text with `queries`, which are texts by id. Without those,
     a topic is the id that a snapshot would give the text.

@@ -18,6 +18,7 @@ from longeval_cli.snapshot.manifest import (
     Manifest,
     Perseverance,
 )
+from longeval_cli.snapshot.originals import LAYOUTS
 from longeval_cli.support import layout
 
 _POSITION_BIAS = {
@@ -38,13 +39,21 @@ def data_card(manifest: Manifest) -> str:
         "Topics": _topics,
         "Licence": _licence,
     }
-    names = (name for name in (manifest.collection, manifest.snapshot) if name is not None)
     tool = manifest.tool
+    made = (
+        f"made from a search log by {tool.name} {tool.version}. It covers the searches from "
+        f"{manifest.start} up to, but not including, {manifest.end} (UTC)."
+    )
+    if manifest.imported:
+        sections = {"Contents": _contents, "Credit": _credit, "Licence": _licence}
+        made = (
+            f"converted from {LAYOUTS[manifest.imported.layout]}'s layout by {tool.name} "
+            f"{tool.version}.{f' It is dated {manifest.start[:7]}.' * bool(manifest.start)}"
+        )
+    names = (name for name in (manifest.collection, manifest.snapshot) if name is not None)
     blocks = [
         f"# {': '.join(map(code, names))}",
-        "A snapshot of an information-retrieval test collection, made from a search log by "
-        f"{tool.name} {tool.version}. It covers the searches from {manifest.start} up to, "
-        f"but not including, {manifest.end} (UTC).",
+        f"A snapshot of an information-retrieval test collection, {made}",
     ]
     for title, section in sections.items():
         if paragraphs := list(section(manifest)):
@@ -90,7 +99,25 @@ def _contents(manifest: Manifest) -> Iterator[str]:
     )
 
 
+def credited(manifest: Manifest) -> str:
+    """Who made an imported collection's labels."""
+    named = manifest.imported and manifest.imported.assessors
+    return code(named) if named else "the original collection's assessors"
+
+
+def _credit(manifest: Manifest) -> Iterator[str]:
+    yield (
+        f"The labels are the work of {credited(manifest)}, and are unchanged. `{JUDGMENTS}` "
+        "repeats them. The original's documentation says how they and the queries were made: "
+        "cite it when you use this copy."
+    )
+    yield _table(("grade", "labels"), map(list, manifest.counts.grades.items()))
+    if manifest.topics:
+        yield f"`{TOPICS}` has the original topics. A topic's title is the query."
+
+
 def _selection(manifest: Manifest) -> Iterator[str]:
+    assert manifest.selection
     counts, columns = manifest.counts, ("queries", "searches", "clicks")
     rows = ([_one_line(s.step), s.queries, s.searches, s.clicks] for s in manifest.funnel)
     yield _table(("remaining after", *columns), rows)
@@ -112,6 +139,7 @@ def _selection(manifest: Manifest) -> Iterator[str]:
 
 
 def _privacy(manifest: Manifest) -> Iterator[str]:
+    assert manifest.selection
     gate = manifest.selection.privacy
     who = gate.count_by
     shared = (
@@ -145,6 +173,7 @@ def _privacy(manifest: Manifest) -> Iterator[str]:
 
 
 def _labels(manifest: Manifest) -> Iterator[str]:
+    assert manifest.selection
     relevance = manifest.relevance
     options = dict(relevance.discretizer)
     discretizer = options.pop("type", "")

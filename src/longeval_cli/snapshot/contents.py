@@ -1,16 +1,22 @@
 """The lines of a snapshot's files. Nothing here knows of a manifest or a database."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
+from heapq import merge
 from pathlib import Path
+from tempfile import TemporaryFile
 from urllib.parse import quote, unquote
 
 import msgspec
 
+from longeval_cli.snapshot.tagged import tagged_documents
+from longeval_cli.snapshot.topics.records import one_line
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, lines_within, read_text
 
-_ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id"}
+_ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id", "_id"}
 _TEXT_NAMES = {"query", "text"}
+_SORTED_AT_ONCE, _BATCH = 2**26, 64  # in bytes, and in documents
 _MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
 
 FREQUENCY, BANDS = "frequency", ("head", "torso", "tail")
@@ -26,26 +32,36 @@ MAKERS = {
 }
 
 
-def queries_file(folder: Path) -> Path:
-    found = [path for name in ("queries.tsv", "queries.tsv.gz") if (path := folder / name).exists()]
-    if not found:
-        raise InputError(
-            f"{folder} holds no queries.tsv or queries.tsv.gz. "
-            "Name one snapshot's folder, such as release/snapshot-1."
-        )
-    if len(found) > 1:
-        raise InputError(f"{folder} holds both queries.tsv and queries.tsv.gz. Remove one.")
-    return found[0]
+def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Query texts by id, in the file's order, from a table or JSON lines."""
+    rows = (_json_queries if _is_json(path) else _table_queries)(path, encoding)
+    return distinct_queries(path, rows)
 
 
-def queries_in(path: Path) -> dict[str, str]:
-    """Query texts by id, in the file's order. Quotes are plain text.
-
-    Without a header, the columns are the id and the query. With one, there may be others.
-    """
+def distinct_queries(path: Path, rows: Iterable[tuple[int, str, str]]) -> dict[str, str]:
     queries: dict[str, str] = {}
+    for number, query_id, text in rows:
+        if fault := _id_fault(query_id, query_id in queries):
+            raise InputError(f"{path}, line {number}: {fault}")
+        queries[query_id] = text
+    if not queries:
+        raise InputError(f"{path} holds no queries.")
+    return queries
+
+
+def _json_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
+    for number, record in _objects(path, encoding):
+        ids = [record[key] for key in sorted(_ID_NAMES & record.keys())]
+        text = record.get("text", record.get("query"))
+        if not ids or type(ids[0]) not in (str, int) or not isinstance(text, str):
+            raise InputError(f'{path}, line {number}: the query needs an "_id" and a "text".')
+        yield number, str(ids[0]), one_line(text)
+
+
+def _table_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
+    """Without a header, the columns are the id and the query. Quotes are plain text."""
     id_column, text_column, width = 0, 1, 2
-    for number, line in _lines(path):
+    for number, line in _lines(path, encoding):
         cells = [cell.strip() for cell in line.split("\t")]
         names = [cell.casefold() for cell in cells]
         ids = [place for place, name in enumerate(names) if name in _ID_NAMES]
@@ -62,25 +78,20 @@ def queries_in(path: Path) -> dict[str, str]:
                 f"{path}, line {number}: expected an id, one tab and the query, "
                 f"but found {shorten(line.rstrip())}."
             )
-        query_id = cells[id_column]
-        if fault := _id_fault(query_id, query_id in queries):
-            raise InputError(f"{path}, line {number}: {fault}")
-        queries[query_id] = cells[text_column]
-    if not queries:
-        raise InputError(f"{path} holds no queries.")
-    return queries
+        yield number, cells[id_column], cells[text_column]
 
 
-def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
-    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace."""
-    decode = msgspec.json.Decoder(Json).decode
+def documents_in(paths: Iterable[Path], encoding: str | None = None) -> Iterator[Json]:
+    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace.
+
+    BEIR's `_id` and `text` become `id` and `abstract`. What is not JSON lines is tagged text.
+    """
     seen: set[str] = set()
     for path in paths:
-        for number, line in _lines(path, 2**28):
-            try:
-                document = decode(line)
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
+        for number, document in (_objects if _is_json(path) else tagged_documents)(path, encoding):
+            if "_id" in document and ("id" not in document or path.name.startswith("corpus.")):
+                document["id"] = document.pop("_id")
+                document = with_abstract(document)
             if type(document.get("id")) not in (str, int):
                 raise InputError(f'{path}, line {number}: the document needs an "id", as text.')
             doc_id = document["id"] = str(document["id"])
@@ -88,6 +99,51 @@ def documents_in(paths: Iterable[Path]) -> Iterator[Json]:
                 raise InputError(f"{path}, line {number}: {fault}")
             seen.add(doc_id)
             yield document
+
+
+def with_abstract(document: Json) -> Json:
+    """Other collections' name for the text becomes ours, which is searched and shown by default."""
+    for key in ("text", "contents"):
+        if key in document and not document.get("abstract"):
+            document["abstract"] = document.pop(key)
+    return {"id": None, "title": None, "abstract": None} | document
+
+
+def sorted_by_id(documents: Iterable[Json]) -> Iterator[Json]:
+    """A merge sort through one temporary file, since a corpus may not fit into memory."""
+    held: list[tuple[str, bytes]] = []
+    size, runs = 0, []
+    with TemporaryFile() as spill:
+
+        def read_back(places: list[int]) -> Iterator[tuple[str, bytes]]:
+            for place in places:
+                spill.seek(place)
+                yield from pickle.load(spill)
+
+        for document in documents:
+            held.append((document["id"], msgspec.json.encode(document)))
+            if (size := size + len(held[-1][1])) > _SORTED_AT_ONCE:
+                held.sort()
+                places = []
+                for start in range(0, len(held), _BATCH):
+                    places.append(spill.tell())
+                    pickle.dump(held[start : start + _BATCH], spill)
+                runs.append(read_back(places))
+                held, size = [], 0
+        yield from (msgspec.json.decode(line) for _, line in merge(*runs, sorted(held)))
+
+
+def _is_json(path: Path) -> bool:
+    return path.name.removesuffix(".gz").endswith(".jsonl")
+
+
+def _objects(path: Path, encoding: str | None) -> Iterator[tuple[int, Json]]:
+    decode = msgspec.json.Decoder(Json).decode
+    for number, line in _lines(path, encoding, 2**28):
+        try:
+            yield number, decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
 
 
 def query_label_lines(query_ids: Iterable[str], labels: QueryLabels) -> Iterator[str]:
@@ -141,8 +197,8 @@ def parse_model_grades(lines: Iterable[tuple[int, str]]) -> dict[str, dict[str, 
     return grades
 
 
-def _lines(path: Path, longest: int = 2**20) -> Iterator[tuple[int, str]]:
-    with read_text(path) as stream:
+def _lines(path: Path, encoding: str | None, longest: int = 2**20) -> Iterator[tuple[int, str]]:
+    with read_text(path, encoding) as stream:
         for number, line in enumerate(lines_within(stream, str(path), longest), 1):
             if not line.isspace():
                 yield number, line

@@ -94,7 +94,8 @@ class _Qrels(_Handler):
     def qrels_defs(self) -> dict[int, str]:
         used = {grade for grades in self._snapshot.qrels.values() for grade in grades.values()}
         how = "judged, or estimated" if self._snapshot.has_judgments else "estimated"
-        return {grade: f"grade {grade}, {how} from clicks" for grade in sorted(used)}
+        how = "judged" if self._snapshot.is_imported else f"{how} from clicks"
+        return {grade: f"grade {grade}, {how}" for grade in sorted(used)}
 
     def qrels_path(self) -> Path:
         return self._snapshot.qrels_path

@@ -2,8 +2,9 @@
 
 import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -103,25 +104,37 @@ def read_collection(db: Database, snapshot_filter: Filter) -> Collection:
 
 
 def write_documents(db: Database, collection: Collection, folder: Path, shard_size: int) -> Json:
-    """Write the shards, then their manifest, which is returned."""
+    def released() -> Iterator[Json]:
+        with bar("Writing", "documents", len(collection.versions)) as progress:
+            for versions in chunks(collection.versions.values(), shard_size):
+                yield from map(to_released, read_versions(db, versions))
+                progress.update(len(versions))
+
+    return write_shards(released(), folder, shard_size, collection.snapshot, collection.selection)
+
+
+def write_shards(
+    documents: Iterable[Json], folder: Path, shard_size: int, snapshot: str, selection: Json | None
+) -> Json:
+    """Write the shards, then their manifest, which is returned. The documents come by id."""
     shards = []
     fields: Json = {}
-    with bar("Writing", "documents", len(collection.versions)) as progress:
-        for number, versions in enumerate(chunks(collection.versions.values(), shard_size)):
-            path = folder / f"documents_{number:06}.jsonl.gz"
-            with write_text(path) as stream:
-                for document in map(to_released, read_versions(db, versions)):
-                    fields |= document
-                    stream.write(json.dumps(document, ensure_ascii=False) + "\n")
-            shards.append({"path": path.name, "records": len(versions), "sha256": sha256(path)})
-            progress.update(len(versions))
+    total = 0
+    for number, shard in groupby(enumerate(documents), lambda each: each[0] // shard_size):
+        path, before = folder / f"documents_{number:06}.jsonl.gz", total
+        with write_text(path) as stream:
+            for _, document in shard:
+                fields |= document
+                total += 1
+                stream.write(json.dumps(document, ensure_ascii=False) + "\n")
+        shards.append({"path": path.name, "records": total - before, "sha256": sha256(path)})
     manifest = {
         "format": "longeval-documents",
         "format_version": 1,
-        "snapshot": collection.snapshot,
-        "selection": collection.selection,
+        "snapshot": snapshot,
+        "selection": selection,
         "fields": list(fields),
-        "counts": {"documents": len(collection.versions)},
+        "counts": {"documents": total},
         "shards": shards,
     }
     write_json(folder / "manifest.json", manifest)

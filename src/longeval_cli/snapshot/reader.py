@@ -1,23 +1,31 @@
-"""The one reader of snapshots. Every file is checked against the manifest before it is read."""
+"""The one reader of snapshots, and of other collections' folders as they are.
+
+A snapshot's files are checked against its manifest before they are read.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
+from longeval_cli import __version__
 from longeval_cli.snapshot.contents import (
     QueryLabels,
+    distinct_queries,
     documents_in,
     parse_labels,
     parse_model_grades,
-    queries_file,
     queries_in,
+    sorted_by_id,
+    with_abstract,
 )
 from longeval_cli.snapshot.manifest import (
     CLICK_LABELS,
+    FORMAT,
     FORMAT_VERSIONS,
     JUDGMENTS,
     MANIFEST,
@@ -33,6 +41,16 @@ from longeval_cli.snapshot.manifest import (
     typed,
     withheld_home,
 )
+from longeval_cli.snapshot.originals import (
+    Original,
+    dates,
+    files_of_documents,
+    is_original,
+    original,
+    queries_file,
+    to_convert,
+)
+from longeval_cli.snapshot.tagged import BY_PEOPLE, tagged_topics
 from longeval_cli.snapshot.topics.records import Topic, parse_topics
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, read_text, sha256
@@ -49,16 +67,16 @@ class Snapshot:
     folder: Path
     manifest: Json
     facts: Manifest  # the same, typed
-    start: datetime
+    start: datetime  # the start of 1970 if it is not dated, as is the end
     end: datetime  # exclusive
 
     def __init__(self, folder: Path, withheld: Path | None = None) -> None:
         self.folder = folder
-        self.manifest = _read_manifest(folder)
+        self.manifest = self._described()
         try:
             self.facts = typed(self.manifest)
-            self.start = to_datetime(to_micros(self.facts.start))
-            self.end = to_datetime(to_micros(self.facts.end))
+            self.start = to_datetime(to_micros(self.facts.start) if self.is_dated else 0)
+            self.end = to_datetime(to_micros(self.facts.end) if self.is_dated else 0)
         except ValueError as error:
             raise InputError(
                 f"{folder / MANIFEST} is damaged: {error}. Copy the snapshot again."
@@ -70,6 +88,18 @@ class Snapshot:
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.name} in {self.folder}>"
+
+    def _described(self) -> Json:
+        return _read_manifest(self.folder)
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether others made it. Then it has no log, and all its qrels count as judgments."""
+        return self.facts.imported is not None
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.facts.start)
 
     @cached_property
     def queries(self) -> dict[str, str]:
@@ -106,12 +136,14 @@ class Snapshot:
     @cached_property
     def click_labels(self) -> dict[str, dict[str, int]]:
         """The grades from clicks alone."""
+        if self.is_imported:
+            return {}
         return self._grades(CLICK_LABELS) if self.has_judgments else self.qrels
 
     @property
     def has_judgments(self) -> bool:
         """Whether people's grades are in its qrels, withheld or not."""
-        return JUDGMENTS in self.facts.revealing
+        return self.is_imported or JUDGMENTS in self.facts.revealing
 
     @cached_property
     def judgments(self) -> dict[str, dict[str, int]]:
@@ -139,10 +171,9 @@ class Snapshot:
     def topics(self) -> dict[str, Topic]:
         """Topics by query id. They reveal the qrels, and are withheld along with them."""
         if not self.facts.topics:
-            raise InputError(
-                f"{self.name} was released without topics. "
-                "Its publisher can add them with: longeval-cli export snapshot --topics"
-            )
+            how = " Its publisher can add them with: longeval-cli export snapshot --topics"
+            how *= not self.is_imported
+            raise InputError(f"{self.name} was released without topics.{how}")
         return _parsed(self.revealing(TOPICS), parse_topics)
 
     @property
@@ -243,11 +274,99 @@ class Snapshot:
         return path
 
 
+class Unconverted(Snapshot):
+    """Another collection's folder, as it is. It has no checksums, and its documents no order."""
+
+    def __init__(self, folder: Path, files: Original) -> None:
+        self.files = files
+        super().__init__(folder)
+
+    def _described(self) -> Json:
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSIONS[-1],
+            "tool": {"name": "longeval-cli", "version": __version__},
+            "snapshot": self.folder.resolve().name,
+            **dates(self.folder),
+            "imported": {"layout": self.files.layout},
+            "relevance": {"discretizer": {}},
+            "counts": {"queries": len(self.queries)},
+            "statistics": {"per_query": {}},
+            "documents": {"shards": [], "text_fields": ["title", "abstract", "fullText"]},
+            "topics": {"generator": vars(BY_PEOPLE)} if self._with_topics else None,
+            "files": {},
+        }
+
+    @cached_property
+    def queries(self) -> dict[str, str]:
+        path = self.files.queries
+        if topics := self._tagged:
+            return distinct_queries(path, ((n, t.query_id, t.title) for n, t in topics))
+        queries = queries_in(path, self.files.encoding)
+        if self.files.layout != "beir" or not self.has_qrels:
+            return queries
+        # BEIR keeps the queries of all splits in one file.
+        if not (of_split := {key: text for key, text in queries.items() if key in self.qrels}):
+            raise InputError(f"{self.qrels_path} names no query of {path}. Ids must match exactly.")
+        return of_split
+
+    @cached_property
+    def _tagged(self) -> list[tuple[int, Topic]]:
+        """The topics, under the ids of the qrels, where TREC's 051 is 51."""
+        if self.files.layout != "trec":
+            return []
+        judged = {key.lstrip("0"): key for key in self.qrels} if self.has_qrels else {}
+        return [
+            (line, replace(topic, query_id=judged.get(topic.query_id.lstrip("0"), topic.query_id)))
+            for line, topic in tagged_topics(self.files.queries, self.files.encoding)
+        ]
+
+    @property
+    def _with_topics(self) -> bool:
+        return any(topic.description or topic.narrative for _, topic in self._tagged)
+
+    @cached_property
+    def topics(self) -> dict[str, Topic]:
+        return {t.query_id: t for _, t in self._tagged} if self._with_topics else super().topics
+
+    @property
+    def has_qrels(self) -> bool:
+        return self.files.qrels is not None
+
+    def revealing(self, name: str) -> Path:
+        if self.files.qrels is None:
+            raise InputError(f"{self.folder} holds no qrels.txt or qrels/test.tsv to score with.")
+        return self.files.qrels
+
+    @cached_property
+    def document_count(self) -> int:
+        return sum(1 for _ in self._unordered())
+
+    def documents(self) -> Iterator[Json]:
+        return sorted_by_id(self._unordered())
+
+    def lookup(self, doc_ids: Iterable[str]) -> dict[str, Json]:
+        wanted = set(doc_ids)
+        found = (document for document in self._unordered() if document["id"] in wanted)
+        return {document["id"]: document for document in islice(found, len(wanted))}
+
+    def document_files(self) -> list[Path]:
+        return self.files.documents
+
+    def _unordered(self) -> Iterator[Json]:
+        return map(with_abstract, documents_in(self.files.documents, self.files.encoding))
+
+
 def open_snapshot(folder: str | Path, withheld: str | Path | None = None) -> Snapshot:
-    """Open one snapshot's folder. `withheld` is the folder that `--withhold-qrels` filled."""
+    """Open one snapshot's folder, or one in BEIR's or LongEval's layout.
+
+    `withheld` is the folder that `--withhold-qrels` filled.
+    """
     if withheld is not None and not Path(withheld).is_dir():
         raise InputError(f"{withheld} is not a folder. Name the one with the withheld qrels.")
-    return Snapshot(Path(folder), None if withheld is None else Path(withheld))
+    if is_original(folder := Path(folder)):
+        return Unconverted(folder, original(folder))
+    return Snapshot(folder, None if withheld is None else Path(withheld))
 
 
 def open_release(root: str | Path, withheld: str | Path | None = None) -> list[Snapshot]:
@@ -271,25 +390,28 @@ def open_release(root: str | Path, withheld: str | Path | None = None) -> list[S
 
 def is_snapshot(folder: Path) -> bool:
     """A snapshot that lost its manifest counts, so that a release cannot silently get shorter."""
+    if is_original(folder):
+        return True
     return has_manifest(folder) if (folder / MANIFEST).is_file() else (folder / QUERIES).is_file()
 
 
 def read_queries(folder: Path) -> dict[str, str]:
     """Of a snapshot, or of a bare folder, which has no manifest to check them against."""
-    return Snapshot(folder).queries if has_manifest(folder) else queries_in(queries_file(folder))
+    whole = has_manifest(folder) or ((folder / "qrels").is_dir() and is_original(folder))
+    return open_snapshot(folder).queries if whole else queries_in(queries_file(folder))
+
+
+def qrels_in(path: str) -> str:
+    """The qrels of a folder that `open_snapshot` takes. Any other path stays as it is."""
+    return str(open_snapshot(path).qrels_path) if is_snapshot(Path(path)) else path
 
 
 def document_files(folder: Path) -> list[Path]:
-    """A snapshot's verified shards, or a bare folder's `documents/*.jsonl[.gz]`. Maybe none."""
+    """A snapshot's verified shards, or the files of another folder's documents. Maybe none."""
     if has_manifest(folder):
         snapshot = Snapshot(folder)
         return snapshot.document_files() if snapshot.has_documents else []
-    return sorted(
-        path
-        for pattern in ("*.jsonl", "*.jsonl.gz")
-        for path in (folder / "documents").glob(pattern)
-        if not path.name.startswith(".")
-    )
+    return files_of_documents(folder)
 
 
 def read_documents(folder: Path) -> Iterator[Json]:
@@ -307,10 +429,8 @@ def _parsed(path: Path, parse: Callable[[Iterable[tuple[int, str]]], T]) -> T:
 def _read_manifest(folder: Path) -> Json:
     path = folder / MANIFEST
     if not has_manifest(folder):
-        raise InputError(
-            f"{folder} holds no snapshot's {MANIFEST}. "
-            "Name one whole snapshot's folder, such as release/snapshot-1."
-        )
+        advice = "Name one whole snapshot's folder, such as release/snapshot-1."
+        raise InputError(f"{folder} holds no snapshot's {MANIFEST}. {to_convert(folder) or advice}")
     manifest = read_json(path)
     if (version := manifest.get("format_version")) not in FORMAT_VERSIONS:
         raise InputError(

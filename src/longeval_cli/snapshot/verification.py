@@ -37,6 +37,7 @@ from longeval_cli.snapshot.manifest import (
     is_litter,
     withheld_home,
 )
+from longeval_cli.snapshot.originals import to_convert
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, pairs
 from longeval_cli.snapshot.timeline import Span, on_grid
 from longeval_cli.snapshot.topics.records import Origin, Topic, parse_topics
@@ -116,7 +117,7 @@ def _snapshots_of(root: Path, findings: Findings) -> list[Path]:
     folders = [each for each in entries if _is_snapshot(each) and not each.name.startswith(".")]
     if not folders:
         advice = "Name a release, such as DIR/release, or one snapshot's folder."
-        findings.fault("missing", root, f"holds no snapshot. {advice}")
+        findings.fault("missing", root, f"holds no snapshot. {to_convert(root) or advice}")
         return []
     for entry in sorted(set(entries) - set(folders)):
         if not _FRONT_MATTER.fullmatch(entry.name):
@@ -159,7 +160,8 @@ def _check_times(checked: list[_Checked], findings: Findings) -> None:
 def _check_texts(checked: list[_Checked], findings: Findings) -> None:
     known: dict[str, tuple[str, Path]] = {}
     for each in checked:
-        queries = each.queries or {}
+        # Others' ids are not made from the text, so two collections may both have a query 1.
+        queries = {} if each.manifest and each.manifest.imported else each.queries or {}
         changed = [
             key
             for key, text in queries.items()
@@ -208,6 +210,8 @@ def _span(folder: Folder, manifest: Manifest) -> Span | None:
     try:
         if name in ("", ".", "..") or re.search(r"[/\\]", name) or not name.isprintable():
             raise ValueError(f"{shorten(name)} is no name for a snapshot")
+        if not manifest.start:
+            return None
         span = Span.of(manifest)
         add_period(span.start, span.period)
         if span.start >= span.end:
@@ -343,7 +347,11 @@ def _labels(
             refuse("unknown-query", name, "names queries that are not released", unknown)
         if documents is not None:
             unknown = set().union(*grades.values()) - documents
-            refuse("unknown-document", name, "names documents that are not released", unknown)
+            if not manifest.imported:
+                refuse("unknown-document", name, "names documents that are not released", unknown)
+            elif unknown and name == QRELS:  # as in the original, whose scores depend on them
+                message = f"names absent documents ({len(unknown):,}): {some(sorted(unknown))}."
+                folder.findings.note("unknown-document", folder.path / name, message)
 
     qrels, clicks, judgments = (
         _read(folder, name, _parse_qrels) for name in (QRELS, CLICK_LABELS, JUDGMENTS)
@@ -362,6 +370,7 @@ def _labels(
     _compare(folder, QRELS, "labels per grade", dict(sorted(grades.items())), counts.grades)
     if queries is not None:
         refuse("unjudged-query", QRELS, "lacks released queries", queries.keys() - qrels)
+    clicks = {} if manifest.imported else clicks
     if clicks is not None and judgments is not None:
         scale = manifest.relevance.judgment_scale or {}
         mapped = all(grade in scale for each in judgments.values() for grade in each.values())

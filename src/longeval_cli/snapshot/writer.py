@@ -71,7 +71,8 @@ def write_snapshot(
             _write(folder / QUERY_LABELS, query_label_lines(draft.queries, draft.query_labels))
         _write(labels / QRELS, _trec(grading.qrels))
         if grading.judgments:
-            _write(labels / CLICK_LABELS, _trec(grading.click_labels))
+            if not draft.manifest.get("imported"):
+                _write(labels / CLICK_LABELS, _trec(grading.click_labels))
             _write(labels / JUDGMENTS, _trec(_sorted(grading.judgments)))
         if grading.model_grades:
             _write(labels / MODEL_GRADES, model_grade_lines(_sorted(grading.model_grades)))

@@ -63,7 +63,7 @@ class Layout:
         if first_row and self is QRELS and width == len(PREFS.columns):
             return "Is there a space inside an id? If these are preferences, add -R prefs."
         if first_row and self is QRELS and width == 3:
-            return "Three-column qrels need a 0 after the topic, and no header row."
+            return "Three-column qrels need a 0 after the topic, or BEIR's header."
         if width > expected:
             return "Is there a space inside an id?"
         return "Is a column missing, or the file cut short?"

@@ -1,8 +1,8 @@
 """One pass over a file: its sound rows as a table, and what is wrong with the others."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -29,6 +29,8 @@ UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
 _HEAD_BYTES = 4096
 _HAS_CELL = rb'(?=(?:.*[,;|\t])?[ "]*%b[ "]*(?:[,;|\t]|$))'
+_BEIR = re.compile(rb'(?im)^[ \t"]*query[-_ ]id[ \t"]+corpus[-_ ]id[ \t"]+score[ \t"]*$')
+_QUOTED = re.compile(rb'(?m)(?<![^\t\n])"((?:[^"\t\n]|"")*+)"(?![^\t\n])')
 _EXPORT = re.compile(
     rb'(?im)\A\s*\{\s*"[^"\n]*"\s*:'  # JSON
     # A book's header. With tabs, it would more likely be that of three-column qrels.
@@ -131,13 +133,18 @@ class Scanner:
         rest = chunks(path)
         head = next(rest, b"")
         pieces = chain([head], rest)
-        start = whole_lines([head[:_HEAD_BYTES]])
-        if self._layout.columns == QRELS.columns and _EXPORT.search(b"".join(start)):
+        start = b"".join(whole_lines([head[:_HEAD_BYTES]]))
+        lines = whole_lines(pieces)
+        if self._layout.columns == QRELS.columns and _BEIR.search(start):
+            columns = ("topic", "document", "grade")
+            self._layout = replace(self._layout, name="BEIR qrels", columns=columns)
+            lines = _beir_rows(lines)
+        elif self._layout.columns == QRELS.columns and _EXPORT.search(start):
             from longeval_cli.evaluation.exports import read_export
 
             self.is_export = True
             return read_export(pieces, self._source, queries)
-        for block in whole_lines(pieces):
+        for block in lines:
             self.add(block)
         return self.table()
 
@@ -246,6 +253,14 @@ class Scanner:
         self._lines.add(rows.lines + self._next_line)
         if "tag" in layout.columns:
             self._tag = rows.where(slice(-1, None)).column(layout.place("tag")).at(0)
+
+
+def _beir_rows(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without the header, and without the quotes that BEIR's CSV reader undoes."""
+    for block in chain([_BEIR.sub(b"", next(blocks))], blocks):
+        if b'"' in block:
+            block = _QUOTED.sub(lambda cell: cell[1].replace(b'""', b'"'), block)
+        yield block
 
 
 def _spare(line: str) -> str:

@@ -38,7 +38,7 @@ TARGETS = {
 class ConvertedSnapshot:
     snapshot: str
     path: Path
-    qrels: bool  # False if they stay withheld
+    qrels: bool  # False if they stay withheld, or there are none
     files: tuple[str, ...]
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from longeval_cli.snapshot.card import code
+from longeval_cli.snapshot.card import code, credited
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.files import Json, fingerprint, sha256, write_bytes, write_text
@@ -88,11 +88,13 @@ def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
         configs += own
         entries.append(_entry(snapshot, [config["config_name"] for config in own]))
     collection = list(snapshots.values())[-1].facts.collection
+    imported = any(snapshot.is_imported for snapshot in snapshots.values())
+    made = "converted" if imported else "made from a search log"
     header = {"task_categories": ["text-retrieval"], "configs": configs}
     blocks = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {code(collection) if collection else 'A longitudinal test collection'}",
-        "An information-retrieval test collection, made from a search log with longeval-cli. "
+        f"An information-retrieval test collection, {made} with longeval-cli. "
         "Each table of a snapshot is a config with the split `test`:",
         "```python\nfrom datasets import load_dataset\n\n"
         f'queries = load_dataset("path/to/this/folder", "{configs[0]["config_name"]}", '
@@ -119,9 +121,10 @@ def _config(snapshot: Snapshot, path: Path, root: Path) -> Json:
 
 def _entry(snapshot: Snapshot, configs: list[str]) -> str:
     licence = snapshot.facts.licence
+    span = f"from {snapshot.start:%Y-%m-%d %H:%M} until {snapshot.end:%Y-%m-%d %H:%M} (UTC)"
     facts = [
         f"Version {snapshot.version}",
-        f"Searches from {snapshot.start:%Y-%m-%d %H:%M} until {snapshot.end:%Y-%m-%d %H:%M} (UTC)",
+        f"Labels by {credited(snapshot.facts)}" if snapshot.is_imported else f"Searches {span}",
         f"Configs: {', '.join(map(code, configs))}",
         f"Licence: {code(licence) if licence else 'none is stated, so ask the publisher'}",
     ]

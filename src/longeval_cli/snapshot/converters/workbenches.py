@@ -43,7 +43,7 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
         "scale": scale,
         "scale_with_labels": {str(grade): f"Grade {grade}" for grade in scale},
         "show_rank": False,
-        "support_implicit_judgements": True,
+        "support_implicit_judgements": not snapshot.is_imported,
     }
     _write_json_list(folder / "book.json", book, "query_doc_pairs", _pairs(ratings, snapshot))
 
@@ -105,20 +105,21 @@ def write_workbench(snapshot: Snapshot, folder: Path) -> None:
     texts = _texts_as_keys(snapshot)
     name = _name(snapshot.name)
     span = f"from {snapshot.start:%Y-%m-%d} until {snapshot.end:%Y-%m-%d}"
+    how = "Judged, or estimated" if snapshot.has_judgments else "Estimated"
+    asked, origin = f"Queries searched {span}", f"{how} from clicks {span}"
+    if snapshot.is_imported:
+        asked, origin = f"The queries of {name}", f"The judgments of {name}"
     _write_json_list(
         folder / "query_set.json",
-        {"name": name, "description": f"Queries searched {span}", "sampling": "manual"},
+        {"name": name, "description": asked, "sampling": "manual"},
         "querySetQueries",
         ({"queryText": text} for text in texts.values()),
     )
     if not snapshot.has_qrels:
         return
-    origin = (
-        "Judged, or estimated from clicks" if snapshot.has_judgments else "Estimated from clicks"
-    )
     _write_json_list(
         folder / "judgments.json",
-        {"name": name, "description": f"{origin} {span}", "type": "IMPORT_JUDGMENT"},
+        {"name": name, "description": origin, "type": "IMPORT_JUDGMENT"},
         "judgmentRatings",
         (
             {

@@ -88,7 +88,7 @@ class Origin:
     """The generator, as it is published."""
 
     name: str
-    kind: Kind
+    kind: Literal["model", "extractive", "people"]
 
 
 @dataclass(frozen=True)

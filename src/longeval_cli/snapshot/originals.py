@@ -1,0 +1,135 @@
+"""Collections that others made: where BEIR's, LongEval's and TREC's folders keep their files."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from longeval_cli.config.periods import add_period
+from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, has_manifest, is_litter
+from longeval_cli.snapshot.tagged import opening
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.files import Json, read_json, read_text
+from longeval_cli.support.progress import notice
+from longeval_cli.support.times import to_micros, to_text
+
+LAYOUTS = {"beir": "BEIR", "longeval": "LongEval", "trec": "TREC"}
+
+_QUERIES = "queries.tsv", "queries.txt", "queries.jsonl"
+_NO_DATA = re.compile(r"readme|licen[cs]e", re.I)
+
+
+@dataclass(frozen=True)
+class Original:
+    """The files of a collection."""
+
+    layout: str
+    queries: Path
+    qrels: Path | None
+    documents: list[Path]
+    encoding: str | None = None  # of queries and documents
+
+
+def is_original(folder: Path) -> bool:
+    """A snapshot that lost its manifest is none, or its click labels would pass for judgments."""
+    ours = _found(folder, QUERIES, QRELS, f"documents/{MANIFEST}") or has_manifest(folder)
+    return bool(not ours and _found(folder, *_QUERIES) and files_of_documents(folder))
+
+
+def to_convert(folder: Path) -> str:
+    """Advice for a command that needs a manifest, if the folder can get one."""
+    if not is_original(folder):
+        return ""
+    command = f"convert {shlex.quote(str(folder))} OUT --from {original(folder).layout}"
+    return f"Make a snapshot of it first: longeval-cli {command}"
+
+
+def original(
+    folder: Path,
+    queries: Path | None = None,
+    qrels: Path | None = None,
+    encoding: str | None = None,
+) -> Original:
+    """BEIR's or LongEval's layout, whichever the folder has."""
+    if beir := bool(_found(folder, "corpus.jsonl")):
+        splits = _found(folder, "qrels/test.tsv") or _found(folder, "qrels/dev.tsv")
+        judged = splits or sorted(folder.glob("qrels/[!.]*.tsv"))
+    else:
+        judged = _found(folder, "qrels.txt", "qrels.trec")
+    return Original(
+        "beir" if beir else "longeval",
+        queries or queries_file(folder),
+        qrels or _only(judged, folder),
+        files_of_documents(folder),
+        encoding,
+    )
+
+
+def tagged_original(
+    folder: Path, queries: Path | None, qrels: Path | None, encoding: str
+) -> Original:
+    """TREC has no layout, so the files are known by their tags, and the qrels by their name."""
+    kinds: dict[str, list[Path]] = {"qrels": [], "doc": [], "top": [], "": []}
+    for path in sorted(folder.rglob("*")):
+        parts = path.relative_to(folder).parts
+        if not path.is_file() or any(name.startswith(".") or is_litter(name) for name in parts):
+            continue
+        if "qrel" in path.name.lower():
+            kinds["qrels"].append(path)
+        elif not _NO_DATA.match(path.name):
+            if re.fullmatch(r"\.\d?z|\.bz2|\.xz|\.zip|\.tgz|\.tar", path.suffix, re.I):
+                raise InputError(f"{path} is packed, but not with gzip. Unpack it, or remove it.")
+            with read_text(path, encoding) as stream:
+                head = stream.read(2**16)
+            tags = [tag for tag in ("doc", "top") if opening(tag).search(head)]
+            kinds[tags[0] if tags else ""].append(path)
+    named = {path.resolve() for path in (queries, qrels) if path}
+    if others := [path.name for path in kinds[""] if path.resolve() not in named]:
+        notice(f"Files left out, with neither <DOC> nor <top>: {len(others):,} ({some(others)})")
+    if not (queries := queries or _only(kinds["top"], folder, "--queries")):
+        raise InputError(f"{folder} holds no topics in <top> tags. Name them with --queries.")
+    qrels = qrels or _only(kinds["qrels"], folder, "--qrels")
+    return Original("trec", queries, qrels, kinds["doc"], encoding)
+
+
+def queries_file(folder: Path) -> Path:
+    for name in _QUERIES:
+        if path := _only(_found(folder, name), folder):
+            return path
+    raise InputError(
+        f"{folder} holds no queries.tsv or queries.tsv.gz, nor LongEval's queries.txt or BEIR's "
+        "queries.jsonl. Name one snapshot's folder, such as release/snapshot-1."
+    )
+
+
+def files_of_documents(folder: Path) -> list[Path]:
+    ends = (".jsonl", ".jsonl.gz", ".trec", ".trec.gz")
+    shards = sorted(path for path in folder.glob("documents/[!.]*") if path.name.endswith(ends))
+    return _found(folder, "corpus.jsonl") or shards or _found(folder, "documents.jsonl")
+
+
+def dates(folder: Path) -> Json:
+    """The manifest's `from`, `to` and `period`, if LongEval's metadata gives a month."""
+    for path in _found(folder, "etc/metadata.json", "metadata.json"):
+        if (month := read_json(path).get("timestamp")) is not None:
+            try:
+                start = to_micros(str(date.fromisoformat(f"{month}-01")))
+                end = add_period(start, "P1M")
+            except ValueError:
+                raise InputError(f"{path}: {shorten(month)} is no month (YYYY-MM).") from None
+            return {"from": to_text(start), "to": to_text(end), "period": "P1M"}
+    return {}
+
+
+def _found(folder: Path, *names: str) -> list[Path]:
+    paths = (folder / f"{name}{end}" for name in names for end in ("", ".gz"))
+    return [path for path in paths if path.is_file()]
+
+
+def _only(paths: list[Path], folder: Path, option: str = "") -> Path | None:
+    if len(paths) > 1:
+        first, second, *_ = (path.relative_to(folder) for path in paths)
+        advice = f"Choose with {option}" if option else "Remove one"
+        raise InputError(f"{folder} holds both {first} and {second}. {advice}.")
+    return paths[0] if paths else None
