@@ -45,6 +45,7 @@ _PUBLIC = {
     "snapshot.topics.records": "Topic TopicGenerator TopicEvidence",
     "snapshot.datasets": "as_ir_dataset",
     "snapshot.converters.conversion": "convert",
+    "snapshot.converters.imports": "import_collection",
     "snapshot.verification": "verify",
     "retrieval.baselines": "retrieve",
     "evaluation": "Evaluator evaluate",
