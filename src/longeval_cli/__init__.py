@@ -58,6 +58,8 @@ _PUBLIC = {
     "analysis.groups": "compare_by compare_release_by",
     "analysis.persistence": "compare_release",
     "analysis.significance": "Significance",
+    "analysis.leaderboard": "leaderboard",
+    "analysis.report.leaderboard": "format_leaderboard write_leaderboard",
     "analysis.tables": "format_comparison",
     "pipeline.setup": "init",
     "pipeline.building": "build",

@@ -42,6 +42,7 @@ _COMMANDS = {
     "sample-qrels": "sample:sample_qrels",
     "judge": "judge:judge",
     "compare": "compare:compare",
+    "leaderboard": "leaderboard:leaderboard",
     "agreement": "agreement:agreement",
     "diff": "diff:diff",
     "report": "report:report",

@@ -13,6 +13,8 @@ from longeval_cli.judging import sample as drawing
 from longeval_cli.judging.scale import CANNOT_JUDGE
 from longeval_cli.support.errors import shorten
 
+_EXISTING = click.Path(exists=True, path_type=Path)
+
 
 def _share(text: str) -> float:
     found = re.fullmatch(r"\s*(\d*[.,]?\d+)\s*(%?)\s*", text)
@@ -22,7 +24,7 @@ def _share(text: str) -> float:
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...", type=FILE, nargs=-1, required=True)
+@click.argument("runs", metavar="RUN...|SUBMISSIONS", type=_EXISTING, nargs=-1, required=True)
 @click.option("--budget", metavar="N", type=POSITIVE, help="How many pairs to judge in all.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the draw.")
 @click.option(
@@ -70,7 +72,8 @@ def sample(
 
     The sample is random, and weighted to the top ranks. Fill in the sheet's grade column, and give
     it to `compare SNAPSHOT RUN... --judgments SHEET`, or without a snapshot to
-    `compare SHEET RUN...`.
+    `compare SHEET RUN...`. With --snapshot, a folder of submissions as for `leaderboard` can stand
+    for the runs.
     """
     given = click.get_current_context().get_parameter_source
     for name, needed in (("seed", "budget"), ("fields", "snapshot")):
@@ -78,7 +81,7 @@ def sample(
             raise click.UsageError(f"--{name} needs --{needed}.")
     names = None if fields is None else [name.strip() for name in fields.split(",") if name.strip()]
     result = drawing.sample(runs, output, fields=names, **how)
-    show(result, as_json, *_summary(result), *_next_steps(result, how))
+    show(result, as_json, *_summary(result), *_next_steps(result, runs[0], how))
 
 
 @click.command("sample-qrels")
@@ -109,7 +112,7 @@ def _summary(result: drawing.Written) -> list[str]:
     return lines
 
 
-def _next_steps(result: drawing.Written, how: dict[str, Any]) -> list[str]:
+def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> list[str]:
     sheets = [*result.files]
     task = f'Fill in the grades, with 0 for not relevant and {CANNOT_JUDGE} for "cannot judge".'
     if result.path.suffix.lower() == ".html":
@@ -117,6 +120,8 @@ def _next_steps(result: drawing.Written, how: dict[str, Any]) -> list[str]:
         sheets = [str(Path(page).with_suffix(".tsv")) for page in sheets]
     if result.snapshot or how["judgments"]:
         command = ["compare", how["snapshot"] if result.snapshot else "SNAPSHOT", "RUN..."]
+        if first.is_dir() or first.suffix.lower() == ".zip":
+            command = ["leaderboard", how["snapshot"].parent, first]
         commands = [command]
         for sheet in (*how["judgments"], *sheets):
             command += ["--judgments", sheet]

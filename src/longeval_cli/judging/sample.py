@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from longeval_cli.judging.judgments import known_judgments, source_name
 from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
+from longeval_cli.judging.submissions import describe, open_campaign
 from longeval_cli.snapshot.contents import documents_in
 from longeval_cli.snapshot.manifest import has_manifest
 from longeval_cli.snapshot.reader import (
@@ -61,13 +63,14 @@ def sample(
 ) -> Written:
     """Write a sheet of `budget` sampled pairs, or of every pair down to `pool_depth`.
 
+    Among `runs` may be a folder of submissions, or a zip, of which the valid runs are taken.
     With a `snapshot`, it shows each query's text and each document's `fields`; `source` has the
     documents that the snapshot lacks. Pairs in `judgments` are skipped. Several `assessors` get a
     file each, and the share `overlap` of the pairs is in two of them.
     """
     if (budget is None) == (pool_depth is None):
         raise InputError("Choose either --budget N for a sample, or --pool-depth K for a pool.")
-    if not (named := name_runs(runs)) or (pool_depth is not None and pool_depth < 1):
+    if not runs or (pool_depth is not None and pool_depth < 1):
         raise InputError("Name at least one run, and a depth of at least 1.")
     if assessors < 1 or not 0 <= overlap <= 1 or (overlap and assessors == 1):
         raise InputError("--overlap takes a share from 0 to 1, and needs --assessors 2 or more.")
@@ -80,16 +83,18 @@ def sample(
     released = _released(folder)
     queries = released.queries if released else read_queries(folder) if folder else None
     seen = _seen(judgments, released)
-    rankings = (_rankings(run, queries) for run in named.values())
-    if budget is not None:
-        pairs = _drawn(rankings, budget, seed, released, seen)
-    elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
-        raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
+    with ExitStack() as stack:
+        files, submitted = _run_files(runs, released, not source, stack)
+        rankings = (_rankings(run, queries) for run in (*files, *submitted))
+        if budget is not None:
+            pairs = _drawn(rankings, budget, seed, released, seen)
+        elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
+            raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
     if assessors > len(pairs):
         raise InputError(f"{len(pairs):,} pairs are too few for {assessors:,} assessors.")
     name = released.name if released else ""
     if folder and queries:
-        documents = _look_up({pair.document for pair in pairs}, released or folder, source)
+        documents = _look_up({pair.document for pair in pairs}, released or folder, source, files)
         columns, texts = _texts(queries, documents, fields)
     else:
         columns, texts = [], lambda _: []
@@ -153,6 +158,32 @@ def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set
     return judgments.seen
 
 
+def _run_files(
+    runs: Sequence[str | Path], snapshot: Snapshot | None, check_documents: bool, stack: ExitStack
+) -> tuple[list[Source], list[Path]]:
+    """The runs that are named, and the submitted ones, which may last only as long as `stack`."""
+    files: list[Source] = []
+    submitted: list[Path] = []
+    for run in name_runs(runs).values():
+        if isinstance(run, Mapping) or not (
+            Path(run).is_dir() or Path(run).suffix.lower() == ".zip"
+        ):
+            files.append(run)
+            continue
+        if snapshot is None:
+            raise InputError(f"To take the submissions in {run}, name a released --snapshot.")
+        campaign = stack.enter_context(
+            open_campaign(run, [snapshot], [snapshot], check_documents=check_documents)
+        )
+        for each in campaign.submissions:
+            if not each.passed:
+                notice(f"{each.name} is left out. {describe(each.errors[0])}")
+        if not campaign.runs[snapshot]:
+            raise InputError(f"{run} holds no valid run of {snapshot.name}.")
+        submitted += campaign.runs[snapshot].values()
+    return files, submitted
+
+
 def _rankings(run: Source, queries: Collection[str] | None) -> Rankings:
     rankings = read_rankings(run)
     try:
@@ -212,7 +243,7 @@ def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) ->
 
 
 def _look_up(
-    wanted: set[str], snapshot: Snapshot | Path, source: str | Path | None
+    wanted: set[str], snapshot: Snapshot | Path, source: str | Path | None, runs: Sequence[Source]
 ) -> dict[str, Json]:
     """A document that has left the source too gets no fields, as it must not stop the judging."""
     if isinstance(snapshot, Snapshot):
@@ -221,8 +252,12 @@ def _look_up(
         found = {doc["id"]: doc for doc in _documents(snapshot) if doc["id"] in wanted}
     missing = sorted(wanted - found.keys())
     if missing and not source:
+        lacked = set(missing)
+        wrong = [r for r in runs if not all(map(lacked.isdisjoint, read_rankings(r).values()))]
+        whose = f"They are in {some(map(source_name, wrong), 20, 200)}. " * bool(wrong)
         raise InputError(
             f"The snapshot lacks {len(missing):,} of the documents to judge ({some(missing)}). "
+            f"{whose}"
             "Name the snapshot that the runs were made on, or give their texts with --source."
         )
     if missing and source:
