@@ -112,7 +112,7 @@ def _kinds(a: Snapshot, b: Snapshot) -> dict[str, Changes]:
         return Changes(len(new) - both, len(old) - both, both - same, same)
 
     kinds = {}
-    if a.has_judgments or b.has_judgments:
+    if (a.has_judgments or b.has_judgments) and not (a.is_imported and b.is_imported):
         kinds["click labels"] = changes(a.click_labels, b.click_labels)
         kinds["judgments"] = changes(a.judgments, b.judgments)
     if a.model_grades or b.model_grades:
