@@ -1,7 +1,7 @@
 """From runs to sheets to fill in, and from the filled sheets to qrels."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,12 @@ from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
 from longeval_cli.judging.submissions import describe, open_campaign
-from longeval_cli.snapshot.contents import documents_in
 from longeval_cli.snapshot.manifest import has_manifest
+from longeval_cli.snapshot.originals import is_original, original
 from longeval_cli.snapshot.reader import (
     Snapshot,
-    document_files,
     open_snapshot,
+    read_documents,
     read_queries,
 )
 from longeval_cli.support.errors import InputError, some
@@ -144,7 +144,10 @@ def _new_file(path: Path, *unwritten: str) -> Path:
 
 
 def _released(folder: Path | None) -> Snapshot | None:
-    return open_snapshot(folder) if folder and has_manifest(folder) else None
+    """A bare folder without qrels gives only texts."""
+    if folder and (has_manifest(folder) or (is_original(folder) and original(folder).qrels)):
+        return open_snapshot(folder)
+    return None
 
 
 def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
@@ -249,7 +252,7 @@ def _look_up(
     if isinstance(snapshot, Snapshot):
         found = snapshot.lookup(wanted) if snapshot.has_documents else {}
     else:
-        found = {doc["id"]: doc for doc in _documents(snapshot) if doc["id"] in wanted}
+        found = {doc["id"]: doc for doc in read_documents(snapshot) if doc["id"] in wanted}
     missing = sorted(wanted - found.keys())
     if missing and not source:
         lacked = set(missing)
@@ -320,11 +323,6 @@ def _texts(
         _cell(queries[pair.topic]),
         *cells.get(pair.document, [""] * len(names)),
     ]
-
-
-def _documents(folder: Path) -> Iterator[Json]:
-    single = [path for end in ("", ".gz") if (path := folder / f"documents.jsonl{end}").is_file()]
-    return documents_in(document_files(folder) or single)
 
 
 def _cell(value: object) -> str:
