@@ -36,8 +36,8 @@ _AVAILABLE = {
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "opensearch" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("opensearch"))
+        if {"opensearch", "solr"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("servers"))
         if "spark" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("spark"))
 
@@ -88,6 +88,14 @@ def opensearch():
     if not engines.OPENSEARCH.is_dir():
         pytest.skip(f"program: OpenSearch is not in {engines.OPENSEARCH}; .ci/run installs it")
     with engines.opensearch() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def solr():
+    if not engines.SOLR.is_dir():
+        pytest.skip(f"program: Solr is not in {engines.SOLR}; .ci/run installs it")
+    with engines.solr() as server:
         yield server
 
 

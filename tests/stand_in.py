@@ -52,7 +52,7 @@ def sent(request):
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """`answer` gives a request's reply. The server has its `url`, `requests` and `faults`.
 
     Each request takes one fault: None, (status, headers[, reply]), a function that alters the
@@ -61,6 +61,9 @@ def serving(answer):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.answer, server.requests, server.faults = answer, [], []
         server.closing, server.url = threading.Event(), f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http", "https")
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         try:
             yield server

@@ -1,11 +1,13 @@
 import socket
+import ssl
+import subprocess
 import time
 from types import SimpleNamespace
 
 import pytest
 from stand_in import serving
 
-from longeval_cli.support import http
+from longeval_cli.support import http, waiting
 from longeval_cli.support.http import HttpClient, HttpError, RequestFailedError
 
 NOON = "Sat, 01 Mar 2025 12:00:00 GMT"
@@ -23,7 +25,8 @@ def clock(monkeypatch):
     waits = []
     fake = SimpleNamespace(monotonic=lambda: sum(waits), time=time.time)
     monkeypatch.setattr(http, "time", fake)
-    monkeypatch.setattr(http, "pause", lambda seconds=0: seconds and waits.append(seconds))
+    for module in (http, waiting):
+        monkeypatch.setattr(module, "pause", lambda seconds=0: seconds and waits.append(seconds))
     return waits
 
 
@@ -104,3 +107,37 @@ def test_no_connection_is_worse_than_one_failed_request(server, clock):
         ours.bind(("127.0.0.1", 0))  # and does not listen
         ask(f"http://127.0.0.1:{ours.getsockname()[1]}")
     assert not isinstance(failure.value, RequestFailedError)
+
+
+def test_the_rate_counts_retries_too(server, clock):
+    server.faults.append((503, {}))
+    client = HttpClient(server.url, rate=4, retry_seconds=0)
+    for _ in range(3):
+        client.get("/", {}, dict)
+    assert clock == [0.25] * 3
+
+
+@pytest.mark.program("openssl")
+def test_an_authority_without_key_usage_is_trusted_and_no_other(tmp_path, monkeypatch):
+    def certify(name, *options):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+        subprocess.run(["openssl", "req", "-x509", *key, *files, *options], check=True)
+
+    def strict(*arguments, usual=ssl.create_default_context, **options):  # as from Python 3.13
+        context = usual(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    certify("ca"), certify("other")
+    certify("node", "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("node.pem", "node.key")
+    with serving(lambda request: {"ok": 1}, tls) as server:
+        assert ask(server.url, ca_file=tmp_path / "ca.pem") == 1
+        with pytest.raises(HttpError, match=r"Check that .*other.pem signed it"):
+            ask(server.url, ca_file=tmp_path / "other.pem")
+        with pytest.raises(HttpError, match="name its file as `ca_file`"):
+            ask(server.url)

@@ -41,6 +41,8 @@ class Engine:
                 found = [doc for doc in asked(request) if doc in self.docs]
                 hits = [{"_id": doc, "_source": self.docs[doc]} for doc in found]
                 return {"hits": {"total": {"value": len(hits)}, "hits": hits}}
+            case "/shop/_search" if "exists" in request.body["query"]:
+                return {"hits": {"hits": []}}
             case "/shop/_field_caps":
                 return {"fields": {"_id": {}, "name": {}, "cost": {}, "since": {}}}
             case "/shop/_search" if "multi_match" in request.body["query"]:
@@ -191,7 +193,6 @@ def test_a_misspelt_field_stores_nothing(cli, engine):
         (lambda url: {"url": url.removeprefix("http://")}, "should be an address"),
         (lambda url: {"index": "../shop"}, "one index"),
         (lambda url: {"type": "opensaerch"}, "Did you mean 'opensearch'"),
-        (lambda url: {"fields": {"id": "sku", "title": "name"}}, "`_id` only"),
     ],
 )
 def test_a_bad_source_file_is_refused_without_repeating_a_secret(cli, engine, keys, message):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,6 +39,7 @@ class SettingsFile:
         self.path = path
         self._lines: dict[Keys, int] = {}
         self._scalars: dict[Keys, str | None] = {}
+        self._quoted: set[Keys] = set()
         with read_text(path) as stream:
             text = stream.read(_MAX_CHARACTERS + 1)
         if len(text) > _MAX_CHARACTERS:
@@ -60,11 +62,15 @@ class SettingsFile:
             )
         if isinstance(node, yaml.ScalarNode):
             self._scalars[keys] = node.value
+            if node.style:
+                self._quoted.add(keys)
             return node.value
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, (*keys, place)) for place, item in enumerate(node.value)]
         content = {}
         for key, value in node.value:
+            if isinstance(key, yaml.MappingNode):
+                raise self.error(keys, 'text that starts with a brace needs quotes: "{{query}}".')
             place = (*keys, str(key.value))
             twice = self._lines.get(place)
             self._lines[place] = key.start_mark.line + 1
@@ -89,6 +95,16 @@ class SettingsFile:
         if len(place) > 2:  # an empty section is harmless; an empty rule is not
             raise self.error(place, "has no value. Several values go in brackets: [a, b].")
 
+    def as_json(self, keys: Keys, value: Any) -> Any:
+        """The `value` at `keys`, with unquoted numbers, true, false and null as JSON reads them."""
+        if isinstance(value, dict):
+            return {key: self.as_json((*keys, key), item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.as_json((*keys, place), item) for place, item in enumerate(value)]
+        with suppress(ValueError):
+            return value if keys in self._quoted else msgspec.json.decode(value)
+        return value
+
     def beside(self, name: str) -> Path:
         """A path that is written in the file, and so relative to it."""
         return self.path.parent / Path(name).expanduser()
@@ -96,6 +112,10 @@ class SettingsFile:
     def mentions(self, key: str) -> bool:
         """Whether the top-level key is written, even if with no value."""
         return (key,) in self._lines
+
+    def keys_under(self, key: str) -> list[str]:
+        """Those written under a top-level key, even if with no value."""
+        return [str(place[1]) for place in self._lines if len(place) == 2 and place[0] == key]
 
     def error(self, keys: Keys, message: str) -> InputError:
         known = next(keys[:n] for n in range(len(keys), -1, -1) if keys[:n] in self._lines)
@@ -169,7 +189,7 @@ def _types_at(kind: Any, keys: Keys) -> Iterator[Any]:
     if isinstance(kind, Metadata | UnionType):
         for member in kind.types if isinstance(kind, UnionType) else [kind.type]:
             yield from _types_at(member, keys)
-    elif not keys:
+    elif not keys or isinstance(kind, AnyType):
         yield kind
     elif inner := getattr(kind, "item_type", None) or getattr(kind, "value_type", None):
         yield from _types_at(inner, keys[1:])

@@ -1,12 +1,13 @@
 """The pool of what the source's own search finds for a snapshot's queries."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 
 from longeval_cli.documents.ids import checked_ids
 from longeval_cli.documents.source import BaseDocumentSource, recipe
 from longeval_cli.documents.sources.local import LocalSource
-from longeval_cli.documents.workers import retrying
+from longeval_cli.documents.workers import patiently
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import read_pool, write_pool
 from longeval_cli.support import plugins
@@ -40,7 +41,7 @@ def search_all(
         for query_id, text in queries.items():
             part = f"retrieved/{fingerprint(basis, query_id)[:24]}"
             if not (ids := read_pool(db, snapshot, part)):
-                if (ranking := retrying(source)(ask, text)) is None:
+                if (ranking := patiently(source, partial(ask, text))) is None:
                     return None
                 ids = checked_ids(ranking, "search")
                 if resumable:

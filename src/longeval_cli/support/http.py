@@ -4,29 +4,28 @@ import json
 import os
 import re
 import ssl
+import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
-import tenacity
 
 from longeval_cli import __version__
 from longeval_cli.support.errors import LongevalError, shorten
 from longeval_cli.support.progress import notice
 from longeval_cli.support.times import SECOND, to_micros
-from longeval_cli.support.waiting import pause
+from longeval_cli.support.waiting import ANNOUNCED_WAIT, pause, retried
 
 T = TypeVar("T")
 
 _PASSING = {408, 429, 500, 502, 503, 504}
-_LONGEST_BACKOFF = 60  # seconds, as are the next three
-_LONGEST_WAIT = 25 * 3600  # a daily quota is the longest that is worth waiting for
-_ANNOUNCED_WAIT = 5
+_LONGEST_WAIT = 25 * 3600  # seconds: a daily quota is the longest that is worth waiting for
 _FIRST_EPOCH = 10**9  # a larger number in a header is a time, not a duration
 
 
@@ -80,7 +79,8 @@ def read_secret(variable: str) -> str:
 class HttpClient:
     """Threads may share one, and then share its waits. It never follows a redirect.
 
-    `authorization` is the header's value. It and `secrets` are blanked in every message.
+    `authorization` is the value of `header`. It and `secrets` are blanked in every message.
+    `rate` is the most requests that begin in a second, retries included.
     """
 
     def __init__(
@@ -88,7 +88,9 @@ class HttpClient:
         url: str,
         *,
         authorization: str | None = None,
+        header: str = "Authorization",
         secrets: Sequence[str] = (),
+        rate: float | None = None,
         timeout: float = 60,
         attempts: int = 5,
         retry_seconds: float = 2,
@@ -97,23 +99,24 @@ class HttpClient:
         self.url = check_url(url)
         self._attempts, self._retry_seconds = attempts, retry_seconds
         self._secrets = [*(authorization or "").split()[-1:], *secrets]
-        self._not_before = 0.0
+        self._not_before = self._next_turn = 0.0
+        self._gap, self._turn, self._ca_file = 1 / rate if rate else 0, threading.Lock(), ca_file
         headers = {"User-Agent": f"longeval-cli/{__version__}", "Accept": "application/json"}
         self._client = httpx.Client(
-            headers=headers | ({"Authorization": authorization} if authorization else {}),
+            headers=headers | ({header: authorization} if authorization else {}),
             timeout=timeout,
             follow_redirects=False,
-            verify=ssl.create_default_context(cafile=ca_file) if ca_file else True,
+            verify=_trusting(ca_file) if ca_file else True,
         )
         weakref.finalize(self, self._client.close)
 
     def get(self, path: str, params: Mapping[str, Any], read: Callable[[Any], T]) -> T:
         """What `read` makes of the reply's JSON. If that has another shape, it is asked again."""
-        return self._request("GET", path, read, params=params)
+        return self.request("GET", path, read, params=params)
 
     def post(self, path: str, body: object, read: Callable[[Any], T]) -> T:
         """As `get`. The service must tolerate receiving the request twice."""
-        return self._request("POST", path, read, json=body)
+        return self.request("POST", path, read, json=body)
 
     def quote(self, said: object) -> str:
         """The service's words, fit for a message."""
@@ -124,36 +127,32 @@ class HttpClient:
                 text = text.replace(spelling, "***")
         return shorten(text, 300)
 
-    def _request(self, method: str, path: str, read: Callable[[Any], T], **content: Any) -> T:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(BadReplyError),
-            stop=tenacity.stop_after_attempt(self._attempts),
-            wait=tenacity.wait_exponential(self._retry_seconds, max=_LONGEST_BACKOFF),
-            before_sleep=self._announce,
-            sleep=pause,
-            reraise=True,
-        )
+    def request(self, method: str, path: str, read: Callable[[Any], T], **content: Any) -> T:
+        """`content` is httpx's `params` and `json`."""
+        attempt = partial(self._attempt, method, path, read, content)
         try:
-            return retrying(lambda: self._attempt(method, path, read, content))
+            return retried(attempt, BadReplyError, self._attempts, self._retry_seconds, self.url)
         except BadReplyError as error:
             kind = HttpError if isinstance(error, _UnavailableError) else RequestFailedError
             raise kind(f"{self.url} failed {self._attempts} times. The last: {error}.") from None
 
-    def _announce(self, state: tenacity.RetryCallState) -> None:
-        if state.outcome and (seconds := state.upcoming_sleep) >= _ANNOUNCED_WAIT:
-            notice(f"{self.url}: {state.outcome.exception()}. Trying again in {seconds:.0f} s.")
-
     def _attempt(self, method: str, path: str, read: Callable[[Any], T], content: Any) -> T:
-        pause()
-        while (remaining := self._not_before - time.monotonic()) > 0:
-            pause(remaining)
+        with self._turn:
+            pause()
+            while (remaining := max(self._not_before, self._next_turn) - time.monotonic()) > 0:
+                pause(remaining)
+            self._next_turn = time.monotonic() + self._gap
         try:
             reply = self._client.request(method, self.url + path, **content)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                advice = (
+                    f"Check that {self._ca_file} signed it, for this host name."
+                    if self._ca_file
+                    else "If you have an authority of your own, name its file as `ca_file`."
+                )
                 raise HttpError(
-                    f"The certificate of {self.url} is not trusted: {error}. "
-                    "If you have an authority of your own, name its file as `ca_file`."
+                    f"The certificate of {self.url} is not trusted: {error}. {advice}"
                 ) from None
             raise _UnavailableError(f"no connection, {self.quote(error)}") from None
         except httpx.RequestError as error:
@@ -204,10 +203,17 @@ class HttpClient:
         if seconds > _LONGEST_WAIT:
             raise HttpError(f"{self.url} asks us to wait {seconds / 3600:,.0f} hours. Try later.")
         until = time.monotonic() + seconds
-        if seconds >= _ANNOUNCED_WAIT and until >= self._not_before + _ANNOUNCED_WAIT:
+        if seconds >= ANNOUNCED_WAIT and until >= self._not_before + ANNOUNCED_WAIT:
             length = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
             notice(f"{self.url} asks us to wait {length}. Ctrl-C stops the run.")
         self._not_before = max(self._not_before, until)
+
+
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
+    # Python 3.13 sets this, and Elasticsearch's own authorities lack the `keyUsage` that it wants.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _asked_wait(headers: httpx.Headers, *names: str) -> float:

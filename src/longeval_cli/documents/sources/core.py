@@ -13,7 +13,6 @@ from longeval_cli.documents.sources.remote import (
     LONGEST_QUERY,
     Page,
     RemoteSource,
-    failing_alone,
     scrolled,
 )
 from longeval_cli.support.errors import InputError
@@ -39,8 +38,7 @@ class CoreSource(RemoteSource):
         if not ids:
             return []
         params = {"q": " OR ".join(f"id:{doc}" for doc in ids), "limit": len(ids)}
-        with failing_alone():
-            return self.client.get(_SEARCH, params, lambda reply: [*map(_document, _works(reply))])
+        return self.client.get(_SEARCH, params, lambda reply: [*map(_document, _works(reply))])
 
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
         last = end - timedelta(microseconds=1)

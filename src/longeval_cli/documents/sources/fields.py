@@ -59,14 +59,14 @@ class Mapper:
             [None if item is ABSENT else item for item in value] if type(value) is list else value
         )
 
-    def document(self, doc_id: str, record: Record) -> DocumentRecord:
+    def document(self, doc_id: str, record: Record, dates: object = None) -> DocumentRecord:
         fields = self._fields
         return DocumentRecord(
             doc_id,
             to_text(self.value(record, fields.title)),
             to_text(self.value(record, fields.abstract)),
             to_text(self.value(record, fields.full_text)),
-            to_date(self.value(record, fields.published_at)),
+            to_date(dates or self.value(record, fields.published_at)),
             {key: self.value(record, name) for key, name in fields.detail_fields.items()},
         )
 
@@ -92,8 +92,10 @@ def to_text(value: object) -> str | None:
 
 
 def to_date(value: object) -> datetime | None:
-    """A publication date. A year or a month stands for its first day."""
-    if is_null(value) or value in (0, "0", [], ()):
+    """A publication date. A year or a month stands for its first day, a list for its earliest."""
+    if isinstance(value, list | tuple):
+        return min(filter(None, map(to_date, value)), default=None)
+    if is_null(value) or value in (0, "0"):
         return None
     # 2024 and 20240301 are not epoch seconds. A data frame with gaps writes the year as 2024.0.
     if partial := re.fullmatch(r"(\d{4})(?:[-/](\d\d)|\.0)?", str(value)):

@@ -1,20 +1,29 @@
 """Source files: YAML that says where the documents are. Secrets are never in it."""
 
-import base64
-import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
-from longeval_cli.config.services import Service, connect, refuse_written_secrets, secret
+from longeval_cli.config.services import (
+    Account,
+    Service,
+    connect,
+    index_path,
+    log_in,
+    refuse_written_secrets,
+    secret,
+)
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.documents.sources import core
 from longeval_cli.documents.sources.fields import Fields
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.opensearch import OpenSearchSource
+from longeval_cli.documents.sources.remote import IndexSource
+from longeval_cli.documents.sources.solr import SolrSource
 from longeval_cli.logs.logfiles import find_files
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import checked_encoding
@@ -29,15 +38,11 @@ class _Local(Settings, frozen=True, kw_only=True):
     language: str = "english"
 
 
-class _OpenSearch(Service, frozen=True, kw_only=True):
+class _Index(Account, frozen=True, kw_only=True):
     type: str
     index: str
     fields: Fields
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 200
-    username: str | None = None
-    password_env: str | None = None
-    api_key_env: str | None = None
-    token_env: str | None = None
 
 
 class _Core(Service, frozen=True, kw_only=True):
@@ -49,7 +54,7 @@ class _Core(Service, frozen=True, kw_only=True):
 
 def load_source_file(path: Path) -> BaseDocumentSource:
     file = SettingsFile(path)
-    refuse_written_secrets(file, "`password_env`, `api_key_env` or `token_env`")
+    refuse_written_secrets(file)
     kind = str(file.content.get("type", "")).lower()
     if kind not in _TYPES:
         raise file.error(("type",), f"should name the kind of source. {one_of(kind, _TYPES)}")
@@ -84,28 +89,13 @@ def _local(file: SettingsFile) -> LocalSource:
         raise file.error(("language",), str(error)) from None
 
 
-def _opensearch(file: SettingsFile) -> OpenSearchSource:
-    settings = file.read(_OpenSearch)
-    _require_text(file, settings.fields)
-    if settings.fields.id not in (None, "_id"):
-        raise file.error(("fields", "id"), "documents are looked up by `_id` only. Remove this.")
-    if not re.fullmatch(r"\.?[^.*,/\s][^*,/\s]*", settings.index):
-        raise file.error(("index",), "should name one index, or one alias.")
-    if bool(settings.username) != bool(settings.password_env):
-        raise file.error(("username",), "`username` and `password_env` go together.")
-    schemes = {"password_env": "Basic", "api_key_env": "ApiKey", "token_env": "Bearer"}
-    given = [key for key in schemes if getattr(settings, key)]
-    if len(given) > 1:
-        raise file.error((given[1],), f"cannot be used together with `{given[0]}`.")
-    authorization, secrets = None, []
-    for key in given:
-        secrets.append(credential := secret(file, key, getattr(settings, key)))
-        if settings.username:
-            credential = base64.b64encode(f"{settings.username}:{credential}".encode()).decode()
-        authorization = f"{schemes[key]} {credential}"
-    client = connect(file, settings, authorization, secrets)
-    fields = msgspec.structs.replace(settings.fields, id=None)
-    return OpenSearchSource(client, settings.index, fields, settings.batch_size)
+def _index(kind: type[IndexSource], file: SettingsFile) -> IndexSource:
+    settings = file.read(_Index)
+    _require_text(file, fields := settings.fields)
+    if fields.id == "_id":
+        fields = msgspec.structs.replace(fields, id=None)
+    path = index_path(file, settings.index)
+    return kind(log_in(file, settings), path, fields, settings.batch_size)
 
 
 def _core(file: SettingsFile) -> core.CoreSource:
@@ -116,8 +106,9 @@ def _core(file: SettingsFile) -> core.CoreSource:
 
 _TYPES: dict[str, Callable[[SettingsFile], BaseDocumentSource]] = {
     "local": _local,
-    "opensearch": _opensearch,
-    "elasticsearch": _opensearch,
+    "opensearch": partial(_index, OpenSearchSource),
+    "elasticsearch": partial(_index, OpenSearchSource),
+    "solr": partial(_index, SolrSource),
     "core": _core,
 }
 
