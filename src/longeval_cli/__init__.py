@@ -48,6 +48,7 @@ _PUBLIC = {
     "snapshot.converters.imports": "import_collection",
     "snapshot.verification": "verify",
     "retrieval.baselines": "retrieve",
+    "retrieval.live": "retrieve_engine",
     "evaluation": "Evaluator evaluate",
     "evaluation.validation": "validate",
     "judging.sample": "sample sample_qrels",

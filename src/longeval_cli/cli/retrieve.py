@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.layout import table
@@ -25,6 +26,11 @@ def _parameters(
 @click.command()
 @click.argument("snapshot_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output_dir", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--engine",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Ask the running search engine that this YAML file describes, in place of the baselines.",
+)
 @click.option(
     "--model",
     "models",
@@ -82,6 +88,7 @@ def _parameters(
 def retrieve(
     snapshot_dir: Path,
     output_dir: Path,
+    engine: Path | None,
     models: tuple[str, ...],
     parameters: dict[str, dict[str, float]],
     depth: int,
@@ -97,11 +104,14 @@ def retrieve(
     recompute: bool,
     as_json: bool,
 ) -> None:
-    """Run baseline retrieval models on a snapshot.
+    """Run baseline retrieval models, or your own engine, on a snapshot.
 
     Writes one TREC run per model to OUTPUT_DIR/runs/MODEL/run.txt. The index and the runs are
-    reused while the snapshot and the settings stay the same.
+    reused while the snapshot and the settings stay the same. An engine is asked anew each time,
+    unless its last run is unfinished.
     """
+    if engine:
+        return _ask_engine(snapshot_dir, output_dir, engine, depth, metadata, recompute, as_json)
     from longeval_cli.indexing.analysis import Analysis
     from longeval_cli.indexing.stopwords import read_stopwords
     from longeval_cli.retrieval import baselines
@@ -138,4 +148,38 @@ def retrieve(
         f"New embeddings: {result.embedded:,}" * bool({"Dense", "Hybrid"} & result.runs.keys()),
         f"Queries: {result.queries:,} ({len(result.queries_without_results):,} without results)",
         table(("model", "state", "run"), rows, left=3),
+    )
+
+
+def _ask_engine(
+    snapshot: Path,
+    output: Path,
+    engine: Path,
+    depth: int,
+    metadata: bool,
+    anew: bool,
+    as_json: bool,
+) -> None:
+    from longeval_cli.retrieval.live import retrieve_engine
+
+    context = click.get_current_context()
+    given = {
+        option.opts[0]
+        for option in context.command.params
+        if isinstance(option, click.Option)
+        and context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
+    }
+    if others := given - {"--engine", "--depth", "--metadata", "--recompute", "--json"}:
+        raise click.UsageError(f"{min(others)} is for the baselines. Run them without --engine.")
+    chosen = depth if "--depth" in given else None
+    result = retrieve_engine(
+        snapshot, output, engine, depth=chosen, metadata=metadata, resume=not anew
+    )
+    empty = result.queries_without_results
+    rows = [(name, path, len(empty[name])) for name, path in result.runs.items()]
+    show(
+        result,
+        as_json,
+        f"Queries: {result.queries:,}",
+        table(("variant", "run", "without results"), rows, left=2),
     )

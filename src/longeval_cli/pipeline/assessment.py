@@ -13,6 +13,7 @@ from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.retrieval.baselines import retrieve
+from longeval_cli.retrieval.live import retrieve_engine
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.files import sha256
@@ -57,7 +58,8 @@ class Assessment:
             else:
                 snapshot = open_snapshot(self.output.release / name, self.plan.withheld(name))
             queries, pairs = self._sizes(snapshot)
-            means, standing = self._baselines(snapshot), self._standing(snapshot)
+            means = self._baselines(snapshot) | self._systems(snapshot)
+            standing = self._standing(snapshot)
             built.append(
                 BuiltSnapshot(
                     name,
@@ -134,6 +136,31 @@ class Assessment:
         standing = self.steps.figures(f"{name}: estimate", inputs, Standing, estimate)
         order = sorted(standing.scores.items(), key=lambda each: (-each[1].mean, each[0]))
         return replace(standing, scores=dict(order))
+
+    def _systems(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+        name, output, runs = snapshot.name, self.output, {}
+        folder = output.root / "retrieval" / name
+        for engine in self.collection.systems:
+            paths = [folder / "runs" / variant for variant in engine.variants]
+            for path in paths:
+                output.require_unchanged(path)
+            with output.writing(paths):
+                found = retrieve_engine(snapshot.folder, folder, engine, keep=True)
+            if found.asked:
+                self.steps.announce(f"{name}: ask {', '.join(found.runs)}")
+            runs |= found.runs
+        for path in folder.glob("runs/*"):
+            if path.name not in runs and path not in output.runs(name):
+                output.remove(path)  # only if a build wrote it
+        if not runs:
+            return {}
+        self.runs.setdefault(name, {}).update(runs)
+        return self.steps.figures(
+            f"{name}: means of systems",
+            (sha256(snapshot.folder / MANIFEST), {each: sha256(run) for each, run in runs.items()}),
+            dict[str, dict[str, float]],
+            partial(_means, snapshot, runs),
+        )
 
     def _baselines(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
         name, models = snapshot.name, self.collection.baselines

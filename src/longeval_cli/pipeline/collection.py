@@ -11,7 +11,7 @@ import msgspec
 from longeval_cli.config.filters import Filter, load_filter
 from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis
-from longeval_cli.indexing.models import DENSE, HYBRID, default_baselines, model_named
+from longeval_cli.indexing.models import BASELINES, DENSE, HYBRID, default_baselines, model_named
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.training import (
@@ -24,6 +24,7 @@ from longeval_cli.labels.training import (
 from longeval_cli.logs.registry import PARSERS
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.series import Series, load_series, now
+from longeval_cli.retrieval.engine_file import Engine
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
@@ -76,6 +77,7 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
     documents: DocumentSettings = DocumentSettings()
     query_labels: _Names = ()
     baselines: _Names | None = None
+    systems: _Names = ()
     language: str | None = None
     fields: _Names = DEFAULT_FIELDS
     dense_model: str | None = None
@@ -105,6 +107,7 @@ class Collection:
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
+    systems: tuple[Engine, ...]
     analysis: Analysis  # of the baselines and the `retrieved` pool
     dense_model: str | Path | None
     licence: str | None
@@ -198,6 +201,10 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
     if dense and baselines and not {DENSE, HYBRID}.intersection(baselines):
         raise file.error(("dense_model",), f"is not used. Add {DENSE} to `baselines`.")
     dense_model = file.beside(dense) if dense and file.beside(dense).is_dir() else dense
+    systems = tuple(Engine(existing("systems", name)) for name in as_tuple(written.systems))
+    runs = [name.casefold() for each in systems for name in each.variants]
+    if twice := [n for n in runs if runs.count(n) > 1 or n in map(str.casefold, BASELINES)]:
+        raise file.error(("systems",), f"another run is called {twice[0]!r}. Rename that variant.")
     log_names = as_tuple(written.logs)
     rotated = {n for n in record.content.logs if "://" not in n and _is_gone(file.beside(n))}
     all_gone = bool(log_names) and rotated.issuperset(log_names)
@@ -243,6 +250,7 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
         written.labels,
         written.documents,
         baselines,
+        systems,
         _analysis(file, written),
         dense_model,
         written.licence,
