@@ -3,8 +3,11 @@
 import shutil
 
 import pytest
+from clicked_runs import scored
+from releases import write_snapshot
 from reports import HOSTILE, write_hostile_release, write_long_release
 
+from longeval_cli import compare
 from longeval_cli.analysis.report import write_report
 
 pytestmark = [pytest.mark.needs("playwright"), pytest.mark.program("chromium")]
@@ -78,3 +81,38 @@ def test_it_fits_a_phone_a_desktop_and_paper(page, reports, name):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
         assert page.evaluate(ILLEGIBLE) == [], (media, width)
+
+
+def test_a_comparison_shows_both_rankings_as_text(page, tmp_path):
+    texts = {f"q{n}": text for n, text in enumerate(HOSTILE)}
+    documents = [
+        {"id": "<i>", "title": "<img src=x>" + "W" * 900},
+        {"id": "good", "title": None, "abstract": "An abstract"},
+    ]
+    qrels = {query: {"good": 2, "<i>": 0} for query in texts}
+    snapshot = write_snapshot(tmp_path / "s", queries=texts, qrels=qrels, documents=documents)
+    old = {query: ["good", "<i>"] for query in texts}
+    new = {query: ["<i>", "good"] for query in texts} | {"q1": ["<i>", "hole", "good"]}
+    runs, output = {"<i>old": scored(old), "<script>" * 30: scored(new)}, tmp_path / "page.html"
+    compare(snapshot, runs, output=output, fail_if_worse=True, judgments={"q1": {"<i>": 0}})
+    page.goto(output.as_uri())
+    assert page.locator("img, script, i, bdi *").count() == 0
+    compare(snapshot, runs, output=output, fail_if_worse=True)
+    page.reload()
+    worst = page.locator(".query").first
+    assert worst.locator("summary bdi").text_content() == HOSTILE[1]
+    assert worst.locator("summary > b").text_content() == "-0.5000 ?"  # 1 / log2(4) - 1
+    left, right = worst.locator("ol").all()
+    assert left.locator("li > bdi").first.text_content() == "An abstract"
+    assert left.locator("small").all_text_contents() == [
+        "label 2 · now 3 · good",
+        "label 0 · now 1 · <i>",
+    ]
+    assert right.locator(".hole small").all_text_contents() == ["hole · new"]
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    for width in (375, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        first, second = left.bounding_box(), right.bounding_box()
+        assert first["x"] + first["width"] <= second["x"]
+        assert first["y"] == second["y"]

@@ -4,11 +4,13 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from longeval_cli.analysis.evidence import score_labels
+from longeval_cli.analysis.gate import STATUSES, Gate, QueryChange, Verdict, deciding, gravest
 from longeval_cli.analysis.scoring import (
     MEASURES,
     TIE,
@@ -25,7 +27,7 @@ from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.snapshot.reader import open_release
-from longeval_cli.support.errors import InputError, one_of, shorten
+from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.progress import notice
 
 _MANY_MORE_HOLES = 0.1  # as a share of the top 10
@@ -74,6 +76,14 @@ class Comparison:
     provisional: bool = False  # whether they have none
     unestimated: tuple[str, ...] = ()  # the measures that should have an estimate, but cannot
     settle: str | None = None  # the command that draws pairs to judge, if a difference is open
+    queries: str = "all"  # which of the snapshot's
+    verdicts: tuple[Verdict, ...] = ()  # with `fail_if_worse`
+    per_query: tuple[QueryChange, ...] = ()  # by system, the worst loss first
+
+    @property
+    def status(self) -> int:
+        """The exit status of `--fail-if-worse`."""
+        return status_of([self])
 
     def ranking(self) -> list[str]:
         """The best system first, if there is an estimate to go by."""
@@ -95,7 +105,57 @@ def compare(
     """
     chosen = Settings(**settings)
     scores, baseline = score_chosen(qrels, runs, measures, chosen)
-    return compare_scores(scores, baseline, chosen.testing)
+    name = scores.basis.snapshot.name if scores.basis.snapshot else ""
+    result = compare_scores(scores, baseline, chosen.testing)
+    return with_details({name: result}, {name: scores}, measures is not MEASURES, chosen)[name]
+
+
+def with_details(
+    results: Mapping[str, Comparison], scores: Mapping[str, Scores], named: bool, chosen: Settings
+) -> dict[str, Comparison]:
+    """Add the verdicts and the queries, by snapshot, and write the page, as far as `chosen` asks.
+
+    The gate is on each measure if they were `named`, and else on the leading one.
+    """
+    results = {name: replace(each, queries=chosen.queries) for name, each in results.items()}
+    if not (chosen.fail_if_worse or chosen.per_query or chosen.output):
+        return results
+    gates = {
+        name: Gate(scores[name], result.baseline, chosen.testing, chosen.tolerance)
+        for name, result in results.items()
+        if result.baseline is not None and len(result.systems) > 1
+    }
+    unmatched = {s for each in results.values() if each.baseline is None for s in each.systems}
+    if not gates or (chosen.fail_if_worse and unmatched):
+        lonely = some(name for name in results if name not in gates and name)
+        raise InputError(
+            f"There is nothing to compare{lonely and ' in ' + lonely}. Give a run of the baseline, "
+            "and of at least one other system."
+        )
+    for name, gate in gates.items():
+        measures = deciding(gate.scores)[: None if named else 1]
+        verdicts = [v for each in measures if chosen.fail_if_worse for v in gate.verdicts(each)]
+        grave = gravest(verdicts)
+        listed = chosen.per_query or chosen.output
+        changes = gate.changes(grave.measure if grave else measures[0]) if listed else ()
+        is_open = any(verdict.outcome == "open" for verdict in verdicts)
+        settle = gate.scores.basis.settle if is_open else results[name].settle
+        results[name] = replace(
+            results[name], verdicts=tuple(verdicts), per_query=tuple(changes), settle=settle
+        )
+    if chosen.output:
+        from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
+
+        compared = {name: (result, scores[name]) for name, result in results.items()}
+        write_comparison(compared, Path(chosen.output), chosen.tolerance)
+    if chosen.per_query:
+        return results
+    return {name: replace(result, per_query=()) for name, result in results.items()}
+
+
+def status_of(results: Iterable[Comparison]) -> int:
+    grave = gravest(verdict for result in results for verdict in result.verdicts)
+    return STATUSES[grave.outcome] if grave else 0
 
 
 def score_chosen(

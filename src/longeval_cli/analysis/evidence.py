@@ -18,7 +18,7 @@ from longeval_cli.evaluation.trec.reading import Source
 from longeval_cli.judging.design import Pair
 from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
 from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
-from longeval_cli.judging.pool import TOP, Grades
+from longeval_cli.judging.pool import TOP, Grades, Tops
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.judging.weighting import Estimator
@@ -93,10 +93,7 @@ def score_labels(
         return _score_qrels(labels, named, measures, level, given)
     grades = read_grades(path)
     if all(pair.probability == 1 for pair in grades):
-        qrels: dict[str, dict[str, int]] = {}
-        for pair, grade in grades.items():
-            qrels.setdefault(pair.topic, {})[pair.document] = grade
-        return _score_qrels(qrels, named, measures, level, given, name=str(labels))
+        return _score_qrels(_by_topic(grades), named, measures, level, given, name=str(labels))
     if given.judgments or given.model_grades:
         raise InputError(
             f"{labels} is a sample, which stands alone here. To combine it with other evidence: "
@@ -141,9 +138,10 @@ def score_snapshots(
             measures,
             level=level,
             queries=snapshot.queries,
-            with_holes=given.with_holes,
+            with_holes=True,
         )
-        scores = replace(scores, basis=Basis(snapshot=snapshot))
+        basis = replace(scores.basis, snapshot=snapshot, judged=judgments[snapshot].grades)
+        scores = replace(scores, basis=basis, holes=scores.holes if given.with_holes else None)
         if holes := scores.holes:
             found = judgments[snapshot]
             settle = _settling(named, holes, snapshot, found.used, found.seen)
@@ -165,9 +163,9 @@ def _score_qrels(
     name: str | None = None,
 ) -> Scores:
     """Outside a snapshot, qrels are taken for judgments, unless they are known to be labels."""
-    scores = score_runs(qrels, runs, measures, level=level, with_holes=given.with_holes)
-    if (holes := scores.holes) is None:
-        return scores
+    scores = score_runs(qrels, runs, measures, level=level, with_holes=True)
+    if (holes := scores.holes) is None or not given.with_holes:
+        return replace(scores, holes=None)
     name = name or source_name(qrels)
     withheld = Path(name).with_name(LABELS).is_file()
     clicks = holes.qrels.graded_by == "clicks" or withheld
@@ -179,7 +177,8 @@ def _score_qrels(
             )
         return replace(scores, holes=None)
     done = [*([] if clicks else [name]), *map(source_name, given.judgments)]
-    scores = replace(scores, basis=Basis(clicks, settle=_settling(runs, holes, None, done, {})))
+    settle = _settling(runs, holes, None, done, {})
+    scores = replace(scores, basis=replace(scores.basis, clicks=clicks, settle=settle))
     if not (clicks or given.judgments or given.model_grades):
         return scores
     labels: Grades = holes.qrels if clicks else {}
@@ -241,7 +240,9 @@ def _estimated(
                 draws[name] = drawn
     count = sum(map(len, judgments.values())) if plain else 0
     others = tuple(row.name for row in holes.rows if row.name not in wanted)
-    basis = replace(scores.basis, judgments=count, estimates=plain, unestimated=others)
+    basis = replace(
+        scores.basis, judgments=count, judged=judgments, estimates=plain, unestimated=others
+    )
     return replace(scores, values=values, draws=draws, basis=basis)
 
 
@@ -309,7 +310,7 @@ def estimate_runs(
     estimators = estimator.measures([measures] if isinstance(measures, str) else measures)
     if not (named := name_runs(runs)):
         raise InputError("Name at least one run.")
-    ranks, retrieved = [], []
+    ranks, retrieved, tops = [], [], Tops(estimator.topics, TOP)
     for name, run in named.items():
         rankings = read_rankings(run)
         if rankings.keys().isdisjoint(estimator.topics):
@@ -317,6 +318,7 @@ def estimate_runs(
                 f"No topic is in both the sample ({some(estimator.topics)}) and {name} "
                 f"({some(rankings)}). Ids must match exactly."
             )
+        tops.add_rankings(rankings)
         places = {t: {d: n for n, d in enumerate(rankings.get(t, ()), 1)} for t in estimator.topics}
         ranks.append(np.array([places[p.topic].get(p.document, np.inf) for p in estimator.pairs]))
         retrieved.append([min(len(places[topic]), TOP) for topic in estimator.topics])
@@ -326,4 +328,12 @@ def estimate_runs(
         {PREFIX + row: np.array([*map(estimate, ranks)]) for row, estimate in estimators.items()},
         np.array(retrieved),
         np.array([estimator.sampled(row, TOP) for row in ranks]),
+        basis=Basis(tops=tops, judged=_by_topic(grades)),
     )
+
+
+def _by_topic(grades: Mapping[Pair, int]) -> dict[str, dict[str, int]]:
+    qrels: dict[str, dict[str, int]] = {}
+    for pair, grade in grades.items():
+        qrels.setdefault(pair.topic, {})[pair.document] = grade
+    return qrels

@@ -3,13 +3,20 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from longeval_cli.analysis.comparing import Comparison, compare_scores, defined, no_such_baseline
+from longeval_cli.analysis.comparing import (
+    Comparison,
+    compare_scores,
+    defined,
+    no_such_baseline,
+    status_of,
+    with_details,
+)
 from longeval_cli.analysis.evidence import Evidence, score_snapshots
 from longeval_cli.analysis.overlap import rank_biased_overlap
 from longeval_cli.analysis.scoring import (
@@ -70,6 +77,11 @@ class ReleaseComparison:
     changes: list[Change]
     correlations: list[Correlation]
 
+    @property
+    def status(self) -> int:
+        """The exit status of `--fail-if-worse`: the gravest of any snapshot."""
+        return status_of(self.snapshots.values())
+
 
 @dataclass(frozen=True)
 class ScoredRelease:
@@ -92,9 +104,11 @@ def compare_release(
         snapshots, runs, measures, chosen.baseline, chosen.level, chosen.evidence
     )
     scores = on_queries(scored.scores, chosen.queries, snapshots)
-    return compare_over_time(
+    result = compare_over_time(
         scores, scored.overlaps, scored.baseline, chosen.queries, chosen.testing
     )
+    detailed = with_details(result.snapshots, scores, measures is not MEASURES, chosen)
+    return replace(result, snapshots=detailed)
 
 
 def score_release(

@@ -14,9 +14,11 @@ from longeval_cli.evaluation.inputs import as_qrels
 from longeval_cli.evaluation.measures.choosing import choose
 from longeval_cli.evaluation.measures.measure import Row, mean
 from longeval_cli.evaluation.measures.rankings import Rankings
+from longeval_cli.evaluation.ordering import top_rows
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reading import Source, read
-from longeval_cli.judging.pool import TOP, Tops
+from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.judging.pool import TOP, Grades, Tops
 from longeval_cli.judging.runs import Runs, name_runs
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError
@@ -37,6 +39,9 @@ class Basis:
     unestimated: tuple[str, ...] = ()
     settle: str | None = None  # the command that draws the next pairs to judge
     snapshot: Snapshot | None = None
+    tops: Tops | None = None
+    qrels: Grades = field(default_factory=dict)
+    judged: Grades = field(default_factory=dict)  # by people, on their own scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +106,7 @@ def score_runs(
         qrels, [*requests, *_COVERAGE], complete=True, level=level, queries=queries
     )
     results, rankings, tops = [], [], None
-    for run in named.values():
+    for name, run in named.items():
         table = read(run, RUN)
         topics, outcome = evaluator.judge(table)
         results.append(evaluator.score(table.tag, topics, outcome))
@@ -109,6 +114,12 @@ def score_runs(
             tops = tops or Tops(topics, max(map(depth_of, rows)))
             tops.add(table)
             rankings.append(outcome)
+            if not isinstance(run, Mapping) and (count := _reordered(table, tops.depth)):
+                notice(
+                    f"Tied scores reorder the top {tops.depth} of {name} in {count:,} of its "
+                    f"{len(table.topics.names):,} queries: ties go by falling document id, not by "
+                    f"rank. To keep the order of {table.source}, give each rank a lower score."
+                )
 
     def stacked(name: str) -> Reals:
         return np.array([result.values[name] for result in results], np.float64)
@@ -116,10 +127,22 @@ def score_runs(
     retrieved = np.minimum(stacked("num_ret"), TOP).astype(np.intp)
     judged = retrieved - np.rint(stacked(f"unj_{TOP}") * TOP).astype(np.intp)
     values = {row.name: stacked(row.name) for row in rows}
-    holes = None
-    if tops:
-        holes = Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
-    return Scores(list(named), topics, values, retrieved, judged, holes)
+    scores = Scores(list(named), topics, values, retrieved, judged)
+    if tops is None:
+        return scores
+    holes = Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
+    return replace(scores, holes=holes, basis=Basis(tops=tops, qrels=holes.qrels))
+
+
+def _reordered(run: Table, depth: int) -> int:
+    """How many topics' tops would differ if tied rows kept the order of their lines."""
+    rows, ranks = top_rows(run, depth)
+    codes, lowest = run.topics.codes, np.full(len(run.topics.names), np.inf)
+    np.minimum.at(lowest, codes[rows], run.values[rows])
+    listed = np.flatnonzero(run.values >= lowest[codes])
+    listed = listed[np.lexsort((-run.values[listed], codes[listed]))]
+    expected = listed[np.searchsorted(codes[listed], codes[rows]) + ranks - 1]
+    return len(np.unique(codes[rows[expected != rows]]))
 
 
 def mean_rows(requests: Sequence[str]) -> list[Row]:

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 
 from longeval_cli.analysis import typesetting
 from longeval_cli.analysis.comparing import Comparison, Contrast, Estimate, System
+from longeval_cli.analysis.gate import QueryChange
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import ReleaseComparison
 from longeval_cli.analysis.typesetting import UNDEFINED, Table
@@ -30,6 +32,12 @@ _COLUMNS = (
 )
 
 _NO_VALUE = "(no value)"
+OUTCOMES = {
+    "worse": "The loss is significant, and larger than any tolerance that was set.",
+    "open": "Results that nobody has judged decide whether it is worse.",
+    "untestable": "There are too few queries for the test.",
+    "passes": "There is no significant loss, or none larger than the tolerance.",
+}
 
 Record = dict[str, object]
 Result = Comparison | ReleaseComparison | Breakdown
@@ -45,20 +53,81 @@ def format_comparison(result: Result, format: str = "text") -> str:
         return _csv(result)
     if isinstance(result, Comparison):
         tables = [
-            _systems(result, result.systems),
+            score_table(result, result.systems),
             *([] if result.ordered_by else [_contrasts(result)]),
         ]
     elif isinstance(result, Breakdown):
         tables = [_groups(result, snapshot) for snapshot in result.snapshots]
     else:
         tables = list(_release_tables(result))
+    tables += [_queries(*each) for each in _by_system(result)] + verdict_tables(result)
     return "\n\n".join(_STYLES[format](table) for table in tables if table.rows)
 
 
+def _snapshots(result: Result) -> dict[str, Comparison]:
+    if isinstance(result, Breakdown):
+        return {}
+    return {"": result} if isinstance(result, Comparison) else result.snapshots
+
+
+def _by_system(result: Result) -> Iterator[tuple[str, str | None, list[QueryChange]]]:
+    for name, each in _snapshots(result).items():
+        for _, changes in groupby(each.per_query, lambda change: change.system):
+            yield name, each.baseline, list(changes)
+
+
+def _queries(snapshot: str, baseline: str | None, changes: list[QueryChange]) -> Table:
+    first, traffic = changes[0], any(change.traffic for change in changes)
+    losses, wins = (sum(sign * change.difference > 0 for change in changes) for sign in (-1, 1))
+    rows = [
+        [_clipped(c.query or c.query_id), *[c.traffic or _NO_VALUE] * traffic]
+        + [_figure(score) for score in (c.baseline_score, c.score)]
+        + [f"{c.difference:+.4f} {' ?'[c.open]}"]
+        for c in changes
+        if c.difference
+    ]
+    notes = [f"Losses: {losses:,}. Wins: {wins:,}. Ties: {len(changes) - losses - wins:,}."]
+    if any(change.open and change.difference for change in changes):
+        notes.append("A ? marks a change that judging the query's holes could undo.")
+    if first.query is not None and not traffic:
+        notes.append("There is no traffic, since the snapshot lacks the query label frequency.")
+    return Table(
+        f"{snapshot and snapshot + ': '}{first.system} against {baseline} on {first.measure}, "
+        "the worst loss first.",
+        ["query", *["traffic"] * traffic, "baseline", "score", "difference"],
+        rows or [["(none differs)", *[""] * (3 + traffic)]],
+        names=1 + traffic,
+        notes=notes,
+    )
+
+
+def _clipped(text: str) -> str:
+    """So that one long query does not widen every row."""
+    return text if len(text) <= 70 else f"{text[:69]}…"
+
+
+def verdict_tables(result: Result) -> list[Table]:
+    return [
+        Table(
+            f"{name and name + ': '}Is a system worse than {each.baseline}?",
+            ["system", "verdict", "measure", "difference"],
+            [[v.system, v.outcome, v.measure, _figure(v.difference)] for v in each.verdicts],
+            names=3,
+            notes=[
+                f"{outcome.capitalize()}: {meaning[0].lower()}{meaning[1:]}"
+                for outcome, meaning in OUTCOMES.items()
+                if any(verdict.outcome == outcome for verdict in each.verdicts)
+            ],
+            after=_next_step([each] * any(v.outcome == "open" for v in each.verdicts)),
+        )
+        for name, each in _snapshots(result).items()
+        if each.verdicts
+    ]
+
+
 def _release_tables(result: ReleaseComparison) -> Iterator[Table]:
-    kind = "" if result.queries == "all" else f"{result.queries} "
     for name, comparison in result.snapshots.items():
-        yield _systems(comparison, _all_systems(result), f"{name}: ", kind)
+        yield score_table(comparison, _all_systems(result), f"{name}: ")
     first, comparison = next(iter(result.snapshots.items()))
     measures = [comparison.ordered_by] if comparison.ordered_by else comparison.measures
     for measure in measures:
@@ -88,7 +157,8 @@ def _all_systems(result: ReleaseComparison) -> list[str]:
     return sorted({name for comparison in result.snapshots.values() for name in comparison.systems})
 
 
-def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: str = "") -> Table:
+def score_table(result: Comparison, names: Iterable[str], place: str = "") -> Table:
+    kind = "" if result.queries == "all" else f"{result.queries} "
     topics = f"{result.topics:,} {kind}topic{'s' * (result.topics != 1)}"
     marked = _marked([result])
     header = ["system", *_header(result)]
@@ -98,7 +168,9 @@ def _systems(result: Comparison, names: Iterable[str], place: str = "", kind: st
     rows |= {name: [name, *_cells(result, name, marked)] for name in result.systems}
     notes = [*_verdicts([result]), *_untested(result)]
     title = place + _title(result, f" of {topics}")
-    return Table(title, header, list(rows.values()), notes=notes, after=_next_step([result]))
+    later = any(verdict.outcome == "open" for verdict in result.verdicts)  # below those, then
+    after = [] if later else _next_step([result])
+    return Table(title, header, list(rows.values()), notes=notes, after=after)
 
 
 def _groups(result: Breakdown, snapshot: str) -> Table:
@@ -246,7 +318,14 @@ def _p(value: float | None) -> str:
 def _csv(result: Result) -> str:
     """One table, so that a spreadsheet can sort it. What a row lacks is undefined."""
     header: tuple[str, ...]
-    if isinstance(result, Comparison):
+    records: list[Record] = [
+        {"snapshot": name, "baseline": baseline} | vars(change)
+        for name, baseline, changes in _by_system(result)
+        for change in changes
+    ]
+    if records:
+        header = tuple(records[0])[isinstance(result, Comparison) :]
+    elif isinstance(result, Comparison):
         header, records = _COLUMNS, list(_records(result, result.systems))
     elif isinstance(result, Breakdown):
         header = ("snapshot", "label", "value", *_COLUMNS)

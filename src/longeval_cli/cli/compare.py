@@ -1,5 +1,7 @@
 """The `compare` command."""
 
+import traceback
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,32 @@ from longeval_cli.analysis import (
     scoring,
     significance,
     tables,
+    typesetting,
 )
 from longeval_cli.analysis.settings import QUERIES
-from longeval_cli.cli.options import FILE, FOLDER
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, Command
 from longeval_cli.cli.output import json_option
+from longeval_cli.support.errors import LongevalError
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 _DEFAULT = significance.Significance()
+
+
+def _errors_apart(command: Command) -> Command:
+    """For a gate, status 1 means worse, so whatever goes wrong ends with 2."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except (Exception, KeyboardInterrupt) as error:
+            if not arguments["fail_if_worse"] or isinstance(error, click.UsageError):
+                raise
+            expected = isinstance(error, LongevalError | OSError)
+            click.echo(f"Error: {error}" if expected else traceback.format_exc(), err=True)
+            raise SystemExit(2) from error
+
+    return run
 
 
 @click.command()
@@ -100,9 +121,28 @@ _DEFAULT = significance.Significance()
     help="With --by and QRELS: the snapshot that has the label.  [default: the qrels' folder]",
 )
 @click.option(
+    "--per-query", is_flag=True, help="List each system's losses and wins against the baseline."
+)
+@click.option(
+    "--output",
+    metavar="PAGE.html",
+    type=NEW_FILE,
+    help="Write a page with each query's two rankings side by side, the worst losses first.",
+)
+@click.option(
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit with 1 if a system is significantly worse than the baseline, with 3 if unjudged "
+    "results leave that open, and with 2 after any error. It goes by ndcg@10, or by each -m.",
+)
+@click.option(
+    "--tolerance", default=0.0, help="With --fail-if-worse: the mean loss that still passes."
+)
+@click.option(
     "--format", "style", type=click.Choice(tables.FORMATS), default="text", help="How to print."
 )
 @json_option
+@_errors_apart
 def compare(
     labels: Path,
     runs: tuple[Path, ...],
@@ -157,3 +197,8 @@ def compare(
     else:
         result = comparing.compare(labels, runs, measures, **settings)
     click.echo(tables.format_comparison(result, "json" if as_json else style))
+    if as_json or style in ("json", "csv"):
+        for table in tables.verdict_tables(result):
+            click.echo(typesetting.text(table), err=True)
+    if not isinstance(result, groups.Breakdown) and result.status:
+        raise SystemExit(result.status)

@@ -1,6 +1,6 @@
 """The page: its sections in order, and their rendering."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from longeval_cli.analysis.evidence import Evidence
 from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
 from longeval_cli.analysis.report.release import Release, Remember, Runs
 from longeval_cli.analysis.report.standings import Scored
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.withholding import within
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, write_text
@@ -61,12 +62,7 @@ def write_report(
         raise TypeError("unexpected keyword argument 'holes'")
     opened = Release.open(Path(release), runs, evidence, scored or {}, remember)
     output = Path(output)
-    for snapshot in opened.snapshots:
-        if within(output, snapshot.folder):
-            raise InputError(
-                f"{output} is inside the snapshot {snapshot.folder}, whose files are fixed by its "
-                "manifest. Write the report to another folder."
-            )
+    check_output(output, opened.snapshots)
     sections = [
         (each, Markup(render(f"{each.name}.html", **each.figures(opened) | {"release": opened})))
         for each in SECTIONS
@@ -75,6 +71,15 @@ def write_report(
     page = render("page.html", release=opened, sections=sections)
     with write_text(output) as stream:
         stream.write(page)
+
+
+def check_output(output: Path, snapshots: Iterable[Snapshot]) -> None:
+    for snapshot in snapshots:
+        if within(output, snapshot.folder):
+            raise InputError(
+                f"{output} is inside the snapshot {snapshot.folder}, whose files are fixed by its "
+                "manifest. Write the page to another folder."
+            )
 
 
 def render(template: str, /, **values: object) -> str:
