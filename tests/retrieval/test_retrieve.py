@@ -61,6 +61,26 @@ def test_lists_in_a_field_are_indexed(retrieve):
     assert retrieve("--fields", "title,authors")["queries_without_results"] == []
 
 
+def test_each_document_gives_its_first_body_and_the_fields_are_named(retrieve, cli):
+    append(SHARD, '{"id": "t", "abstract": " ", "text": "unicorn"}')
+    append(SHARD, '{"id": "u", "abstract": "horse", "fullText": "unicorn"}')
+    assert "title: 4, abstract: 2, text: 1" in cli("retrieve", "snapshot", "out").stdout
+    assert [line.split()[2] for line in RUN.read_text().splitlines()] == ["9", "10", "t"]
+    assert retrieve()["fields"] == {"title": 4, "abstract": 2, "text": 1}
+    assert retrieve("--fields", "title,abstract")["queries_without_results"] == ["q2"]
+
+
+def test_a_query_that_finds_its_own_id_is_named_and_can_skip_it(retrieve, cli):
+    QUERIES.write_text("9\tcat\n10\tcat\n1\tcat\nd3\tcat\n")
+    for _ in ("written", "reused"):
+        said = cli("retrieve", "snapshot", "out").stderr
+        assert "2 of 4 queries retrieve the document with their own id, 1 of them at" in said
+    assert retrieve("--skip-own-id", "--depth", "1")["queries_with_own_id"] == []
+    assert [line.split()[2:4] for line in RUN.read_text().splitlines()] == [
+        [doc, "1"] for doc in ("10", "9", "9", "9")
+    ]
+
+
 def test_unchanged_work_is_reused_and_recomputing_repeats_the_bytes(retrieve):
     retrieve("--model", "pl2")
     assert retrieve()["reused"] == ["PL2"]
@@ -135,6 +155,9 @@ def test_a_bad_line_is_named_and_changes_nothing(retrieve, path, line, message):
         ("--param BM25.b=nan", 1, "must be 0 to 1"),
         ("--param DPH.c=1", 1, "no parameter 'c'"),
         ("--model DPH --param PL2.c=2", 1, "Add --model PL2"),
+        ("--model BM25_RM3 --param BM25_RM3.terms=2.5", 1, "a whole number"),
+        ("--model BM25 --dense-model mine", 1, "Add --model Dense"),
+        ("--model Dense --backend tira", 1, "TIRA runs only"),
         ("--param k1=1", 2, "should look like"),
     ],
 )

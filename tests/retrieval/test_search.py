@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pytest
+import Stemmer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,6 +86,20 @@ def test_large_counts_and_parameters_reach_the_formula(tmp_path):
     assert pairs(ranking) == [(pytest.approx(log2(2.5 / 1.5) * 1001 * 70 / 71), "long")]
 
 
+def test_a_term_in_most_documents_still_counts_for_them(tmp_path):
+    index = build_index(tmp_path, [("a", "x x x y"), ("b", "x y z w"), ("c", "v v v v")], PLAIN)
+    [ranking] = search(index, ["x"])
+    assert pairs(ranking) == [(pytest.approx(0.01 * 6.6 / 4.2), "a"), (pytest.approx(0.01), "b")]
+
+
+@pytest.mark.parametrize("language", sorted(set(Stemmer.algorithms()) - {"porter", "dutch_porter"}))
+def test_accents_change_no_term(language):
+    analyzer = Analyzer(Analysis(language))
+    plain = "universite comeria informacoes hastarna kylassa kitaplari"
+    accented = "université comería informações hästarna kylässä kitapları"
+    assert analyzer.terms(accented) == analyzer.terms(plain)
+
+
 def test_repeated_ids_leave_no_index(tmp_path):
     with pytest.raises(InputError, match="twice: 'a'"):
         build_index(tmp_path / "index", [("a", "x"), ("b", "y"), ("a", "z")])
@@ -104,6 +119,12 @@ def test_repeated_ids_leave_no_index(tmp_path):
         ({}, "x" * 65 + " y", "y"),
         ({"language": "german"}, "Häuser the", "haus the"),
         ({"language": "french"}, "chantées chanter", "chant chant"),
+        ({"language": "french"}, "Universités universite", "univers univers"),
+        ({"language": "french"}, "routière routiere routier", "routi routi routi"),
+        ({"language": "portuguese"}, "informações informacao", "inform inform"),
+        ({"language": "czech"}, "nového novych", "nov nov"),
+        ({"language": "hungarian"}, "házból haztol", "haz haz"),
+        ({"language": "polish"}, "domów domow", "dom dom"),
         ({"stemmer": "none", "stopwords": frozenset({"ÜBER"})}, "über the cats", "the cats"),
     ],
 )

@@ -22,12 +22,11 @@ DEFAULT_FIELDS = ("title", "abstract|fullText|text|contents|body")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")
 # People type without accents, so words lose theirs. These endings get them back for the stemmer.
 _ENDINGS = {
-    "french": "ée ées és ité ière ières ièrement ément éments èrent",
-    "hungarian": "ból ról tól nál nél ért ként ában ében ának ének át ét ára ére ával ével",
-    "italian": "ità erà irà erò irò",
+    "czech": "ého ému ých ým ými ové ová ách ích ího ím ími ům",
+    "french": "ée ées és ité ière ières ièrement ément éments èrent âmes",
+    "hungarian": "ból ról tól nál nél ért ként",
     "polish": "ów ość ości ać ić ący ąca ące",
-    "portuguese": "ção ções ável ível ência ências ância ário ária ários árias arão ávamos ámos",
-    "spanish": "ía ías ían íamos ará arás arán erá erán irá irán ió ación ución áis éis ábamos",
+    "portuguese": "ção ções ável ível ência ências ância ávamos íamos ássemos íeis ásseis áveis",
 }
 _LONGEST = 64  # characters in a word
 # Lowers ASCII letters and blanks ASCII punctuation. Other bytes are left for `words`.
