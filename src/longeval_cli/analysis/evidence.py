@@ -142,10 +142,18 @@ def score_snapshots(
         )
         basis = replace(scores.basis, snapshot=snapshot, judged=judgments[snapshot].grades)
         scores = replace(scores, basis=basis, holes=scores.holes if given.with_holes else None)
+        if (
+            snapshot.is_imported
+            and scores.holes
+            and _is_complete(scores.holes, snapshot.name, given)
+        ):
+            scores = replace(scores, holes=None)
         if holes := scores.holes:
             found = judgments[snapshot]
             settle = _settling(named, holes, snapshot, found.used, found.seen)
-            scores = replace(scores, basis=replace(scores.basis, clicks=True, settle=settle))
+            clicks = not snapshot.is_imported
+            scores = replace(scores, basis=replace(scores.basis, clicks=clicks, settle=settle))
+        if holes and (clicks or given.judgments or given.model_grades):
             labels = snapshot.click_labels if snapshot.has_judgments else holes.qrels
             own = snapshot.model_grades if snapshot.has_qrels else {}
             graded = [own, *models] if own and own not in models else models
@@ -169,12 +177,7 @@ def _score_qrels(
     name = name or source_name(qrels)
     withheld = Path(name).with_name(LABELS).is_file()
     clicks = holes.qrels.graded_by == "clicks" or withheld
-    if not clicks and all(grade > 0 for each in holes.qrels.values() for grade in each.values()):
-        if given.judgments or given.model_grades:
-            raise InputError(
-                f"{name} lists only relevant documents, so it counts as complete, and nothing is "
-                "left to estimate. Add the judgments to it, those of grade 0 too."
-            )
+    if not clicks and _is_complete(holes, name, given):
         return replace(scores, holes=None)
     done = [*([] if clicks else [name]), *map(source_name, given.judgments)]
     settle = _settling(runs, holes, None, done, {})
@@ -191,6 +194,17 @@ def _score_qrels(
     judgments = read_judgments([*judged, *given.judgments]).grades
     models = _model_grades(graded, dict.fromkeys(scores.topics, ""))
     return _estimated(scores, holes, level, labels, judgments, models, None)
+
+
+def _is_complete(holes: Holes, name: str, given: _Sources) -> bool:
+    """Judgments that list only relevant documents leave no holes."""
+    complete = all(grade > 0 for each in holes.qrels.values() for grade in each.values())
+    if complete and (given.judgments or given.model_grades):
+        raise InputError(
+            f"{name} lists only relevant documents, so it counts as complete, and nothing is "
+            "left to estimate. Add the judgments to it, those of grade 0 too."
+        )
+    return complete
 
 
 def _model_grades(sources: Sequence[Source], queries: Mapping[str, str]) -> list[Grades]:

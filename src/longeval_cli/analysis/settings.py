@@ -62,7 +62,7 @@ def new_queries(snapshot: Snapshot, release: Sequence[Snapshot]) -> set[str]:
     """Those that no earlier snapshot has public labels for, under the same id or the same text."""
     known: set[str] = set()
     for other in release:
-        if other.start < snapshot.start and not other.is_withheld:
+        if other.start < snapshot.start and other.has_qrels and not other.is_withheld:
             known.update(other.qrels)
             known.update(
                 query_id(text) for key, text in other.queries.items() if key in other.qrels

@@ -55,13 +55,14 @@ class Scored:
         if self.scores is None:
             return Standing(nothing)
         scores = self.scores if places is None else self.scores.at(places)
-        means = scores.means(ESTIMATE)
+        leading = ESTIMATE if ESTIMATE in scores.values else MEASURE  # others' qrels have none
+        means = scores.means(leading)
         first, *others = sorted(means, key=lambda name: (-means[name], name))
         result = compare_scores(scores, first, Significance())
         found, behind, undecided = {}, [], []
         for name in (first, *others):
             measures = result.systems[name].measures
-            estimate, ends = measures[ESTIMATE], measures[ESTIMATE].interval
+            estimate, ends = measures[leading], measures[leading].interval
             cut = ends and (max(ends.lower, 0.0), min(ends.upper, 1.0))
             found[name] = Score(estimate.mean or 0.0, measures[MEASURE].mean or 0.0, cut)
             if (contrast := estimate.against_baseline) and contrast.significant:
