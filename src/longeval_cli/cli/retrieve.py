@@ -111,7 +111,8 @@ def retrieve(
     unless its last run is unfinished.
     """
     if engine:
-        return _ask_engine(snapshot_dir, output_dir, engine, depth, metadata, recompute, as_json)
+        _ask_engine(snapshot_dir, output_dir, engine, depth, metadata, recompute, as_json)
+        return
     from longeval_cli.indexing.analysis import Analysis
     from longeval_cli.indexing.stopwords import read_stopwords
     from longeval_cli.retrieval import baselines

@@ -80,7 +80,9 @@ def retrieve_engine(
     # Query by query, so that an index that changes meanwhile does so for all variants alike.
     due = [task for task in product(queries, runs) if task not in answers]
     _ask(engine, queries, depth, due, answers, journal)
-    journal.unlink()
+    for each in folder.glob(".answers-*.tsv"):  # also those of requests that were given up
+        if each == journal or time.time() - each.stat().st_mtime > _RESUMABLE:
+            each.unlink()
     by_variant = {name: {query: answers[query, name] for query in queries} for name in runs}
     _check_ids(snapshot, by_variant)
     empty = {}
