@@ -59,7 +59,7 @@ def leaderboard(
     level: int = 1,
     **evidence: Unpack[Evidence],
 ) -> Leaderboard:
-    """Validate each folder or zip in `submissions`, and rank the runs that pass by the first measure.
+    """Validate each folder or zip in `submissions`, and rank what passes by the first measure.
 
     The place over time needs a run of each of `snapshots`: by default those whose qrels are
     withheld, or else all that anyone submitted. `judgments` and the rest are as for `compare`.
@@ -75,9 +75,7 @@ def leaderboard(
     with open_campaign(submissions, everything, required) as campaign:
         runs = {s: each for s, each in campaign.runs.items() if each and s.has_qrels}
         for snapshot in (s for s, each in campaign.runs.items() if each and s not in runs):
-            notice(
-                f"{snapshot.name} is not ranked, because its qrels are withheld. See --withheld."
-            )
+            notice(f"{snapshot.name} is not ranked, as its qrels are withheld. See --withheld.")
         scores = score_snapshots(runs, measures, level, evidence) if runs else {}
     whole = {name: _settled_by(part, submissions) for name, part in scores.items()}
     new = {s.name: whole[s.name].on(new_queries(s, everything)) for s in runs}

@@ -26,7 +26,7 @@ _CHANGES = {
     "rbo": "RBO",
 }
 _TESTED = ("wins", "ties", "losses", "p", "corrected_p", "significant")
-_COLUMNS = (
+COLUMNS = (
     *("system", "measure", "topics", "missing_topics", "judged", "mean", "lower", "upper"),
     *("baseline", "difference", "difference_lower", "difference_upper", *_TESTED),
 )
@@ -326,17 +326,17 @@ def _csv(result: Result) -> str:
     if records:
         header = tuple(records[0])[isinstance(result, Comparison) :]
     elif isinstance(result, Comparison):
-        header, records = _COLUMNS, list(_records(result, result.systems))
+        header, records = COLUMNS, list(records_of(result, result.systems))
     elif isinstance(result, Breakdown):
-        header = ("snapshot", "label", "value", *_COLUMNS)
+        header = ("snapshot", "label", "value", *COLUMNS)
         records = [
             record | {"snapshot": name, "label": result.label, "value": group.value or ""}
             for name, groups in result.snapshots.items()
             for group in groups
-            for record in _records(group.comparison, group.comparison.systems)
+            for record in records_of(group.comparison, group.comparison.systems)
         ]
     else:
-        header = ("snapshot", *_COLUMNS, "shared_topics", *_CHANGES, "tau")
+        header = ("snapshot", *COLUMNS, "shared_topics", *_CHANGES, "tau")
         records = list(_release_records(result))
     return typesetting.comma_separated(header, ([*map(r.get, header)] for r in records))
 
@@ -350,12 +350,12 @@ def _release_records(result: ReleaseComparison) -> Iterator[Record]:
         (c.later, c.measure): c.tau for c in result.correlations if c.earlier == first
     }
     for name, comparison in result.snapshots.items():
-        for record in _records(comparison, _all_systems(result)):
+        for record in records_of(comparison, _all_systems(result)):
             change = changes.get((name, record["system"], record["measure"]), {})
             yield record | change | {"snapshot": name, "tau": taus.get((name, record["measure"]))}
 
 
-def _records(result: Comparison, names: Iterable[str]) -> Iterator[Record]:
+def records_of(result: Comparison, names: Iterable[str]) -> Iterator[Record]:
     common: Record = {"topics": result.topics, "baseline": result.baseline}
     for name in names:
         for measure in result.measures:

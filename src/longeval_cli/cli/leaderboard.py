@@ -10,7 +10,6 @@ from longeval_cli.analysis.report.leaderboard import format_leaderboard, write_l
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.cli.compare import compare
 from longeval_cli.cli.options import FOLDER, NEW_FOLDER
-from longeval_cli.judging.submissions import describe
 
 _TESTING = vars(Significance())
 _SHARED = {*_TESTING, "judgments", "model_grades", "holes", "level", "withheld", "style", "as_json"}
@@ -58,7 +57,7 @@ def leaderboard(output: Path | None, style: str, as_json: bool, **settings: Any)
         click.echo(f"Wrote {output / 'leaderboard.html'} and {output / 'findings'}.", err=True)
     else:
         for each in failed:
-            click.echo(f"Note: {each.name}: {describe(each.errors[0])}", err=True)
+            click.echo(f"Note: {each.name}: {each.fault}", err=True)
         if any(each.findings for each in result.submissions):
             click.echo("For all findings, add: --output DIR", err=True)
     raise SystemExit(int(len(failed) == len(result.submissions)))

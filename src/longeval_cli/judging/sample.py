@@ -15,7 +15,7 @@ from longeval_cli.judging.judgments import known_judgments, source_name
 from longeval_cli.judging.page import write_page
 from longeval_cli.judging.runs import name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
-from longeval_cli.judging.submissions import describe, open_campaign
+from longeval_cli.judging.submissions import open_campaign
 from longeval_cli.snapshot.manifest import has_manifest
 from longeval_cli.snapshot.originals import is_original, original
 from longeval_cli.snapshot.reader import (
@@ -180,7 +180,7 @@ def _run_files(
         )
         for each in campaign.submissions:
             if not each.passed:
-                notice(f"{each.name} is left out. {describe(each.errors[0])}")
+                notice(f"{each.name} is left out. {each.fault}")
         if not campaign.runs[snapshot]:
             raise InputError(f"{run} holds no valid run of {snapshot.name}.")
         submitted += campaign.runs[snapshot].values()

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkstemp
 from typing import IO
@@ -55,6 +55,12 @@ class Submission:
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def fault(self) -> str:
+        """The first error, with its likely cause."""
+        causes = [each.message for each in self.findings if each.code == "id_mismatch"]
+        return " ".join([describe(self.errors[0]), *map(printable, causes[:1])])
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,7 @@ class _Reader:
                     message = f"No run is among its files ({some(map(str, files))}). {self.advice}"
                     notes.append(Finding("error", "no_run", message))
                 yield Submission(name, entry.name, findings=notes), {}
-            shared = len(os.path.commonprefix([*systems]))
+            shared = len([*takewhile(lambda at: len({*at}) == 1, zip(*systems, strict=False))])
             metadata = {f.parts[:-1]: f for f in files if _METADATA.fullmatch(f.parts[-1])}
             for home, runs in sorted(systems.items()):
                 own = [re.sub(r"(?i)\.zip$", "", part) for part in home[shared:]]

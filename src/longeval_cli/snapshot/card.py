@@ -126,6 +126,8 @@ def _selection(manifest: Manifest) -> Iterator[str]:
         f"Left out for too few clicks: {counts.queries_below_floor:,}. "
         f"Left out for having no relevant document: {counts.queries_without_positive_label:,}."
     )
+    if counts.queries_held_out:
+        yield f"Held out, to be new in a later snapshot: {counts.queries_held_out:,}."
     if ways := manifest.selection.merge_queries:
         yield (
             f"Queries that differ only in {', '.join(map(code, ways))} are one query, whose id is "

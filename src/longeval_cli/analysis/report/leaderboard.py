@@ -10,6 +10,7 @@ from longeval_cli.analysis.leaderboard import Board, Leaderboard, Ranking
 from longeval_cli.analysis.report.page import render
 from longeval_cli.analysis.typesetting import UNDEFINED, Table
 from longeval_cli.judging.submissions import describe
+from longeval_cli.snapshot.reader import is_snapshot
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import write_text
 
@@ -21,7 +22,7 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
     if format == "json":
         return json.dumps(asdict(result), indent=2, allow_nan=False)
     if format == "csv":
-        header = ("snapshot", "queries", "best_place", "worst_place", *tables._COLUMNS)
+        header = ("snapshot", "queries", "best_place", "worst_place", *tables.COLUMNS)
         return typesetting.comma_separated(
             header, ([*map(r.get, header)] for r in _records(result))
         )
@@ -35,6 +36,8 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
 
 def write_leaderboard(result: Leaderboard, folder: str | Path) -> None:
     """Write `leaderboard.html`, and `findings/NAME.txt` for each team's folder or zip."""
+    if home := next(filter(is_snapshot, Path(folder, "findings").resolve().parents), None):
+        raise InputError(f"{folder} is inside the snapshot {home}. Write to another folder.")
     texts = {"leaderboard.html": [format_leaderboard(result, "html")]}
     for each in result.submissions:
         lines = texts.setdefault(f"findings/{each.source}.txt", [])
@@ -103,7 +106,7 @@ def _verdicts(result: Leaderboard) -> Table:
 def _records(result: Leaderboard) -> Iterator[tables.Record]:
     for name, board in _boards(result):
         for queries, ranking in (("all", board.all), ("new", board.new)):
-            for record in tables._records(ranking.comparison, ranking.places) if ranking else ():
+            for record in tables.records_of(ranking.comparison, ranking.places) if ranking else ():
                 best, worst = (ranking or board.all).places[str(record["system"])]
                 place = {"best_place": best, "worst_place": worst}
                 yield {**record, **place, "snapshot": name, "queries": queries}
