@@ -51,8 +51,8 @@ def write_comparison(
 
 
 def _part(name: str, result: Comparison, scores: Scores, limit: int) -> Json:
-    systems, documents = [], set()
-    rankings = _Rankings(scores)
+    systems, rankings = [], _Rankings(scores)
+    documents: set[str] = set()
     for system, group in groupby(result.per_query, lambda change: change.system):
         changes = list(group)
         losses = [each for each in changes if each.difference < 0]
