@@ -164,3 +164,24 @@ def test_snapshot(check, cli, tmp_path):
     assert "unknown_snapshot_document: query=q1 document=d2" in output
     report = check(run=RUN, queries=["1"])
     assert codes(report) == "unknown_snapshot_query missing_snapshot_query id_mismatch"
+
+
+def test_a_query_whose_scores_are_all_equal_is_named(check):
+    scores = {"flat": (1, 1, 1), "tied": (2, 1, 1), "pair": (1, 1)}
+    rows = (f"{q} Q0 d{n} {n} {s} t\n" for q in scores for n, s in enumerate(scores[q]))
+    report = check(None, "".join(rows))
+    assert [(f.code, f.query_id) for f in report.findings] == [("equal_scores", "flat")]
+
+
+def test_a_relevant_document_outside_the_snapshot_is_named(check):
+    report = check(QRELS + "q1 0 d8 0\nq1 0 d9 1\n", RUN, documents={"d1", "d2"})
+    assert [(f.severity, f.document_id) for f in report.findings] == [("warning", "d9")]
+
+
+@pytest.mark.parametrize("runs", [("bad", "good"), ("good", "bad")])
+def test_every_run_is_checked(cli, tmp_path, runs):
+    (tmp_path / "bad").write_text("q1 Q0 d1 1 nan t\n")
+    (tmp_path / "good").write_text(RUN)
+    printed = cli("validate", "--run", runs[0], "--run", runs[1], status=1).stdout
+    assert "bad <==\nNECS run validation: FAIL" in printed
+    assert "good <==\nNECS run validation: PASS" in printed

@@ -18,7 +18,13 @@ _SHOWN = 5  # findings of one code and file, in text
     metavar="FILE",
     help="Judgments: topic 0 document grade, or any other form that `eval` takes.",
 )
-@click.option("--run", metavar="FILE", help="Rankings: topic Q0 document rank score tag.")
+@click.option(
+    "--run",
+    "runs",
+    metavar="FILE",
+    multiple=True,
+    help="Rankings: topic Q0 document rank score tag. Repeatable.",
+)
 @click.option(
     "--snapshot",
     metavar="DIR",
@@ -46,11 +52,15 @@ _SHOWN = 5  # findings of one code and file, in text
     help="Only warn of fractional grades, for other evaluators. `eval` still refuses them.",
 )
 @click.option("--expected-task", metavar="TASK", help="Require the line `# task: TASK` in a file.")
-def validate(snapshot: Path | None, form: str, as_json: bool, **settings: Any) -> None:
+def validate(
+    runs: tuple[str, ...], snapshot: Path | None, form: str, as_json: bool, **settings: Any
+) -> None:
     """Find what is wrong with a run, qrels or both, before scoring.
 
     A file may be gzipped, or `-` for standard input. The exit status is 0 without errors, else 1.
     """
+    if len(runs) > 1 and settings["qrels"] == "-":
+        raise click.UsageError("With several runs, the qrels must be a file.")
     if settings["qrels"] and Path(settings["qrels"]).is_dir():
         from longeval_cli.snapshot.reader import qrels_in
 
@@ -61,8 +71,12 @@ def validate(snapshot: Path | None, form: str, as_json: bool, **settings: Any) -
         settings["queries"] = read_queries(snapshot)
         settings["documents"] = frozenset(document["id"] for document in read_documents(snapshot))
     as_json = as_json or form == "json"
-    report = validation.validate(**settings, limit=None if as_json else _SHOWN)
-    output = sys.stdout.buffer
-    output.writelines(map(encode, report.json() if as_json else report.lines()))
+    output, ok = sys.stdout.buffer, True
+    for run in runs or [None]:
+        report = validation.validate(run=run, **settings, limit=None if as_json else _SHOWN)
+        if len(runs) > 1 and not as_json:
+            output.write(encode(f"==> {run} <==\n"))
+        output.writelines(map(encode, report.json() if as_json else report.lines()))
+        ok &= report.ok
     output.flush()
-    raise SystemExit(0 if report.ok else 1)
+    raise SystemExit(0 if ok else 1)

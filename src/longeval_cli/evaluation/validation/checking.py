@@ -72,6 +72,8 @@ def validate(
         rankings.check_scores(ranked.ranks, relevant)
     if judged.table is not None:
         coverage.check_relevant(judged.table, tally)
+        if documents:
+            coverage.check_snapshot_qrels(judged.table, documents, tally)
     _check_tasks(judged.summary, ranked.summary, expected_task, tally)
     severities = {code: tally.severity(code) for code in tally.counts}
     return Report(judged.summary, ranked.summary, tally.findings, dict(tally.counts), severities)

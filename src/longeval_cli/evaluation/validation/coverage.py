@@ -87,18 +87,26 @@ def check_snapshot_documents(run: Table, documents: Collection[str], tally: Tall
         message = "The snapshot holds no documents, so the run's document ids were not checked."
         tally.one("snapshot_without_documents", message)
     else:
-        known = frozenset(documents)
-        found = np.empty(len(run), bool)
-        for start in range(0, len(run), _CHUNK):
-            rows = np.arange(start, min(start + _CHUNK, len(run)))
-            found[rows] = [name in known for name in run.documents.texts(rows)]
-        rows = np.flatnonzero(~found)
+        rows = _absent(run, np.arange(len(run)), documents)
         message = "The snapshot has no such document."
         _list_rows("unknown_snapshot_document", run, rows, message, tally)
-        if not found.any():
-            group = run.documents.texts(rows[:SAMPLE]), sorted(known)
+        if len(rows) == len(run):
+            group = run.documents.texts(rows[:SAMPLE]), sorted(documents)
             _explain("Document", [group], "snapshot", tally)
     tally.end_section()
+
+
+def check_snapshot_qrels(qrels: Table, documents: Collection[str], tally: Tally) -> None:
+    rows = _absent(qrels, np.flatnonzero(qrels.values > 0), documents)
+    message = "The snapshot lacks this relevant document, so no run can find it."
+    _list_rows("relevant_document_outside_snapshot", qrels, rows, message, tally)
+    tally.end_section()
+
+
+def _absent(table: Table, rows: Ints, documents: Collection[str]) -> Ints:
+    known = frozenset(documents)
+    chunks = (table.documents.texts(rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
+    return rows[np.fromiter((name not in known for chunk in chunks for name in chunk), bool)]
 
 
 def _differences(ours: Collection[str], theirs: Collection[str]) -> tuple[list[str], list[str]]:

@@ -21,6 +21,8 @@ WARNINGS = frozenset(  # by default; every other code is an error
         "no_relevant_document",
         "model_grades",
         "score_tie",
+        "equal_scores",
+        "relevant_document_outside_snapshot",
         "single_precision_tie",
         "rank_score_mismatch",
         "snapshot_without_documents",

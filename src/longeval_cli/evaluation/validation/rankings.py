@@ -72,6 +72,13 @@ class Rankings:
         )
         level = self._follows & (scores[1:] == scores[:-1])
         edges = np.flatnonzero(np.concatenate(([True], ~level, [True])))
+        starts = np.flatnonzero(np.append(True, ~self._follows))
+        ends = np.append(starts[1:], len(rows)) - 1
+        self._list(
+            "equal_scores",
+            starts[(ends - starts > 1) & (scores[starts] == scores[ends])],
+            lambda at: f"All documents score {scores[at]}. Evaluators order them by id, not rank.",
+        )
         places = np.flatnonzero(relevant[rows])
         ties, firsts = np.unique(edges.searchsorted(places, "right") - 1, return_index=True)
         sizes = edges[ties + 1] - edges[ties]
