@@ -63,10 +63,15 @@ def write_report(
     opened = Release.open(Path(release), runs, evidence, scored or {}, remember)
     output = Path(output)
     check_output(output, opened.snapshots)
+    absent = [] if any(s.facts.statistics.ranks for s in opened.snapshots) else ["ranks"]
+    if imported := [each.name for each in opened.snapshots if each.is_imported]:
+        if len(imported) < len(opened.snapshots):
+            raise InputError(f"{imported[0]} is imported, and others are not. Report on it alone.")
+        absent += ["kinds", "funnel", "volume", *["overlap", "changed"] * (len(imported) == 1)]
     sections = [
         (each, Markup(render(f"{each.name}.html", **each.figures(opened) | {"release": opened})))
         for each in SECTIONS
-        if each.name != "ranks" or any(s.facts.statistics.ranks for s in opened.snapshots)
+        if each.name not in absent
     ]
     page = render("page.html", release=opened, sections=sections)
     with write_text(output) as stream:

@@ -46,7 +46,7 @@ def scores(release: Release) -> Json:
         "scale": _axis(last.values()),
         "tau": kendall_tau(*means) if len(table) > 1 else None,
         "systems": systems,
-        "panels": _panels(table, systems[:_PANELS]) if len(table) > 1 else {},
+        "panels": _panels(table, systems[:_PANELS]) if len({s.start for s in table}) > 1 else {},
     }
 
 

@@ -33,6 +33,7 @@ class Standing:
     best: str | None = None  # only if its lead over every other earns a star
     open: tuple[str, ...] = ()  # whose difference from the first the holes could change
     next_round: tuple[str, ...] = ()  # the size and output of the sample that would settle it
+    estimated: bool = True  # not so on an imported collection's judgments
 
     def settle(self, runs: Path, name: str, folder: Path) -> str | None:
         """The `sample` command, for `runs` as `build` lays them out: by name, not by version."""
@@ -75,6 +76,7 @@ class Scored:
             first if others and behind == others else None,
             tuple(undecided),
             tuple(shlex.split(result.settle)[-4:]) if result.settle else (),
+            leading == ESTIMATE,
         )
 
 
