@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.analysis.scoring import TIE, standard_error
+from longeval_cli.analysis.scoring import TIE
 from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.support.errors import InputError, one_of
 
@@ -68,10 +68,13 @@ def _t_test(differences: Reals, errors: Reals | None) -> Reals:
     """t divides by the differences' spread, so it is undefined if they are all the same."""
     from scipy.special import stdtr
 
+    if (topics := differences.shape[1]) < 2:
+        return np.full(len(differences), np.nan)
     if errors is None:
-        errors = np.array([standard_error(row) for row in differences])
+        with np.errstate(invalid="ignore"):  # an infinite score has no spread
+            errors = differences.std(axis=1, ddof=1) / np.sqrt(topics)
     t = differences.mean(axis=1) / np.where(errors > TIE, errors, np.nan)
-    p: Reals = 2 * stdtr(differences.shape[1] - 1, -np.abs(t))
+    p: Reals = 2 * stdtr(topics - 1, -np.abs(t))
     return p
 
 

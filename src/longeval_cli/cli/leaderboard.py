@@ -52,6 +52,8 @@ def leaderboard(output: Path | None, style: str, as_json: bool, **settings: Any)
     result = ranking.leaderboard(significance=significance, **settings)
     click.echo(format_leaderboard(result, "json" if as_json else style))
     failed = [each for each in result.submissions if each.errors]
+    total = len(result.submissions)
+    click.echo(f"\nSubmissions that pass: {total - len(failed):,} of {total:,}.", err=True)
     if output:
         write_leaderboard(result, output)
         click.echo(f"Wrote {output / 'leaderboard.html'} and {output / 'findings'}.", err=True)
@@ -60,4 +62,4 @@ def leaderboard(output: Path | None, style: str, as_json: bool, **settings: Any)
             click.echo(f"Note: {each.name}: {each.fault}", err=True)
         if any(each.findings for each in result.submissions):
             click.echo("For all findings, add: --output DIR", err=True)
-    raise SystemExit(int(len(failed) == len(result.submissions)))
+    raise SystemExit(int(len(failed) == total))

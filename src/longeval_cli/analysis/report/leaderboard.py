@@ -31,7 +31,7 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
         boards.sort(key=lambda each: each[1] is not result.over_time or each[0] in result.snapshots)
         return render("leaderboard.html", result=result, boards=boards).rstrip()
     shown = [*(table for _, _, table in boards), _verdicts(result)]
-    return "\n\n".join(map(getattr(typesetting, format), shown))
+    return "\n\n".join(map(getattr(typesetting, format), (each for each in shown if each.rows)))
 
 
 def write_leaderboard(result: Leaderboard, folder: str | Path) -> None:
@@ -96,10 +96,9 @@ def _verdicts(result: Leaderboard) -> Table:
     failed = [each for each in result.submissions if each.errors]
     rows = [
         [each.name, ", ".join(each.passed) or "none", ", ".join({f.code: 0 for f in each.errors})]
-        for each in failed or result.submissions
+        for each in failed
     ]
-    total = len(result.submissions)
-    title = f"{total - len(failed):,} of {total:,} submissions pass."
+    title = "Submissions with errors, which are ranked only where they have a valid run."
     return Table(title, ["submission", "valid runs", "errors"], rows, names=3)
 
 
