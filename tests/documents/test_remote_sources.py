@@ -345,7 +345,7 @@ def test_the_documented_source_files_load(engine, monkeypatch):
     Path("products.parquet").touch()
     Path("source.yaml").write_text(local)
     assert load_source("source.yaml").paths == [Path("products.parquet")]
-    assert len(remote) == 2
+    assert len(remote) == 3
     for variable in ("SEARCH_PASSWORD", "CORE_API_KEY"):
         monkeypatch.setenv(variable, SECRET)
     for text in remote:

@@ -101,7 +101,7 @@ class SettingsFile:
             return {key: self.as_json((*keys, key), item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.as_json((*keys, place), item) for place, item in enumerate(value)]
-        with suppress(ValueError):
+        with suppress(ValueError, TypeError):
             return value if keys in self._quoted else msgspec.json.decode(value)
         return value
 

@@ -196,6 +196,9 @@ class HttpClient:
 
     def _describe(self, reply: httpx.Response) -> str:
         said = reply.text.strip()
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            error = reply.json()["error"]  # Solr and OpenSearch bury the cause in a long reply
+            said = error.get("msg") or error["root_cause"][0]["reason"]
         return f"HTTP {reply.status_code}: {self.quote(said or reply.reason_phrase)}"
 
     def _hold(self, seconds: float) -> None:
