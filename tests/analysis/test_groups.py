@@ -95,3 +95,11 @@ def test_the_report_scores_no_withheld_snapshot(cli):
     write_month(".", 1, QRELS, runs=RUNS, withhold="hidden")
     add_query_labels(Path("release/m1"), QRELS, {"frequency": BANDS})
     assert "head 2 33% torso 3 50% no value 1 17% No scores are shown" in section()
+
+
+def test_a_query_has_its_traffic_where_the_snapshot_releases_it(compare):
+    result = json.loads(compare("release", ".", "--per-query", "--json").stdout)["snapshots"]
+    traffic = {n: {c["query_id"]: c["traffic"] for c in result[n]["per_query"]} for n in result}
+    assert traffic == {"m1": BANDS | {"u": None}, "m2": dict.fromkeys(QRELS)}
+    with_label, without = compare("release", ".", "--per-query").stdout.split("m2: new against")
+    assert "torso" in with_label and "lacks the query label frequency" in without

@@ -201,7 +201,7 @@ def test_mistakes_are_named(cli, two):
     assert "inside the snapshot" in inside.stderr
     path = Path("release/m1/manifest.json")
     write_json(path, read_json(path) | {"funnel": []})
-    assert "$.funnel" in cli("report", "release", status=1).stderr
+    assert "`funnel` is missing or empty" in cli("report", "release", status=1).stderr
     assert not Path("report.html").exists()
 
 
