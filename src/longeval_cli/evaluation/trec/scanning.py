@@ -29,7 +29,11 @@ UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
 _HEAD_BYTES = 4096
 _HAS_CELL = rb'(?=(?:.*[,;|\t])?[ "]*%b[ "]*(?:[,;|\t]|$))'
-_BEIR = re.compile(rb'(?im)^[ \t"]*query[-_ ]id[ \t"]+corpus[-_ ]id[ \t"]+score[ \t"]*$')
+_BEIR = re.compile(
+    rb"(?im)^(?![ \t]*#)%b%b%b.*"  # its header
+    % (_HAS_CELL % b"query[-_]id", _HAS_CELL % b"corpus[-_]id", _HAS_CELL % b"score")
+)
+_BEIR_COLUMNS = {b"query-id": "topic", b"corpus-id": "document", b"score": "grade"}
 _QUOTED = re.compile(rb'(?m)(?<![^\t\n])"((?:[^"\t\n]|"")*+)"(?![^\t\n])')
 _EXPORT = re.compile(
     rb'(?im)\A\s*\{\s*"[^"\n]*"\s*:'  # JSON
@@ -135,8 +139,9 @@ class Scanner:
         pieces = chain([head], rest)
         start = b"".join(whole_lines([head[:_HEAD_BYTES]]))
         lines = whole_lines(pieces)
-        if self._layout.columns == QRELS.columns and _BEIR.search(start):
-            columns = ("topic", "document", "grade")
+        if self._layout.columns == QRELS.columns and (header := _BEIR.search(start)):
+            cells = re.split(rb"[,;|\t]", header[0].lower().replace(b"_", b"-").strip())
+            columns = tuple(_BEIR_COLUMNS.get(cell.strip(b' "'), "other") for cell in cells)
             self._layout = replace(self._layout, name="BEIR qrels", columns=columns)
             lines = _beir_rows(lines)
         elif self._layout.columns == QRELS.columns and _EXPORT.search(start):
@@ -257,7 +262,7 @@ class Scanner:
 
 def _beir_rows(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Without the header, and without the quotes that BEIR's CSV reader undoes."""
-    for block in chain([_BEIR.sub(b"", next(blocks))], blocks):
+    for block in chain([_BEIR.sub(b"", next(blocks), count=1)], blocks):
         if b'"' in block:
             block = _QUOTED.sub(lambda cell: cell[1].replace(b'""', b'"'), block)
         yield block

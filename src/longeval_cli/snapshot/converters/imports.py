@@ -48,7 +48,7 @@ def import_collection(
     if unjudged := [query for query in found.queries if query not in judged]:
         notice(f"Queries left out, with no judgment: {len(unjudged):,} ({some(unjudged)})")
     texts = {query: text for query, text in found.queries.items() if query in judged}
-    manifest = found.manifest | {
+    manifest: Json = found.manifest | {
         **imprint(name, licence),
         "snapshot": output.resolve().name,
         "imported": {"layout": layout, "assessors": assessors},
