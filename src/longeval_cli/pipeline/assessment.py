@@ -138,7 +138,8 @@ class Assessment:
         return replace(standing, scores=dict(order))
 
     def _systems(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
-        name, output, runs = snapshot.name, self.output, {}
+        name, output = snapshot.name, self.output
+        runs: dict[str, Path] = {}
         folder = output.root / "retrieval" / name
         for engine in self.collection.systems:
             paths = [folder / "runs" / variant for variant in engine.variants]
@@ -149,9 +150,6 @@ class Assessment:
             if found.asked:
                 self.steps.announce(f"{name}: ask {', '.join(found.runs)}")
             runs |= found.runs
-        for path in folder.glob("runs/*"):
-            if path.name not in runs and path not in output.runs(name):
-                output.remove(path)  # only if a build wrote it
         if not runs:
             return {}
         self.runs.setdefault(name, {}).update(runs)
@@ -164,7 +162,8 @@ class Assessment:
 
     def _baselines(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
         name, models = snapshot.name, self.collection.baselines
-        self.output.remove_runs(name, keep=models)
+        variants = [each for engine in self.collection.systems for each in engine.variants]
+        self.output.remove_runs(name, keep=(*models, *variants))
         if not models:
             return {}
         paths = self.output.runs(name)

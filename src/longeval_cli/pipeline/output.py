@@ -123,10 +123,13 @@ class Output:
             self.disown(path)
 
     def remove_runs(self, name: str, keep: tuple[str, ...] = ()) -> None:
+        """Of the baselines and the systems. The index goes with the last baseline."""
         index, *runs = self.runs(name)
-        for path in runs if keep else [index, *runs]:
+        for path in {*runs, *runs[0].parent.glob("*")}:
             if path.name not in keep:
                 self.remove(path)
+        if not any(path.name in keep for path in runs):
+            self.remove(index)
         for folder in (runs[0].parent, index.parent):
             with suppress(OSError):  # it is missing, or not empty
                 folder.rmdir()

@@ -71,9 +71,8 @@ class Template:
         values = {name: spell(query) for name, spell in _SPELLINGS.items()} | {"depth": depth}
         # Dots too, as `..` would lead to another path.
         in_path = {key: quote(str(v), safe="").replace(".", "%2E") for key, v in values.items()}
-        path, params, body = map(
-            _filled, (self.path, self.params, self.body), (in_path, values, values)
-        )
+        path = _filled(self.path, in_path)
+        params, body = _filled([self.params, self.body], values)
         return client.request(
             "GET" if body is None else "POST", path, read, params=params, json=body
         )
@@ -138,8 +137,8 @@ class Engine:
             raise file.error(("values",), f"`{min(taken)}` is filled in for you. Rename it.")
         place = (*at, "request") if own.request is not None else ("request",)
         body = file.as_json(place, base.request if own.request is None else own.request)
-        params, path = base.params | own.params, own.path or base.path
-        index = own.index or base.index
+        params: Json = base.params | own.params
+        path, index = own.path or base.path, own.index or base.index
         if self.kind != "json" and not path:
             handler = "/select" if self.kind == "solr" else "/_search"
             path = index_path(file, index or "") + handler
