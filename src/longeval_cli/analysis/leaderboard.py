@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from longeval_cli.analysis.comparing import Comparison, compare_scores
 from longeval_cli.analysis.evidence import Evidence, score_snapshots
@@ -152,7 +153,7 @@ class _Parts:
     rows: Sequence[Sequence[int]]  # of the systems, in each part
     topics: Mapping[str, int]
 
-    def mean(self, values: Sequence[Reals], weighted: bool = True) -> Reals:
+    def mean(self, values: Sequence[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
         """Each of `values` has its part's topics on the second axis."""
         total = np.zeros((len(values[0]), len(self.topics), *values[0].shape[2:]), values[0].dtype)
         for part, each in zip(self.parts, values, strict=True):
@@ -160,7 +161,7 @@ class _Parts:
             total[:, [self.topics[topic] for topic in part.topics]] += weight * each
         return total
 
-    def of(self, arrays: Iterable[Reals], weighted: bool = True) -> Reals:
+    def of(self, arrays: Iterable[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
         return self.mean([a[rows] for a, rows in zip(arrays, self.rows, strict=True)], weighted)
 
     def best_lead(self, run: int, rival: int, measure: str) -> Reals:

@@ -11,6 +11,7 @@ from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, POSITIVE
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.judging import sample as drawing
 from longeval_cli.judging.scale import CANNOT_JUDGE
+from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.support.errors import shorten
 
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -122,6 +123,7 @@ def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> li
         command = ["compare", how["snapshot"] if result.snapshot else "SNAPSHOT", "RUN..."]
         if first.is_dir() or first.suffix.lower() == ".zip":
             command = ["leaderboard", how["snapshot"].parent, first]
+            command += ["--withheld", "DIR"] * open_snapshot(how["snapshot"]).is_withheld
         commands = [command]
         for sheet in (*how["judgments"], *sheets):
             command += ["--judgments", sheet]

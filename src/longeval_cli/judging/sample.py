@@ -176,7 +176,7 @@ def _run_files(
         if snapshot is None:
             raise InputError(f"To take the submissions in {run}, name a released --snapshot.")
         campaign = stack.enter_context(
-            open_campaign(run, [snapshot], [snapshot], check_documents=check_documents)
+            open_campaign(Path(run), [snapshot], [snapshot], check_documents=check_documents)
         )
         for each in campaign.submissions:
             if not each.passed:

@@ -224,7 +224,8 @@ class _Reader:
             except (InputError, yaml.YAMLError, *_UNREADABLE) as error:
                 problem = str(error).replace(str(path), "It") if path else str(error)
         if problem:
-            submission.findings.append(Finding("warning", "metadata", problem, file and str(file)))
+            place = str(file) if file else None
+            submission.findings.append(Finding("warning", "metadata", problem, place))
 
     def _checked(
         self, submission: Submission, snapshot: Snapshot, copies: Sequence[_File]

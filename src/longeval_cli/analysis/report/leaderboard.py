@@ -81,7 +81,9 @@ def _table(result: Leaderboard, title: str, board: Board) -> Table:
         columns += scores[lead:]
     else:
         columns += [(name, means(each.all)) for name, each in result.snapshots.items()]
-        notes.insert(0, f"It takes a valid run of each that counts: {', '.join(board.snapshots)}.")
+        notes.insert(
+            0, f"The score is that of {', '.join(board.snapshots)}, and needs a valid run of each."
+        )
     if any(a < b for each in (ranking, board.new) if each for a, b in each.places.values()):
         notes.append("A range of places is a tie: only a star puts one submission above another.")
     notes.append(f"New queries, which have no public labels in an earlier snapshot: {count:,}.")
