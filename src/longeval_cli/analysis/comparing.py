@@ -204,7 +204,7 @@ def compare_scores(scores: Scores, baseline: str | None, significance: Significa
     """The table for scores of at least one topic, wherever they come from."""
     basis = scores.basis
     provisional = () if basis.judgments else basis.estimates
-    contrasts = {} if baseline is None else _all_contrasts(scores, baseline, significance)
+    contrasts = {} if baseline is None else all_contrasts(scores, baseline, significance)
     systems = {}
     for row, name in enumerate(scores.systems):
         estimates = {}
@@ -241,7 +241,7 @@ def _judged(scores: Scores, row: int) -> float | None:
     return float(scores.judged[row].sum() / retrieved) if retrieved else None
 
 
-def _all_contrasts(
+def all_contrasts(
     scores: Scores, baseline: str, significance: Significance
 ) -> dict[str, dict[str, Contrast]]:
     """By measure and system. A star needs the estimate, and without judgments the labels too."""

@@ -9,7 +9,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.analysis.comparing import Comparison, compare_scores
+from longeval_cli.analysis.comparing import Comparison, all_contrasts, compare_scores
 from longeval_cli.analysis.evidence import Evidence, score_snapshots
 from longeval_cli.analysis.holes import Holes
 from longeval_cli.analysis.scoring import Basis, Scores, mean_rows
@@ -123,12 +123,11 @@ def _ranking(scores: Scores, plain: str, significance: Significance) -> Ranking:
     )
     above, below, is_open = dict.fromkeys(order, 0), dict.fromkeys(order, 0), False
     for place, name in enumerate(order[:-1]):
-        systems = compare_scores(deciding, name, significance).systems
+        contrasts = all_contrasts(deciding, name, significance)[measure]
         for other in order[place + 1 :]:
-            if contrast := systems[other].measures[measure].against_baseline:
-                above[other] += contrast.significant
-                below[name] += contrast.significant
-                is_open |= contrast.open
+            above[other] += contrasts[other].significant
+            below[name] += contrasts[other].significant
+            is_open |= contrasts[other].open
     comparison = replace(
         compare_scores(scores, order[0], significance),
         measures=list(dict.fromkeys([measure, *scores.values])),
