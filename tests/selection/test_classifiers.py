@@ -256,6 +256,11 @@ def test_a_sheet_that_a_spreadsheet_altered(tool, review, separator):
     assert selected(tool) == ["fine", 'say "hi"']
 
 
+def test_a_stray_quote_swallows_no_label(tool, review):
+    review('query\tmanual_label\n"fine\t\n007\tremove\n')
+    assert selected(tool) == ["'=1+1", "1-2", "fine", 'say "hi"']
+
+
 def test_a_second_sheet_adds_to_the_first(tool, review):
     review("query\tmanual_label\n007\tremove\nfine\tremove\n")
     review("query\tmanual_label\n007\t\n1-2\tremove\nfine\tkeep\n")
@@ -267,7 +272,6 @@ def test_a_second_sheet_adds_to_the_first(tool, review):
     [
         ("query\tmanual_label\n7\tremove\n", "line 2: no query has"),
         ("query\tlabel\n007\tremove\n", "no header row names the columns manual_label"),
-        ('query\tmanual_label\n"fine\t\n007\tremove\n', "line 2: a quote opens"),
         ("query\tmanual_label\n007\tremove\n007\tkeep\n", "line 3: this query is labelled"),
     ],
 )
