@@ -22,10 +22,10 @@ from flax import nnx
 from timing import CLI, log_options, measure, simulated_log
 
 from longeval_cli import loaders_from_file
-from longeval_cli.labels.exported import read_export
-from longeval_cli.labels.held_out import split
+from longeval_cli.labels.click_export import read_export
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.labels.models.base import Sessions
+from longeval_cli.labels.trainer import split
 from longeval_cli.selection.counts import FOLDS, QuerySessions, count_all
 
 RANKS = 10

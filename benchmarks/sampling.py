@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.scoring import kendall_tau, score_runs
+from longeval_cli.analysis.scores import kendall_tau, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.judging.design import Design, Frame
-from longeval_cli.judging.weighting import Estimator
+from longeval_cli.judging.weights import Estimator
 from longeval_cli.retrieval.baselines import retrieve
 
 MEASURES = ("map", "P_10", "ndcg_cut_10", "ndcg")

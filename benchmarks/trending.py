@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli import intent_of, recency_of
-from longeval_cli.selection.classifiers.trending import bursts
+from longeval_cli.selection.classifiers.behaviour import bursts
 
 QUERIES, DAYS, LOGS = 2000, 91, 100
 RATES = np.tile(200 / np.arange(1, QUERIES + 1)[:, None], DAYS)

@@ -13,7 +13,7 @@ from longeval_cli.cli import main
 # Forks of a process that has done the imports start in milliseconds.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["longeval_cli.cli.ingest", "alembic.command", "sqlalchemy.dialects.postgresql", "psycopg"]
+    ["longeval_cli.cli.logs", "alembic.command", "sqlalchemy.dialects.postgresql", "psycopg"]
 )
 
 

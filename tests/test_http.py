@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from stand_in import serving
 
-from longeval_cli.support import http, waiting
+from longeval_cli.support import http, workers
 from longeval_cli.support.http import HttpClient, HttpError, RequestFailedError
 
 NOON = "Sat, 01 Mar 2025 12:00:00 GMT"
@@ -25,7 +25,7 @@ def clock(monkeypatch):
     waits = []
     fake = SimpleNamespace(monotonic=lambda: sum(waits), time=time.time)
     monkeypatch.setattr(http, "time", fake)
-    for module in (http, waiting):
+    for module in (http, workers):
         monkeypatch.setattr(module, "pause", lambda seconds=0: seconds and waits.append(seconds))
     return waits
 

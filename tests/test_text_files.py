@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longeval_cli.config.reading import SettingsFile
-from longeval_cli.documents.ids import read_ids
+from longeval_cli.config.settings import SettingsFile
+from longeval_cli.documents.pools import read_ids
 from longeval_cli.evaluation.inputs import read_topics
-from longeval_cli.indexing.stopwords import read_stopwords
+from longeval_cli.indexing.analysis import read_stopwords
 from longeval_cli.snapshot.contents import queries_in
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import decoded, read_text

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from alembic import op
 
-from longeval_cli.store import bulk, cache, log, segments, verdicts
+from longeval_cli.store import bulk, cache, log, results, segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.files import fingerprint
 
@@ -47,8 +47,8 @@ def pages(db: Database, name: str) -> Iterator[pa.Table]:
 
 
 def move_log(db: Database) -> None:
+    from longeval_cli.logs.batches import to_table
     from longeval_cli.logs.merger import open_merger  # slow to load, and a new database needs none
-    from longeval_cli.logs.parsing import to_table
 
     with open_merger(db) as merger:
         for page in pages(db, "searches"):
@@ -88,7 +88,7 @@ def screen_aggregate(db: Database, key: str, old: str) -> str | None:
 
 def move_verdicts(db: Database, counter: int, gates: dict[str, str]) -> None:
     """Sets that were current get their inputs' digest in the cache. The others stay stale."""
-    for found in verdicts.verdict_sets(db):
+    for found in results.verdict_sets(db):
         basis, digest = found.basis, None
         recipes = {fingerprint("0.1.0", k, "", found.parameters): v for k, v in BUILT_INS.items()}
         if name := recipes.get(found.recipe):  # now computed when a rule needs it
@@ -96,7 +96,7 @@ def move_verdicts(db: Database, counter: int, gates: dict[str, str]) -> None:
             declared = replace(
                 found, basis=basis | {"built_in": name}, digest=f"{name} {is_global}", complete=True
             )
-            verdicts.write_verdicts(db, declared, verdicts.VERDICTS.empty_table())
+            results.write_verdicts(db, declared, results.VERDICTS.empty_table())
         elif "documents" in basis:
             digest = fingerprint(basis["documents"])
         elif "summary" in basis:

@@ -15,7 +15,7 @@ from pytest import approx
 from releases import write_snapshot
 
 from longeval_cli import LongevalError, compare, format_comparison
-from longeval_cli.judging.runs import name_runs
+from longeval_cli.judging.pool import name_runs
 
 GRADES = {"good": 1, "x1": 0}
 

@@ -16,10 +16,10 @@ from releases import write_snapshot
 from scipy import stats
 
 from longeval_cli import LongevalError, Significance, compare, compare_release
-from longeval_cli.analysis.overlap import rank_biased_overlap
-from longeval_cli.analysis.scoring import interval, kendall_tau
+from longeval_cli.analysis.persistence import rank_biased_overlap
+from longeval_cli.analysis.scores import interval, kendall_tau
 from longeval_cli.evaluation.trec.layouts import RUN
-from longeval_cli.evaluation.trec.reading import read
+from longeval_cli.evaluation.trec.reader import read
 
 PERMUTATION = Significance("permutation")
 tenths = st.integers(-10, 10).map(lambda n: n / 10)

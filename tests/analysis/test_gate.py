@@ -147,7 +147,7 @@ def test_an_error_is_no_verdict(cli, campaign, more, message):
 
 
 def test_a_crash_is_no_verdict(cli, campaign, monkeypatch):
-    monkeypatch.setattr("longeval_cli.analysis.comparing.compare_scores", None)
+    monkeypatch.setattr("longeval_cli.analysis.comparison.compare_scores", None)
     assert "TypeError" in cli("compare", "s1", *campaign.runs, GATE, status=2).stderr
 
 

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from support import write_log
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.fetching import IncompleteFetchError, fetch_documents
+from longeval_cli.documents.fetcher import IncompleteFetchError, fetch_documents
+from longeval_cli.documents.members import select_documents
 from longeval_cli.documents.registry import load_source
-from longeval_cli.documents.selecting import select_documents
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
 from longeval_cli.documents.versions import to_released
 from longeval_cli.store import documents

@@ -6,8 +6,8 @@ import pytest
 from support import click, search, write_filter, write_log
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.candidates import collect_candidates
-from longeval_cli.documents.selecting import select_documents
+from longeval_cli.documents.members import select_documents
+from longeval_cli.documents.pools import collect_candidates
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.logs.records import query_id
 from longeval_cli.snapshot.reader import read_documents

@@ -53,7 +53,7 @@ def test_places_in_lists_count_from_one(engine, sql, expected):
 def test_what_spark_would_read_otherwise_is_not_translated(sql):
     from sqlglot import UnsupportedError
 
-    from longeval_cli.engine.dialect import translate
+    from longeval_cli.engine.spark import translate
 
     with pytest.raises(UnsupportedError):
         translate(sql)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longeval_cli.evaluation import Bootstrap, evaluate, intervals
+from longeval_cli.evaluation import Bootstrap, evaluate, statistics
 
 WORD = 2**64
 
@@ -51,7 +51,7 @@ def test_the_plain_generator_is_splitmix64():
     block=st.sampled_from([1, 100, 10_000]),
 )
 def test_intervals_equal_those_of_a_plain_loop(ranks, alpha, samples, seed, block):
-    with patch.multiple(intervals, _DRAWS_AT_ONCE=block, _MEANS_AT_ONCE=200):
+    with patch.multiple(statistics, _DRAWS_AT_ONCE=block, _MEANS_AT_ONCE=200):
         found = Bootstrap(alpha, samples, seed).intervals(scored(ranks))
     precisions = [1 / rank if rank else 0.0 for rank in ranks]
     logarithms = [math.log(max(value, 0.00001)) for value in precisions]

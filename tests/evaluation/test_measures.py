@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from longeval_cli.evaluation import Evaluator, evaluate
 from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
-from longeval_cli.evaluation.measures.choosing import choose, measure_named
+from longeval_cli.evaluation.measures.requests import choose, measure_named
 from longeval_cli.support.errors import InputError
 
 # The ranking is x (not in the qrels), a (2), n (0), p (-1), b (1); c (1) is not retrieved.

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from longeval_cli.evaluation import Evaluator, evaluate
-from longeval_cli.evaluation.comparing import MAX_DOCUMENTS
+from longeval_cli.evaluation.measures.preferences import MAX_DOCUMENTS
 from longeval_cli.support.errors import InputError
 
 RUN = {"1": {"a": 3.0, "x": 2.5, "c": 2.0, "b": 1.0}}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from longeval_cli.evaluation import evaluate, read_qrels, read_rankings
-from longeval_cli.evaluation.trec import blocks, layouts, reading
-from longeval_cli.evaluation.trec.ids import Ids
+from longeval_cli.evaluation.trec import fields, layouts, reader
+from longeval_cli.evaluation.trec.table import Ids
 from longeval_cli.support.errors import InputError
 
 RUN = b"2 Q0 a#1 1 2.5 t\n2 Q0 9 2 1 t\n2 Q0 10 3 1.0 t\n10 Q0 b 1 -1e-3 t\n"
@@ -17,7 +17,7 @@ BOM = b"\xef\xbb\xbf"
 
 @pytest.fixture(params=[11, 1 << 19], ids=["tiny blocks", "one block"])
 def write(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(fields, "BLOCK_BYTES", request.param)
 
     def write(content, name="file"):
         (tmp_path / name).write_bytes(content)
@@ -108,7 +108,7 @@ def test_scores_are_the_nearest_doubles(tmp_path, extra):
         scores += [repr(value), f"{value:.{rng.randint(0, 16)}f}"]
     path = tmp_path / "run"
     path.write_text("".join(f"1 Q0 {n} 1 {score} t\n" for n, score in enumerate(scores)))
-    assert reading.read(path, layouts.RUN).values.tolist() == [float(score) for score in scores]
+    assert reader.read(path, layouts.RUN).values.tolist() == [float(score) for score in scores]
 
 
 def test_long_ids_are_ordered_and_overlong_lines_refused(tmp_path):
@@ -116,7 +116,7 @@ def test_long_ids_are_ordered_and_overlong_lines_refused(tmp_path):
     path = tmp_path / "run"
     path.write_text("".join(f"1 Q0 {name} 1 0 t\n" for name in sorted(ids)))
     assert read_rankings(path) == {"1": ids}
-    for length in (blocks.MAX_LINE_BYTES + 1, 2 * blocks.BLOCK_BYTES):
+    for length in (fields.MAX_LINE_BYTES + 1, 2 * fields.BLOCK_BYTES):
         path.write_bytes(RUN + b"x" * length + b"\n")
         with pytest.raises(InputError, match="line 5: longer than the limit of 65,536 bytes"):
             read_rankings(path)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from longeval_cli.evaluation.trec import blocks
+from longeval_cli.evaluation.trec import fields
 from longeval_cli.evaluation.validation import validate
 
 QRELS = "q1 0 d1 1\nq1 0 d2 0\n"
@@ -55,7 +55,7 @@ def codes(report):
     ],
 )
 def test_errors(check, monkeypatch, block, qrels, run, expected):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", block)
+    monkeypatch.setattr(fields, "BLOCK_BYTES", block)
     report = check(qrels, run)
     assert (codes(report), report.ok) == (expected, False)
 

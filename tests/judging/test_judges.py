@@ -12,9 +12,9 @@ from support import ROOT, write_log
 
 import longeval_cli
 from longeval_cli import LongevalError
-from longeval_cli.judging.judgments import read_judgments
-from longeval_cli.judging.model_grades import (
+from longeval_cli.judging.judgments import (
     is_model_labelled,
+    read_judgments,
     read_model_grades,
     write_model_grades,
 )

@@ -15,8 +15,7 @@ from support import ROOT
 
 from longeval_cli import LongevalError, agreement, open_snapshot, sample, sample_qrels
 from longeval_cli.judging.design import Pair
-from longeval_cli.judging.judgments import read_judgments
-from longeval_cli.judging.model_grades import write_model_grades
+from longeval_cli.judging.judgments import read_judgments, write_model_grades
 from longeval_cli.judging.sample import _share_out
 from longeval_cli.judging.sheet import lay_out, read_grades, read_pairs
 from longeval_cli.support.sheets import write_sheet

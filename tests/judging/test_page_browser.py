@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from releases import write_snapshot
 
-from longeval_cli.judging.page import write_page
+from longeval_cli.judging.sheet import write_page
 from longeval_cli.support.sheets import write_sheet
 
 pytestmark = [pytest.mark.needs("playwright"), pytest.mark.program("chromium")]

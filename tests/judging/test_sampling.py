@@ -19,7 +19,7 @@ from longeval_cli.analysis.evidence import estimate_runs
 from longeval_cli.evaluation import evaluate
 from longeval_cli.judging.design import Design, Frame, Pair
 from longeval_cli.judging.sheet import read_grades
-from longeval_cli.judging.weighting import Estimator
+from longeval_cli.judging.weights import Estimator
 from longeval_cli.support.errors import InputError
 
 rankings = st.lists(st.integers(0, 60).map(str), min_size=1, max_size=40, unique=True)

@@ -12,9 +12,9 @@ from support import EXAMPLE, click, load, search, write_filter
 
 from longeval_cli import QueryDocIdMap, loaders_from_file, query_id, write_clax_scores
 from longeval_cli.labels.clax import CLAX_MODELS
-from longeval_cli.labels.clax.batches import as_batch, padded
+from longeval_cli.labels.clax.loaders import as_batch, padded
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.labels.models.base import Sessions
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.support.errors import InputError
 
@@ -66,7 +66,7 @@ def test_we_predict_what_clax_does_from_the_same_parameters(name):
     import jax
     from flax import nnx
 
-    from longeval_cli.labels.clax.models import browsing_of, build
+    from longeval_cli.labels.clax.engine import browsing_of, build
 
     rng, model = np.random.default_rng(0), build(name, 9, 4, 0.3)
     noisy = jax.tree.map(lambda x: np.float32(x + rng.normal(size=x.shape)), nnx.state(model))
@@ -137,7 +137,7 @@ def test_a_log_of_one_session_with_one_result_is_fitted(name):
 
 
 def test_the_best_epoch_is_kept():
-    from longeval_cli.labels.clax.optimizer import minimize
+    from longeval_cli.labels.clax.engine import minimize
 
     best, convergence = minimize(lambda x: 1 + abs(x - 1e-6), np.float32(0))  # each step overshoots
     assert (best, convergence.best_epoch) == (0, 1)

@@ -12,13 +12,12 @@ from scipy.stats import beta
 from small_site import write_site
 from support import click, load, search, write_filter
 
-from longeval_cli.labels.discretizers import DISCRETIZERS
-from longeval_cli.labels.mixture import Evidence, fit_mixture
+from longeval_cli.labels.discretizers import DISCRETIZERS, UNJUDGED
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.models.examination import read_examination
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
-from longeval_cli.labels.rounding import UNJUDGED
 from longeval_cli.labels.scores import Scores, read_scores
+from longeval_cli.labels.shrinkage import Evidence, fit_mixture
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.support.errors import InputError
 

@@ -5,7 +5,7 @@ import pytest
 from support import click, load, search, write_filter
 
 from longeval_cli.config.filters import load_filter
-from longeval_cli.labels.exported import summary_of_export
+from longeval_cli.labels.click_export import summary_of_export
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.support.errors import InputError
 

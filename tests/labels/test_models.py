@@ -6,13 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longeval_cli.labels import held_out
-from longeval_cli.labels.held_out import split
+from longeval_cli.labels import trainer
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.browsing import Browsing
-from longeval_cli.labels.models.sessions import Sessions
-from longeval_cli.labels.saved import load_model
-from longeval_cli.labels.training import fit_scores
+from longeval_cli.labels.models.base import Browsing, Sessions
+from longeval_cli.labels.scores import load_model
+from longeval_cli.labels.trainer import fit_scores, split
 from longeval_cli.selection.counts import SAMPLE_PER_QUERY, QuerySessions, count_all
 from longeval_cli.selection.summary import Summary
 
@@ -180,6 +178,6 @@ def test_a_saved_model_predicts_as_the_fitted_one(model, tmp_path):
 
 def test_a_large_log_is_checked_on_whole_queries():
     counts = simulate("pbm", queries=7, sessions=50)[0]
-    fewer = held_out.thinned(counts, counts.cells.num_rows // 2)
+    fewer = trainer.thinned(counts, counts.cells.num_rows // 2)
     assert fewer.sample["query"].to_pylist() == [0] * 50 + [3] * 50 + [6] * 50
     assert fewer.cells["impressions"].to_numpy().sum() == 3 * 50 * 6

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longeval_cli.config.reading import SettingsFile
+from longeval_cli.config.settings import SettingsFile
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, make_qrels, write_qrels
 from longeval_cli.labels.scores import Scores, read_scores
 from longeval_cli.support.errors import InputError

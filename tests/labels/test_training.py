@@ -11,7 +11,7 @@ from support import click, load, search, write_filter, write_log
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
 from longeval_cli.labels.scores import read_scores
-from longeval_cli.labels.training import fit_scores
+from longeval_cli.labels.trainer import fit_scores
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.results import stored_runs, stored_scores

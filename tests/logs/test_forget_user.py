@@ -16,9 +16,9 @@ from support import (
     write_log,
 )
 
-from longeval_cli.logs.forgetting import forget_user
+from longeval_cli.logs.erasure import forget_user
 from longeval_cli.logs.importer import import_logs
-from longeval_cli.logs.registry import load_parser
+from longeval_cli.logs.reader import load_parser
 from longeval_cli.store import segments, tables
 from longeval_cli.store.database import open_database
 

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from support import MARCH
 
 from longeval_cli import Interaction, Search
-from longeval_cli.logs import accounting, links, steps
-from longeval_cli.logs.forgetting import forget_user
+from longeval_cli.logs import activity, links, steps
+from longeval_cli.logs.erasure import forget_user
 from longeval_cli.logs.importer import OtherLogsError, import_logs
-from longeval_cli.logs.parser import FunctionParser
-from longeval_cli.logs.reading import read_log
-from longeval_cli.logs.records import UNTIMED, made_search_id, made_search_ids
+from longeval_cli.logs.reader import read_log
+from longeval_cli.logs.records import UNTIMED, FunctionParser, made_search_id, made_search_ids
 from longeval_cli.selection.inspection import sql
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
@@ -164,7 +163,7 @@ def test_clicks_are_lost_only_where_there_are_rankings(tmp_path):
     with open_database("sqlite://") as db:
         for records, lost in (unranked, 0), (ranked, 1):
             add(db, tmp_path, records)
-            found = accounting.activity(db, 0, 2 * MARCH * 10**6, ["click"])
+            found = activity.activity(db, 0, 2 * MARCH * 10**6, ["click"])
             assert (sum(found.types["click"].values()), found.not_shown) == (1, lost)
 
 

@@ -21,7 +21,7 @@ from longeval_cli import import_logs, load_parser
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs import links
 from longeval_cli.logs.formats.mapping import batches
-from longeval_cli.logs.reading import read_log
+from longeval_cli.logs.reader import read_log
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
 from longeval_cli.support.columns import rows as rows_of

@@ -5,7 +5,7 @@ from support import MARCH, click, load, search, write_log
 
 from longeval_cli import Interaction, Search, import_logs
 from longeval_cli.logs.merger import open_merger
-from longeval_cli.logs.parser import FunctionParser
+from longeval_cli.logs.records import FunctionParser
 from longeval_cli.store import log, segments
 
 APRIL = MARCH + 31 * 86400

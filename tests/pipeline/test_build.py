@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
-from longeval_cli.analysis.report import standings
+from longeval_cli.analysis.report import release
 from longeval_cli.snapshot.reader import open_release
 
 APRIL = MARCH + 31 * 86400
@@ -54,13 +54,13 @@ def test_a_second_build_redoes_nothing(build):
 
 
 def test_a_snapshot_is_estimated_once(build, monkeypatch):
-    estimated, real = [], standings.score_snapshots
+    estimated, real = [], release.score_snapshots
 
     def noting(runs, *arguments, **options):
         estimated.extend(snapshot.name for snapshot in runs)
         return real(runs, *arguments, **options)
 
-    monkeypatch.setattr(standings, "score_snapshots", noting)
+    monkeypatch.setattr(release, "score_snapshots", noting)
     edit("collection.yaml", "bm25", "[bm25, pl2]")
     first = build()["snapshots"]
     assert build()["snapshots"] == first and estimated == ["march", "april"]

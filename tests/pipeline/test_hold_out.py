@@ -8,7 +8,7 @@ from small_site import edit, write_collection, write_site
 from support import MARCH, click, contents, search, write_log
 
 from longeval_cli import open_snapshot, query_id
-from longeval_cli.snapshot.withholding import HoldOut
+from longeval_cli.snapshot.withheld import HoldOut
 
 BUILD, PUBLISH = ("build", "c.yaml", "--output", "out"), ("publish", "c.yaml", "--output", "out")
 OWLS, MONTHS = query_id("owls"), ("march", "april", "may")

@@ -16,8 +16,7 @@ from small_site import edit
 from support import EXAMPLE, contents
 
 from longeval_cli import LongevalError, init, load_filter, open_release
-from longeval_cli.pipeline.setup import _lines
-from longeval_cli.pipeline.survey import Period, choose
+from longeval_cli.pipeline.setup import Period, _lines, choose
 
 WORDS = "lamp desk chair sofa shelf rug table bed mirror stool vase clock".split()  # noqa: SIM905
 QUERIES = [f"oak {word}" for word in WORDS]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import MARCH, click, search, write_log
 
-from longeval_cli.logs.accounting import Activity, takeover
+from longeval_cli.logs.activity import Activity, takeover
 
 DAY = 86400
 

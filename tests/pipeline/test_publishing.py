@@ -225,7 +225,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 
 
 def test_a_whole_life_with_kills(cli):
-    _CONTEXT.set_forkserver_preload(["longeval_cli.pipeline.building", "alembic.command"])
+    _CONTEXT.set_forkserver_preload(["longeval_cli.pipeline.builder", "alembic.command"])
     chance, sealed, kills = random.Random(int(os.environ.get("SEED", 13))), {}, []
 
     def check():

@@ -15,10 +15,9 @@ from support import ROOT, write_log
 
 from longeval_cli import retrieve
 from longeval_cli.indexing.analysis import Analysis
-from longeval_cli.indexing.feedback import search_with_feedback
 from longeval_cli.indexing.index import build_index
 from longeval_cli.indexing.models import MODELS
-from longeval_cli.indexing.search import search
+from longeval_cli.indexing.search import search, search_with_feedback
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.retrieval import dense
 from longeval_cli.support.columns import hash_text

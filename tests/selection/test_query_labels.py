@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import MARCH, SHARED, click, load, search, selected, write_filter, write_log
 
 from longeval_cli import intent_of, query_id, recency_of
-from longeval_cli.selection.classifiers.trending import bursts, unusual_repeats
+from longeval_cli.selection.classifiers.behaviour import bursts, unusual_repeats
 
 DAY = 86400
 

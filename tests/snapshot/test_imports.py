@@ -14,7 +14,7 @@ from support import ROOT
 
 from longeval_cli import convert, import_collection, open_release, open_snapshot, verify
 from longeval_cli.evaluation import read_qrels
-from longeval_cli.snapshot import contents, tagged
+from longeval_cli.snapshot import contents
 from longeval_cli.support.errors import InputError, LongevalError
 
 QRELS = {"51": {"d1": 2, "d2": 0, "gone": 1}, "52": {"d3": 1, "d2": -1}}
@@ -198,7 +198,7 @@ def test_another_split_and_encoding(tmp_path):
     assert made.document("d4")["title"] == "Café"
     assert made.topics["51"].narrative == "Any cause counts."
     convert(made.folder, tmp_path / "c", to="trec-topics")
-    again = [topic for _, topic in tagged.tagged_topics(tmp_path / "c/topics.txt")]
+    again = [topic for _, topic in contents.tagged_topics(tmp_path / "c/topics.txt")]
     assert again == list(made.topics.values())
 
 
@@ -244,12 +244,12 @@ def test_longeval_folders_make_a_release_in_order_of_time(tmp_path):
 @pytest.mark.parametrize("seed", range(5))
 def test_small_buffers_change_nothing(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
-    monkeypatch.setattr(tagged, "_CHUNK", chance.randint(1, 40))
+    monkeypatch.setattr(contents, "_CHUNK", chance.randint(1, 40))
     monkeypatch.setattr(contents, "_SORTED_AT_ONCE", chance.randint(1, 9000))
     ids = [f"é{n}" for n in chance.sample(range(10**4), 300)]
     path = tmp_path / "documents"
     path.write_text("".join(f"<DOC>\n<DOCNO>{i}</DOCNO>of {i}</DOC>\n" for i in ids), "utf-8")
-    assert [line for line, _ in tagged.tagged_documents(path)] == list(range(1, 600, 2))
+    assert [line for line, _ in contents.tagged_documents(path)] == list(range(1, 600, 2))
     found = contents.sorted_by_id(contents.documents_in([path]))
     assert [(d["id"], d["abstract"]) for d in found] == [(i, f"of {i}") for i in sorted(ids)]
 

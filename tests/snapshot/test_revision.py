@@ -11,7 +11,7 @@ from support import ROOT, contents
 from longeval_cli import LongevalError, diff, open_release, open_snapshot, query_id, verify
 from longeval_cli.analysis.evidence import score_snapshots
 from longeval_cli.judging import estimates
-from longeval_cli.judging.model_grades import read_model_grades
+from longeval_cli.judging.judgments import read_model_grades
 from longeval_cli.snapshot.revision import revise_snapshot
 from longeval_cli.support.files import sha256, write_json
 

@@ -18,7 +18,7 @@ from support import MARCH, click, contents, search, write_filter, write_log
 from longeval_cli import build, query_id, verify
 from longeval_cli.snapshot.card import data_card
 from longeval_cli.snapshot.manifest import typed
-from longeval_cli.snapshot.statistics import doubling_bins, equal_bins
+from longeval_cli.snapshot.writer import doubling_bins, equal_bins
 
 DAY = 86400
 CATS, DOGS = query_id("cats"), query_id("dogs")

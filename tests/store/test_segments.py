@@ -2,7 +2,7 @@ import pytest
 from support import MARCH, click, search, stored_log, write_log
 
 from longeval_cli import import_logs, load_parser
-from longeval_cli.logs import writer
+from longeval_cli.logs import merger
 from longeval_cli.store import segments
 from longeval_cli.support.errors import StaleError
 
@@ -63,7 +63,7 @@ def test_the_size_of_segments_makes_no_difference(db, add, monkeypatch):
     add(*records)
     before = stored_log(db), view(db).digest, len(segments.catalogue(db))
     for limit in ("SEGMENT_BYTES", "_SMALL_BYTES"):
-        monkeypatch.setattr(writer, limit, 1)
+        monkeypatch.setattr(merger, limit, 1)
     add(*records[::2])
     assert (stored_log(db), view(db).digest) == before[:2]
     assert len(segments.catalogue(db)) > before[2]

@@ -7,13 +7,13 @@ from heapq import merge
 from itertools import groupby
 from pathlib import Path
 
-from longeval_cli.analysis.confusion import Confusion, Grade, confusion, count_cells, paired
+from longeval_cli.analysis.agreement import Confusion, Grade, confusion, count_cells, paired
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.relevance import ModelGrades
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
-from longeval_cli.support.progress import bar
+from longeval_cli.support.terminal import bar
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,25 @@ from typing import TypedDict
 
 import numpy as np
 
-from longeval_cli.analysis.holes import Holes, depth_of
-from longeval_cli.analysis.scoring import MEASURES, Basis, Scores, score_runs
+from longeval_cli.analysis.scores import MEASURES, Basis, Holes, Scores, depth_of, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.measures.measure import Row
-from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.evaluation.trec.reader import Source
 from longeval_cli.judging.design import Pair
-from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
-from longeval_cli.judging.model_grades import is_model_labelled, read_model_grades
-from longeval_cli.judging.pool import TOP, Grades, Tops
-from longeval_cli.judging.runs import Runs, name_runs
+from longeval_cli.judging.judgments import (
+    is_model_labelled,
+    known_judgments,
+    read_judgments,
+    read_model_grades,
+    source_name,
+)
+from longeval_cli.judging.pool import TOP, Grades, Runs, Tops, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_grades
-from longeval_cli.judging.weighting import Estimator
+from longeval_cli.judging.weights import Estimator
 from longeval_cli.snapshot.manifest import CLICK_LABELS, JUDGMENTS, LABELS, MODEL_GRADES
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, one_of, some
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 HOLES = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are

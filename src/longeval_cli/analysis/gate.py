@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.analysis.scoring import TIE, Scores, standard_error, without_noise
+from longeval_cli.analysis.scores import TIE, Scores, standard_error, without_noise
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.arrays import Floats, Mask, Reals
 from longeval_cli.snapshot.contents import FREQUENCY

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longeval_cli.analysis.comparing import Comparison, compare_scores, score_chosen
+from longeval_cli.analysis.comparison import Comparison, compare_scores, score_chosen
 from longeval_cli.analysis.persistence import score_release
-from longeval_cli.analysis.scoring import MEASURES, Scores
+from longeval_cli.analysis.scores import MEASURES, Scores
 from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.judging.runs import Runs
+from longeval_cli.judging.pool import Runs
 from longeval_cli.snapshot.contents import BANDS
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
 from longeval_cli.support.errors import InputError, one_of, shorten
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 
 @dataclass(frozen=True)

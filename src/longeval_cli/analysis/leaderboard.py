@@ -9,17 +9,16 @@ from typing import Any, Unpack, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.analysis.comparing import Comparison, all_contrasts, compare_scores
+from longeval_cli.analysis.comparison import Comparison, all_contrasts, compare_scores
 from longeval_cli.analysis.evidence import Evidence, score_snapshots
-from longeval_cli.analysis.holes import Holes
-from longeval_cli.analysis.scoring import Basis, Scores, mean_rows
+from longeval_cli.analysis.scores import Basis, Holes, Scores, mean_rows
 from longeval_cli.analysis.settings import new_queries
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.judging.submissions import Submission, open_campaign
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 MEASURES = ("ndcg_cut.10",)
 

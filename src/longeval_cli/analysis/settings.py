@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.analysis.evidence import HOLES, Evidence
-from longeval_cli.analysis.scoring import Scores
+from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.evaluation.trec.reader import Source
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import query_id
+from longeval_cli.support.terminal import notice
 
 QUERIES = ("all", "shared", "new")
 

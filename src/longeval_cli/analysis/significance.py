@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longeval_cli.analysis.scoring import TIE
+from longeval_cli.analysis.scores import TIE
 from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.support.errors import InputError, one_of
 

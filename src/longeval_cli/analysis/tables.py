@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 
-from longeval_cli.analysis import typesetting
-from longeval_cli.analysis.comparing import Comparison, Contrast, Estimate, System
+from longeval_cli.analysis import formats
+from longeval_cli.analysis.comparison import Comparison, Contrast, Estimate, System
+from longeval_cli.analysis.formats import UNDEFINED, Table
 from longeval_cli.analysis.gate import QueryChange
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import ReleaseComparison
-from longeval_cli.analysis.typesetting import UNDEFINED, Table
 from longeval_cli.evaluation import Interval
 from longeval_cli.judging.pool import TOP
 from longeval_cli.support.errors import InputError, one_of
 
 FORMATS = ("text", "json", "csv", "markdown", "latex")
-_STYLES = {"text": typesetting.text, "markdown": typesetting.markdown, "latex": typesetting.latex}
+_STYLES = {"text": formats.text, "markdown": formats.markdown, "latex": formats.latex}
 _CORRECTIONS = {"holm": "Holm's", "bonferroni": "Bonferroni's", "none": "no"}
 _CHANGES = {
     "relative_drop": "relative drop",
@@ -338,7 +338,7 @@ def _csv(result: Result) -> str:
     else:
         header = ("snapshot", *COLUMNS, "shared_topics", *_CHANGES, "tau")
         records = list(_release_records(result))
-    return typesetting.comma_separated(header, ([*map(r.get, header)] for r in records))
+    return formats.comma_separated(header, ([*map(r.get, header)] for r in records))
 
 
 def _release_records(result: ReleaseComparison) -> Iterator[Record]:

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from longeval_cli.analysis import (
-    comparing,
+    comparison,
     evidence,
+    formats,
     groups,
     persistence,
-    scoring,
+    scores,
     significance,
     tables,
-    typesetting,
 )
 from longeval_cli.analysis.settings import QUERIES
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, Command
@@ -52,7 +52,7 @@ def _errors_apart(command: Command) -> Command:
     "measures",
     metavar="NAME",
     multiple=True,
-    default=scoring.MEASURES,
+    default=scores.MEASURES,
     help="A measure, named as for eval, such as ndcg@10. Repeat it for more.",
 )
 @click.option(
@@ -172,7 +172,7 @@ def compare(
         if chosen.test == "t" and given(name) is click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name} needs --test permutation.")
     if given("measures") is click.core.ParameterSource.DEFAULT:
-        measures = scoring.MEASURES  # itself, so that a sample can put its own defaults in place
+        measures = scores.MEASURES  # itself, so that a sample can put its own defaults in place
     if as_json and style not in ("text", "json"):
         raise click.UsageError(f"Choose --json or --format {style}, not both.")
     if labels_from and (by is None or labels.is_dir()):
@@ -195,10 +195,10 @@ def compare(
     elif by is not None:
         result = groups.compare_by(by, labels, runs, measures, snapshot=labels_from, **settings)
     else:
-        result = comparing.compare(labels, runs, measures, **settings)
+        result = comparison.compare(labels, runs, measures, **settings)
     click.echo(tables.format_comparison(result, "json" if as_json else style))
     if as_json or style in ("json", "csv"):
         for table in tables.verdict_tables(result):
-            click.echo(typesetting.text(table), err=True)
+            click.echo(formats.text(table), err=True)
     if not isinstance(result, groups.Breakdown) and result.status:
         raise SystemExit(result.status)

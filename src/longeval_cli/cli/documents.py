@@ -8,11 +8,11 @@ import click
 from longeval_cli.cli.options import FILE, POSITIVE, filter_argument, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents import candidates, fetching, selecting
-from longeval_cli.documents.ids import read_ids
+from longeval_cli.documents import fetcher, members, pools
+from longeval_cli.documents.pools import read_ids
 from longeval_cli.documents.registry import load_source
 from longeval_cli.store.database import Database
-from longeval_cli.support import layout
+from longeval_cli.support import terminal
 
 _RATIO = click.FloatRange(min=0)
 _source_option = click.option(
@@ -27,7 +27,7 @@ _source_option = click.option(
 @filter_argument
 @_source_option
 @click.option("--qrels", type=FILE, help="The snapshot's qrels. The negative pool needs them.")
-@click.option("--only", type=click.Choice(candidates.POOLS), help="Collect one pool, not all.")
+@click.option("--only", type=click.Choice(pools.POOLS), help="Collect one pool, not all.")
 @json_option
 @with_database
 def collect_document_candidates(
@@ -39,9 +39,9 @@ def collect_document_candidates(
     what the source derives from the qrels, or else the unjudged documents that searches showed.
     `retrieved` holds what the source finds for each query, to the filter's `retrieved_depth`.
     """
-    result = candidates.collect_candidates(db, snapshot_filter, load_source(source), **options)
+    result = pools.collect_candidates(db, snapshot_filter, load_source(source), **options)
     rows = result.pools | dict.fromkeys(result.skipped, "skipped")
-    show(result, as_json, layout.table(("pool", "candidates"), rows.items()))
+    show(result, as_json, terminal.table(("pool", "candidates"), rows.items()))
 
 
 @click.command("select-documents")
@@ -67,11 +67,11 @@ def select_documents(
     if take_all != bool(source):
         raise click.UsageError("--all and --source go together.")
     whole = load_source(source) if source else None
-    result = selecting.select_documents(db, snapshot_filter, whole=whole, **options)
+    result = members.select_documents(db, snapshot_filter, whole=whole, **options)
     show(
         result,
         as_json,
-        layout.table(("reason", "documents"), result.reasons.items()),
+        terminal.table(("reason", "documents"), result.reasons.items()),
         f"\nSelected {result.documents:,} documents for {result.snapshot}. "
         f"{result.judged_share:.1%} of them are judged.",
     )
@@ -98,7 +98,7 @@ def fetch_documents(
 
     Run it again after an interruption or a failure, and it asks only for the rest.
     """
-    result = fetching.fetch_documents(
+    result = fetcher.fetch_documents(
         db, load_source(source), ids=read_ids(ids) if ids else None, **options
     )
     show(

@@ -1,23 +1,122 @@
 """The `eval` command, which is also the executable `longeval-eval`."""
 
+import getopt
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import click
 
 from longeval_cli import __version__
-from longeval_cli.cli.measure_help import ExplainingCommand, explain_measure, list_measures
 from longeval_cli.cli.output import json_option, reporting, show
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.inputs import read_topics
-from longeval_cli.evaluation.intervals import MAX_SAMPLES, MAX_SEED
-from longeval_cli.evaluation.trec.blocks import MAX_LINE_BYTES
-from longeval_cli.evaluation.trec.ids import encode
+from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
+from longeval_cli.evaluation.measures.measure import Measure
+from longeval_cli.evaluation.measures.requests import choose, measure_named
+from longeval_cli.evaluation.statistics import MAX_SAMPLES, MAX_SEED
+from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES
+from longeval_cli.evaluation.trec.table import encode
 from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
+
+GIVEN = "longeval_cli.options"  # the key in `Context.meta` of each (option, value) as given
+
+
+class _BadUsage(click.UsageError):
+    exit_code = 1
+
+
+class GnuCommand(click.Command):
+    """Long options may be cut to a unique prefix, and bad usage ends with status 1.
+
+    A prefix that is unique among the `established` names keeps that meaning, whatever other
+    options start with it, so that adding an option breaks nobody's script.
+    """
+
+    def __init__(self, *args: Any, established: Collection[str] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._established = established
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, self._spelled_out(ctx, args))
+        except getopt.GetoptError as error:
+            raise _BadUsage(f"{error.msg}.", ctx) from error
+        except click.UsageError as error:
+            raise _BadUsage(error.format_message(), ctx) from error
+
+    def _spelled_out(self, ctx: click.Context, args: Sequence[str]) -> list[str]:
+        takes_value = {
+            name: not option.is_flag
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for name in option.opts
+        }
+        long = [name for name in takes_value if name.startswith("--")]
+        full = _unique_prefixes(self._established) | {name: name for name in takes_value}
+        given, operands = getopt.gnu_getopt(
+            list(args),
+            "".join(name[1] + ":" * takes_value[name] for name in takes_value if name not in long),
+            [name[2:] + "=" * takes_value[full[name]] for name in full if full[name] in long],
+        )
+        ctx.meta[GIVEN] = [(full[name], value) for name, value in given]
+        words = [
+            word
+            for name, value in ctx.meta[GIVEN]
+            for word in ((name, value) if takes_value[name] else (name,))
+        ]
+        return [*words, "--", *operands]
+
+
+def _unique_prefixes(names: Collection[str]) -> dict[str, str]:
+    return {
+        name[:end]: name
+        for name in names
+        for end in range(len("--x"), len(name))
+        if sum(other.startswith(name[:end]) for other in names) == 1
+    }
+
+
+class ExplainingCommand(GnuCommand):
+    """Its help ends with the measures that `-m` chooses on the same command line."""
+
+    def get_help(self, ctx: click.Context) -> str:
+        chosen = [value for name, value in ctx.meta.get(GIVEN, ()) if name in ("-m", "--measure")]
+        measures = {row.measure.name: row.measure for row in choose(chosen)} if chosen else {}
+        return "\n\n".join([super().get_help(ctx), *map(_explained, measures.values())])
+
+
+def list_measures(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if not wanted:
+        return
+    click.echo(f"{'Measure':<22} {'Status':<13} Description\n{'-' * 70}")
+    for measure in MEASURES.values():
+        first_sentence = " ".join(measure.explanation.split()).split(". ")[0].removesuffix(".")
+        label = f"{measure.name:<22} {measure.status}"  # a longer name takes from the status
+        click.echo(f"{label:<36} {first_sentence}.")
+    click.echo(f"\nGroups: {', '.join(GROUPS)}.")
+    click.echo("Use --help-measure NAME for a measure's definition and parameters.")
+    ctx.exit()
+
+
+def explain_measure(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name is None:
+        return
+    if members := GROUPS.get(name.lower()):
+        click.echo(click.wrap_text(f"{name.lower()} is a group: {', '.join(members)}."))
+    else:
+        click.echo(_explained(measure_named(name)))
+    ctx.exit()
+
+
+def _explained(measure: Measure) -> str:
+    status = f" ({measure.status})" if measure.status else ""
+    text = click.wrap_text(measure.explanation, initial_indent="  ", subsequent_indent="  ")
+    return f"{measure.name}{status}\n{text}\n  Usage: {measure.usage}"
+
 
 _VERSION = f"longeval-cli, version {__version__} (follows trec_eval 10.0)"
 _TREC_EVAL_NAMES = (

@@ -1,21 +1,194 @@
-"""The export group, with export documents and export snapshot."""
+"""The export commands."""
 
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from longeval_cli.cli.export_log import clicks, queries
-from longeval_cli.cli.export_qrels import describe_labels, label_options, qrels
-from longeval_cli.cli.options import FILE, NEW_FOLDER, POSITIVE, filter_argument, with_database
+from longeval_cli.cli.options import (
+    FILE,
+    FILTER,
+    NEW_FILE,
+    NEW_FOLDER,
+    POSITIVE,
+    Command,
+    filter_argument,
+    with_database,
+)
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.judging.judgments import read_judgments
-from longeval_cli.judging.model_grades import read_model_grades
+from longeval_cli.judging.judgments import read_judgments, read_model_grades
+from longeval_cli.labels.click_export import export_clicks
+from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS
+from longeval_cli.labels.qrels import (
+    MIN_CLICKS,
+    LabelCounts,
+    LabelSettings,
+    make_qrels,
+    write_qrels,
+)
+from longeval_cli.labels.scores import read_scores
 from longeval_cli.selection.funnel import funnel_table
+from longeval_cli.selection.review_sheet import export_queries
 from longeval_cli.snapshot.documents import export_documents, steps_table
 from longeval_cli.snapshot.export import export_snapshot
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import ROWS_AT_ONCE
+from longeval_cli.support.errors import InputError
+
+
+@click.command()
+@filter_argument
+@click.option("--output", required=True, type=NEW_FILE, help="The sheet: .tsv, .csv or .xlsx.")
+@click.option("--verdicts", is_flag=True, help="Add a column for each query classifier.")
+@json_option
+@with_database
+def queries(
+    db: Database, snapshot_filter: Filter, output: Path, verdicts: bool, as_json: bool
+) -> None:
+    """Write the selected queries as a sheet for review.
+
+    Add a column manual_label, and give the sheet to `classify --classifier`.
+    """
+    result = export_queries(db, snapshot_filter, output, verdicts=verdicts)
+    done = f"\nWrote {result.queries:,} queries to {output}."
+    show(result, as_json, funnel_table(result.funnel), done)
+
+
+@click.command()
+@click.argument("output", metavar="OUTPUT_DIR", type=NEW_FOLDER)
+@click.option("--filter", "snapshot_filter", required=True, type=FILTER, help="The filter file.")
+@click.option("--shard-size", type=POSITIVE, default=100_000, help="Searches per file.")
+@click.option("--batch-size", type=POSITIVE, default=ROWS_AT_ONCE, help="Searches at a time.")
+@json_option
+@with_database
+def clicks(
+    db: Database, output: Path, snapshot_filter: Filter, as_json: bool, **sizes: int
+) -> None:
+    """Write the selected rankings with their clicks, to train on elsewhere.
+
+    The export holds no user ids, but it is not for publication.
+    """
+    result = export_clicks(db, snapshot_filter, output, **sizes)
+    counts = result.counts
+    empty, unmatched = sum(counts["skipped"].values()), counts["unmatched_interactions"]
+    show(
+        result,
+        as_json,
+        funnel_table(result.funnel),
+        f"\nWrote {counts['query_sessions']:,} query sessions with {counts['items']:,} items "
+        f"and {counts['clicks']:,} clicks to {output}.",
+        f"Left out {empty:,} searches without results." if empty else "",
+        f"Left out {unmatched:,} clicks on documents that were not shown." if unmatched else "",
+    )
+
+
+def _numbers(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of numbers, such as 0.1,0.9.") from None
+
+
+def label_options(required: bool) -> Callable[[Command], Command]:
+    """Add --discretizer and its options, and pass them on as `settings`."""
+    kinds = (f"{n}: {(kind.__doc__ or n).splitlines()[0]}" for n, kind in DISCRETIZERS.items())
+    options = (
+        click.option(
+            "--discretizer",
+            type=click.Choice(DISCRETIZERS),
+            required=required,
+            help=" ".join(kinds),
+        ),
+        click.option(
+            "--thresholds",
+            metavar="A,B,...",
+            callback=_numbers,
+            help="For threshold: the score at which each grade starts.  [default: 0.1,0.9]",
+        ),
+        click.option(
+            "--gmax", type=int, help="For chapelle and posterior: the top grade.  [default: 2]"
+        ),
+        click.option(
+            "--rounding", type=click.Choice(ROUNDINGS), help="For chapelle.  [default: nearest]"
+        ),
+        click.option(
+            "--score-column",
+            metavar="NAME",
+            help="The column to read.  [default: score; for any-click, clicks if the file has it]",
+        ),
+        click.option(
+            "--min-clicks",
+            type=int,
+            help="The evidence floor: a query with fewer clicks gets no labels. "
+            f"Not for any-click.  [default: {MIN_CLICKS}]",
+        ),
+        click.option(
+            "--keep-all-queries", is_flag=True, help="Keep queries that have no label above 0."
+        ),
+    )
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(*arguments: Any, **named: Any) -> Any:
+            given = {name: named.pop(name) for name in LabelSettings.__struct_fields__}
+            try:
+                settings = LabelSettings(**given)
+            except InputError as error:
+                raise click.UsageError(f"{error}.") from error
+            return command(*arguments, settings=settings, **named)
+
+        decorated: Command = run
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def describe_labels(counts: LabelCounts) -> str:
+    """What was labelled, and what was left out."""
+    lines = [
+        f"Labelled {counts.qrels_pairs:,} of {counts.scored_pairs:,} scored pairs, "
+        f"for {counts.queries:,} queries."
+    ]
+    if counts.grades:
+        grades = ", ".join(
+            f"{n:,} of grade {label} ({n / counts.qrels_pairs:.0%})"
+            for label, n in counts.grades.items()
+        )
+        lines.append(f"Labels: {grades}.")
+    left_out = {
+        "queries below the evidence floor (--min-clicks)": counts.queries_below_floor,
+        "queries on which fewer than min_users users clicked": counts.queries_with_few_clickers,
+        "pairs that fewer than min_users users were shown": counts.pairs_shown_to_few,
+        "pairs that the clicks leave unjudged": counts.unjudged_pairs,
+        "pairs whose document is missing": counts.qrels_pairs_without_document,
+        "queries with no label above 0": counts.queries_without_positive_label,
+    }
+    lines += [f"Left out {n:,} {what}." for what, n in left_out.items() if n]
+    lines += [
+        f"With --min-clicks {floor}, {n:,} queries would reach the floor, on less evidence."
+        for floor, n in counts.queries_at_lower_floor.items()
+    ]
+    return "\n".join(lines)
+
+
+@click.command()
+@click.argument("scores", type=FILE)
+@click.option("--output", required=True, type=NEW_FILE, help="The qrels file, maybe .gz.")
+@label_options(required=False)
+@json_option
+def qrels(scores: Path, output: Path, settings: LabelSettings, as_json: bool) -> None:
+    """Turn a scores file into TREC qrels.
+
+    Without --discretizer, the scores themselves are the labels.
+    """
+    result = make_qrels(read_scores(scores), settings)
+    write_qrels(result, output)
+    show(result.counts, as_json, describe_labels(result.counts), f"Wrote {output}.")
 
 
 @click.command()

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from longeval_cli.support.errors import LongevalError
-from longeval_cli.support.progress import logger
+from longeval_cli.support.terminal import logger
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

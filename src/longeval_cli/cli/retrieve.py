@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.support.layout import table
+from longeval_cli.support.terminal import table
 
 
 def _parameters(
@@ -113,8 +113,7 @@ def retrieve(
     if engine:
         _ask_engine(snapshot_dir, output_dir, engine, depth, metadata, recompute, as_json)
         return
-    from longeval_cli.indexing.analysis import Analysis
-    from longeval_cli.indexing.stopwords import read_stopwords
+    from longeval_cli.indexing.analysis import Analysis, read_stopwords
     from longeval_cli.retrieval import baselines
 
     analysis = Analysis(

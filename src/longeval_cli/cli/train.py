@@ -10,14 +10,14 @@ import pyarrow as pa
 from longeval_cli.cli.options import FILE, FILTER, FOLDER, NEW_FILE, database_option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.labels import training
+from longeval_cli.labels import trainer
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.scores import CLICKS_ONLY
-from longeval_cli.labels.training import DEFAULT_ENGINE, ENGINES, HeldOut
+from longeval_cli.labels.trainer import DEFAULT_ENGINE, ENGINES, HeldOut
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import open_database
 from longeval_cli.support.files import Json
-from longeval_cli.support.layout import table
+from longeval_cli.support.terminal import table
 
 _RANKS_SHOWN = 10
 _SOURCES = {
@@ -78,10 +78,10 @@ def train(
             "--from-export takes neither FILTER nor --database-url: the export is the selection."
         )
     if from_export:
-        result = training.train_from_export(from_export, output, **choices)
+        result = trainer.train_from_export(from_export, output, **choices)
     elif snapshot_filter:
         with open_database(database_url) as db:
-            result = training.train(db, snapshot_filter, output, **choices)
+            result = trainer.train(db, snapshot_filter, output, **choices)
     else:
         raise click.UsageError("Name a FILTER, or a folder with --from-export.")
     show(

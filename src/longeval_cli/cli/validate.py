@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from longeval_cli.evaluation import validation
-from longeval_cli.evaluation.trec.ids import encode
+from longeval_cli.evaluation.trec.table import encode
 
 _SHOWN = 5  # findings of one code and file, in text
 

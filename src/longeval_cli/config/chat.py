@@ -15,12 +15,12 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
-from longeval_cli.config.reading import SettingsFile
 from longeval_cli.config.services import Service, Timeout, connect, refuse_written_secrets, secret
+from longeval_cli.config.settings import SettingsFile
 from longeval_cli.support.errors import LongevalError
 from longeval_cli.support.files import Json, fingerprint, write_json
 from longeval_cli.support.http import BadReplyError, RejectedError
-from longeval_cli.support.waiting import StoppedError, pause, stopped_by
+from longeval_cli.support.workers import StoppedError, pause, stopped_by
 
 Q = TypeVar("Q")
 A = TypeVar("A")

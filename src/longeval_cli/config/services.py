@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from longeval_cli.config.reading import Settings, SettingsFile
+from longeval_cli.config.settings import Settings, SettingsFile
 from longeval_cli.support.http import HttpClient, check_url, read_secret
 
 Timeout = Annotated[float, msgspec.Meta(gt=0, le=3600)]

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
 
-from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.documents.sources.fields import date_values, to_date
+from longeval_cli.documents.source import DocumentRecord, date_values, to_date
 from longeval_cli.store.documents import Version
 from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import Json, fingerprint

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from longeval_cli.engine.base import BatchFunction, Parameters, Step
 from longeval_cli.support.errors import InputError, LongevalError
-from longeval_cli.support.progress import bar
+from longeval_cli.support.terminal import bar
 
 MEMORY = "480MB"
 _FOLDER = "longeval-engine-"

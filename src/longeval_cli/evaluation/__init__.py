@@ -2,9 +2,8 @@
 
 from longeval_cli.evaluation.evaluator import Evaluator, evaluate
 from longeval_cli.evaluation.inputs import Qrels, read_qrels, read_rankings
-from longeval_cli.evaluation.intervals import Bootstrap
 from longeval_cli.evaluation.result import Interval, Result
-from longeval_cli.evaluation.zscores import ZScores
+from longeval_cli.evaluation.statistics import Bootstrap, ZScores
 
 __all__ = [
     "Bootstrap",

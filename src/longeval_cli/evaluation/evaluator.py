@@ -12,22 +12,20 @@ from longeval_cli.evaluation.errors import (
     ParameterError,
     ScoringError,
 )
-from longeval_cli.evaluation.grading import Grader
-from longeval_cli.evaluation.matching import Matcher
 from longeval_cli.evaluation.measures.catalogue import DEFAULT_GROUPS, PREFERENCE_FORMATS
-from longeval_cli.evaluation.measures.choosing import choose
-from longeval_cli.evaluation.measures.parameters import LARGEST, gain_map
+from longeval_cli.evaluation.measures.measure import LARGEST, gain_map
+from longeval_cli.evaluation.measures.requests import choose
+from longeval_cli.evaluation.rankings import Grader, Matcher
 from longeval_cli.evaluation.result import Result
 from longeval_cli.evaluation.trec.layouts import QRELS_FORMATS, RUN
-from longeval_cli.evaluation.trec.reading import Source, read
+from longeval_cli.evaluation.trec.reader import Source, read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.support.errors import one_of, shorten, some
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 if TYPE_CHECKING:
-    from longeval_cli.evaluation.comparing import Comparer
-    from longeval_cli.evaluation.measures.preferences import Preferences
-    from longeval_cli.evaluation.measures.rankings import Rankings
+    from longeval_cli.evaluation.measures.preferences import Comparer, Preferences
+    from longeval_cli.evaluation.rankings import Rankings
 
 
 class Evaluator:
@@ -75,9 +73,9 @@ class Evaluator:
         self._has_qrels = np.bincount(topics.codes, minlength=len(topics.names)) > 0
         self._judge: Grader | Comparer
         if qrels_format in PREFERENCE_FORMATS:
-            from longeval_cli.evaluation import comparing
+            from longeval_cli.evaluation.measures import preferences
 
-            self._judge = comparing.Comparer(self.qrels)
+            self._judge = preferences.Comparer(self.qrels)
         else:
             size = min(collection_size, LARGEST)
             self._judge = Grader(self.qrels, level, judged_only, gains, size)

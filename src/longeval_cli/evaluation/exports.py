@@ -18,9 +18,9 @@ from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
 from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, from_nested
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import decoded
-from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import query_id
 from longeval_cli.support.sheets import Sheet
+from longeval_cli.support.terminal import notice
 
 MAX_EXPORT_BYTES = 1 << 28
 _THOUSANDTHS = 1000  # the Workbench writes three decimals

@@ -5,18 +5,102 @@ import string
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby, pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from longeval_cli.indexing.stopwords import ENGLISH
-from longeval_cli.indexing.words import pieces, without_accents, words
 from longeval_cli.support.columns import Ints, among, encode, hash_text, numbers
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.files import Json
+from longeval_cli.support.files import Json, lines_within, read_text
 from longeval_cli.support.hashing import Hashes
+
+# Words that are left out of documents and queries.
+
+# Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
+_ENGLISH = """
+    a an the this that these those each every either neither some any all both such no other another
+    i me my myself we our ours ourselves you your yours yourself yourselves he him his himself
+    she her hers herself its itself they them their theirs themselves s
+    what which whom whose when where why how whether
+    am is are was were be been being have has had having do does did doing
+    can cannot could may might must shall should will would
+    about above across after against along among around as at before below between beyond by during
+    for from in into of off on onto out over per since through throughout to toward towards under
+    until up upon via with within without
+    and or nor but if because although though while whereas unless so than then
+    not also only very too just more most much many here there thus hence therefore however
+"""
+ENGLISH = frozenset(_ENGLISH.split())
+
+
+def read_stopwords(path: Path) -> frozenset[str]:
+    """The entries of a file, one a line. `#` starts a comment."""
+    with read_text(path) as stream:
+        lines = lines_within(stream, str(path))
+        return frozenset(entry for line in lines if (entry := line.partition("#")[0].strip()))
+
+
+# Splitting text in any script into words.
+
+_HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Han, kana, Thai, Lao, Myanmar and Khmer, and Hangul, whose words carry their particles.
+_UNSPACED = f"{_HAN}\u3041-\u30ff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uac00-\ud7a3"
+_HAN_LETTER = re.compile(f"[{_HAN}]")
+_UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
+# Soft hyphens, joiners, variation selectors, and the optional vowel signs of Hebrew and Arabic.
+_IGNORED = re.compile(
+    "[\xad\u200c\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef"
+    "\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0652]"
+)
+# Only on Latin and Greek letters: elsewhere a mark makes another letter, as in Cyrillic and kana.
+_ACCENTS = re.compile("(?<=[a-z\u03b1-\u03c9])[\u0300-\u036f]+")
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+
+
+def words(text: str) -> list[str]:
+    """Casefolded runs of letters and digits, with their combining marks."""
+    text = unicodedata.normalize("NFKC", _IGNORED.sub("", text)).casefold()
+    return _patterns()[0].findall(text)
+
+
+def pieces(word: str) -> list[str]:
+    """The word itself or, in a script without spaces, its overlapping pairs of letters.
+
+    A Han character is often a word, so each also counts alone.
+    """
+    if not _UNSPACED_LETTER.match(word):
+        return [word]
+    letters = _patterns()[1].findall(word)
+    if len(letters) == 1:
+        return letters
+    return [first + second for first, second in pairwise(letters)] + _HAN_LETTER.findall(word)
+
+
+def without_accents(word: str) -> str:
+    if word.isascii() or _UNSPACED_LETTER.match(word):
+        return word
+    apart = unicodedata.normalize("NFD", word).translate(_PLAIN)
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", apart))
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """A word, and one letter. `re` has no class for combining marks, so they are listed."""
+    marks = ""
+    for is_mark, run in groupby(
+        map(chr, range(0x20000)), lambda letter: unicodedata.category(letter)[0] == "M"
+    ):
+        if is_mark:
+            letters = list(run)
+            marks += f"{letters[0]}-{letters[-1]}"
+    word = rf"(?:[^\W_{_UNSPACED}]+[{marks}]*)+|(?:(?=\w)[{_UNSPACED}][{marks}]*)+"
+    return re.compile(word), re.compile(f".[{marks}]*")
+
 
 DEFAULT_FIELDS = ("title", "abstract|fullText|text|contents|body")
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from longeval_cli.config.chat import CachedModel, Chat, RefusedError
-from longeval_cli.config.reading import Settings, SettingsFile
-from longeval_cli.judging.model_grades import is_replaceable, write_model_grades
-from longeval_cli.judging.scale import GRADES
-from longeval_cli.judging.sheet import read_pairs
-from longeval_cli.snapshot.topics.records import cut, public_name
+from longeval_cli.config.settings import Settings, SettingsFile
+from longeval_cli.judging.judgments import is_replaceable, write_model_grades
+from longeval_cli.judging.sheet import GRADES, read_pairs
+from longeval_cli.snapshot.topics import cut, public_name
 from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.extras import require
 from longeval_cli.support.files import Json, fingerprint
 from longeval_cli.support.http import HttpError
-from longeval_cli.support.progress import bar, logger, notice
+from longeval_cli.support.plugins import require
+from longeval_cli.support.terminal import bar, logger, notice
 
 _LONGEST_FIELD = 4000  # characters
 _BATCH = 256  # pairs between two steps of the progress bar

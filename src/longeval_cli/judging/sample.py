@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from longeval_cli.evaluation import read_rankings
-from longeval_cli.evaluation.trec.reading import Source
+from longeval_cli.evaluation.trec.reader import Source
 from longeval_cli.judging.design import Frame, Pair, Rankings, draw
 from longeval_cli.judging.judgments import known_judgments, source_name
-from longeval_cli.judging.page import write_page
-from longeval_cli.judging.runs import name_runs
-from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades
+from longeval_cli.judging.pool import name_runs
+from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades, write_page
 from longeval_cli.judging.submissions import open_campaign
 from longeval_cli.snapshot.manifest import has_manifest
 from longeval_cli.snapshot.originals import is_original, original
@@ -26,8 +25,8 @@ from longeval_cli.snapshot.reader import (
 )
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, write_text
-from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import write_sheet
+from longeval_cli.support.terminal import notice
 
 FIELDS = ("title", "abstract")
 _BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown
@@ -279,9 +278,8 @@ def _look_up(
 def _fetched(source: str | Path, ids: Iterable[str]) -> dict[str, Json]:
     # Only here, as they load the libraries for HTTP and for the database.
     from longeval_cli.documents.registry import load_source
-    from longeval_cli.documents.source import DocumentSourceError
+    from longeval_cli.documents.source import DocumentSourceError, Reply, fetch_all
     from longeval_cli.documents.versions import to_released, to_version
-    from longeval_cli.documents.workers import Reply, fetch_all
 
     found: dict[str, Json] = {}
 

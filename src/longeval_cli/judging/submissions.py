@@ -22,13 +22,13 @@ from typing import IO
 
 import yaml
 
-from longeval_cli.evaluation.trec.blocks import chunks
+from longeval_cli.evaluation.trec.fields import chunks
 from longeval_cli.evaluation.validation import Finding, validate
 from longeval_cli.snapshot.manifest import is_litter
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import read_text
-from longeval_cli.support.layout import printable
+from longeval_cli.support.terminal import printable
 
 MOST_FILES, MOST_SYSTEMS = 100_000, 50  # in one team's folder or zip
 RUN_BYTES, BYTES_A_QUERY = 2**24, 2**19  # a run may unpack to the first, plus the second a query

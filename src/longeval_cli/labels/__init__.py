@@ -3,16 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-_HOMES = {
-    "QueryDocIdMap": "ids",
-    "loaders_from_db": "loaders",
-    "loaders_from_file": "loaders",
-    "write_clax_scores": "scoring",
-}
-__all__ = sorted(_HOMES)
+__all__ = ["QueryDocIdMap", "loaders_from_db", "loaders_from_file", "write_clax_scores"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.clax.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.clax.loaders"), name)

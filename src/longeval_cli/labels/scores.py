@@ -1,8 +1,8 @@
 """The scores file: a Parquet row per (query, document) pair, and what the scores came from."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,9 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from longeval_cli.support.columns import Flags, Floats, Ints, encode, numbers, run_starts
+from longeval_cli.labels.models.base import Browsing, Fit, Sessions
+from longeval_cli.selection.summary import Summary
+from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, encode, numbers, run_starts
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json
+from longeval_cli.support.terminal import notice
 
 IDS = ("query_id", "doc_id")
 # With strong signals: the score from clicks alone, and whether they raise the grade by one.
@@ -143,3 +146,123 @@ def _check_pairs(scores: Scores) -> None:
     repeated = np.zeros(len(pair), bool)
     repeated[order] = ~run_starts(pair[order])
     scores.refuse(repeated, "doc_id", "An earlier row has the same pair. Keep one row per pair.")
+
+
+# The privacy gate on labels: enough users clicked on the query, and were shown the pair.
+
+_CLICKED, _SHOWN = "clicked_by_enough", "shown_to_enough"
+
+
+def gate_columns(summary: Summary) -> dict[str, Flags]:
+    """For a scores file: a flag for each row of the summary's pairs."""
+    query = numbers(summary.counts.pairs["query"])
+    return {_CLICKED: summary.clicked_by_enough[query], _SHOWN: summary.shown_to_enough}
+
+
+def gated(scores: Scores, summary: Summary) -> Scores:
+    """With the summary's gate, if the file lacks it. All its pairs are in the summary."""
+    if scores.has(_CLICKED) and scores.has(_SHOWN):
+        return scores
+    pairs, table = summary.counts.pairs, scores.table
+    query_ids = summary.queries["query_id"].take(pairs["query"])
+    shown = Lookup(pc.binary_join_element_wise(query_ids, pairs["doc_id"], " "))
+    row = shown.find(pc.binary_join_element_wise(*table.select(IDS).columns, " "))
+    for name, flags in gate_columns(summary).items():
+        table = table.drop_columns([name] * scores.has(name)).append_column(name, [flags[row]])
+    return replace(scores, table=table)
+
+
+def passes_gate(scores: Scores) -> tuple[Flags, Flags]:
+    """For each row: whether enough users clicked on its query, and whether enough were shown it."""
+    if scores.has(_CLICKED) and scores.has(_SHOWN):
+        return scores.flags(_CLICKED), scores.flags(_SHOWN)
+    least = (scores.selection or {}).get("privacy", {}).get("min_users", 1)
+    if least <= 1 or not (scores.has("clicks") and scores.has("query_sessions")):
+        everything = np.ones(scores.table.num_rows, bool)
+        return everything, everything
+    notice(
+        f"{scores.path} does not say how many users are behind its clicks, so each search counts "
+        f"as a user for `min_users` ({least}). Run `longeval-cli train` again before you publish."
+    )
+    clicks = np.bincount(scores.query, scores.column("clicks"))
+    return clicks[scores.query] >= least, scores.column("query_sessions") >= least
+
+
+# A scores file is also the saved model: its rows are the id map, and it holds all parameters.
+
+
+def to_save(fit: Fit) -> tuple[dict[str, Floats], Json]:
+    """The further columns and parameters that `load_model` needs."""
+    if (browsing := fit.browsing) is None:
+        return {}, {}
+    columns = {}
+    if not np.array_equal(browsing.attraction, fit.score):
+        columns["attraction"] = browsing.attraction
+    if browsing.satisfaction is not None:
+        columns["satisfaction"] = browsing.satisfaction
+    parameters = {
+        "examination": browsing.examination.tolist(),
+        "after_click": browsing.after_click.tolist(),
+        "after_skip": float(browsing.after_skip),
+    }
+    return columns, {"browsing": parameters}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    name: str
+    browsing: Browsing
+    _scores: Scores
+
+    def score(self, query_id: str, doc_ids: Sequence[str]) -> list[float | None]:
+        """Each document's score, or None where the query never showed it."""
+        column = self._scores.table["score"]
+        return [None if row < 0 else column[row].as_py() for row in self._rows(query_id, doc_ids)]
+
+    def predict_clicks(
+        self,
+        query_id: str,
+        doc_ids: Sequence[str],
+        clicks: Sequence[bool] | None = None,
+        *,
+        first_rank: int = 1,
+    ) -> list[float]:
+        """Each result's chance of a click, given the `clicks` above it (by default none).
+
+        An unknown document is like the mean one of its rank. As in training, a click belongs to
+        a document's first showing, so a second showing gets 0.
+        """
+        clicks = [False] * len(doc_ids) if clicks is None else clicks
+        if len(clicks) != len(doc_ids) or first_rank < 1:
+            raise InputError("A ranking needs a click flag per document, and ranks from 1.")
+        if not len(doc_ids):
+            return []
+        first = np.sort(np.unique(doc_ids, return_index=True)[1])
+        pair, clicked = self._rows(query_id, doc_ids)[first], np.array(clicks, bool)[first]
+        session = Sessions(np.array([len(first)]), np.ones(1), pair, first + first_rank, clicked)
+        chance = np.zeros(len(doc_ids))
+        chance[first] = self.browsing.predict_any(session, self._scores.column("mean_rank"))
+        return [float(value) for value in chance]
+
+    @cached_property
+    def _pairs(self) -> Lookup:
+        return Lookup(pc.binary_join_element_wise(*(self._scores.table[n] for n in IDS), " "))
+
+    def _rows(self, query_id: str, doc_ids: Sequence[str]) -> Ints:
+        return self._pairs.find(pa.array([f"{query_id} {doc}" for doc in doc_ids], pa.string()))
+
+
+def load_model(path: Path | str) -> SavedModel:
+    """The model in a scores file that `train` wrote."""
+    scores = read_scores(Path(path))
+    if not scores.model or "browsing" not in scores.model:
+        raise InputError(f"{path} holds scores, but no model. `longeval-cli train` writes both.")
+    saved = scores.model["browsing"]
+    browsing = Browsing(
+        scores.column("attraction" if scores.has("attraction") else "score"),
+        np.array(saved["examination"]),
+        scores.column("satisfaction") if scores.has("satisfaction") else None,
+        np.array(saved["after_click"]),
+        saved["after_skip"],
+    )
+    return SavedModel(scores.model["name"], browsing, scores)

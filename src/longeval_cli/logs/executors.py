@@ -15,11 +15,11 @@ from pyspark.sql import functions as f
 
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.spark import Spark, Tables, mapped
+from longeval_cli.logs.batches import ParsedBatch
 from longeval_cli.logs.impressions import count_types
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
-from longeval_cli.logs.parser import BaseLogParser
-from longeval_cli.logs.parsing import ParsedBatch
-from longeval_cli.logs.reading import cut_short, read_log
+from longeval_cli.logs.reader import cut_short, read_log
+from longeval_cli.logs.records import BaseLogParser
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError

@@ -11,7 +11,7 @@ from longeval_cli.engine.base import Engine
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.logs.records import IMPRESSION
-from longeval_cli.store import cache, log, segments, tables, verdicts
+from longeval_cli.store import cache, log, results, segments, tables
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import rows
 from longeval_cli.support.times import to_datetime
@@ -116,7 +116,7 @@ def database_status(db: Database) -> Status:
     return Status(
         db.name,
         counts,
-        dict.fromkeys(LEVELS, 0) | verdicts.verdict_counts(db),
+        dict.fromkeys(LEVELS, 0) | results.verdict_counts(db),
         sorted({path for path, _ in log.unfinished(db)}),
         None if first is None else to_datetime(first).isoformat(),
         None if last is None else to_datetime(last).isoformat(),

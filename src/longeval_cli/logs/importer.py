@@ -6,18 +6,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from longeval_cli.logs.batches import KINDS, ParsedBatch, Reject
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
 from longeval_cli.logs.merger import Merged, Merger, open_merger
 from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
-from longeval_cli.logs.parser import BaseLogParser
-from longeval_cli.logs.parsing import KINDS, ParsedBatch, Reject
-from longeval_cli.logs.reading import cut_short, read_log
-from longeval_cli.logs.records import Kind
+from longeval_cli.logs.reader import cut_short, read_log
+from longeval_cli.logs.records import BaseLogParser, Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, LongevalError
-from longeval_cli.support.progress import bar, notice
 from longeval_cli.support.sheets import from_text, read_sheet, sheet_writer
+from longeval_cli.support.terminal import bar, notice
 
 _EXAMPLES_PER_REASON = 3
 _MAX_EXAMPLES = 30

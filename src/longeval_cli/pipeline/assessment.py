@@ -6,18 +6,17 @@ from functools import partial
 from pathlib import Path
 
 from longeval_cli.analysis.report import write_report
-from longeval_cli.analysis.report.standings import Scored, Standing, score
+from longeval_cli.analysis.report.release import Scored, Standing, score
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.pipeline.corrections import corrections
-from longeval_cli.pipeline.output import Output
+from longeval_cli.pipeline.output import Output, Steps, checksums
 from longeval_cli.pipeline.plan import Plan
-from longeval_cli.pipeline.steps import Steps, checksums
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.retrieval.live import retrieve_engine
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.files import sha256
-from longeval_cli.support.progress import logger, notice
+from longeval_cli.support.terminal import logger, notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
 

@@ -9,26 +9,26 @@ from typing import Annotated
 import msgspec
 
 from longeval_cli.config.filters import Filter, load_filter
-from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
+from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis
 from longeval_cli.indexing.models import BASELINES, DENSE, HYBRID, default_baselines, model_named
 from longeval_cli.labels.models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
-from longeval_cli.labels.training import (
+from longeval_cli.labels.trainer import (
     DEFAULT_ENGINE,
     ENGINES,
     Curve,
     check_names,
     known_examination,
 )
-from longeval_cli.logs.registry import PARSERS
+from longeval_cli.logs.reader import PARSERS
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.series import Series, load_series, now
 from longeval_cli.retrieval.engine_file import Engine
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
-from longeval_cli.snapshot.withholding import HoldOut
+from longeval_cli.snapshot.withheld import HoldOut
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import checked_encoding, fingerprint
 

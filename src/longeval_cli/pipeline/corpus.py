@@ -8,21 +8,21 @@ from pathlib import Path
 import msgspec
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.documents.candidates import collect_candidates
-from longeval_cli.documents.fetching import fetch_documents
+from longeval_cli.documents.fetcher import fetch_documents
+from longeval_cli.documents.members import adopt_snapshot, select_documents
+from longeval_cli.documents.pools import collect_candidates
 from longeval_cli.documents.registry import load_source
-from longeval_cli.documents.selecting import adopt_snapshot, select_documents
 from longeval_cli.documents.source import recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.steps import Steps
+from longeval_cli.pipeline.output import Steps
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.revision import NOT_REMOVED
 from longeval_cli.store import documents
 from longeval_cli.store.database import Database
 from longeval_cli.support.files import fingerprint, sha256
-from longeval_cli.support.progress import logger, notice
+from longeval_cli.support.terminal import logger, notice
 
 
 def adopt(db: Database, published: Snapshot) -> None:

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from longeval_cli.logs import forgetting
-from longeval_cli.logs.forgetting import Forgotten
+from longeval_cli.logs import erasure
+from longeval_cli.logs.erasure import Forgotten
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.pipeline.logs import carry_over, restore_log
 from longeval_cli.pipeline.output import INVENTORY, Output, open_output
@@ -14,7 +14,7 @@ from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.timeline import Span
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support.errors import InputError, LongevalError
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 
 def forget(
@@ -32,9 +32,7 @@ def forget(
     if collection and not (output or url):
         load_collection(collection, building=False)  # beside another file, no build would see it
         record = Record(collection)
-        record.content.forgotten.add(
-            digest := forgetting.user_digest(forgetting.checked_id(user_id))
-        )
+        record.content.forgotten.add(digest := erasure.user_digest(erasure.checked_id(user_id)))
         record.save()
         return None, _touched(record, digest)
     own = output and not url and Output(output).database
@@ -47,11 +45,11 @@ def forget(
             output = root if (root / INVENTORY).exists() and Output(root).database == file else None
         collection = collection or (Output(output).collection if output else None)
         if not (output and collection and (published := Record(collection).content.publications)):
-            gone = forgetting.forget_user(db, user_id)
+            gone = erasure.forget_user(db, user_id)
             if not (collection and collection.exists()):
                 return gone, []
             carry_over(db, record := Record(collection))
-            return gone, _touched(record, forgetting.user_digest(user_id.strip()))
+            return gone, _touched(record, erasure.user_digest(user_id.strip()))
         with open_output(output, collection, [each.folder for each in published]) as folder:
             record = Record(collection)
             if own:
@@ -66,28 +64,28 @@ def _forget_published(
 ) -> tuple[Forgotten, list[str]]:
     """The database changes first. Should the record not follow, the next build finds a user whom
     it has not placed, and reports every snapshot."""
-    digest = forgetting.user_digest(user)
-    times = [time for time, _ in forgetting.searches_of(db, user)]
-    known = digest in forgetting.forgotten_digests(db)  # then the log no longer shows them
+    digest = erasure.user_digest(user)
+    times = [time for time, _ in erasure.searches_of(db, user)]
+    known = digest in erasure.forgotten_digests(db)  # then the log no longer shows them
     spans = [
         Span.of(open_snapshot(release / each.folder).facts)
         for each in record.newest.values()
         if (release / each.folder).exists()
     ]
-    before = {s.snapshot: forgetting.count_searches(db, s.start, s.end) for s in spans}
+    before = {s.snapshot: erasure.count_searches(db, s.start, s.end) for s in spans}
     whole = {name for name, count in before.items() if count == record.newest[name].basis.searches}
-    gone = forgetting.forget_user(db, user, must_exist=len(whole) == len(record.newest))
+    gone = erasure.forget_user(db, user, must_exist=len(whole) == len(record.newest))
     if not (known or gone.searches or gone.interactions or gone.aggregates is not None):
         notice(
             "The database lacks this user, and also some published logs, so the id is unchecked."
         )
     for span in spans:
         name, basis = span.snapshot, record.newest[span.snapshot].basis
-        basis.searches -= before[name] - forgetting.count_searches(db, span.start, span.end)
+        basis.searches -= before[name] - erasure.count_searches(db, span.start, span.end)
         if name in whole and not known and not any(span.start <= t < span.end for t in times):
             basis.forgotten.add(digest)
     record.content.forgotten.add(digest)
-    record.content.forgotten_searches |= forgetting.forgotten_searches(db)
+    record.content.forgotten_searches |= erasure.forgotten_searches(db)
     record.save()
     return gone, _touched(record, digest)
 

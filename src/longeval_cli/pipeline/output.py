@@ -4,21 +4,101 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
 
+from longeval_cli import __version__
 from longeval_cli.indexing.models import BASELINES
 from longeval_cli.pipeline.record import Basis
-from longeval_cli.pipeline.steps import Steps, checksums
-from longeval_cli.snapshot.manifest import MANIFEST
+from longeval_cli.snapshot.manifest import MANIFEST, is_litter
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.store import cache
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, some
-from longeval_cli.support.files import Json, read_json, remove_partials, write_folder, write_json
+from longeval_cli.support.files import (
+    Json,
+    fingerprint,
+    read_json,
+    remove_partials,
+    sha256,
+    write_folder,
+    write_json,
+)
+from longeval_cli.support.terminal import logger
+
+# A build's steps, in the database's cache. Their results are files, or other tables.
+
+T = TypeVar("T")
+
+
+class Steps:
+    """`scope` keeps apart the builds that share a database. `done` names what was redone."""
+
+    def __init__(self, db: Database, scope: str = "") -> None:
+        self._db, self._scope = db, scope
+        self.done: list[str] = []
+
+    def run(
+        self, name: str, inputs: object, outputs: Callable[[], object], action: Callable[[], object]
+    ) -> None:
+        """Do `action`, unless `inputs` and `outputs()` are as they were after it last ran."""
+        if not self.is_done(name, inputs, outputs()):
+            self.announce(name)
+            action()
+            self.mark_done(name, inputs, outputs())
+
+    def is_done(self, name: str, *state: object) -> bool:
+        entry = cache.peek(self._db, self._key(name))
+        return entry is not None and entry.digest == fingerprint(__version__, *state)
+
+    def mark_done(self, name: str, *state: object) -> None:
+        cache.put(self._db, self._key(name), fingerprint(__version__, *state), {})
+
+    def announce(self, name: str) -> None:
+        logger.info(name)
+        self.done.append(name)
+
+    def figures(self, name: str, inputs: object, kind: type[T], compute: Callable[[], T]) -> T:
+        """What `compute` gave for these inputs. `forget-user` drops it, as it may name queries."""
+        entry = cache.step(
+            self._db,
+            f"figures/{self._scope}/{name}",
+            (__version__, inputs),
+            lambda: ({"value": msgspec.to_builtins(compute(), str_keys=True)}, {}),
+        )
+        return msgspec.convert(entry.details["value"], kind, str_keys=True)
+
+    def recall(self, name: str) -> Json | None:
+        """Where something in the database came from, which no input can tell."""
+        entry = cache.peek(self._db, self._key(name))
+        return entry.details if entry else None
+
+    def note(self, name: str, details: Json) -> None:
+        """A step that had this name is no longer done."""
+        cache.put(self._db, self._key(name), "", details)
+
+    def _key(self, name: str) -> str:
+        return f"{cache.BUILD}{self._scope}/{name}"
+
+
+def checksums(path: Path) -> dict[str, str]:
+    """Of a file, or of those below a folder, but for what file managers and loaders add."""
+    if path.is_file():
+        return {".": sha256(path)}
+    found = {}
+    for folder, _, files in os.walk(path):
+        above = folder.removeprefix(str(path)).split(os.sep)
+        for parts in ([*filter(None, above), name] for name in files):
+            litter = any(is_litter(part) or part == "docstore.pklz4" for part in parts)
+            if not litter and os.path.isfile(file := os.path.join(folder, parts[-1])):
+                found["/".join(parts)] = sha256(file)
+    return dict(sorted(found.items()))
+
 
 INVENTORY = ".longeval-build.json"
 

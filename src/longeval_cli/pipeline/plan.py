@@ -5,24 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.judging.judgments import read_judgments
-from longeval_cli.judging.model_grades import read_model_grades
+from longeval_cli.judging.judgments import read_judgments, read_model_grades
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.corpus import Corpus
-from longeval_cli.pipeline.labelling import labellers
+from longeval_cli.pipeline.labels import knowing, labellers
 from longeval_cli.pipeline.logs import Logs
 from longeval_cli.pipeline.output import Output
 from longeval_cli.pipeline.record import Record
-from longeval_cli.pipeline.reviews import knowing
 from longeval_cli.pipeline.series import completed
 from longeval_cli.selection.classifiers.manual import check_reviews
 from longeval_cli.selection.classifiers.registry import load_classifiers
+from longeval_cli.snapshot.generators import load_topic_generator
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.timeline import Span, check_fits, span_of
-from longeval_cli.snapshot.topics.generators import load_topic_generator
-from longeval_cli.snapshot.withholding import withheld_folder
+from longeval_cli.snapshot.withheld import withheld_folder
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import DAY, to_micros, to_text
 
 

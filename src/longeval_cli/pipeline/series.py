@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 
-from longeval_cli.config.filters import Filter, load_filter
-from longeval_cli.config.periods import add_period
-from longeval_cli.config.reading import Settings, SettingsFile
+from longeval_cli.config.filters import Filter, add_period, load_filter
+from longeval_cli.config.settings import Settings, SettingsFile
 from longeval_cli.support.times import DAY, to_datetime, to_micros, to_text
 
 _AHEAD = 10 * 366 * DAY  # so that `withhold_snapshots` can name periods to come

@@ -26,7 +26,7 @@ from longeval_cli.retrieval.dense import Encoder, default_model
 from longeval_cli.retrieval.runs import RUN_FORMAT, save_run
 from longeval_cli.retrieval.tira import Tira
 from longeval_cli.snapshot.reader import read_queries
-from longeval_cli.support import progress
+from longeval_cli.support import terminal
 from longeval_cli.support.columns import among
 from longeval_cli.support.errors import InputError, one_of, some
 from longeval_cli.support.files import Json, fingerprint
@@ -118,9 +118,9 @@ def retrieve(
     inputs = fingerprint(engine.source, list(queries.items()))
     removed = [name for name in _remove_stale(output / "runs", inputs) if name not in chosen]
     if removed:
-        progress.notice(f"Removed runs that were out of date: {', '.join(removed)}.")
+        terminal.notice(f"Removed runs that were out of date: {', '.join(removed)}.")
 
-    runs, reused, unanswered = {}, [], []
+    runs, reused, unanswered = {}, [], list[str]()
     for name, model in chosen.items():
         path = runs[name] = output / "runs" / name / "run.txt"
         current, unanswered = save_run(
@@ -133,7 +133,7 @@ def retrieve(
         )
         reused += [name] * current
     if unanswered:
-        progress.notice(
+        terminal.notice(
             f"No document matches {len(unanswered):,} of {len(queries):,} queries: "
             f"{some(queries[query_id] for query_id in unanswered)}."
         )
@@ -165,7 +165,7 @@ def _notice_own_ids(runs: Iterable[Path], queries: dict[str, str]) -> list[str]:
                     first.add(match[1])
     own = [query for query in queries if query in found]
     if own:
-        progress.notice(
+        terminal.notice(
             f"{len(own):,} of {len(queries):,} queries retrieve the document with their own id, "
             f"{len(first):,} of them at the top: {some(own)}. If such a document is the query "
             "itself, and no coincidence of numbers, leave it out with `retrieve --skip-own-id`."

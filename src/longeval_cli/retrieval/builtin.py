@@ -12,19 +12,62 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from longeval_cli import __version__
-from longeval_cli.indexing.analysis import Analysis, library_versions
-from longeval_cli.indexing.feedback import search_with_feedback
+from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis, field_texts, library_versions
 from longeval_cli.indexing.index import FORMAT_VERSION, Index, build_index
 from longeval_cli.indexing.models import DENSE, HYBRID, MODELS, RM3, Baseline, Model
-from longeval_cli.indexing.search import DEPTH, Ranking, Scorer, best, query_terms, ranked, search
-from longeval_cli.retrieval.corpus import checksums, read_texts
+from longeval_cli.indexing.search import (
+    DEPTH,
+    Ranking,
+    Scorer,
+    best,
+    query_terms,
+    ranked,
+    search,
+    search_with_feedback,
+)
 from longeval_cli.retrieval.dense import DenseIndex, Encoder
-from longeval_cli.retrieval.metadata import describe_analysis
-from longeval_cli.retrieval.runs import write_run
-from longeval_cli.support import progress
+from longeval_cli.retrieval.runs import describe_analysis, write_run
+from longeval_cli.snapshot.reader import document_files, read_documents
+from longeval_cli.support import terminal
 from longeval_cli.support.columns import Ints, numbers
-from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import Json, fingerprint
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import Json, fingerprint, sha256
+
+# A snapshot's documents, as a search engine takes them.
+
+
+def checksums(snapshot: Path) -> list[str]:
+    """Of the files that hold the documents."""
+    files = document_files(snapshot)
+    if not files:
+        raise InputError(
+            f"{snapshot} has no documents/*.jsonl[.gz] to search. "
+            "Export the snapshot with `export snapshot --documents`."
+        )
+    return [sha256(path) for path in files]
+
+
+def read_texts(
+    snapshot: Path, fields: tuple[str, ...], used: Counter[str] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Each document's id, and its fields joined by spaces. `used` counts those that had text."""
+    keys: set[str] = set()
+    for document in read_documents(snapshot):
+        keys.update(document)
+        texts = field_texts(document, fields)
+        if used is not None:
+            used.update(texts.keys())
+        yield document["id"], " ".join(texts.values())
+    place = snapshot / "documents"
+    if not keys:
+        raise InputError(f"The files in {place} hold no documents.")
+    missing = [name for name in fields if keys.isdisjoint(name.split("|"))]
+    # One of the default fields is enough: nobody asked for the other.
+    if len(missing) > (1 if fields == DEFAULT_FIELDS else 0):
+        raise InputError(
+            f"No document in {place} has the field {missing[0]!r}. "
+            f"Set --fields, or a collection's `fields`. {one_of(missing[0], keys)}"
+        )
 
 
 class Builtin:
@@ -69,7 +112,7 @@ class Builtin:
         rankings = self._rankings(list(queries.values()), model, self._depth + self._skip_own_id)
         if self._skip_own_id:
             rankings = map(self._without, queries, rankings)
-        with progress.bar(model.name, "queries", len(queries)) as bar:
+        with terminal.bar(model.name, "queries", len(queries)) as bar:
             bar.iterable = zip(queries, rankings, strict=True)
             return write_run(stream, bar, model.name)
 
@@ -97,7 +140,7 @@ class Builtin:
         tops = [best(self.index, *each, max(self._depth, DEPTH))[0] for each in lists]
         documents, codes = np.unique(np.concatenate(tops), return_inverse=True)
         votes = np.concatenate([1 / (k + 1 + np.arange(len(top))) for top in tops])
-        return ranked(self.index, documents, np.bincount(codes, votes), depth)
+        return ranked(self.index, documents, np.bincount(codes, votes).astype(float), depth)
 
     @cached_property
     def _vectors(self) -> DenseIndex:

@@ -11,11 +11,11 @@ from tempfile import TemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.support import progress
+from longeval_cli.support import terminal
 from longeval_cli.support.columns import Ints
 from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.extras import require
 from longeval_cli.support.files import fingerprint
+from longeval_cli.support.plugins import require
 
 Vectors = NDArray[np.float32]
 
@@ -77,7 +77,7 @@ class DenseIndex:
         store.parent.mkdir(parents=True, exist_ok=True)
         with (
             TemporaryFile(dir=store.parent) as file,
-            progress.bar("Embedding", "documents", total) as bar,
+            terminal.bar("Embedding", "documents", total) as bar,
         ):
             while batch := list(islice(texts, _TEXTS_AT_ONCE)):
                 try:

@@ -11,13 +11,12 @@ from urllib.parse import quote
 
 import msgspec
 
-from longeval_cli.config.reading import Keys, Settings, SettingsFile, as_tuple
 from longeval_cli.config.services import Account, Rate, index_path, log_in, refuse_written_secrets
+from longeval_cli.config.settings import Keys, Settings, SettingsFile, as_tuple
 from longeval_cli.indexing.search import DEPTH
 from longeval_cli.support.errors import one_of
 from longeval_cli.support.files import Json
-from longeval_cli.support.http import BadReplyError, HttpClient
-from longeval_cli.support.search_engines import lucene_text, require_whole
+from longeval_cli.support.http import BadReplyError, HttpClient, lucene_text, require_whole
 from longeval_cli.support.tabular import ABSENT, picker
 
 _HITS = {"opensearch": "hits.hits", "elasticsearch": "hits.hits", "solr": "response.docs"}

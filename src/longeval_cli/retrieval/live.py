@@ -20,8 +20,8 @@ from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.http import HttpError
 from longeval_cli.support.ids import document_id
-from longeval_cli.support.progress import bar, notice
-from longeval_cli.support.waiting import in_parallel
+from longeval_cli.support.terminal import bar, notice
+from longeval_cli.support.workers import in_parallel
 
 _RESUMABLE = 24 * 3600  # seconds; older answers are of another index
 _NO_ID = "no-id-"

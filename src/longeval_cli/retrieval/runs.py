@@ -7,13 +7,41 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import yaml
 
 from longeval_cli import __version__
+from longeval_cli.indexing.analysis import Analysis, library_versions
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking
-from longeval_cli.retrieval.metadata import header
 from longeval_cli.support.columns import places_within, text_bytes
-from longeval_cli.support.files import Json, sha256, write_folder, write_json
+from longeval_cli.support.files import Json, fingerprint, sha256, write_folder, write_json
+
+# The ir_metadata header of a run: YAML in comments, which says how the run was made.
+
+
+def header(tag: str, collection: str, method: Json) -> str:
+    """It names no time, machine or path, so that equal runs stay equal."""
+    content = {
+        "schema-version": "0.1",
+        "tag": tag,
+        "platform": {"software": {"retrieval toolkit": [f"longeval-cli=={__version__}"]}},
+        "method": {"automatic": True, **method},
+        "data": {"test collection": {"name": collection}},
+    }
+    lines = yaml.safe_dump(content, sort_keys=False).splitlines()
+    return "".join(f"# {line}\n" for line in ["ir_metadata.start", *lines, "ir_metadata.end"])
+
+
+def describe_analysis(analysis: Analysis) -> Json:
+    settings, versions = analysis.settings(), library_versions()
+    stemmer, stopwords = settings["stemmer"], settings["stopwords"]
+    return {
+        "tokenizer": f"longeval-cli, Unicode {versions['unicode']}",
+        "stemmer": stemmer if stemmer == "none" else f"{stemmer}, PyStemmer {versions['stemmer']}",
+        "stopwords": f"{len(stopwords)} words, digest {fingerprint(stopwords)[:12]}",
+        "fields": settings["fields"],
+    }
+
 
 RUN_FORMAT = "longeval-run"
 _BATCH_LINES = 50_000

@@ -14,10 +14,10 @@ from xml.etree import ElementTree
 
 from longeval_cli.indexing.index import FORMAT, own_manifest
 from longeval_cli.indexing.models import Baseline
-from longeval_cli.retrieval.corpus import checksums, read_texts
+from longeval_cli.retrieval.builtin import checksums, read_texts
 from longeval_cli.support.errors import LongevalError, shorten
-from longeval_cli.support.extras import require
 from longeval_cli.support.files import Json, fingerprint, write_folder, write_json, write_text
+from longeval_cli.support.plugins import require
 
 _TEAM = "tira-ir-starter"
 _NOT_IN_XML = dict.fromkeys([*range(32), 0xFFFE, 0xFFFF], " ")

@@ -10,7 +10,7 @@ from longeval_cli.config.filters import SEARCH_LEVELS, Filter
 from longeval_cli.engine.base import Engine
 from longeval_cli.engine.base import Step as SqlStep
 from longeval_cli.logs.merger import forgotten_digests
-from longeval_cli.logs.parser import BaseLogParser
+from longeval_cli.logs.records import BaseLogParser
 from longeval_cli.logs.steps import SPELLINGS, clean
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.classifiers.registry import built_ins_for
@@ -22,8 +22,8 @@ from longeval_cli.selection.summary import Summary
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, StaleError
-from longeval_cli.support.extras import require
-from longeval_cli.support.progress import logger, notice
+from longeval_cli.support.plugins import require
+from longeval_cli.support.terminal import logger, notice
 from longeval_cli.support.times import DAY
 
 # At most 100 names of each kind, as a broken parser may make any number. Click types come first.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.support import layout
+from longeval_cli.support import terminal
 from longeval_cli.support.errors import EmptySelectionError
 
 DATES = "dates"
@@ -37,7 +37,7 @@ def from_losses(names: Sequence[str], losses: pa.Table) -> tuple[Step, ...]:
 
 def funnel_table(funnel: Sequence[Step]) -> str:
     rows = (vars(step).values() for step in funnel)
-    return layout.table(("remaining after", *_COUNTED), map(list, rows))
+    return terminal.table(("remaining after", *_COUNTED), map(list, rows))
 
 
 def require_some(funnel: Sequence[Step], snapshot_filter: Filter, what: str = "queries") -> None:

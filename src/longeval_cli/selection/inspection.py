@@ -15,9 +15,14 @@ from longeval_cli.selection.rules import Check
 from longeval_cli.selection.verdicts import before_gate, load_rules, view_for
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
-from longeval_cli.store.results import stored_runs, stored_scores
-from longeval_cli.store.verdicts import VERDICTS, read_verdicts, verdict_sets
-from longeval_cli.support.progress import notice
+from longeval_cli.store.results import (
+    VERDICTS,
+    read_verdicts,
+    stored_runs,
+    stored_scores,
+    verdict_sets,
+)
+from longeval_cli.support.terminal import notice
 
 _DATED = "($since IS NULL OR {0} >= $since) AND ($until IS NULL OR {0} < $until)"
 SEARCHES = Step(

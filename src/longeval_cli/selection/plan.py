@@ -14,14 +14,18 @@ import pyarrow as pa
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, Strong, label_key
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
-from longeval_cli.selection import counts, funnel, people, visitors
-from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
-from longeval_cli.selection.classifiers.rows import INTERACTION_ID, ROWS
-from longeval_cli.selection.context import select_by_context
+from longeval_cli.selection import counts, funnel, people
+from longeval_cli.selection.classifiers.base import (
+    INTERACTION_ID,
+    ROWS,
+    Classifier,
+    RowClassifier,
+    SqlClassifier,
+)
 from longeval_cli.selection.personal_data import personal
-from longeval_cli.selection.rules import Check
+from longeval_cli.selection.rules import Check, select_by_context
 from longeval_cli.selection.summary import QUERIES, Selection, Summary, describe
-from longeval_cli.store.verdicts import VERDICTS
+from longeval_cli.store.results import VERDICTS
 from longeval_cli.support.columns import among
 
 _SUBJECTS = {
@@ -200,14 +204,14 @@ class Plan:
         self._choose(selected)
         enough, strong = self.filter.privacy.min_users, self.filter.strong
         if not self.ranked:
-            clicked = visitors.clicked_pairs(self.engine, self._parameters, Strong())
-            counted = visitors.without_rankings(self.engine, self._parameters, clicked)
+            clicked = people.clicked_pairs(self.engine, self._parameters, Strong())
+            counted = people.without_rankings(self.engine, self._parameters, clicked)
             return selected.with_counts(counted)
         parts = self.engine.gather(_BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
         counted = counts.from_parts(parts, enough)
         if strong:
-            clicked = visitors.clicked_pairs(self.engine, self._parameters, strong)
-            counted = visitors.with_signals(counted, clicked, strong)
+            clicked = people.clicked_pairs(self.engine, self._parameters, strong)
+            counted = people.with_signals(counted, clicked, strong)
         return selected.with_counts(counted)
 
     @cached_property

@@ -11,10 +11,10 @@ from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import verdict_sets
+from longeval_cli.store.results import verdict_sets
 from longeval_cli.support import columns
-from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import write_sheet
+from longeval_cli.support.terminal import notice
 
 
 @dataclass(frozen=True)

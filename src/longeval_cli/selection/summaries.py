@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Strong
 from longeval_cli.logs.records import IMPRESSION
+from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import CAP, Step, require_some
 from longeval_cli.selection.plan import Plan
-from longeval_cli.selection.reviews import check_stored_reviews
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.summary import Selection, Summary, describe, with_least_users
 from longeval_cli.selection.verdicts import (
@@ -25,7 +25,7 @@ from longeval_cli.store import cache, log
 from longeval_cli.store.database import Database
 from longeval_cli.store.segments import LogView
 from longeval_cli.support.errors import InputError, StaleError
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 Selected = TypeVar("Selected", bound=Selection)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import UNKNOWN_RANK, Counts
 from longeval_cli.selection.funnel import Step
-from longeval_cli.selection.visitors import SIGNALS
+from longeval_cli.selection.people import SIGNALS
 from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
 from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import normal_form

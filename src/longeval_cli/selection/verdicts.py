@@ -18,12 +18,12 @@ from longeval_cli.selection.funnel import CAP
 from longeval_cli.selection.rules import Check, matching, up_to_gate
 from longeval_cli.store import cache, documents, log, segments
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import VerdictSet, read_verdicts, verdict_sets, write_verdicts
+from longeval_cli.store.results import VerdictSet, read_verdicts, verdict_sets, write_verdicts
 from longeval_cli.support.columns import Column, Lookup, among, first_of_each, rows
 from longeval_cli.support.errors import StaleError, some
 from longeval_cli.support.files import fingerprint
-from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import merged_id, query_id
+from longeval_cli.support.terminal import notice
 
 SUMMARIES = "summary/"
 ALL_DATES = [None, None]

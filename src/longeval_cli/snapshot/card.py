@@ -19,7 +19,7 @@ from longeval_cli.snapshot.manifest import (
     Perseverance,
 )
 from longeval_cli.snapshot.originals import LAYOUTS
-from longeval_cli.support import layout
+from longeval_cli.support import terminal
 
 _POSITION_BIAS = {
     "assumed": "Position bias was assumed to be 1/rank, not measured: too few clicked results "
@@ -276,7 +276,7 @@ def _licence(manifest: Manifest) -> Iterator[str]:
 
 def _table(header: tuple[str, ...], rows: Iterable[list[object]]) -> str:
     """As a code block. No row can close it, since each ends in a figure."""
-    return f"```text\n{layout.table(header, rows)}\n```"
+    return f"```text\n{terminal.table(header, rows)}\n```"
 
 
 def _one_line(text: object) -> str:

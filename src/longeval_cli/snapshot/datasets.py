@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from longeval_cli.snapshot.reader import Snapshot
-from longeval_cli.support.extras import require
 from longeval_cli.support.files import Json
+from longeval_cli.support.plugins import require
 
 
 def _ir_datasets() -> Any:

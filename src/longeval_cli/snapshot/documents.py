@@ -10,16 +10,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter, iso
-from longeval_cli.documents.selecting import require_selected
+from longeval_cli.documents.members import require_selected
 from longeval_cli.documents.versions import to_released
 from longeval_cli.selection.verdicts import load_rules
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import read_members, read_versions
-from longeval_cli.support import layout
+from longeval_cli.support import terminal
 from longeval_cli.support.errors import EmptySelectionError, InputError, StaleError, some
 from longeval_cli.support.files import Json, sha256, write_folder, write_json, write_text
-from longeval_cli.support.progress import bar
+from longeval_cli.support.terminal import bar
 from longeval_cli.support.times import to_text
 
 
@@ -142,4 +142,4 @@ def write_shards(
 
 
 def steps_table(steps: Iterable[DocumentStep]) -> str:
-    return layout.table(("remaining after", "documents"), ((s.rule, s.remaining) for s in steps))
+    return terminal.table(("remaining after", "documents"), ((s.rule, s.remaining) for s in steps))

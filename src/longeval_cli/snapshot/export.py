@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.versions import TEXT_FIELDS
-from longeval_cli.labels.gate import gated
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
-from longeval_cli.labels.scores import IDS, Scores, read_scores
+from longeval_cli.labels.scores import IDS, Scores, gated, read_scores
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
@@ -24,16 +23,15 @@ from longeval_cli.snapshot.documents import (
     read_collection,
     write_documents,
 )
+from longeval_cli.snapshot.generators import topic_writer
 from longeval_cli.snapshot.manifest import folder_name, imprint
 from longeval_cli.snapshot.query_labels import label_sources, release_labels
 from longeval_cli.snapshot.reader import Snapshot, read_queries
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, pairs
-from longeval_cli.snapshot.statistics import log_statistics
 from longeval_cli.snapshot.timeline import check_fits, read_spans, span_of
-from longeval_cli.snapshot.topics.generation import topic_writer
-from longeval_cli.snapshot.topics.records import TopicGenerator
-from longeval_cli.snapshot.withholding import notice_hints, withheld_folder
-from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
+from longeval_cli.snapshot.topics import TopicGenerator
+from longeval_cli.snapshot.withheld import notice_hints, withheld_folder
+from longeval_cli.snapshot.writer import Draft, log_statistics, next_version, write_snapshot
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import among, rows
 from longeval_cli.support.errors import InputError, StaleError, some

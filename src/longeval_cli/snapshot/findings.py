@@ -18,7 +18,7 @@ import msgspec
 from longeval_cli.snapshot.manifest import is_litter
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import read_text, sha256
-from longeval_cli.support.layout import printable
+from longeval_cli.support.terminal import printable
 
 _MIB = 2**20
 _LARGEST_JSON, _LONGEST_LINE = 64 * _MIB, 256 * _MIB

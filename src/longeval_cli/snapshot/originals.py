@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from longeval_cli.config.periods import add_period
+from longeval_cli.config.filters import add_period
+from longeval_cli.snapshot.contents import opening
 from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, has_manifest, is_litter
-from longeval_cli.snapshot.tagged import opening
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, read_json, read_text
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import to_micros, to_text
 
 LAYOUTS = {"beir": "BEIR", "longeval": "LongEval", "trec": "TREC"}

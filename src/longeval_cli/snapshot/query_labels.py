@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter, label_key
+from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.classifiers.registry import BUILT_IN
-from longeval_cli.selection.reviews import check_stored_reviews
 from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.snapshot.contents import BANDS, FREQUENCY, QueryLabels
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import VerdictSet, verdict_sets
+from longeval_cli.store.results import VerdictSet, verdict_sets
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 Sources = dict[str, list[VerdictSet]]  # by label, the sets in order of precedence
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from longeval_cli import __version__
 from longeval_cli.snapshot.contents import (
+    BY_PEOPLE,
     QueryLabels,
     distinct_queries,
     documents_in,
@@ -21,6 +22,7 @@ from longeval_cli.snapshot.contents import (
     parse_model_grades,
     queries_in,
     sorted_by_id,
+    tagged_topics,
     with_abstract,
 )
 from longeval_cli.snapshot.manifest import (
@@ -50,8 +52,7 @@ from longeval_cli.snapshot.originals import (
     queries_file,
     to_convert,
 )
-from longeval_cli.snapshot.tagged import BY_PEOPLE, tagged_topics
-from longeval_cli.snapshot.topics.records import Topic, parse_topics
+from longeval_cli.snapshot.topics import Topic, parse_topics
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, read_text, sha256
 from longeval_cli.support.times import to_datetime, to_micros

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
 
 Grades = Mapping[str, Mapping[str, int]]  # by query and document
 ModelGrades = Mapping[str, Mapping[str, float]]

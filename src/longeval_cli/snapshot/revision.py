@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 
 from longeval_cli.snapshot.contents import documents_in
+from longeval_cli.snapshot.generators import topic_writer
 from longeval_cli.snapshot.manifest import LABELS, MANIFEST, Generator, folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale
-from longeval_cli.snapshot.topics.generation import topic_writer
-from longeval_cli.snapshot.topics.records import Topic
-from longeval_cli.snapshot.withholding import withheld_folder
+from longeval_cli.snapshot.topics import Topic
+from longeval_cli.snapshot.withheld import withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, read_text, sha256, write_json, write_text
-from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import query_id
+from longeval_cli.support.terminal import notice
 
 NOT_REMOVED = "not removed by a revision"
 _FROM_THE_LOG = ("selection", "funnel", "relevance", "counts", "statistics", "query_labels")

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.config.filters import Filter
-from longeval_cli.config.periods import add_period
+from longeval_cli.config.filters import Filter, add_period
 from longeval_cli.snapshot.manifest import Manifest, has_manifest
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError

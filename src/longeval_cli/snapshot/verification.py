@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from longeval_cli.config.periods import add_period
+from longeval_cli.config.filters import add_period
 from longeval_cli.snapshot.contents import parse_labels, parse_model_grades
 from longeval_cli.snapshot.findings import Finding, Findings, Folder
 from longeval_cli.snapshot.manifest import (
@@ -40,7 +40,7 @@ from longeval_cli.snapshot.manifest import (
 from longeval_cli.snapshot.originals import to_convert
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, pairs
 from longeval_cli.snapshot.timeline import Span, on_grid
-from longeval_cli.snapshot.topics.records import Origin, Topic, parse_topics
+from longeval_cli.snapshot.topics import Origin, Topic, parse_topics
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.files import sha256
 

@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from longeval_cli.store import tables
 from longeval_cli.support.errors import DatabaseError
-from longeval_cli.support.extras import require
+from longeval_cli.support.plugins import require
 
 Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 

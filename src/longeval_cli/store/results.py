@@ -1,12 +1,15 @@
 """Training runs, with their scores."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
-from longeval_cli.store.tables import training_runs
+from longeval_cli.store.tables import classifications, training_runs, verdicts
+from longeval_cli.support import columns
 from longeval_cli.support.files import Json
 
 
@@ -42,3 +45,72 @@ def delete_runs(db: Database) -> int:
         bulk.delete_blobs(db, f"scores/{each.run}")
     db.execute(training_runs.delete())
     return len(runs)
+
+
+# Classifiers' verdicts, and the record of what each set was computed from.
+
+VERDICTS = bulk.schema(list(verdicts.columns)[1:])
+
+
+@dataclass(frozen=True)
+class VerdictSet:
+    """One classifier's verdicts for one snapshot, or for all of them if `snapshot` is empty."""
+
+    level: str
+    name: str
+    snapshot: str
+    parameters: Json
+    origin: str  # what to give to --classifier to compute them again
+    recipe: str  # changes with the classifier's code or parameters
+    basis: Json  # the inputs that they depend on, as those were
+    complete: bool
+    digest: str
+
+
+def verdict_sets(db: Database) -> list[VerdictSet]:
+    fields = list(classifications.columns)[1:]
+    return [VerdictSet(*row) for row in db.execute(sa.select(*fields).order_by(*fields[:3]))]
+
+
+def _is(found: VerdictSet) -> sa.ColumnElement[bool]:
+    row = classifications.c
+    return (row.level == found.level) & (row.name == found.name) & (row.snapshot == found.snapshot)
+
+
+def _belongs_to(found: VerdictSet) -> sa.ColumnElement[bool]:
+    owner = sa.select(classifications.c.id).where(_is(found))
+    return verdicts.c.classification == owner.scalar_subquery()
+
+
+def read_verdicts(db: Database, found: VerdictSet, *only: str) -> pa.Table:
+    wanted = (verdicts.c[name] for name in only or VERDICTS.names)
+    return bulk.read(db, sa.select(*wanted).where(_belongs_to(found)))
+
+
+def write_verdicts(db: Database, new: VerdictSet, table: pa.Table) -> None:
+    """Replace the set's verdicts by `table`, which is sorted by subject."""
+    with db.writing():
+        db.execute(verdicts.delete().where(_belongs_to(new)))
+        db.execute(classifications.delete().where(_is(new)))
+        owner = db.execute(sa.select(sa.func.max(classifications.c.id))).scalar() or 0
+        db.execute(classifications.insert(), id=(owner := owner + 1), **asdict(new))
+        owned = table.add_column(0, "classification", pa.repeat(owner, table.num_rows))
+        bulk.load(db, verdicts, columns.rows(owned))
+
+
+def delete_subjects(db: Database, subjects: Iterable[str]) -> None:
+    for chunk in bulk.chunks(subjects, 500):
+        db.execute(verdicts.delete().where(verdicts.c.subject.in_(chunk)))
+
+
+def empty_levels(db: Database, levels: Collection[str]) -> None:
+    """The sets' records stay, so that a rule on one says which classifier to run again."""
+    owners = sa.select(classifications.c.id).where(classifications.c.level.in_(levels))
+    db.execute(verdicts.delete().where(verdicts.c.classification.in_(owners)))
+
+
+def verdict_counts(db: Database) -> dict[str, int]:
+    level = classifications.c.level
+    joined = classifications.join(verdicts, verdicts.c.classification == classifications.c.id)
+    statement = sa.select(level, sa.func.count()).select_from(joined).group_by(level)
+    return {row[0]: row[1] for row in db.execute(statement)}

@@ -4,10 +4,11 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from longeval_cli.support.errors import LongevalError, PluginError
+from longeval_cli.support.errors import LongevalError, MissingExtraError, PluginError
 from longeval_cli.support.files import fingerprint
 
 _MODULE_PREFIX = "longeval_plugin_"
@@ -57,3 +58,17 @@ def guard() -> Iterator[None]:
         if message := describe(error):
             raise PluginError(message) from error
         raise
+
+
+# Optional dependencies.
+
+
+def require(module: str, *, extra: str) -> ModuleType:
+    """Import `module`, or say how to install the extra that brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs the '{extra}' extra ({error}). "
+            f"In the longeval-cli folder, run: pip install '.[{extra}]'"
+        ) from error

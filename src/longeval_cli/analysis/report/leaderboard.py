@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from longeval_cli.analysis import tables, typesetting
+from longeval_cli.analysis import formats, tables
+from longeval_cli.analysis.formats import UNDEFINED, Table
 from longeval_cli.analysis.leaderboard import Board, Leaderboard, Ranking
 from longeval_cli.analysis.report.page import render
-from longeval_cli.analysis.typesetting import UNDEFINED, Table
 from longeval_cli.judging.submissions import describe
 from longeval_cli.snapshot.reader import is_snapshot
 from longeval_cli.support.errors import InputError, one_of
@@ -23,15 +23,13 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
         return json.dumps(asdict(result), indent=2, allow_nan=False)
     if format == "csv":
         header = ("snapshot", "queries", "best_place", "worst_place", *tables.COLUMNS)
-        return typesetting.comma_separated(
-            header, ([*map(r.get, header)] for r in _records(result))
-        )
+        return formats.comma_separated(header, ([*map(r.get, header)] for r in _records(result)))
     boards = [(name, board, _table(result, name, board)) for name, board in _boards(result)]
     if format == "html":
         boards.sort(key=lambda each: each[1] is not result.over_time or each[0] in result.snapshots)
         return render("leaderboard.html", result=result, boards=boards).rstrip()
     shown = [*(table for _, _, table in boards), _verdicts(result)]
-    return "\n\n".join(map(getattr(typesetting, format), (each for each in shown if each.rows)))
+    return "\n\n".join(map(getattr(formats, format), (each for each in shown if each.rows)))
 
 
 def write_leaderboard(result: Leaderboard, folder: str | Path) -> None:

@@ -11,11 +11,10 @@ from markupsafe import Markup
 
 from longeval_cli import __version__
 from longeval_cli.analysis.evidence import Evidence
-from longeval_cli.analysis.report import change, kinds, labels, log, scores, text
-from longeval_cli.analysis.report.release import Release, Remember, Runs
-from longeval_cli.analysis.report.standings import Scored
+from longeval_cli.analysis.report import charts, sections
+from longeval_cli.analysis.report.release import Release, Remember, Runs, Scored
 from longeval_cli.snapshot.reader import Snapshot
-from longeval_cli.snapshot.withholding import within
+from longeval_cli.snapshot.withheld import within
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, write_text
 
@@ -31,14 +30,14 @@ class Section:
 
 SECTIONS = (
     Section("collection", "The collection"),
-    Section("scores", "Baseline scores", scores.scores),
-    Section("kinds", "Kinds of query", kinds.kinds),
+    Section("scores", "Baseline scores", sections.scores),
+    Section("kinds", "Kinds of query", sections.kinds),
     Section("funnel", "From log to queries"),
-    Section("volume", "Volume over time", log.volume),
-    Section("ranks", "Clicks by rank", log.ranks),
-    Section("grades", "Grades and evidence", labels.grades),
-    Section("overlap", "Overlap between snapshots", change.overlap),
-    Section("changed", "Queries that changed most", change.changed),
+    Section("volume", "Volume over time", sections.volume),
+    Section("ranks", "Clicks by rank", sections.ranks),
+    Section("grades", "Grades and evidence", sections.grades),
+    Section("overlap", "Overlap between snapshots", sections.overlap),
+    Section("changed", "Queries that changed most", sections.changed),
 )
 
 
@@ -98,11 +97,11 @@ def _environment() -> Environment:
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: text.visible(value) if type(value) is str else value,
+        finalize=lambda value: charts.visible(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = (text.clipped, text.counted, text.day, text.number, text.percent)
+    filters = (charts.clipped, charts.counted, charts.day, charts.number, charts.percent)
     environment.filters.update({each.__name__: each for each in filters})
     return environment

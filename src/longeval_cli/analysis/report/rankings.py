@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from longeval_cli.analysis.comparing import Comparison
+from longeval_cli.analysis.comparison import Comparison
 from longeval_cli.analysis.gate import QueryChange
 from longeval_cli.analysis.report.page import check_output, render
-from longeval_cli.analysis.scoring import Scores
+from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.tables import OUTCOMES, score_table
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, write_text
-from longeval_cli.support.progress import logger
+from longeval_cli.support.terminal import logger
 
 _QUERIES = 300  # on a page, shared among its snapshots and systems
 _DEEPEST = 20

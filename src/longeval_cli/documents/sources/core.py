@@ -7,8 +7,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from longeval_cli.documents.source import DocumentRecord
-from longeval_cli.documents.sources.fields import to_date, to_text
+from longeval_cli.documents.source import DocumentRecord, to_date, to_text
 from longeval_cli.documents.sources.remote import (
     LONGEST_QUERY,
     Page,

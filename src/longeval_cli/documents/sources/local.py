@@ -1,5 +1,6 @@
 """Documents from local files, which may be larger than memory."""
 
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -7,23 +8,164 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 
-from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord
-from longeval_cli.documents.sources.fields import Fields
-from longeval_cli.documents.sources.reading import is_usual_detail, read_documents
+from longeval_cli.documents.source import (
+    DATE_KEYS,
+    BaseDocumentSource,
+    DocumentRecord,
+    Fields,
+    Mapper,
+    date_values,
+    field_key,
+    to_date,
+    to_text,
+)
+from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.indexing.analysis import Analysis, field_texts
 from longeval_cli.indexing.index import Index, build_index
 from longeval_cli.indexing.search import search
-from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.files import fingerprint, sha256
-from longeval_cli.support.ids import normal_form
-from longeval_cli.support.progress import bar
+from longeval_cli.logs.logfiles import READ_ERRORS, unpack
+from longeval_cli.support.errors import InputError, one_of, shorten
+from longeval_cli.support.files import fingerprint, sha256, transcoded
+from longeval_cli.support.ids import document_id, normal_form
+from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
+from longeval_cli.support.terminal import bar, notice
 from longeval_cli.support.times import to_micros
+
+# Streaming documents out of JSON lines, CSV, TSV and Parquet files.
+
+_BIBLIOGRAPHIC = (
+    "createdDate",
+    "updatedDate",
+    "doi",
+    "arxivId",
+    "pubmedId",
+    "magId",
+    "authors",
+    "oaiIds",
+    "links",
+)
+_USUAL = {name.lower(): name for name in ("id", "title", "abstract", "fullText", "publishedDate")}
+_DETAIL_KEYS = {*DATE_KEYS, *map(field_key, _BIBLIOGRAPHIC)}
+_LISTED = 30
+_SAMPLE = 100  # records whose field names a message may offer
+
+
+def read_documents(
+    paths: Sequence[Path], fields: Fields, quotes: bool, encoding: str
+) -> Iterator[tuple[str, DocumentRecord]]:
+    """(place for messages, document). If `fields` names no text, the usual names apply."""
+    mapper = Mapper(fields)
+    id_field = fields.id or "id"
+    present: set[str] = set()
+    left_out: set[str] = set()
+    count, has_text = 0, False
+    for path in paths:
+        records = partial(_records, path, quotes, encoding)
+        wanted = fields.names
+        if not fields.texts:  # all columns of a table; JSON lines have none, and are read whole
+            first = next(records(["id"]), None)
+            wanted = [*filter(None, first[2].columns if first else ["id"]), *wanted]
+        for place, record, table in records(wanted):
+            if (count := count + 1) <= _SAMPLE:
+                present.update(field_names(record), table.columns)
+            try:
+                if fields.texts:
+                    doc_id = _id(mapper.value(record, id_field), id_field, present)
+                    yield place, mapper.document(doc_id, record)
+                else:
+                    document = _usual(record, present, left_out)
+                    if fields.details:
+                        named = mapper.document(document.id, record).details
+                        document = replace(document, details={**document.details, **named})
+                    has_text |= bool(document.title or document.abstract or document.full_text)
+                    yield place, document
+            except ValueError as error:
+                raise InputError(f"{place}: {error}. Mend or remove it.") from None
+    where = paths[0] if len(paths) == 1 else f"{paths[0]} and the other files"
+    if not count:
+        raise InputError(f"There are no documents in {where}. Check the export that wrote it.")
+    if mapper.unseen:
+        name = min(mapper.unseen)
+        raise InputError(f"No document in {where} has the field {name!r}. {one_of(name, present)}")
+    named_keys = {
+        field_key(part) for name in fields.names for part in (name, name.partition(".")[0])
+    }
+    if others := sorted(name for name in left_out if name and field_key(name) not in named_keys):
+        listed = ", ".join(others[:_LISTED]) + (", ..." if others[_LISTED:] else "")
+        if not has_text:
+            raise InputError(
+                f"{where} has no title, abstract or fullText, but: {listed}. "
+                "Name its text under `fields` in a source file: see docs/sources.md."
+            )
+        notice(
+            f"These fields of {where} are not released: {listed}. To release one, name it in a "
+            "source file, as in `fields: {details: [NAME]}`. See docs/sources.md."
+        )
+
+
+def is_usual_detail(name: str) -> bool:
+    """Whether a field is released though nobody has named it."""
+    return field_key(name) in _DETAIL_KEYS
+
+
+def _records(
+    path: Path, quotes: bool, encoding: str, wanted: list[str]
+) -> Iterator[tuple[str, Record, Table]]:
+    try:
+        with open(path, "rb") as packed:
+            for place, name, stream in unpack(packed, str(path), path.name):
+                is_text = not stream.peek(4).startswith(b"PAR1")  # type: ignore[attr-defined]
+                content = transcoded(stream, place, encoding) if is_text else stream
+                table = Table(content, place.removesuffix(path.name) + name, wanted, quotes=quotes)
+                if re.match(rb"\s*\[\s*\{", content.peek(64)):  # type: ignore[attr-defined]
+                    raise InputError(
+                        f"{place} is one JSON array. Write an object a line: jq -c '.[]' FILE."
+                    )
+                unit = "line" if is_text else "row"
+                for number, record in table:
+                    if isinstance(record, Unreadable):
+                        raise InputError(
+                            f"{place}, {unit} {number}: {record.reason.replace('-', ' ')}: "
+                            f"{record.detail}. Mend or remove it."
+                        )
+                    yield f"{place}, {unit} {number}", record, table
+    except (*READ_ERRORS, ValueError, OverflowError) as error:  # values that Arrow cannot convert
+        raise InputError(f"{path} cannot be read: {error}") from None
+
+
+def _id(value: object, name: str, present: set[str]) -> str:
+    if value is None:
+        hint = (
+            "" if name in present else f" ({one_of(name, present)} Set `fields` in a source file)"
+        )
+        raise ValueError(f'the document has no "{name}"{hint}')
+    return document_id(value)
+
+
+def _usual(record: Record, present: set[str], left_out: set[str]) -> DocumentRecord:
+    rest = {
+        key if (usual := _usual_name(key)) in record else usual: value
+        for key, value in record.items()
+    }
+    doc_id = _id(rest.pop("id", None), "id", present)
+    title, abstract, full_text = (to_text(rest.pop(name, None)) for name in TEXT_FIELDS)
+    details = {name: value for name, value in rest.items() if is_usual_detail(name)}
+    left_out.update(rest.keys() - details.keys())
+    published = next(filter(None, map(to_date, date_values(details))), None)
+    return DocumentRecord(doc_id, title, abstract, full_text, published, details)
+
+
+def _usual_name(key: str) -> str:
+    """`Title` and `Full text` are the usual fields, as people type them."""
+    return _USUAL.get(field_key(key), key)
+
 
 _decode = msgspec.json.Decoder(DocumentRecord).decode
 

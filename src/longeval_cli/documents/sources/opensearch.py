@@ -10,9 +10,8 @@ from typing import Any
 from longeval_cli.documents.sources.remote import LONGEST_QUERY, Hit, IndexSource, Page, listed
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json
-from longeval_cli.support.http import BadReplyError, RejectedError
-from longeval_cli.support.progress import notice
-from longeval_cli.support.search_engines import require_whole
+from longeval_cli.support.http import BadReplyError, RejectedError, require_whole
+from longeval_cli.support.terminal import notice
 
 _PAGE = 5000
 _KEEP_SCROLL = "5m"

@@ -8,13 +8,12 @@ from urllib.parse import unquote
 
 import msgspec
 
-from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord
-from longeval_cli.documents.sources.fields import Fields, Mapper
+from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, Fields, Mapper
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json
 from longeval_cli.support.http import HttpClient, HttpError
 from longeval_cli.support.ids import document_id, normal_form
-from longeval_cli.support.progress import bar, notice
+from longeval_cli.support.terminal import bar, notice
 
 LONGEST_QUERY = 300  # characters; search engines refuse a query of too many terms
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longeval_cli.documents.sources.fields import Fields
+from longeval_cli.documents.source import Fields
 from longeval_cli.documents.sources.remote import LONGEST_QUERY, Hit, IndexSource, Page, listed
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.http import BadReplyError, HttpClient
-from longeval_cli.support.progress import notice
-from longeval_cli.support.search_engines import lucene_text, require_whole
+from longeval_cli.support.http import BadReplyError, HttpClient, lucene_text, require_whole
+from longeval_cli.support.terminal import notice
 
 _PAGE = 5000
 

@@ -8,15 +8,19 @@ from operator import methodcaller
 
 import numpy as np
 
-from longeval_cli.evaluation.measures import binary, coverage, graded
-from longeval_cli.evaluation.measures.measure import Measure, Values, geometric_mean, mean, total
-from longeval_cli.evaluation.measures.parameters import (
+from longeval_cli.evaluation.measures import binary, graded
+from longeval_cli.evaluation.measures.measure import (
     PERSISTENCE,
+    Measure,
+    Values,
+    geometric_mean,
     levels,
+    mean,
     pairs,
     persistence,
     ranks,
     reals,
+    total,
 )
 
 DEFAULT_GROUPS = {
@@ -154,7 +158,7 @@ _DECLARED = (
         "relstring",
         "The grades of the top documents, as text. '>' is a grade above 9, '.' a negative one, and"
         " '-' a document that the qrels lack.",
-        coverage.grade_string,
+        binary.grade_string,
         reals,
         "10",
         summary=False,
@@ -297,7 +301,7 @@ _DECLARED = (
     Measure(
         "num_nonrel_judged_ret",
         "The number of judged non-relevant documents retrieved.",
-        coverage.judged_nonrelevant,
+        binary.judged_nonrelevant,
         aggregate=total,
     ),
     *_preferences(),
@@ -346,9 +350,7 @@ _DECLARED = (
         persistence,
         f"p={PERSISTENCE}",
     ),
-    Measure(
-        "unj", "The share of the top k that is not judged.", coverage.unjudged, ranks, "5,10,20"
-    ),
+    Measure("unj", "The share of the top k that is not judged.", binary.unjudged, ranks, "5,10,20"),
 )
 MEASURES = {measure.name: measure for measure in _DECLARED}
 

@@ -6,7 +6,7 @@ DCG is the sum of gain / log2(rank + 1). The ideal ranking holds the m documents
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide, log2, places
-from longeval_cli.evaluation.measures.rankings import Gains, Ranked, Rankings
+from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings
 
 _Gained = tuple[Ranked, Reals]  # documents and their gains
 

@@ -8,15 +8,11 @@ import numpy as np
 
 from longeval_cli.evaluation.arrays import Mask, Reals
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
-from longeval_cli.evaluation.trec.blocks import FilePath, name_of
-from longeval_cli.evaluation.trec.fields import Rows
-from longeval_cli.evaluation.trec.ids import decode
+from longeval_cli.evaluation.trec.fields import FilePath, Rows, name_of
 from longeval_cli.evaluation.trec.layouts import RUN, Layout
-from longeval_cli.evaluation.trec.reading import repeats
-from longeval_cli.evaluation.trec.scanning import UNQUOTE, Growing, Scanner
-from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.evaluation.validation.findings import Tally
-from longeval_cli.evaluation.validation.report import FileSummary
+from longeval_cli.evaluation.trec.reader import UNQUOTE, Growing, Scanner, repeats
+from longeval_cli.evaluation.trec.table import Table, decode
+from longeval_cli.evaluation.validation.findings import FileSummary, Tally
 from longeval_cli.support.errors import shorten
 
 _SHAPE, _VALUES, _WHOLE_FILE = range(3)  # the stages of a file's findings

@@ -1,22 +1,209 @@
 """`train --engine clax`: CLAX's model classes, trained on weighted counts in one batch."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import clax
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pyarrow as pa
+from flax import nnx
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, logit
 
-from longeval_cli.labels.clax.batches import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
-from longeval_cli.labels.clax.models import browsing_of, build
-from longeval_cli.labels.clax.optimizer import optimize
-from longeval_cli.labels.models.base import Fit, Showings
-from longeval_cli.labels.models.browsing import Browsing, clipped
+from longeval_cli.labels.clax.loaders import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
+from longeval_cli.labels.models.base import Browsing, Fit, Sessions, Showings, clipped
 from longeval_cli.labels.models.examination import estimate_examination
-from longeval_cli.labels.models.sessions import Sessions
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Flags, Floats, Ints, numbers, places_within
+from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.terminal import bar, notice
+
+# CLAX's model classes: how to build each one, and how to read what it has learnt.
+
+_BY_RANK = {
+    "pbm": clax.PositionBasedModel,
+    "ubm": clax.UserBrowsingModel,
+    "dcm": clax.DependentClickModel,
+}
+_RANK_FREE = {
+    "dctr": clax.DocumentCTRModel,
+    "cm": clax.CascadeModel,
+    "sdbn": partial(clax.DynamicBayesianNetwork, fix_continuation=True),
+    "dbn": clax.DynamicBayesianNetwork,
+    "ccm": clax.ClickChainModel,
+}
+
+
+def build(name: str, pairs: int, ranks: int, attraction: float) -> Any:
+    """A model that starts from this attraction, and from an examination near 1/rank."""
+    sizes = {"query_doc_pairs": pairs, "rngs": nnx.Rngs(0)}
+    model = (
+        _BY_RANK[name](positions=ranks, **sizes) if name in _BY_RANK else _RANK_FREE[name](**sizes)
+    )
+    _start(model.ctr if name == "dctr" else model.attraction, np.full(pairs + 1, attraction))
+    if name == "pbm":
+        _start(model.examination, 0.9 / np.arange(ranks + 1).clip(1))
+    if name == "ubm":
+        _start(model.examination, 0.9 / (np.arange((ranks + 1) ** 2) // ranks).clip(1))
+    return model
+
+
+def browsing_of(name: str, model: Any) -> Browsing:
+    """The same click probabilities, computed without JAX and for lists of any length."""
+    attraction = _table(model.ctr if name == "dctr" else model.attraction)[1:]
+    match name:
+        case "dctr":
+            return Browsing(attraction)
+        case "pbm":
+            return _from_the_top(attraction, _table(model.examination)[1:])
+        case "ubm":
+            rank, distance = np.ogrid[1 : model.positions + 1, : model.positions]
+            last_click = np.where(distance > 0, rank - distance, 0).clip(0)
+            table = _table(model.examination)[rank * model.positions + last_click]
+            return _from_the_top(attraction, table)
+        case "cm":
+            return Browsing(attraction, after_click=np.zeros(1))
+        case "dcm":
+            return Browsing(attraction, after_click=_table(model.continuation)[1:])
+        case "ccm":
+            satisfied = _number(model.continuation_click_satisfied)
+            unsatisfied = _number(model.continuation_click_not_satisfied)
+            return Browsing(
+                attraction,
+                satisfaction=1 - attraction * satisfied - (1 - attraction) * unsatisfied,
+                after_skip=_number(model.continuation_exam_no_click),
+            )
+    onwards = 1.0 if model.fix_continuation else _number(model.continuation)
+    return Browsing(
+        attraction,
+        satisfaction=_table(model.satisfaction)[1:],
+        after_click=np.array([onwards]),
+        after_skip=onwards,
+    )
+
+
+def _from_the_top(attraction: Floats, examination: Floats) -> Browsing:
+    """CLAX leaves the scale open. Here rank 1 is always examined."""
+    top = examination.flat[0]
+    return Browsing(attraction * top, examination / top)
+
+
+def _start(parameter: Any, chances: Floats) -> None:
+    offsets = logit(chances) - np.asarray(parameter.baseline.value)
+    parameter.embeddings.embedding.value = offsets.astype(np.float32)[:, None]
+
+
+def _table(parameter: Any) -> Floats:
+    offsets = np.asarray(parameter.embeddings.embedding.value, np.float64)[:, 0]
+    chances: Floats = expit(offsets + np.asarray(parameter.baseline.value))
+    return chances
+
+
+def _number(parameter: Any) -> float:
+    return float(expit(np.asarray(parameter.weight.value, np.float64)[0]))
+
+
+# Training a CLAX model on one weighted batch, until it has converged. CLAX has no prior. A point
+# estimate per pair fits the noise of pairs seen once or twice, and that makes deep ranks look about
+# twice as often examined as they are. So each pair's logit gets a normal prior and a normal
+# posterior here (variational Bayes), and the loss is CLAX's own, averaged over one standard
+# deviation to either side. The prior's centre is shared within a group of pairs: around a single
+# centre, the ranker's skill would pass for position bias.
+
+_SPREAD = 2.0  # of the priors, in logits
+_FIRST_RATE, _LAST_RATE = 0.2, 0.01
+_PATIENCE = 10  # epochs without progress, before the rate is cut
+_PROGRESS = 1e-5  # per epoch, as a share of the loss
+_MOST_EPOCHS = 2000
+
+
+@dataclass(frozen=True)
+class Convergence:
+    epochs: int
+    best_epoch: int
+    converged: bool
+
+
+def optimize(model: Any, batch: Batch, group: Ints) -> Convergence:
+    """Fit to the loss times `batch["weight"]`, and leave the best epoch's parameters in `model`.
+
+    `group` has a number for each row of the tables of pairs. The priors of all other parameters
+    are centred on the values that the model comes with.
+    """
+    structure, state = nnx.split(model)
+    named, tree = jax.tree.flatten_with_path(state)
+    start = [leaf for _, leaf in named]
+    tables = [n for n, (path, _) in enumerate(named) if _is_per_pair(jax.tree_util.keystr(path))]
+    rng = np.random.default_rng(0)
+    signs = {n: rng.choice(np.array([-1, 1], np.float32), start[n].shape) for n in tables}
+
+    def state_of(moves: Any, side: Any, start: Any, group: Any, signs: Any) -> Any:
+        values = [value + shift for value, shift in zip(start, moves["shift"], strict=True)]
+        for n in tables:
+            deviation = _SPREAD * jnp.exp(moves["log_width"][n])
+            values[n] += moves["level"][n][group] + side * signs[n] * deviation
+        return jax.tree.unflatten(tree, values)
+
+    def objective(moves: Any, batch: Any, *fixed: Any) -> Any:
+        def loss(side: Any) -> Any:
+            moved = nnx.merge(structure, state_of(moves, side, *fixed))
+            return (moved.compute_loss(batch, aggregate=False) * batch["weight"]).sum()
+
+        means = sum((x**2).sum() for x in jax.tree.leaves([moves["shift"], moves["level"]]))
+        widths = sum((jnp.expm1(2 * x) / 2 - x).sum() for x in moves["log_width"].values())
+        return jax.lax.map(loss, jnp.array([-1.0, 1.0])).mean() + means / (2 * _SPREAD**2) + widths
+
+    moves = {
+        "shift": [np.zeros_like(value) for value in start],
+        "level": {n: np.zeros((group.max() + 1, 1), np.float32) for n in tables},
+        "log_width": {n: np.full_like(start[n], -0.5) for n in tables},
+    }
+    data = jax.device_put((batch, start, group, signs))  # on the GPU, if JAX has one
+    best, convergence = minimize(objective, moves, data)
+    if not convergence.best_epoch:
+        raise LongevalError(f"CLAX's {model.name} has no finite loss on this log. Try another.")
+    if not convergence.converged:
+        notice(f"CLAX's {model.name} was still improving after {convergence.epochs:,} epochs.")
+    nnx.update(model, state_of(best, 0, start, group, signs))
+    return convergence
+
+
+def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Convergence]:
+    """The best point that Adam visits. Its rate is cut whenever progress stalls."""
+    adam = optax.scale_by_adam(b1=0.8, b2=0.95)
+
+    def step(point: Any, momentum: Any, rate: float, data: Any) -> Any:
+        loss, gradient = jax.value_and_grad(objective)(point, *data)
+        direction, momentum = adam.update(gradient, momentum)
+        return loss, jax.tree.map(lambda at, by: at - rate * by, point, direction), momentum
+
+    compiled, point, best = jax.jit(step), start, start
+    momentum, rate = jax.jit(adam.init)(start), _FIRST_RATE
+    least = checkpoint = float("inf")
+    epoch = best_epoch = 0
+    with bar("Training", "epochs") as progress:
+        while rate >= _LAST_RATE and epoch < _MOST_EPOCHS:
+            loss, following, momentum = compiled(point, momentum, rate, data)
+            epoch += 1
+            if float(loss) < least:
+                least, best, best_epoch = float(loss), point, epoch
+            point = following
+            if epoch % _PATIENCE == 0:
+                if not least < checkpoint * (1 - _PROGRESS * _PATIENCE):
+                    rate /= 3
+                checkpoint = least
+            progress.update()
+    return best, Convergence(epoch, best_epoch, rate < _LAST_RATE and bool(np.isfinite(loss)))
+
+
+def _is_per_pair(path: str) -> bool:
+    return "embeddings" in path and any(n in path for n in ("attraction", "satisfaction", "ctr"))
+
 
 _ON_CELLS = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
 _SIZES = 7  # shown once, twice, up to 4 times, ..., over 32 times

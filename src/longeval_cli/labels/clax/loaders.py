@@ -1,25 +1,113 @@
 """Training and validation batches for CLAX's `Trainer`. Nothing here needs JAX."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.labels.clax.batches import LEAST, Batch, Rows, as_batch, padded, row_type
-from longeval_cli.labels.clax.ids import QueryDocIdMap
-from longeval_cli.labels.exported import read_export
+from longeval_cli.labels.click_export import read_export
+from longeval_cli.labels.scores import gate_columns, scores_bytes
 from longeval_cli.selection.counts import QuerySessions, unpacked
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Lookup, whole
+from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, places_within, rows, whole
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.progress import notice
+from longeval_cli.support.files import is_gzip, write_bytes
+from longeval_cli.support.plugins import require
+from longeval_cli.support.terminal import notice
+
+# Sessions in the shape that CLAX takes: arrays of [sessions, results], padded with zeros.
+
+Batch = dict[str, NDArray[Any]]
+Rows = NDArray[np.void]
+
+# CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts.
+LEAST = 2
+LEAST_EXAMINED = 1e-4  # share of a pair's impressions
+
+
+def row_type(width: int) -> np.dtype[np.void]:
+    kinds = {"query_doc_ids": np.int32, "positions": np.int16, "clicks": np.float16}
+    return np.dtype([(name, kind, (max(width, LEAST),)) for name, kind in kinds.items()])
+
+
+def padded(session: Ints, pair: Ints, rank: Ints, clicked: Flags, width: int) -> Rows:
+    """A row for each session that has an item. `pair` counts from 0, and `session` is sorted."""
+    lengths = np.bincount(session)
+    lengths = lengths[lengths > 0]
+    rows = np.zeros(len(lengths), row_type(width))
+    at = np.repeat(np.arange(len(lengths)), lengths), places_within(lengths)
+    rows["query_doc_ids"][at], rows["positions"][at], rows["clicks"][at] = pair + 1, rank, clicked
+    return rows
+
+
+def as_batch(rows: Rows) -> Batch:
+    batch = {name: np.array(rows[name]) for name in rows.dtype.names or ()}
+    mask = batch["query_doc_ids"] > 0
+    return batch | {"mask": mask, "n": mask.sum(axis=1, dtype=np.int16)}
+
+
+# The numbers by which a CLAX model knows (query, document) pairs.
+
+_SCHEMA = pa.schema({"query_id": pa.string(), "doc_id": pa.string()})
+
+
+class QueryDocIdMap(Mapping[tuple[str, str], int]):
+    """`ids[query_id, doc_id]` counts from 1, in the order of the ids. CLAX pads with 0."""
+
+    def __init__(self, pairs: pa.Table) -> None:
+        self.pairs = pairs
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self:
+        pairs = summary.counts.pairs
+        query_id = summary.queries["query_id"].take(pairs["query"])
+        return cls(pa.table([query_id, pairs["doc_id"]], schema=_SCHEMA))
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        problem = f"{path} is not a file that `QueryDocIdMap.save` wrote"
+        with open(path, "rb") as stream:
+            try:
+                pairs = pq.ParquetFile(stream).read()
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"{problem}: {error}") from error
+        if pairs.schema != _SCHEMA:
+            raise InputError(f"{problem}: its columns are {', '.join(pairs.column_names)}.")
+        return cls(pairs)
+
+    def save(self, path: Path | str) -> None:
+        """As Parquet. A pair's number is its row, from 1."""
+        with write_bytes(Path(path)) as stream:
+            pq.write_table(self.pairs.combine_chunks(), stream, compression="zstd")
+
+    def __len__(self) -> int:
+        return int(self.pairs.num_rows)
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return rows(self.pairs)
+
+    def __getitem__(self, pair: tuple[str, str]) -> int:
+        return self._numbers[pair]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, QueryDocIdMap) and self.pairs.equals(other.pairs)
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, str], int]:
+        return {pair: number for number, pair in enumerate(self, 1)}
 
 
 @dataclass(frozen=True)
@@ -124,3 +212,81 @@ def _stored(summary: Summary, batches: Iterable[QuerySessions], max_positions: i
 
 def _keys(query: pa.Array, doc_id: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(query.cast(pa.string()), doc_id, " ")
+
+
+# The scores file for a CLAX model that the user trained.
+
+_SESSIONS_AT_ONCE = 32_768
+
+
+def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Path | str) -> None:
+    """Score the pairs of both loaders, given either one. `ids` is the map that `model` learnt.
+
+    A pair's score is the mean of exp(`model.predict_relevance`) over its showings. The file also
+    says how often the model takes each pair to be examined, if it can tell.
+    """
+    if is_gzip(output := Path(output)):
+        raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
+    summary = loader.summary
+    if ids != QueryDocIdMap.of(summary):
+        raise InputError(
+            "The id map is of other sessions than the loader, so the model's scores would go to "
+            "the wrong pairs. Load the sessions that it was trained on, or train it again."
+        )
+    sums = _sums(model, loader, len(ids))
+    scored = sums["shown"] > 0  # the others lie below `max_positions`
+    sums = {name: values[scored] for name, values in sums.items()}
+    if not all(np.isfinite(values).all() for values in sums.values()):
+        raise InputError(
+            f"The model predicts NaN. It needs query_doc_pairs={len(ids)} and as many positions as "
+            "the loader has; if it has those, its training diverged."
+        )
+    shown = sums["shown"]
+    columns: dict[str, Any] = {
+        "score": sums["relevance"] / shown,
+        "query_sessions": shown.astype(np.int32),
+        "clicks": sums["clicks"].astype(np.int32),
+        "mean_rank": sums["rank"] / shown,
+    }
+    if "examined" in sums:
+        columns["examinations"] = sums["examined"].clip(shown * LEAST_EXAMINED, shown)
+    columns |= {name: flags[scored] for name, flags in gate_columns(summary).items()}
+    table = ids.pairs.filter(scored)
+    for name, values in columns.items():
+        table = table.append_column(name, [values])
+    described = {"name": getattr(model, "name", type(model).__name__).lower(), "engine": "user"}
+    content = scores_bytes(
+        [table], digest=summary.digest, selection=summary.selection, model=described
+    )
+    with write_bytes(output) as stream:
+        stream.write(content)
+
+
+def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
+    clax, nnx = require("clax", extra="clax"), require("flax.nnx", extra="clax")
+
+    def predict(model: Any, batch: Batch) -> dict[str, Any]:
+        logs = {"relevance": model.predict_relevance(batch | {"labels": batch["clicks"]})}
+        if isinstance(model, clax.DocumentCTRModel) or hasattr(model, "attraction"):
+            attraction = model.attraction if hasattr(model, "attraction") else model.ctr
+            # The cascade model rules out a second click, which is evidence all the same.
+            cascade = isinstance(model, clax.CascadeModel)
+            click = model.predict_clicks if cascade else model.predict_conditional_clicks
+            logs["examined"] = click(batch) - attraction.log_prob(batch)
+        return logs
+
+    compiled = nnx.jit(predict)
+    sums: dict[str, Floats] = defaultdict(lambda: np.zeros(pairs))
+    halves = (replace(loader, batch_size=_SESSIONS_AT_ONCE, validates=v) for v in (False, True))
+    for batch in chain(*halves):
+        real = batch["mask"]
+        logs = compiled(model, batch)
+        values = {name: np.exp(np.asarray(log, np.float64)[real]) for name, log in logs.items()}
+        values |= {
+            "shown": real[real],
+            "clicks": batch["clicks"][real],
+            "rank": batch["positions"][real],
+        }
+        for name, each in values.items():
+            sums[name] += np.bincount(batch["query_doc_ids"][real] - 1, each, pairs)
+    return sums

@@ -2,9 +2,8 @@
 
 from longeval_cli.labels.models.base import ClickModel
 from longeval_cli.labels.models.cascades import fit_cm, fit_dbn, fit_dcm, fit_sdbn
-from longeval_cli.labels.models.pbm import fit_pbm
+from longeval_cli.labels.models.examination import fit_pbm, fit_ubm
 from longeval_cli.labels.models.rates import fit_coec, fit_dctr
-from longeval_cli.labels.models.ubm import fit_ubm
 
 MODELS: dict[str, ClickModel] = {
     "dctr": fit_dctr,

@@ -1,18 +1,157 @@
 """The models whose users read from the top: cm, dcm, sdbn and dbn."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from longeval_cli.labels import shrinkage  # as a module, since it imports this package
-from longeval_cli.labels.models.base import Fit, Showings
-from longeval_cli.labels.models.browsing import Browsing
-from longeval_cli.labels.models.chain import Chain, fit_chain
-from longeval_cli.labels.models.sessions import Sessions
+from longeval_cli.labels.models.base import Browsing, Fit, Sessions, Showings, clipped
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.files import Json
-from longeval_cli.support.progress import notice
+from longeval_cli.support.terminal import notice
+
+# Fitting the models whose users read from the top, and stop.
+
+USUAL_PERSEVERANCE = 0.9
+
+_PERSEVERANCE_SPREAD = 0.1  # of a normal prior on its logarithm
+_LEAST_INFORMATION = 300.0  # three times the prior's
+_LONGEST_STEP = 0.15
+_PRIOR_EXAMINATIONS = 4.0  # per pair: the weight of its rank's mean attraction
+_PRIOR_CLICKS = 8.0  # per pair or rank: the weight of the mean chance to stop
+_KINDS = 5  # bands of attraction, since what attracts more tends to satisfy more
+_MOST_ROUNDS = 12
+_STOP_ROUNDS = 15
+_TOLERANCE = 3e-3
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Chain:
+    stop: Floats  # the chance to stop after a click, per pair or per rank
+    mean_stop: float
+    perseverance: float  # the chance to read on otherwise
+    estimated: bool  # whether the clicks say more of the perseverance than its prior does
+    examined: Floats  # per pair: the share of its impressions
+    curve: Floats  # the same per rank
+
+
+class _Steps:
+    """All sessions' first items, then their second items, and so on. Longer sessions come first,
+    so that each step continues a prefix of the step before."""
+
+    def __init__(self, sessions: Sessions) -> None:
+        starts = sessions.starts[np.argsort(-sessions.length, kind="stable")]
+        sizes = np.cumsum(np.bincount(sessions.length)[::-1])[::-1][1:]
+        item = np.concatenate([starts[:size] + step for step, size in enumerate(sizes)])
+        self.pair = sessions.pair[item].astype(np.intp)
+        self.rank, self.clicked = sessions.rank[item], sessions.clicked[item]
+        self.clicks = np.flatnonzero(self.clicked)
+        bounds = pairwise(np.r_[0, np.cumsum(sizes)])
+        self.links = [
+            (slice(start, start + end - middle), slice(middle, end))
+            for (start, _), (middle, end) in pairwise(bounds)
+        ]
+
+    def forward(self, attraction: Floats, stop: Floats, onward: float) -> tuple[Floats, Floats]:
+        """Each item's chance to be read given the clicks above, and its elasticity in `onward`."""
+        reach, slope = np.ones_like(attraction), np.zeros_like(attraction)
+        stays = 1 - attraction
+        stays[self.clicks] = 1 - stop
+        for above, here in self.links:
+            clicked = self.clicked[above]
+            unclicked = 1 - reach[above] * attraction[above]
+            reach[here] = onward * stays[above] * np.where(clicked, 1, reach[above] / unclicked)
+            slope[here] = 1 + np.where(clicked, 0, slope[above] / unclicked)
+        return reach, slope
+
+    def quiet_after_clicks(self, attraction: Floats, onward: float) -> Floats:
+        """For each click, the chance of no further one unless it satisfied. 0 if one followed."""
+        quiet, last = np.ones_like(attraction), np.ones(len(attraction), bool)
+        for above, here in reversed(self.links):
+            quiet[above] = 1 - onward + onward * (1 - attraction[here]) * quiet[here]
+            last[above] = last[here] & ~self.clicked[here]
+        return (quiet[self.clicks] * last[self.clicks]).astype(np.float64)
+
+
+def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: bool) -> Chain:
+    """Stopping after a click depends on the pair, or `by_rank`. `tiring` users also give up.
+
+    Attraction is clicks over expected examinations, and the chance to stop comes from EM. The
+    perseverance takes Newton steps on where each pair's clicks fell, given their number. That
+    needs a tenth of the rounds of joint EM, and no prior on attraction can bias it.
+    """
+    steps, pairs = _Steps(sessions), len(mean_rank)
+    usual_rank = np.rint(mean_rank).astype(np.intp)
+    clicks = np.bincount(steps.pair[steps.clicks], minlength=pairs)
+    group = steps.rank[steps.clicks] - 1 if by_rank else steps.pair[steps.clicks]
+    stop, mean_stop = np.full(int(steps.rank.max()) if by_rank else pairs, 0.5), 0.5
+    onward, information = USUAL_PERSEVERANCE if tiring else 1.0, 0.0
+    shown = np.bincount(steps.pair, minlength=pairs)
+    seen: Ints = shown.astype(np.float64)
+    for _ in range(_MOST_ROUNDS):
+        usual = _pooled(usual_rank, clicks, seen, 0.1)
+        per_pair = (clicks + _PRIOR_EXAMINATIONS * usual) / (seen + _PRIOR_EXAMINATIONS)
+        attraction = np.minimum(per_pair, 0.99).astype(np.float32)[steps.pair]
+        # Less one click, or a rare pair's only click would lift it among the attractive ones.
+        band = (per_pair - (clicks > 0) / (seen + _PRIOR_EXAMINATIONS)) * _KINDS
+        kind = np.zeros(len(stop), np.intp) if by_rank else clipped(band.astype(np.intp), _KINDS)
+        quiet = steps.quiet_after_clicks(attraction, onward)
+        stop = _stopping(group, quiet, stop, kind)
+        before, mean_stop = mean_stop, float((stop[group].sum() + 0.5) / (len(group) + 1))
+        reach, slope = steps.forward(attraction, stop[group], onward)
+        seen, change = np.bincount(steps.pair, reach, pairs), 0.0
+        if tiring:
+            mean_slope = np.bincount(steps.pair, reach * slope, pairs) / (seen + _TINY)
+            square = np.bincount(steps.pair, reach * slope**2, pairs) / (seen + _TINY)
+            information = float((clicks * (square - mean_slope**2)).sum())
+            gradient = slope[steps.clicks].sum(dtype=np.float64) - (clicks * mean_slope).sum()
+            change = _newton_step(onward, gradient, information)
+            onward *= float(np.exp(change))
+            seen *= np.exp(np.minimum(change * mean_slope, 1))
+        if max(abs(change), abs(mean_stop - before)) < _TOLERANCE:
+            break
+    examined = np.where(shown, seen / np.maximum(shown, 1), _pooled(usual_rank, seen, shown, 1))
+    curve = np.bincount(steps.rank, reach)[1:] / np.maximum(np.bincount(steps.rank)[1:], 1)
+    return Chain(stop, mean_stop, onward, information >= _LEAST_INFORMATION, examined, curve)
+
+
+def _pooled(group: Ints, hits: Ints, trials: Ints, otherwise: float) -> Floats:
+    """For each pair, the rate of its whole group."""
+    rates: Floats = (np.bincount(group, hits) + otherwise) / (np.bincount(group, trials) + 1)
+    return rates[group]
+
+
+def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
+    """EM for each group's chance to stop, drawn towards the mean of its kind.
+
+    Only a session's last click can have been a stop.
+    """
+    clicks, last = np.bincount(group, minlength=len(stop)), quiet > 0
+    used = np.flatnonzero(clicks)
+    member, quiet, clicks = (np.cumsum(clicks > 0) - 1)[group[last]], quiet[last], clicks[used]
+    chance, own_kind = stop[used], kind[used]
+    kind_clicks = np.bincount(own_kind, clicks, _KINDS)
+    for _ in range(_STOP_ROUNDS):
+        own = chance[member]
+        stops = np.bincount(member, own / (own + (1 - own) * quiet), len(used))
+        mean = (stops.sum() + 1) / (len(group) + 2)
+        kind_stops = np.bincount(own_kind, stops, _KINDS)
+        usual = (kind_stops + _PRIOR_CLICKS * mean) / (kind_clicks + _PRIOR_CLICKS)
+        chance = (stops + _PRIOR_CLICKS * usual[own_kind]) / (clicks + _PRIOR_CLICKS)
+    fitted: Floats = usual[kind]
+    fitted[used] = chance
+    return fitted
+
+
+def _newton_step(onward: float, gradient: float, information: float) -> float:
+    """In the logarithm of the perseverance, which stays at or below 1."""
+    prior = _PERSEVERANCE_SPREAD**-2
+    step = (gradient - prior * np.log(onward / USUAL_PERSEVERANCE)) / (information + prior)
+    return float(np.clip(step, -_LONGEST_STEP, min(_LONGEST_STEP, -np.log(onward))))
+
 
 _LEAST_EXAMINED = 1e-4  # share of a pair's impressions
 

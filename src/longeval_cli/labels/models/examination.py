@@ -6,17 +6,20 @@ drawn towards a power law, and that towards 1/rank, as far as such pairs are sca
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from longeval_cli.labels.models.base import Showings
-from longeval_cli.support.columns import Floats
+from longeval_cli.labels import shrinkage  # as a module, since it imports this package
+from longeval_cli.labels.models.base import Browsing, Fit, Showings, clipped
+from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
-from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import read_sheet
+from longeval_cli.support.terminal import notice
 
 _LEAST_CLICKS = 30  # informative ones, to estimate anything
 _AMPLE_CLICKS = 3000  # from here on the power law hardly matters
@@ -122,3 +125,74 @@ def estimate_examination(showings: Showings) -> Examination:
             break
     source = "estimated" if informative >= _AMPLE_CLICKS else "smoothed"
     return Examination(np.minimum(curve / curve[0], 1), source, exponent, informative)
+
+
+# The position-based model: a click needs an examined rank and an attractive document.
+
+
+def fit_pbm(counts: Counts, known: Sequence[float] = ()) -> Fit:
+    """Attraction, corrected for position and shrunk where there is little evidence.
+
+    P(click) = examination(rank) * attraction(pair). The examination curve is `known`, or comes
+    first, since fitting it jointly with a prior on attraction overestimates it. A score is the
+    posterior mean attraction, so it is above 0 even without a click.
+    """
+    showings = Showings.of(counts)
+    examination = supplied_examination(showings, known) if known else estimate_examination(showings)
+    examinations = showings.per_pair(showings.impressions * examination.curve[showings.rank - 1])
+    fit = shrinkage.shrink(counts, showings.totals(), examinations)
+    parameters = {"examination": examination.describe(), **fit.parameters}
+    return replace(fit, parameters=parameters, browsing=Browsing(fit.score, examination.curve))
+
+
+# The user browsing model: examination depends on the rank, and on the nearest click above.
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_DISTANCES = 11  # no click above, 1 to 9 ranks below one, and further
+_UBM_ROUNDS = 200
+_UBM_TOLERANCE = 1e-4
+
+
+def fit_ubm(counts: Counts) -> Fit:
+    """Like pbm, but examination also depends on the distance to the last click.
+
+    Where a log says little about a rank and distance, the position-based curve holds.
+    """
+    from scipy.sparse import csr_array  # slow to load, and a build may have nothing to fit
+
+    pair, rank, previous, _, impressions, clicks = map(numbers, counts.cells.columns)
+    by_rank = estimate_examination(showings := Showings.of(counts))
+    distance = clipped(np.where(previous > 0, rank - previous, 0), _DISTANCES)
+    place = (rank.astype(np.int32) - 1) * _DISTANCES + distance
+    prior = np.repeat(by_rank.curve, _DISTANCES)
+    shape = (counts.pairs.num_rows, len(prior))
+    shown = csr_array((impressions.astype(np.float64), (pair, place)), shape=shape)
+    pair_clicks = np.bincount(pair, clicks)
+    clicked = np.flatnonzero(pair_clicks)
+    table = _examination(
+        shown[clicked], pair_clicks[clicked], np.bincount(place, clicks, len(prior)), prior
+    )
+    fit = shrinkage.shrink(counts, showings.totals(), shown @ table)
+    table, weights = table.reshape(-1, _DISTANCES), shown.sum(axis=0).reshape(-1, _DISTANCES)
+    curve = np.average(table, axis=1, weights=weights + 1e-9)
+    examination = by_rank.describe() | {"curve": curve.tolist()}
+    return replace(
+        fit,
+        parameters={"examination": examination, **fit.parameters},
+        browsing=Browsing(fit.score, table),
+    )
+
+
+def _examination(shown: "csr_array", pair_clicks: Ints, clicks: Ints, prior: Floats) -> Floats:
+    """Alternate the factors of clicks = impressions * attraction * examination."""
+    table = prior
+    for _ in range(_UBM_ROUNDS):
+        exposure = shown.T @ (pair_clicks / (shown @ table))
+        previous, table = table, (clicks + _PRIOR_CLICKS) / (exposure + _PRIOR_CLICKS / prior)
+        table /= (table / prior).mean()  # the clicks leave the scale open
+        if np.abs(table / previous - 1).max() < _UBM_TOLERANCE:
+            break
+    scaled: Floats = np.minimum(table / table[0], 1)
+    return scaled

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from longeval_cli.labels.models.base import Fit, Showings
-from longeval_cli.labels.models.browsing import Browsing
+from longeval_cli.labels.models.base import Browsing, Fit, Showings
 from longeval_cli.selection.counts import Counts
 
 _Z = 1.6448536269514722  # of a two-sided 90% interval

@@ -9,15 +9,18 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from longeval_cli.logs.parser import BaseLogParser, Parsed, as_text, lines
 from longeval_cli.logs.records import (
     IMPRESSION,
     MAX_RANK,
     MAX_RANKING,
     UNTIMED,
+    BaseLogParser,
     Interaction,
+    Parsed,
     Rejection,
     Search,
+    as_text,
+    lines,
 )
 from longeval_cli.support.tabular import MAX_LINE
 

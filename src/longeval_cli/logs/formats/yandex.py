@@ -5,8 +5,7 @@ import re
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from longeval_cli.logs.parser import BaseLogParser, Parsed
-from longeval_cli.logs.records import Interaction, Kind, Rejection, Search
+from longeval_cli.logs.records import BaseLogParser, Interaction, Kind, Parsed, Rejection, Search
 from longeval_cli.support.errors import shorten
 
 BASE_MILLISECONDS = 1_609_459_200_000  # 2021-01-01T00:00:00Z

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
-from longeval_cli.selection.classifiers.base import RowClassifier, SqlClassifier, verdict_table
-from longeval_cli.selection.classifiers.rows import INTERACTION_ID
+from longeval_cli.selection.classifiers.base import (
+    INTERACTION_ID,
+    RowClassifier,
+    Scope,
+    SqlClassifier,
+    SummaryClassifier,
+    verdict_table,
+)
+from longeval_cli.support.columns import Flags, Ints, numbers, total_by
+from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 from longeval_cli.support.times import HOUR, SECOND
 
@@ -71,3 +80,94 @@ class SearchBurstClassifier(SqlClassifier):
             GROUP BY session_id
             UNION ALL SELECT '', 0, NULL
         """
+
+
+# Queries whose volume bursts.
+
+_WEEK = 7
+_WINDOWS = (1, 3, _WEEK)  # in days
+
+
+class TrendingClassifier(SummaryClassifier):
+    """1 for a query that `bursts` within the snapshot; else 0."""
+
+    name = "trending"
+    labels = ("0", "1")
+
+    def __init__(self, name: str = "trending", *, min_ratio: float = 2, alpha: float = 0.05):
+        if min_ratio < 1 or not 0 < alpha < 1:
+            raise ValueError("min_ratio is at least 1, and alpha lies between 0 and 1")
+        self.name, self.min_ratio, self.alpha = name, min_ratio, alpha
+
+    def parameters(self) -> Json:
+        return {"min_ratio": self.min_ratio, "alpha": self.alpha}
+
+    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
+        queries, volume = scope.summary.queries, scope.summary.counts.volume
+        day = numbers(volume["day"])
+        if (days := np.ptp(day) + 1 if len(day) else 0) < 2 * _WEEK:
+            raise InputError(
+                f"{scope.filter.source}: {self.name!r} compares weeks, so it needs searches over "
+                f"at least {2 * _WEEK} days. These span {days}. Widen `from` and `to`."
+            )
+        repeats = unusual_repeats(numbers(queries["searches"]), numbers(queries["users"]))
+        found = bursts(volume, repeats, min_ratio=self.min_ratio, alpha=self.alpha).astype(np.int8)
+        yield verdict_table(queries["query_id"], found, found)
+
+
+def unusual_repeats(searches: Ints, users: Ints) -> Ints:
+    """Each query's searches beyond what its users would make at the median query's rate."""
+    if users.max() <= 1:  # a log without ids
+        return np.zeros_like(searches)
+    usual = np.ceil(users * np.median(searches / np.maximum(users, 1)))
+    repeats: Ints = np.maximum(searches - usual, 0).astype(np.int64)
+    return repeats
+
+
+def bursts(volume: pa.Table, repeats: Ints, *, min_ratio: float, alpha: float) -> Flags:
+    """Per query: is its rate in some window over `min_ratio` times that on the same weekdays?
+
+    Of a query's n searches on the window's weekdays, those in the window are binomial, with the
+    share that the window has of the other queries' searches. The query's `repeats` are first taken
+    out of the window, as one person may have made them all. By Bonferroni's correction, the chance
+    of any false alarm among independent searches is at most `alpha`.
+    """
+    from scipy.special import bdtrc  # slow to load, and most filters never get here
+
+    query, day, searches = (
+        numbers(volume[name]).astype(np.int64) for name in ("query", "day", "sessions")
+    )
+    day -= day.min()
+    size, days = len(repeats), int(day.max()) + 1
+    level = alpha / (size * len(np.unique(day)) * len(_WINDOWS))
+    traffic = total_by(day, searches, days + _WEEK)
+    by_weekday = total_by(query * _WEEK + day % _WEEK, searches, size * _WEEK).reshape(size, _WEEK)
+    place, so_far = query * len(traffic) + day, np.concatenate([[0], np.cumsum(searches)])
+    found = np.zeros(size, bool)
+    for width in _WINDOWS:  # a window starts on each day that the query was searched
+        inside = so_far[np.searchsorted(place, place + width)] - so_far[:-1]
+        rows = np.flatnonzero(inside - repeats[query] > 1)
+        who, start, inside = query[rows], day[rows], inside[rows]
+        covered = (start + offset for offset in range(width))
+        alike = sum(by_weekday[who, each % _WEEK] * (traffic[each] > 0) for each in covered)
+        all_inside, all_alike = _in_windows(traffic, width)
+        share = (all_inside[start] - inside) / np.maximum(all_alike[start] - alike, 1)
+        # Without this floor, one huge burst would make every other week a burst of the rest.
+        days_inside, days_alike = _in_windows(np.sign(traffic), width)
+        share = np.maximum(share, days_inside[start] / days_alike[start])
+        share = min_ratio * share / (min_ratio * share + (1 - share))
+        hits, tries = inside - repeats[who], alike - repeats[who]
+        high = hits > tries * share
+        found[who[high][bdtrc(hits[high] - 1, tries[high], share[high]) < level]] = True
+    return found
+
+
+def _in_windows(daily: Ints, width: int) -> tuple[Ints, Ints]:
+    """By the day that a window starts: the total in it, and that on its weekdays in all weeks.
+
+    A day that the log lacks is no part of a window.
+    """
+    days = np.arange(len(daily))
+    on_weekday = total_by(days % _WEEK, daily, _WEEK)[days % _WEEK] * (daily > 0)
+    window = np.ones(width, np.int64)
+    return np.convolve(daily, window, "valid"), np.convolve(on_weekday, window, "valid")

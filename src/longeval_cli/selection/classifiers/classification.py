@@ -13,20 +13,19 @@ import pyarrow as pa
 from longeval_cli import __version__
 from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Privacy
 from longeval_cli.selection import summaries, verdicts
-from longeval_cli.selection.classifiers.base import Classifier, SummaryClassifier
+from longeval_cli.selection.classifiers.base import Classifier, Scope, SummaryClassifier
 from longeval_cli.selection.classifiers.registry import built_ins_for, planned_as
-from longeval_cli.selection.classifiers.scope import Scope
 from longeval_cli.selection.rules import Check
 from longeval_cli.store import bulk, cache, documents, log
 from longeval_cli.store.database import Database
-from longeval_cli.store.verdicts import VERDICTS, VerdictSet, read_verdicts, verdict_sets
+from longeval_cli.store.results import VERDICTS, VerdictSet, read_verdicts, verdict_sets
 from longeval_cli.support import plugins
 from longeval_cli.support.columns import ROWS_AT_ONCE, first_of_each, hash_text, numbers, rows
 from longeval_cli.support.errors import InputError, PluginError, StaleError, one_of, some
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.hashing import mix
-from longeval_cli.support.progress import notice
 from longeval_cli.support.query_ids import merged_id
+from longeval_cli.support.terminal import notice
 
 _WHOLE_LOG = Filter(privacy=Privacy(min_users=1))
 _LABELS_SHOWN = 5

@@ -14,16 +14,16 @@ from longeval_cli.selection.classifiers.behaviour import (
     ClickDelayClassifier,
     ClicksClassifier,
     SearchBurstClassifier,
+    TrendingClassifier,
 )
-from longeval_cli.selection.classifiers.intent import IntentClassifier
 from longeval_cli.selection.classifiers.manual import ManualLabelsClassifier
-from longeval_cli.selection.classifiers.recency import RecencyClassifier
 from longeval_cli.selection.classifiers.text import (
     AbstractLengthClassifier,
+    IntentClassifier,
     IsBooleanClassifier,
+    RecencyClassifier,
     WordCountClassifier,
 )
-from longeval_cli.selection.classifiers.trending import TrendingClassifier
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, one_of, shorten
 from longeval_cli.support.sheets import SHEET_SUFFIXES

@@ -2,13 +2,27 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from longeval_cli.snapshot.card import code, credited
+from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot
-from longeval_cli.snapshot.topics.records import Topic, one_line
-from longeval_cli.support.files import Json, write_json, write_text
-from longeval_cli.support.progress import notice
+from longeval_cli.snapshot.topics import Topic, one_line
+from longeval_cli.support.files import (
+    Json,
+    fingerprint,
+    sha256,
+    write_bytes,
+    write_json,
+    write_text,
+)
+from longeval_cli.support.terminal import notice
 
 # LongEval's loader fails on a document that lacks one of its keys.
 _OPTIONAL = "createdDate doi arxivId pubmedId magId oaiIds publishedDate updatedDate"
@@ -110,3 +124,125 @@ def _write_json_lines(path: Path, records: Iterable[Json]) -> None:
 
 
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
+
+
+# A folder that Hugging Face's `datasets.load_dataset` opens: Parquet tables and a dataset card.
+
+_TEXT = pa.string()
+# Fixed, since the loader needs one type a column, and documents differ in their other fields.
+_SCHEMAS = {
+    "queries": pa.schema({"query_id": _TEXT, "text": _TEXT}),
+    "documents": pa.schema(
+        dict.fromkeys(("doc_id", "title", "abstract", "full_text", "details"), _TEXT)
+    ),
+    "qrels": pa.schema({"query_id": _TEXT, "doc_id": _TEXT, "relevance": pa.int64()}),
+}
+_DOCUMENT_KEYS = ("id", "title", "abstract", "fullText")
+_GROUP_ROWS, _GROUP_CHARACTERS = 50_000, 8_000_000  # held at once, here and by the loader
+_MAX_NAME = 60
+
+_Row = tuple[str | int | None, ...]
+
+
+def safe_name(snapshot: Snapshot) -> str:
+    """For its configs and folder. A changed name ends in a digest, so no two become the same.
+
+    The loader refuses `<>:/\\|?*` in a config's name, reads paths as glob patterns, and makes
+    file names in its cache from the config's.
+    """
+    name = folder_name(snapshot.name, snapshot.version)
+    safe = "_".join(re.findall(r"[A-Za-z0-9._-]+", name)).strip("._-")[:_MAX_NAME]
+    if safe == name and not name.lower().endswith(".md"):  # the card lies beside the folders
+        return name
+    return f"{safe or 'snapshot'}-{fingerprint(name)[:8]}"
+
+
+def write_tables(snapshot: Snapshot, folder: Path) -> None:
+    tables: dict[str, Iterable[_Row]] = {"queries": snapshot.queries.items()}
+    if snapshot.has_documents and snapshot.document_count:
+        tables["documents"] = map(_document_row, snapshot.documents())
+    if snapshot.has_qrels:
+        qrels = snapshot.qrels.items()
+        tables["qrels"] = ((query, *pair) for query, grades in qrels for pair in grades.items())
+    for table, rows in tables.items():
+        schema = _SCHEMAS[table]
+        with (
+            write_bytes(folder / f"{table}.parquet") as stream,
+            pq.ParquetWriter(stream, schema, compression="zstd") as writer,
+        ):
+            for group in _groups(rows):
+                writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
+
+
+def _document_row(document: Json) -> _Row:
+    details = {key: value for key, value in document.items() if key not in _DOCUMENT_KEYS}
+    return (*map(document.get, _DOCUMENT_KEYS), json.dumps(details, ensure_ascii=False))
+
+
+def _groups(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
+    group: list[_Row] = []
+    characters = 0
+    for row in rows:
+        group.append(row)
+        characters += sum(len(cell) for cell in row if isinstance(cell, str))
+        if len(group) >= _GROUP_ROWS or characters >= _GROUP_CHARACTERS:
+            yield group
+            group, characters = [], 0
+    if group:
+        yield group
+
+
+def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
+    """One config a table. As splits, all snapshots would be prepared whenever one is asked for."""
+    configs: list[Json] = []
+    entries = []
+    for name, snapshot in snapshots.items():
+        paths = (root / name / f"{table}.parquet" for table in _SCHEMAS)
+        own = [_config(snapshot, path, root) for path in paths if path.exists()]
+        configs += own
+        entries.append(_configuration(snapshot, [config["config_name"] for config in own]))
+    collection = list(snapshots.values())[-1].facts.collection
+    imported = any(snapshot.is_imported for snapshot in snapshots.values())
+    made = "converted" if imported else "made from a search log"
+    header = {"task_categories": ["text-retrieval"], "configs": configs}
+    blocks = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        f"# {code(collection) if collection else 'A longitudinal test collection'}",
+        f"An information-retrieval test collection, {made} with longeval-cli. "
+        "Each table of a snapshot is a config with the split `test`:",
+        "```python\nfrom datasets import load_dataset\n\n"
+        f'queries = load_dataset("path/to/this/folder", "{configs[0]["config_name"]}", '
+        'split="test")\n```',
+        "\n".join(
+            f"- {table}: {', '.join(map(code, schema.names))}" for table, schema in _SCHEMAS.items()
+        ),
+        "`details` holds a document's other fields as JSON text. A document without a grade may "
+        "still be relevant. Each original snapshot has a card that says how it was made.",
+        *entries,
+    ]
+    with write_text(root / "README.md") as stream:
+        stream.write("\n\n".join(blocks) + "\n")
+
+
+def _config(snapshot: Snapshot, path: Path, root: Path) -> Json:
+    return {
+        "config_name": f"{safe_name(snapshot)}-{path.stem}",
+        # The loader keys its cache by the config, not the data, and would serve an older table.
+        "description": f"SHA-256 {sha256(path)}",
+        "data_files": [{"split": "test", "path": path.relative_to(root).as_posix()}],
+    }
+
+
+def _configuration(snapshot: Snapshot, configs: list[str]) -> str:
+    licence = snapshot.facts.licence
+    span = f"from {snapshot.start:%Y-%m-%d %H:%M} until {snapshot.end:%Y-%m-%d %H:%M} (UTC)"
+    facts = [
+        f"Version {snapshot.version}",
+        f"Labels by {credited(snapshot.facts)}" if snapshot.is_imported else f"Searches {span}",
+        f"Configs: {', '.join(map(code, configs))}",
+        f"Licence: {code(licence) if licence else 'none is stated, so ask the publisher'}",
+    ]
+    if snapshot.is_withheld:
+        private = " but are included here. Keep this folder private" if snapshot.has_qrels else ""
+        facts.append(f"The qrels are withheld from the release{private}")
+    return f"## {code(snapshot.name)}\n\n" + "\n".join(f"- {fact}." for fact in facts)

@@ -11,8 +11,8 @@ from pathlib import Path
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, fingerprint, write_text
-from longeval_cli.support.progress import notice
 from longeval_cli.support.sheets import as_text, write_sheet
+from longeval_cli.support.terminal import notice
 
 _MAX_QUERY, _MAX_DOC_ID = 2048, 500  # in Quepid
 _MAX_NAME = 50  # in the Workbench

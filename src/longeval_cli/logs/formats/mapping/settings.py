@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from longeval_cli.config.reading import Settings, SettingsFile, as_tuple
+from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
 from longeval_cli.logs.records import Kind
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import checked_encoding

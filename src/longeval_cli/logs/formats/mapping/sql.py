@@ -11,10 +11,9 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.logs.blocks import Block, ColumnParser
+from longeval_cli.logs.batches import Block, ColumnParser
 from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, Others, read_batches
-from longeval_cli.logs.formats.mapping.parser import mapped
-from longeval_cli.logs.formats.mapping.routing import Router
+from longeval_cli.logs.formats.mapping.parser import Router, mapped
 from longeval_cli.logs.formats.mapping.settings import (
     Clicks,
     Mapping,
@@ -24,8 +23,7 @@ from longeval_cli.logs.formats.mapping.settings import (
     lacking,
 )
 from longeval_cli.logs.formats.mapping.values import tidy
-from longeval_cli.logs.parser import lines
-from longeval_cli.logs.records import Rejection
+from longeval_cli.logs.records import Rejection, lines
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import read_text

@@ -1,0 +1,172 @@
+"""sample, sample-qrels and judge."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE
+from longeval_cli.cli.output import json_option, show
+from longeval_cli.judging import judges
+from longeval_cli.judging import sample as drawing
+from longeval_cli.judging.sheet import CANNOT_JUDGE
+from longeval_cli.snapshot.reader import open_snapshot
+from longeval_cli.support.errors import shorten
+
+_EXISTING = click.Path(exists=True, path_type=Path)
+
+
+def _share(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d*[.,]?\d+)\s*(%?)\s*", text)
+    if not found or (share := float(found[1].replace(",", ".")) / (100 if found[2] else 1)) > 1:
+        raise click.BadParameter(f"{shorten(text)} is not a share, such as 0.2 or 20%.")
+    return share
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...|SUBMISSIONS", type=_EXISTING, nargs=-1, required=True)
+@click.option("--budget", metavar="N", type=POSITIVE, help="How many pairs to judge in all.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the draw.")
+@click.option(
+    "--pool-depth", metavar="K", type=POSITIVE, help="Take every run's top K, instead of a sample."
+)
+@click.option(
+    "--snapshot",
+    metavar="DIR",
+    type=FOLDER,
+    help="Show its texts in the sheet, and let its labels guide the draw.",
+)
+@click.option("--source", type=FILE, help="A document source, for results outside the snapshot.")
+@click.option(
+    "--fields",
+    metavar="A,B",
+    help="The document fields to show.  [default: title, and abstract or else the text]",
+)
+@click.option(
+    "--judgments",
+    type=FILE,
+    multiple=True,
+    help="A filled sheet or qrels, whose pairs are skipped. Repeatable.",
+)
+@click.option(
+    "--assessors", metavar="N", type=POSITIVE, default=1, help="Split the work into N files."
+)
+@click.option(
+    "--overlap",
+    metavar="SHARE",
+    type=_share,
+    default="0",
+    help="The share of the pairs that two assessors get, such as 0.2 or 20%.",
+)
+@click.option(
+    "--output",
+    type=NEW_FILE,
+    required=True,
+    help="A new .tsv, .csv or .xlsx sheet, or an .html judging page.",
+)
+@json_option
+def sample(
+    runs: tuple[Path, ...], output: Path, fields: str | None, as_json: bool, **how: Any
+) -> None:
+    """Draw query-document pairs to judge.
+
+    The sample is random, and weighted to the top ranks. Fill in the sheet's grade column, and give
+    it to `compare SNAPSHOT RUN... --judgments SHEET`, or without a snapshot to
+    `compare SHEET RUN...`. With --snapshot, a folder of submissions as for `leaderboard` can stand
+    for the runs.
+    """
+    given = click.get_current_context().get_parameter_source
+    for name, needed in (("seed", "budget"), ("fields", "snapshot")):
+        if how[needed] is None and given(name) is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name} needs --{needed}.")
+    names = None if fields is None else [name.strip() for name in fields.split(",") if name.strip()]
+    result = drawing.sample(runs, output, fields=names, **how)
+    show(result, as_json, *_summary(result), *_next_steps(result, runs[0], how))
+
+
+@click.command("sample-qrels")
+@click.argument("sheets", metavar="SHEET...", type=FILE, nargs=-1, required=True)
+@click.option("--output", type=NEW_FILE, required=True, help="A new file.")
+@json_option
+def sample_qrels(sheets: tuple[Path, ...], output: Path, as_json: bool) -> None:
+    """Turn a filled sheet, or those of its assessors, into qrels.
+
+    A pool becomes TREC qrels. A sample becomes weighted qrels, which `compare` reads and `eval`
+    refuses. Neither holds the sheet's texts.
+    """
+    result = drawing.sample_qrels(sheets, output)
+    weighted = result.certain < result.pairs
+    kind = "weighted qrels, for `compare` only" if weighted else "TREC qrels"
+    show(result, as_json, *_summary(result), f"These are {kind}.")
+
+
+def _summary(result: drawing.Written) -> list[str]:
+    files = ", ".join(f"{path} ({rows:,} rows)" for path, rows in result.files.items())
+    where = files if len(result.files) > 1 else result.path
+    lines = [f"Wrote {result.pairs:,} pairs of {result.queries:,} queries to {where}."]
+    if result.certain < result.pairs and not result.snapshot:
+        lines.append(
+            f"Pairs with probability 1: {result.certain:,}. "
+            f"Lowest probability: {result.lowest_probability:.2g}."
+        )
+    return lines
+
+
+def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> list[str]:
+    sheets = [*result.files]
+    task = f'Fill in the grades, with 0 for not relevant and {CANNOT_JUDGE} for "cannot judge".'
+    if result.path.suffix.lower() == ".html":
+        task = "Open the page in a browser, grade the pairs, and save the filled sheet."
+        sheets = [str(Path(page).with_suffix(".tsv")) for page in sheets]
+    if result.snapshot or how["judgments"]:
+        command = ["compare", how["snapshot"] if result.snapshot else "SNAPSHOT", "RUN..."]
+        if first.is_dir() or first.suffix.lower() == ".zip":
+            command = ["leaderboard", how["snapshot"].parent, first]
+            command += ["--withheld", "DIR"] * open_snapshot(how["snapshot"]).is_withheld
+        commands = [command]
+        for sheet in (*how["judgments"], *sheets):
+            command += ["--judgments", sheet]
+    elif len(sheets) > 1:
+        joined = "joined.qrels"
+        commands = [["sample-qrels", *sheets, "--output", joined], ["compare", joined, "RUN..."]]
+    else:
+        commands = [["compare", *sheets, "RUN..."]]
+    return [f"{task} Then:", *(f"  longeval-cli {shlex.join(map(str, c))}" for c in commands)]
+
+
+@click.command()
+@click.argument("sheet", type=FILE)
+@click.option(
+    "--judge",
+    "settings",
+    type=FILE,
+    required=True,
+    help="A YAML file that names a chat endpoint or a cross-encoder.",
+)
+@click.option(
+    "--output", type=NEW_FILE, required=True, help="A new .tsv or .csv file, or an earlier output."
+)
+@click.option(
+    "--cache",
+    metavar="DIR",
+    type=NEW_FOLDER,
+    help="Where an endpoint's replies are kept.  [default: judge-cache beside the output]",
+)
+@json_option
+def judge(sheet: Path, settings: Path, output: Path, cache: Path | None, as_json: bool) -> None:
+    """Have a model grade a sheet's pairs.
+
+    SHEET is from `sample --snapshot`. The output is marked as model-labelled: it is evidence for
+    `compare --model-grades`, and never counts as a person's judgments.
+    """
+    result = judges.judge(sheet, output, judge=settings, cache=cache)
+    skipped = {"refused by the model": result.refused, "without text": result.without_text}
+    show(
+        result,
+        as_json,
+        f"Wrote {result.graded:,} pairs, model-labelled by {result.model}, to {output}.",
+        *(f"Skipped {count:,} {reason}." for reason, count in skipped.items() if count),
+        f"Next: longeval-cli compare SNAPSHOT RUN... --model-grades {output}",
+    )

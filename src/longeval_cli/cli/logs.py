@@ -1,0 +1,242 @@
+"""The import commands, init-db, database-status and forget-user."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from longeval_cli.cli.options import (
+    FILE,
+    FOLDER,
+    NEW_FILE,
+    PATH,
+    POSITIVE,
+    database_option,
+    with_database,
+)
+from longeval_cli.cli.output import counted, json_option, show
+from longeval_cli.logs import health
+from longeval_cli.logs.batches import KINDS
+from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
+from longeval_cli.logs.reader import PARSERS, load_parser
+from longeval_cli.logs.records import Kind
+from longeval_cli.store import log
+from longeval_cli.store.database import Database, open_database
+from longeval_cli.support import terminal
+from longeval_cli.support.errors import shorten, some
+from longeval_cli.support.files import checked_encoding
+from longeval_cli.support.terminal import notice
+
+parser_option = click.option(
+    "--parser",
+    required=True,
+    help=f"One of {', '.join(PARSERS)}; a mapping (.yaml) or SQL (.sql) file; or a Python file.",
+)
+
+
+def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.Command:
+    @click.command(
+        name,
+        help=f"{summary}\n\nPATHS are files or folders: plain, .gz, .zst or .tar.gz. "
+        "Importing anything again changes nothing.",
+    )
+    @click.argument("paths", nargs=-1, required=True, type=PATH)
+    @parser_option
+    @click.option("--encoding", help="Of the files, such as cp1252.  [default: utf-8]")
+    @click.option("--batch-size", type=POSITIVE, default=5000, help="Records per write.")
+    @click.option("--strict", is_flag=True, help="Import nothing if a record is bad or conflicts.")
+    @click.option("--max-errors", type=click.IntRange(0), help="Import nothing if more are bad.")
+    @click.option("--limit", type=POSITIVE, help="Stop after this many accepted records.")
+    @click.option("--rejects", type=NEW_FILE, help="Write each bad record's place and reason here.")
+    @json_option
+    @with_database
+    def command(
+        db: Database, paths: tuple[Path, ...], parser: str, as_json: bool, **options: Any
+    ) -> None:
+        reader = load_parser(parser)
+        reader.encoding = checked_encoding(options.pop("encoding") or reader.encoding)
+        try:
+            result = import_logs(db, paths, reader, kinds=kinds, **options)
+        except UnreadableFilesError as error:
+            _report(error.summary, kinds, as_json)
+            raise
+        _report(result, kinds, as_json)
+
+    return command
+
+
+def _report(result: ImportSummary, kinds: tuple[Kind, ...], as_json: bool) -> None:
+    lines = [
+        f"Read {result.records:,} records from {result.files:,} file{'s' * (result.files != 1)}."
+    ]
+    for kind in kinds:
+        merged = getattr(result, kind)
+        conflicts = f", {merged.conflicts:,} conflicts (the earliest is kept)" * bool(
+            merged.conflicts
+        )
+        lines.append(f"{kind}: {merged.new:,} new, {merged.known:,} already known{conflicts}")
+        if merged.forgotten:
+            lines[-1] += f", {merged.forgotten:,} of forgotten users left out"
+    for name, counts in (("skipped", result.skipped), ("rejected", result.rejected)):
+        lines.append(f"{name}: {sum(counts.values()):,} ({counted(counts)})" if counts else "")
+    show(result, as_json, *lines)
+
+
+import_both = _import_command("import", KINDS, "Import a log's searches and clicks, in one read.")
+import_queries = _import_command("import-queries", ("searches",), "Import a log's searches.")
+import_clicks = _import_command(
+    "import-clicks", ("interactions",), "Import a log's clicks, before or after their searches."
+)
+
+
+_MONTHS_SHOWN = 36
+_ROWS_SHOWN = 10
+
+
+@click.command()
+@click.option(
+    "--abandon-unfinished",
+    is_flag=True,
+    help="Let later stages run although an import was interrupted and not repeated.",
+)
+@with_database
+def init_db(db: Database, abandon_unfinished: bool) -> None:
+    """Make a database, or upgrade its schema. Every command that writes does so too."""
+    if abandon_unfinished:
+        log.mark_finished(db, log.unfinished(db))
+    click.echo(f"The database {db.name} is ready.")
+
+
+@click.command()
+@json_option
+@database_option
+def database_status(database_url: str | None, as_json: bool) -> None:
+    """Show what the database holds, and how well its clicks fit its searches.
+
+    Every interaction but an impression counts as a click here.
+    """
+    with open_database(database_url, create=False) as db:
+        found = health.database_status(db)
+    rows = [(name.replace("_", " "), count) for name, count in found.counts.items()]
+    rows += [(f"verdicts on {level}", count) for level, count in found.verdicts.items() if count]
+    months = [(month.month, month.searches, month.clicks) for month in found.months]
+    types = [(_type_name(kind), count) for kind, count in found.interaction_types.items()]
+    ranks = [(rank.rank, rank.shown, rank.clicked, f"{rank.rate:.1%}") for rank in found.ranks]
+    misfits = [
+        (name, count, f"{count / found.clicks:.1%}")
+        for name, count in (
+            (
+                "on a shown document" if found.searches_with_ranking else "with a search",
+                found.clicks - found.clicks_without_search - found.clicks_not_shown,
+            ),
+            ("on a document that was not shown", found.clicks_not_shown),
+            ("without a search", found.clicks_without_search),
+        )
+        if found.clicks
+    ]
+    context = [
+        (_type_name(name), each.searches, each.values, _commonest(each.commonest))
+        for name, each in found.context.items()
+    ]
+    unranked = found.counts["searches"] and not found.searches_with_ranking
+    first, last = found.first_search, found.last_search
+    aggregated = f" It holds aggregates for {some(found.aggregates, _MONTHS_SHOWN)}."
+    unstored = "No searches." + aggregated * bool(found.aggregates)
+    show(
+        found,
+        as_json,
+        f"Database: {found.database}",
+        f"Searches from {first[:10]} to {last[:10]} (UTC)." if first and last else unstored,
+        _section(("stored", "count"), rows, len(rows)),
+        _section(("month", "searches", "clicks"), months, _MONTHS_SHOWN),
+        _section(("interaction type", "count"), types),
+        _section(("context", "searches", "values", "commonest"), context),
+        _section(("rank", "shown", "clicked", "click rate"), ranks),
+        _section(("clicks", "count", "share"), misfits),
+        "\nNo search has a ranking, so this log can give only any-click labels."
+        if unranked
+        else "",
+        *(f"\nUnfinished import: {path}" for path in found.unfinished_imports),
+    )
+
+
+def _section(
+    header: Sequence[str], rows: Sequence[Sequence[object]], limit: int = _ROWS_SHOWN
+) -> str:
+    more = f"\n({len(rows) - limit:,} more with --json)" if len(rows) > limit else ""
+    return f"\n{terminal.table(header, rows[:limit])}{more}" if rows else ""
+
+
+def _commonest(values: dict[str, int]) -> str:
+    return ", ".join(f"{shorten(value)} ({n:,})" for value, n in [*values.items()][:3])
+
+
+def _type_name(kind: str) -> str:
+    return (kind or "(no type)") if kind.isprintable() else shorten(kind)
+
+
+@click.command()
+@click.argument("user_id", metavar="ID")
+@click.option("--collection", type=FILE, help="Keep them out of every build of this collection.")
+@click.option("--output", type=FOLDER, help="Its build's folder, whose database is the default.")
+@json_option
+@database_option
+def forget_user(
+    user_id: str,
+    collection: Path | None,
+    output: Path | None,
+    database_url: str | None,
+    as_json: bool,
+) -> None:
+    """Delete a user's searches and clicks, and keep them out of later imports.
+
+    Queries that only they typed go too, and so do stored training runs. This cannot be undone.
+    Log files and earlier exports are not changed. Published snapshots that the user is in are
+    noted for `revise`, if the database is a build's own or --collection is given.
+    """
+    from longeval_cli.logs.erasure import Forgotten
+    from longeval_cli.pipeline import forgotten  # the other commands here need no pipeline
+
+    gone, touched = forgotten.forget(user_id, database_url, collection=collection, output=output)
+    if touched:
+        notice(
+            f"They are or may be in the published {', '.join(touched)}. Every build will say so "
+            "until you run `longeval-cli revise`."
+        )
+    if gone is None:
+        noted = (
+            f"Every build of {collection} now leaves this user out. The id was not checked, and "
+            "nothing was deleted: for that, add --output with each folder that it is built in."
+        )
+        show(Forgotten(0, 0, 0, 0, []), as_json, noted)
+        return
+    if gone.already_forgotten:
+        show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
+        return
+    if gone.aggregates is not None:
+        deleted = [("aggregates", gone.aggregates), ("stored training runs", gone.training_runs)]
+        advice = (
+            "\nRun `aggregate` again: it now leaves this user out. This database holds no user "
+            "ids, so the id could not be checked. Log files and earlier exports are not changed."
+        )
+        show(gone, as_json, terminal.table(("deleted", "count"), deleted), advice)
+        return
+    rows = [
+        ("searches", gone.searches),
+        ("interactions", gone.interactions),
+        ("queries that only they typed", gone.queries),
+        ("stored training runs", gone.training_runs),
+    ]
+    others = (
+        f"\nThey acted on searches of other ids, whose remaining searches stay: "
+        f"{some(gone.other_ids, _ROWS_SHOWN)}. If one is this person's browser, forget it too."
+    )
+    show(
+        gone,
+        as_json,
+        terminal.table(("deleted", "count"), rows),
+        others if gone.other_ids else "",
+        "\nLog files and earlier exports still hold this user. For a release without them, "
+        "run `build` again, or classify, train and export.",
+    )

@@ -1,0 +1,227 @@
+"""init, build, publish and revise."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from longeval_cli.analysis.report.release import ESTIMATE
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, PATH
+from longeval_cli.cli.output import json_option, show
+from longeval_cli.pipeline import builder, publications, setup
+from longeval_cli.pipeline.assessment import MEASURES, BuiltSnapshot
+from longeval_cli.pipeline.setup import ANY_CLICK, FLOORS
+from longeval_cli.support import terminal
+from longeval_cli.support.errors import InputError, shorten, some
+
+
+@click.command()
+@click.argument("logs", nargs=-1, required=True, type=PATH)
+@click.option("--documents", required=True, type=PATH, help="The documents, or a source file.")
+@click.option("--output", required=True, type=NEW_FOLDER, help="The folder to write to.")
+@click.option("--parser", metavar="NAME|FILE", help="A parser to use, in place of a proposed one.")
+@click.option("--encoding", default="utf-8", help="Of the logs, such as cp1252 or utf-16.")
+@click.option("--documents-encoding", default="utf-8", help="Of the documents.")
+@json_option
+def init(
+    logs: tuple[Path, ...], documents: Path, output: Path, as_json: bool, **options: Any
+) -> None:
+    """Look at a log and its documents, and write the files that `build` runs.
+
+    It replaces no file. If it asks something, answer in the file that it names, and run it again.
+    """
+    found = setup.init(logs, documents, output, **options)
+    show(found, as_json, *_read(found), *_counted(found), *_files(found))
+    if found.questions:
+        raise InputError("\n".join(found.questions) + "\nThen run this command again.")
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{shorten(name)} {count:,}" for name, count in [*counts.items()][:12])
+
+
+def _read(found: setup.Initialized) -> Iterator[str]:
+    if not (status := found.status):
+        return
+    yield f"Read with {found.parser}: {found.lines:,} lines, {found.rejected:,} rejected."
+    for each in found.examples:
+        user = shorten(each["user"]) if each["user"] else "unknown"
+        yield f"  {each['time']}  user {user} searched {shorten(each['query'])}"
+        shown, clicked = (some(each[key], 5) or "none" for key in ("ranking", "clicked"))
+        yield f"    shown {shown}; clicked {clicked}"
+    if status.first_search and status.last_search:
+        yield (
+            f"\n{status.counts['searches']:,} searches for {status.counts['queries']:,} queries, "
+            f"from {status.first_search[:10]} to {status.last_search[:10]} (UTC)."
+        )
+    yield f"Interactions: {_tally(status.interaction_types) or 'none'}."
+    if lost := status.clicks_without_search + status.clicks_not_shown:
+        yield f"{lost:,} of them fit no search, or no result that it showed."
+    if found.click_types:
+        yield f"Counted as clicks: {some(found.click_types, 12)}."
+    for name, context in status.context.items():
+        yield f"Context {shorten(name)}: {_tally(context.commonest)}."
+    if status.context:
+        yield "A query is one query across these values, unless the filter's `context` selects."
+    merges = ", ".join(f"{count:,} by {way}" for way, count in found.merges.items())
+    yield f"Queries that `merge_queries` would merge into others: {merges}."
+    if found.missing_documents:
+        yield f"{found.missing_documents:,} documents that the log shows are not in the source."
+
+
+def _counted(found: setup.Initialized) -> Iterator[str]:
+    if found.periods:
+        yield "\nQueries that pass the rules and the privacy gate, in the quietest snapshot:"
+        header = ("every", "from", "snapshots", "any click", *(f"{n}+ clicks" for n in FLOORS[1:]))
+        rows = [(p.every, p.start, p.snapshots, *p.queries.values()) for p in found.periods]
+        yield terminal.table(header, rows, left=2)
+    if found.chosen and found.collection in found.written:
+        graded = f"grades for the queries with {found.floor} clicks or more"
+        labels = (
+            "`any-click` labels, as it cannot give grades" if found.floor == ANY_CLICK else graded
+        )
+        yield f"The log fills {found.chosen.every}, with {labels}."
+
+
+def _files(found: setup.Initialized) -> Iterator[str]:
+    if found.written:
+        yield f"\nWrote {', '.join(map(str, found.written))}."
+    if found.kept:
+        yield f"Left as they were: {', '.join(map(str, found.kept))}."
+    if not found.questions:
+        where = (str(found.collection), "--output", str(found.collection.parent / "build"))
+        yield f"If the searches above look right, run:\n  longeval-cli build {shlex.join(where)}"
+
+
+@click.command()
+@click.argument("collection", type=FILE)
+@click.option("--output", required=True, type=NEW_FOLDER, help="The folder to build in.")
+@click.option(
+    "--database-url",
+    metavar="URL",
+    envvar="LONGEVAL_DATABASE_URL",
+    help="[default: $LONGEVAL_DATABASE_URL, else a database in OUTPUT/private]",
+)
+@click.option("--spark-master", metavar="URL", help="Aggregate the logs on this Spark master.")
+@click.option(
+    "--refresh",
+    metavar="NAME",
+    multiple=True,
+    help="Give this draft the source's documents as they are now. Can be repeated.",
+)
+@json_option
+def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None:
+    """Run every stage for every snapshot of a collection file, score the baselines, and report.
+
+    Run again, it redoes only what changed, and never a published snapshot. A query
+    without results scores 0.
+    """
+    built = builder.build(collection, output, **options)
+    sizes = [
+        (s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots
+    ]
+    scores = [
+        (snapshot.snapshot, model, estimate, *snapshot.scores[model].values())
+        for snapshot in built.snapshots
+        for model, estimate in snapshot.estimates.items()
+    ]
+    show(
+        built,
+        as_json,
+        "" if built.redone else "Nothing has changed.",
+        "\n"
+        + terminal.table(("snapshot", "state", "queries", "labels", "documents"), sizes, left=2),
+        "\n" + terminal.table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2),
+        "Ordered by the estimate, which is provisional without judgments." if scores else "",
+        *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
+        f"\nThe release is in {built.release}, and a page about it in {built.report}.",
+        f"Do not publish {output / 'private'}.",
+    )
+
+
+def _state(built: BuiltSnapshot) -> str:
+    state = "published" if built.published else "draft"
+    state += f" v{built.version}" if built.version > 1 else ""
+    return f"{state}, to revise" if built.published and built.corrections else state
+
+
+def _verdict(built: BuiltSnapshot) -> str:
+    if built.settle:
+        return f"{built.snapshot}: which is best is open. To settle it, judge:\n  {built.settle}"
+    return f"{built.snapshot}: {f'{built.best} is best' if built.best else 'no clear lead'}."
+
+
+_output_option = click.option("--output", required=True, type=FOLDER, help="The build's folder.")
+_database_option = click.option(
+    "--database-url",
+    metavar="URL",
+    envvar="LONGEVAL_DATABASE_URL",
+    help="The build's database, to look for forgotten users in.  "
+    "[default: $LONGEVAL_DATABASE_URL, else the one in OUTPUT/private]",
+)
+
+
+@click.command()
+@click.argument("collection", type=FILE)
+@click.argument("snapshots", metavar="[SNAPSHOT]...", nargs=-1)
+@_output_option
+@_database_option
+@json_option
+def publish(as_json: bool, **options: Any) -> None:
+    """Verify and seal drafts, so that no build changes them, and write the archives to upload.
+
+    Without SNAPSHOT, all drafts are sealed. Nothing is sent anywhere.
+    """
+    done = publications.publish(**options)
+    show(
+        done,
+        as_json,
+        f"Published {', '.join(done.sealed)}." if done.sealed else "There was no draft to publish.",
+        f"Keep {done.record} with the collection file. It says what is published.",
+        "\nUpload:",
+        *(f"  {path}" for path in done.upload),
+    )
+
+
+@click.command()
+@click.argument("collection", type=FILE)
+@click.argument("snapshot")
+@_output_option
+@click.option("--reason", required=True, help="Why. It is published in the manifest and the card.")
+@click.option(
+    "--remove-query",
+    "remove_queries",
+    metavar="QUERY",
+    multiple=True,
+    help="An id or a text. Can be repeated.",
+)
+@click.option(
+    "--remove-document", "remove_documents", metavar="ID", multiple=True, help="Can be repeated."
+)
+@click.option(
+    "--unchanged",
+    is_flag=True,
+    help="Write no version. Record that this one stands, despite reviews and forgotten users.",
+)
+@_database_option
+@json_option
+def revise(as_json: bool, **options: Any) -> None:
+    """Open the next version of a published snapshot as a draft. The old one stays.
+
+    It makes the corrections that `build` reports. For a forgotten user it makes the labels
+    again from the log. All else needs no log.
+    """
+    done = publications.revise(**options)
+    if not done.draft:
+        remaining = (f"Still to revise: {each}." for each in done.corrections)
+        show(done, as_json, f"{done.snapshot} stands as it is published.", *remaining)
+        return
+    show(
+        done,
+        as_json,
+        f"Wrote the draft {done.draft} ({done.changes}).",
+        *(f"  As {each}." for each in done.corrections),
+        "Look it over, then run `longeval-cli publish`.",
+    )

@@ -1,0 +1,184 @@
+"""Confidence intervals of means, by the percentile bootstrap over topics."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from longeval_cli.evaluation.arrays import Ints, Reals
+from longeval_cli.evaluation.errors import FormatError, ParameterError
+from longeval_cli.evaluation.measures.measure import Row, geometric_mean, mean, total
+from longeval_cli.evaluation.result import Interval, Result
+from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
+from longeval_cli.evaluation.trec.table import decode
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.hashing import mix
+from longeval_cli.support.terminal import notice
+
+MAX_SAMPLES = 1_000_000
+MAX_SEED = 2**64 - 1
+_STEP = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's n-th value is mix(seed + n * step)
+_DRAWS_AT_ONCE = 1 << 16
+_MEANS_AT_ONCE = 1 << 22
+
+
+@dataclass
+class Bootstrap:
+    """Resamples topics with te-rust's generator and percentiles.
+
+    `alpha` 0.05 gives 95% intervals; it is kept within 0.0001 and 0.9999. Without a `seed`, a
+    random one is chosen and kept. Every row of every result is resampled afresh from that seed.
+    """
+
+    alpha: float = 0.05
+    samples: int = 1000
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.seed is None:
+            self.seed = int.from_bytes(os.urandom(4))
+        for name, most in (("alpha", 1), ("samples", MAX_SAMPLES), ("seed", MAX_SEED)):
+            if not 0 <= (value := getattr(self, name)) <= most:
+                raise ParameterError(
+                    f"The bootstrap's {name} must be from 0 to {most:,}, not {value}."
+                )
+        self.alpha = min(max(self.alpha, 0.0001), 0.9999)
+
+    def intervals(self, result: Result) -> dict[str, Interval]:
+        """By row name, for each mean in `result`. Counts have none."""
+        rows = [
+            r for r in result.rows if r.name in result.mean and r.measure.aggregate is not total
+        ]
+        if len(result.topics) == 1 or not self.samples:
+            return {r.name: Interval(result.mean[r.name], result.mean[r.name]) for r in rows}
+        lower = math.floor(self.samples * (self.alpha / 2))
+        upper = min(self.samples - 1, math.ceil(self.samples * (1 - self.alpha / 2)))
+        intervals = {}
+        step = _MEANS_AT_ONCE // self.samples
+        for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
+            terms = np.array([result.terms(row) for row in batch], np.float64)
+            for row, means in zip(batch, self._means(terms), strict=True):
+                # Sorting would hide an undefined mean at one end.
+                ends = np.sort(means)[[lower, upper]] + (np.nan if np.isnan(means).any() else 0)
+                if row.measure.aggregate is geometric_mean:
+                    with np.errstate(over="ignore"):
+                        ends = np.exp(ends)
+                intervals[row.name] = Interval(*ends.tolist())
+        return intervals
+
+    def _means(self, terms: Reals) -> Reals:
+        """Each row's mean in each resample, added up in the order drawn."""
+        topics = terms.shape[1]
+        sums = np.empty((len(terms), self.samples))
+        for start, drawn in self._resamples(topics):
+            for row, values in zip(sums, terms, strict=True):
+                row[start : start + len(drawn)] = values.take(drawn).cumsum(axis=1)[:, -1]
+        sums /= topics
+        return sums
+
+    def _resamples(self, topics: int) -> Iterator[tuple[int, Ints]]:
+        """Blocks of resamples, each a row of topic indices, with the number of the first."""
+        seed, step = np.array(self.seed, np.uint64), max(1, _DRAWS_AT_ONCE // topics)
+        for start in range(0, self.samples, step):
+            end = min(start + step, self.samples)
+            counts = np.arange(start * topics + 1, end * topics + 1, dtype=np.uint64)
+            drawn = mix(counts * _STEP + seed) % np.uint64(topics)
+            yield start, drawn.astype(np.intp).reshape(-1, topics)
+
+
+# trec_eval's `-Z`: scores as standard deviations from a given mean for each topic.
+
+UNDEFINED = -1_000_000.0  # trec_eval's mark for a z-score that cannot be computed
+
+
+class ZScoreFileError(InputError):
+    """The file of means and deviations cannot be read, or is malformed."""
+
+    exit_code = 255
+
+
+class ZScores:
+    """Reads rows of `topic measure mean deviation` once, to standardise any number of results."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._source = name_of(path)
+        self._norms: dict[tuple[str, str], tuple[float, float]] = {}
+        try:
+            for number, line in _lines(path):
+                self._add(line, f"{self._source}, line {number}")
+        except FormatError as error:
+            raise ZScoreFileError(str(error)) from error
+        if not self._norms:
+            raise ZScoreFileError(f"{self._source} holds no means and deviations.")
+
+    def _add(self, line: bytes, place: str) -> None:
+        if len(line) > MAX_LINE_BYTES:
+            raise FormatError(f"{place}: longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+        try:
+            topic, name, *numbers = line.split()
+            centre, deviation = map(float, numbers)
+        except ValueError:
+            centre = deviation = math.nan
+        if not (math.isfinite(centre) and 0 <= deviation < math.inf):
+            raise FormatError(
+                f"{place}: {shorten(decode(line))} is not a topic, a measure, a mean and a "
+                "deviation of 0 or more. Separate them with spaces or tabs, use decimal points, "
+                "and start a header row with '#'."
+            )
+        key = decode(topic), decode(name)
+        if self._norms.setdefault(key, (centre, deviation)) != (centre, deviation):
+            raise FormatError(
+                f"{place}: topic {shorten(key[0])} has other numbers for {shorten(key[1])} on an "
+                "earlier line. Keep one."
+            )
+
+    def standardise(self, result: Result) -> Result:
+        """Each value as (value - mean) / deviation, and the summaries of those.
+
+        A geometric mean standardises its logarithms. A value is `UNDEFINED` if it has no row in
+        the file, or differs from a mean whose deviation is 0.
+        """
+        values, means = dict(result.values), dict(result.mean)
+        undefined = {}
+        for row in result.rows:
+            if row.name == "num_q":
+                means[row.name] = float(means[row.name])
+            elif row.name in means:
+                scores = values[row.name] = self._scores(result, row)
+                means[row.name] = _summary(row, scores)
+                if count := int((scores == UNDEFINED).sum()):
+                    undefined[row.name] = count
+        if undefined:
+            notice(
+                f"{self._source} has no row, or a deviation of 0, for {sum(undefined.values()):,} "
+                f"of the values ({some(undefined)}). Each counts as {UNDEFINED:.0f}."
+            )
+        return replace(result, values=values, mean=means, standardised=True)
+
+    def _scores(self, result: Result, row: Row) -> Reals:
+        norms = [self._norms.get((topic, row.name), (math.nan, 0.0)) for topic in result.topics]
+        centres, deviations = np.array(norms).T
+        distances = result.terms(row) - centres
+        scores = np.where(distances == 0, 0.0, UNDEFINED)
+        with np.errstate(over="ignore"):
+            np.divide(distances, deviations, out=scores, where=deviations != 0)
+        return scores
+
+
+def _summary(row: Row, scores: Reals) -> float:
+    if row.measure.aggregate is total:
+        return float(np.cumsum(scores)[-1])
+    if row.measure.aggregate is geometric_mean:
+        with np.errstate(over="ignore"):
+            return float(np.exp(mean(scores)))
+    return mean(scores)
+
+
+def _lines(path: FilePath) -> Iterator[tuple[int, bytes]]:
+    """The lines that are neither blank nor comments, with their numbers."""
+    lines = (line for block in blocks(path) for line in block.splitlines())
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_BYTES or line.lstrip()[:1] not in (b"", b"#"):
+            yield number, line

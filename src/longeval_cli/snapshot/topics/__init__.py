@@ -1,1 +1,0 @@
-"""Topics: a title, a description and a narrative for each released query."""
