@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.errors import LongevalError, in_options
 from longeval_cli.support.terminal import logger
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -27,20 +27,21 @@ def reporting() -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # click ends quietly when a reader such as `head` has had enough
-    except LongevalError as error:
-        click.echo(f"Error: {error}", err=True)
-        raise SystemExit(error.exit_code) from error
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"Error: {place}{error.strerror or error}", err=True)
-        raise SystemExit(1) from error
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = True
+    with in_options():
+        try:
+            yield
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except LongevalError as error:
+            click.echo(f"Error: {error}", err=True)
+            raise SystemExit(error.exit_code) from error
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(f"Error: {place}{error.strerror or error}", err=True)
+            raise SystemExit(1) from error
+        finally:
+            logger.removeHandler(handler)
+            logger.propagate = True
 
 
 def show(result: Any, as_json: bool, *lines: str) -> None:

@@ -1,6 +1,15 @@
-"""The failures that users are expected to meet. Each says what is wrong, where, and what to do."""
+"""The failures that users are expected to meet, and the words in which they are told.
 
-from collections.abc import Iterable
+A message says what is wrong, where, and what to do. It names a setting as the command line does,
+as in "use --discretizer any-click", and `worded` puts that into the terms of whoever called: a
+keyword in Python, a key of the collection file during a build. A whole command (one that starts
+with `longeval-cli` or stands in backticks) and quoted text stay as they are.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -8,6 +17,9 @@ class LongevalError(Exception):
     """The parent of every expected failure. The command line shows it without a traceback."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return worded(super().__str__())
 
 
 class InputError(LongevalError):
@@ -36,6 +48,83 @@ class ClusterError(LongevalError):
 
 class MissingExtraError(LongevalError):
     """An optional dependency is not installed."""
+
+
+# The options whose keyword is not simply their name with underscores.
+KEYWORDS = {
+    "--classifier": "classifiers",
+    "--filter": "snapshot_filter",
+    "--from": "layout",
+    "--model": "models",
+    "--param": "parameters",
+    "--query-label": "query_labels",
+    "--remove-document": "remove_documents",
+    "--remove-query": "remove_queries",
+}
+_VALUES = "all|any-click|clax|clicks|native|new|permutation|shared|threshold|tira|zero"
+_OPTION = re.compile(
+    r"""`[^`\n]*`|(?<!\w)'[^'\n]*'|"[^"\n]*"|longeval-cli .*"""
+    r"|(?<![^\s(])(?P<option>--[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
+    rf"(?: (?:(?P<slot>DIR|FILE|NAME|TEXT|URL|[KN])|(?P<value>{_VALUES}|[A-Z]\w+))\b)?"
+)
+
+# Not context variables, which the threads that fetch and retrieve would not inherit.
+_keys: list[Mapping[str, str]] = []
+_command_lines: list[None] = []
+
+
+def worded(message: str) -> str:
+    """The message with each option in the caller's terms."""
+    for keys in _keys:
+        message = _as_keys(message, keys)
+    return message if _command_lines else _OPTION.sub(_as_keyword, message)
+
+
+def _as_keyword(found: re.Match[str]) -> str:
+    if not (option := found["option"]):
+        return found[0]
+    value = f'"{found["value"]}"' if found["value"] else ""
+    return f"`{KEYWORDS.get(option, option[2:].replace('-', '_'))}={value}`"
+
+
+def _as_keys(message: str, keys: Mapping[str, str]) -> str:
+    def as_key(found: re.Match[str]) -> str:
+        if not (key := keys.get(found["option"])):
+            return found[0]
+        return f"`{key}: {found['value']}`" if found["value"] else f"`{key}`"
+
+    return _OPTION.sub(as_key, message)
+
+
+@contextmanager
+def in_options() -> Iterator[None]:
+    """The caller is the command line, so options stay options."""
+    _command_lines.append(None)
+    try:
+        yield
+    finally:
+        _command_lines.pop()
+
+
+@contextmanager
+def in_keys(keys: Mapping[str, str]) -> Iterator[None]:
+    """The settings come from a file, which has these keys for these options."""
+    _keys.append(keys)
+    try:
+        yield
+    except LongevalError as error:  # which is read after the block has ended
+        error.args = tuple(_as_keys(a, keys) if isinstance(a, str) else a for a in error.args)
+        raise
+    finally:
+        _keys.remove(keys)
+
+
+def _word_notice(record: logging.LogRecord) -> bool:
+    record.msg, record.args = worded(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("longeval_cli").addFilter(_word_notice)
 
 
 def one_of(wrong: str, choices: Iterable[str]) -> str:
