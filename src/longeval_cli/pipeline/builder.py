@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.pipeline.assessment import Assessment, BuiltSnapshot
-from longeval_cli.pipeline.collection import load_collection
+from longeval_cli.pipeline.collection import KEYS, load_collection
 from longeval_cli.pipeline.drafts import Drafting
 from longeval_cli.pipeline.output import open_output
 from longeval_cli.pipeline.plan import Plan
 from longeval_cli.pipeline.record import Record
 from longeval_cli.store.database import open_database
-from longeval_cli.support.errors import InputError
+from longeval_cli.support.errors import InputError, in_keys
 from longeval_cli.support.files import Checksums
 
 
@@ -23,6 +23,7 @@ class Built:
     redone: list[str]
 
 
+@in_keys(KEYS)
 def build(
     collection: Path | str,
     output: Path | str,

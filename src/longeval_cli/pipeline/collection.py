@@ -37,6 +37,34 @@ _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 _Names = str | tuple[str, ...]
 
+# The key for each option that a stage's message may name.
+KEYS = {
+    "--classifier": "classifiers",
+    "--dense-model": "dense_model",
+    "--discretizer": "labels.discretizer",
+    "--drop-missing-documents": "documents.drop_missing",
+    "--encoding": "encoding",
+    "--engine": "engine",
+    "--examination": "examination",
+    "--fields": "fields",
+    "--gmax": "labels.gmax",
+    "--judgment-scale": "judgment_scale",
+    "--judgments": "judgments",
+    "--keep-all-queries": "labels.keep_all_queries",
+    "--language": "language",
+    "--min-clicks": "labels.min_clicks",
+    "--model-grades": "model_grades",
+    "--parser": "parser",
+    "--query-label": "query_labels",
+    "--rounding": "labels.rounding",
+    "--score-column": "labels.score_column",
+    "--source": "source",
+    "--thresholds": "labels.thresholds",
+    "--topic-generator": "topic_generator",
+    "--withheld": "withhold_qrels",
+    "--withhold-qrels": "withhold_qrels",
+}
+
 
 class DocumentSettings(Settings, frozen=True):
     published_ratio: _Ratio = 0.5

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.logs import erasure
-from longeval_cli.pipeline.collection import Collection, load_collection
+from longeval_cli.pipeline.collection import KEYS, Collection, load_collection
 from longeval_cli.pipeline.corrections import Corrections, corrections
 from longeval_cli.pipeline.drafts import describe_changes
 from longeval_cli.pipeline.labels import (
@@ -31,7 +31,7 @@ from longeval_cli.snapshot.revision import revise_snapshot
 from longeval_cli.snapshot.timeline import Span, span_of
 from longeval_cli.snapshot.verification import verify
 from longeval_cli.store.database import open_database
-from longeval_cli.support.errors import InputError, StaleError, one_of
+from longeval_cli.support.errors import InputError, StaleError, in_keys, one_of
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.terminal import notice
 
@@ -120,7 +120,7 @@ def _open(collection: Path | str, root: Path | str, database_url: str | None) ->
     settings = load_collection(Path(collection), building=False)
     classifiers = [each for name in settings.classifiers for each in load_classifiers(name)]
     if not Path(root, "release").is_dir():
-        raise InputError(f"{root} holds no release. Name the --output of `longeval-cli build`.")
+        raise InputError(f"{root} holds no release. Give --output the folder of the build.")
     with open_output(Path(root), settings.path, settings.published) as output:
         record = Record(settings.path)
         forgotten = set(record.content.forgotten)
@@ -131,6 +131,7 @@ def _open(collection: Path | str, root: Path | str, database_url: str | None) ->
         yield _Release(settings, output, record, published, classifiers, forgotten)
 
 
+@in_keys(KEYS)
 def publish(
     collection: Path | str,
     output: Path | str,
@@ -211,6 +212,7 @@ def _publication(release: _Release, snapshot: Snapshot) -> Publication:
     return Publication(name, folder.name, digest, basis, withheld)
 
 
+@in_keys(KEYS)
 def revise(
     collection: Path | str,
     snapshot: str,
@@ -231,9 +233,11 @@ def revise(
     """
     queries, documents = set(remove_queries), set(remove_documents)
     if not reason.strip():
-        raise InputError("A revision needs a --reason, which its readers will see.")
+        raise InputError("A revision needs a reason, which its readers will see. Give --reason.")
     if unchanged and (queries or documents):
-        raise InputError("--unchanged removes nothing. Leave it out, or the --remove options.")
+        raise InputError(
+            "--unchanged removes nothing. Leave it out, or --remove-query and --remove-document."
+        )
     with _open(collection, output, database_url) as release:
         record, out = release.record, release.output
         if not (published := record.newest.get(snapshot)):

@@ -91,7 +91,9 @@ def _as_keys(message: str, keys: Mapping[str, str]) -> str:
     def as_key(found: re.Match[str]) -> str:
         if not (key := keys.get(found["option"])):
             return found[0]
-        return f"`{key}: {found['value']}`" if found["value"] else f"`{key}`"
+        *above, key = key.split(".")
+        setting = f"`{key}: {found['value']}`" if found["value"] else f"`{key}`"
+        return " under ".join([setting, *(f"`{each}`" for each in above)])
 
     return _OPTION.sub(as_key, message)
 
