@@ -41,6 +41,7 @@ from .logs.records import Rejection as Rejection
 from .logs.records import Search as Search
 from .logs.records import query_id as query_id
 from .pipeline.builder import build as build
+from .pipeline.forgotten import forget_user as forget_user
 from .pipeline.publications import publish as publish
 from .pipeline.publications import revise as revise
 from .pipeline.setup import init as init

@@ -26,7 +26,6 @@ from longeval_cli.store.database import Database, open_database
 from longeval_cli.support import terminal
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.files import checked_encoding
-from longeval_cli.support.terminal import notice
 
 parser_option = click.option(
     "--parser",
@@ -182,34 +181,23 @@ def _type_name(kind: str) -> str:
 @click.option("--output", type=FOLDER, help="Its build's folder, whose database is the default.")
 @json_option
 @database_option
-def forget_user(
-    user_id: str,
-    collection: Path | None,
-    output: Path | None,
-    database_url: str | None,
-    as_json: bool,
-) -> None:
+def forget_user(user_id: str, as_json: bool, **where: Any) -> None:
     """Delete a user's searches and clicks, and keep them out of later imports.
 
     Queries that only they typed go too, and so do stored training runs. This cannot be undone.
     Log files and earlier exports are not changed. Published snapshots that the user is in are
     noted for `revise`, if the database is a build's own or --collection is given.
     """
-    from longeval_cli.logs.erasure import Forgotten
     from longeval_cli.pipeline import forgotten  # the other commands here need no pipeline
 
-    gone, touched = forgotten.forget(user_id, database_url, collection=collection, output=output)
-    if touched:
-        notice(
-            f"They are or may be in the published {', '.join(touched)}. Every build will say so "
-            "until you run `longeval-cli revise`."
-        )
-    if gone is None:
+    gone = forgotten.forget_user(user_id, **where)
+    if isinstance(gone, forgotten.Noted):
         noted = (
-            f"Every build of {collection} now leaves this user out. The id was not checked, and "
-            "nothing was deleted: for that, add --output with each folder that it is built in."
+            f"Every build of {where['collection']} now leaves this user out. The id was not "
+            "checked, and nothing was deleted: for that, add --output with each folder that it is "
+            "built in."
         )
-        show(Forgotten(0, 0, 0, 0, []), as_json, noted)
+        show(gone, as_json, noted)
         return
     if gone.already_forgotten:
         show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")

@@ -122,11 +122,7 @@ def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None
     sizes = [
         (s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots
     ]
-    scores = [
-        (snapshot.snapshot, model, estimate, *snapshot.scores[model].values())
-        for snapshot in built.snapshots
-        for model, estimate in snapshot.estimates.items()
-    ]
+    scores = [[*row.values()] for row in built.to_table().to_pylist()]
     show(
         built,
         as_json,

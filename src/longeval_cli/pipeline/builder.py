@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.pipeline.assessment import Assessment, BuiltSnapshot
+import pyarrow as pa
+
+from longeval_cli.pipeline.assessment import MEASURES, Assessment, BuiltSnapshot
 from longeval_cli.pipeline.collection import KEYS, load_collection
 from longeval_cli.pipeline.drafts import Drafting
 from longeval_cli.pipeline.output import open_output
@@ -17,10 +19,24 @@ from longeval_cli.support.files import Checksums
 
 @dataclass(frozen=True)
 class Built:
+    """Where a build wrote, what it says of each snapshot, and the steps that it redid."""
+
     release: Path
     report: Path
     snapshots: list[BuiltSnapshot]
     redone: list[str]
+
+    def to_table(self) -> pa.Table:
+        """A row for each snapshot and system: its estimate of nDCG@10, and its mean scores."""
+        figures = [(name, pa.float64()) for name in ("estimate", *MEASURES)]
+        rows = [
+            {"snapshot": each.snapshot, "system": system, "estimate": estimate}
+            | each.scores[system]
+            for each in self.snapshots
+            for system, estimate in each.estimates.items()
+        ]
+        names = [("snapshot", pa.string()), ("system", pa.string())]
+        return pa.Table.from_pylist(rows, pa.schema([*names, *figures]))
 
 
 @in_keys(KEYS)

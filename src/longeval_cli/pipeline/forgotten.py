@@ -17,24 +17,43 @@ from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.terminal import notice
 
 
-def forget(
-    user_id: str,
-    database_url: str | None = None,
-    *,
-    collection: Path | None = None,
-    output: Path | None = None,
-) -> tuple[Forgotten | None, list[str]]:
-    """What was deleted, and the published snapshots that the user is or may be in.
+class Noted(Forgotten):
+    """The user is noted beside the collection, and there was no database to delete from."""
 
-    With only a collection, the user is noted beside it, and there is no database to delete from.
+
+def forget_user(
+    user_id: str,
+    *,
+    database_url: str | None = None,
+    collection: Path | str | None = None,
+    output: Path | str | None = None,
+) -> Forgotten:
+    """Delete a user's searches and clicks for good, and keep them out of later imports.
+
+    The database is `database_url`, or that of the build in `output`. With a `collection`, every
+    build of it leaves the user out; with only that, nothing is deleted. A notice names the
+    published snapshots that the user is or may be in.
     """
+    collection, output = (Path(each) if each else None for each in (collection, output))
+    gone, touched = _forget(user_id, database_url, collection, output)
+    if touched:
+        notice(
+            f"They are or may be in the published {', '.join(touched)}. Every build will say so "
+            "until you run `longeval-cli revise`."
+        )
+    return gone
+
+
+def _forget(
+    user_id: str, database_url: str | None, collection: Path | None, output: Path | None
+) -> tuple[Forgotten, list[str]]:
     url = database_url or os.environ.get("LONGEVAL_DATABASE_URL")
     if collection and not (output or url):
         load_collection(collection, building=False)  # beside another file, no build would see it
         record = Record(collection)
         record.content.forgotten.add(digest := erasure.user_digest(erasure.checked_id(user_id)))
         record.save()
-        return None, _touched(record, digest)
+        return Noted(0, 0, 0, 0, []), _touched(record, digest)
     own = output and not url and Output(output).database
     if own and not own.exists() and not collection:
         raise InputError(f"There is no database at {own}. Add --collection, or check --output.")

@@ -35,59 +35,11 @@ from longeval_cli.support.errors import InputError, StaleError, in_keys, one_of
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.terminal import notice
 
-# A published snapshot's labels, made again from the log without the forgotten users.
-
-
-class NoLogError(InputError):
-    """Says what keeps the labels from being made again."""
-
-
-def recompute(
-    collection: Collection,
-    output: Output,
-    record: Record,
-    old: Snapshot,
-    given: list[Classifier],
-    forgotten: set[str],
-    database_url: str | None,
-) -> Snapshot:
-    """An export of the period in the scratch folder, for the documents that `old` has."""
-    span, basis = Span.of(old.facts), record.newest[old.name].basis
-    with open_database(database_url or f"sqlite:///{output.database}") as db:
-        if not database_url:
-            restore_log(db, collection, output, forgotten)
-        if erasure.count_searches(db, span.start, span.end) < max(basis.searches, 1):
-            raise NoLogError("its log is no longer all there")
-        if forgotten - erasure.forgotten_users(db):
-            raise NoLogError(f"{db.name} has not forgotten them")
-        snapshot_filter = next((f for f in collection.snapshots if span_of(f) == span), None)
-        if not snapshot_filter:
-            raise NoLogError("the collection lists no filter with its name and dates")
-        if basis.labels != fingerprint(collection.label_settings):
-            raise NoLogError("`model`, `engine` or `labels` has changed since it was published")
-        sheets = knowing(given, old.queries.keys() | record.content.reviewed)
-        classifiers = classifiers_for(db, snapshot_filter, sheets, labellers(collection, given))
-        steps = output.steps(db, own_database=not database_url)
-        labelling = Labelling(db, collection, steps, output.private, not database_url)
-        labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
-        summary = summarize(db, snapshot_filter, need_clicks=True)
-        scores, _ = labelling.label(snapshot_filter, summary)
-        absent = set(summary.queries["query_id"].to_pylist()) - old.queries.keys()
-        exported = export_snapshot(
-            db,
-            snapshot_filter,
-            output.scratch / "recomputed",
-            scores,
-            collection.labels,
-            query_labels=[name for name in collection.query_labels if name in old.query_labels],
-            available=[document["id"] for document in old.documents()],
-            held_out=collection.held_out(old.name, absent),  # what is published stays
-        )
-    return open_snapshot(exported.path)
-
 
 @dataclass(frozen=True)
 class Published:
+    """What `publish` sealed, the record of it, and the files to upload."""
+
     sealed: list[str]  # folders in the release, by this call
     record: Path
     upload: list[Path]
@@ -95,6 +47,8 @@ class Published:
 
 @dataclass(frozen=True)
 class Revised:
+    """The draft that `revise` wrote, why, and how it differs."""
+
     snapshot: str
     draft: Path | None  # None if the published version stands
     corrections: list[str]
@@ -146,7 +100,7 @@ def publish(
     with _open(collection, output, database_url) as release:
         settings, record = release.collection, release.record
         names = dict.fromkeys([*record.newest, *(each.snapshot for each in settings.snapshots)])
-        wanted = [snapshots] if isinstance(snapshots, str) else list(snapshots)
+        wanted = _names(snapshots)
         if unknown := [name for name in wanted if name not in names]:
             advice = one_of(unknown[0], [*names][:40])
             raise InputError(f"There is no snapshot {unknown[0]!r}. {advice}")
@@ -165,6 +119,11 @@ def publish(
             release.output.seal(each.folder)
         upload = write_upload([*release.published.values(), *drafts], Path(output, "upload"))
     return Published([each.folder for each in sealed], record.path, upload)
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    """One text is one name, and not its letters."""
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _draft(release: _Release, name: str) -> Snapshot | None:
@@ -231,7 +190,7 @@ def revise(
     without them. With `unchanged`, the record notes instead that the published version stands:
     despite the users who may be in it, or if there are none, despite the review sheets.
     """
-    queries, documents = set(remove_queries), set(remove_documents)
+    queries, documents = (set(_names(each)) for each in (remove_queries, remove_documents))
     if not reason.strip():
         raise InputError("A revision needs a reason, which its readers will see. Give --reason.")
     if unchanged and (queries or documents):
@@ -264,17 +223,9 @@ def revise(
         removed, recomputed = {*due.reviewed, *queries}, None
         try:
             if due.users:
-                recomputed = recompute(
-                    release.collection,
-                    out,
-                    record,
-                    old,
-                    release.classifiers,
-                    release.forgotten,
-                    database_url,
-                )
+                recomputed = _recompute(release, old, database_url)
                 basis.searches = recomputed.facts.funnel[0].searches
-        except NoLogError as why:
+        except _NoLogError as why:
             cause = (
                 f"{old.folder} may hold searches of a forgotten user, and its labels cannot be "
                 f"made again without them, as {why}."
@@ -314,3 +265,45 @@ def revise(
         )
         out.install(staged, draft, release.collection.withhold_qrels if withheld else None)
     return Revised(snapshot, out.release / staged.name, due.describe(), changes)
+
+
+class _NoLogError(InputError):
+    """Says what keeps the labels from being made again."""
+
+
+def _recompute(release: _Release, old: Snapshot, database_url: str | None) -> Snapshot:
+    """Its labels made again without the forgotten users, as an export in the scratch folder."""
+    collection, output, record = release.collection, release.output, release.record
+    given, forgotten = release.classifiers, release.forgotten
+    span, basis = Span.of(old.facts), record.newest[old.name].basis
+    with open_database(database_url or f"sqlite:///{output.database}") as db:
+        if not database_url:
+            restore_log(db, collection, output, forgotten)
+        if erasure.count_searches(db, span.start, span.end) < max(basis.searches, 1):
+            raise _NoLogError("its log is no longer all there")
+        if forgotten - erasure.forgotten_users(db):
+            raise _NoLogError(f"{db.name} has not forgotten them")
+        snapshot_filter = next((f for f in collection.snapshots if span_of(f) == span), None)
+        if not snapshot_filter:
+            raise _NoLogError("the collection lists no filter with its name and dates")
+        if basis.labels != fingerprint(collection.label_settings):
+            raise _NoLogError("`model`, `engine` or `labels` has changed since it was published")
+        sheets = knowing(given, old.queries.keys() | record.content.reviewed)
+        classifiers = classifiers_for(db, snapshot_filter, sheets, labellers(collection, given))
+        steps = output.steps(db, own_database=not database_url)
+        labelling = Labelling(db, collection, steps, output.private, not database_url)
+        labelling.classify(snapshot_filter, [c for c in classifiers if c.level != "documents"])
+        summary = summarize(db, snapshot_filter, need_clicks=True)
+        scores, _ = labelling.label(snapshot_filter, summary)
+        absent = set(summary.queries["query_id"].to_pylist()) - old.queries.keys()
+        exported = export_snapshot(
+            db,
+            snapshot_filter,
+            output.scratch / "recomputed",
+            scores,
+            collection.labels,
+            query_labels=[name for name in collection.query_labels if name in old.query_labels],
+            available=[document["id"] for document in old.documents()],
+            held_out=collection.held_out(old.name, absent),  # what is published stays
+        )
+    return open_snapshot(exported.path)

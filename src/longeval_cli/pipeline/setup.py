@@ -261,10 +261,7 @@ class _Setup:
         if found.questions:
             return
         template = load_filter(rules)
-        found.click_types, found.periods = (
-            template.click_types,
-            [*count_periods(db, template)],
-        )
+        found.click_types, found.periods = template.click_types, [*count_periods(db, template)]
         if not (choice := choose(found.periods, ranked=status.searches_with_ranking > 0)):
             found.questions.append(
                 f"No query has clicks from {template.privacy.min_users} users, as the privacy gate "
