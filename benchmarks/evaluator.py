@@ -2,22 +2,29 @@
 
 trec_eval, pytrec_eval and `eval` compute trec_eval's default measures; ir_measures computes the
 nearest set that it has. The Python peers read the qrels once for all runs. An absent peer is named
-and left out.
+and left out. Then `Evaluator` is timed beside pytrec_eval on dicts, within this process.
 """
 
 import argparse
+import gc
 import multiprocessing
 import random
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+import timeit
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from timing import CLI, Cost, measure
 
+Nested = dict[str, dict[str, float]]
+
 DEPTH = 1000
+DICT_SHAPES = ((50, 1000, 300), (20_000, 10, 3), (1, 100, 20))  # topics, results, judgments
+DICT_MEASURES = ("map", "recip_rank", "ndcg_cut.10")
 PYTHON_PEERS = {
     "pytrec_eval": """
 import sys, pytrec_eval as p
@@ -68,6 +75,16 @@ def make_inputs(folder: Path) -> None:
         (folder / "many" / f"{tag}.run").write_text("".join(rankings))
 
 
+def made_in(folder: Path) -> Path:
+    """In a process of its own, since this one's size is the floor of every peak."""
+    maker = multiprocessing.Process(target=make_inputs, args=[folder])
+    maker.start()
+    maker.join()
+    if maker.exitcode:
+        sys.exit("Could not write the inputs.")
+    return folder
+
+
 def compare(title: str, qrels: Path, runs: list[Path], trec_eval: str | None, repeats: int) -> Cost:
     ours = measure([CLI, "eval", qrels, *runs], repeats)
     print(f"\n{title:<24}{'CPU s':>8}{'peak MB':>9}{'CPU / eval':>12}{'peak / eval':>13}")
@@ -100,6 +117,48 @@ def benchmark(folder: Path, trec_eval: str | None, repeats: int) -> None:
     compare(f"{len(runs)} runs", qrels, runs, trec_eval, repeats)
 
 
+def make_dicts(topics: int, depth: int, judged: int) -> tuple[Nested, Nested]:
+    """Half of the judged documents are retrieved. Scores have four decimals, and no order."""
+    rng, qrels, run = random.Random(1), {}, {}
+    for topic in map(str, range(topics)):
+        numbers = rng.sample(range(9_000_000), depth + judged // 2)
+        run[topic] = {f"doc{n}": round(rng.gauss(12, 1), 4) for n in numbers[:depth]}
+        qrels[topic] = {f"doc{n}": rng.choice((0, 0, 1, 2)) for n in numbers[-judged:]}
+    return qrels, run
+
+
+def cheapest(calls: Sequence[Callable[[], object]], number: int, rounds: int) -> list[float]:
+    """CPU seconds a call. The calls take turns, so that a busy spell slows them alike."""
+    timers = [timeit.Timer(call, "gc.enable()", time.process_time, {"gc": gc}) for call in calls]
+    taken = [[timer.timeit(number) / number for timer in timers] for _ in range(rounds)]
+    return [min(times) for times in zip(*taken, strict=True)]
+
+
+def compare_dicts(topics: int, depth: int, judged: int, repeats: int) -> None:
+    """Both give every topic's values as dicts: for a further run, and with the qrels read anew."""
+    from pytrec_eval import RelevanceEvaluator
+
+    from longeval_cli import Evaluator
+
+    qrels, run = make_dicts(topics, depth, judged)
+    ours, theirs = Evaluator(qrels, DICT_MEASURES), RelevanceEvaluator(qrels, DICT_MEASURES)
+    calls = (
+        lambda: ours.evaluate(run).per_topic,
+        lambda: theirs.evaluate(run),
+        lambda: Evaluator(qrels, DICT_MEASURES).evaluate(run).per_topic,
+        lambda: RelevanceEvaluator(qrels, DICT_MEASURES).evaluate(run),
+    )
+    a, b, c, d = cheapest(calls, max(1, 10_000 // (topics * depth)), 7 * repeats)
+    shape = f"{topics:,} of {depth:,}"
+    print(f"{shape:<24}{1000 * a:10.3f}{1000 * b:13.3f}{a / b:7.2f}{c / d:20.2f}", flush=True)
+
+
+def benchmark_dicts(repeats: int) -> None:
+    print(f"\n{'dicts, CPU ms':<24}{'Evaluator':>10}{'pytrec_eval':>13}  ratio  with the qrels too")
+    for shape in DICT_SHAPES:
+        compare_dicts(*shape, repeats)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -107,19 +166,16 @@ def main() -> None:
     )
     parser.add_argument("--trec-eval", default=shutil.which("trec_eval"), help="default: on PATH")
     parser.add_argument("--repeats", type=int, default=1, help="report the cheapest of so many")
+    parser.add_argument("--dicts", action="store_true", help="time only `Evaluator` on dicts")
     options = parser.parse_args()
     found = {"trec_eval": options.trec_eval} | {name: find_spec(name) for name in PYTHON_PEERS}
     if absent := [name for name, place in found.items() if not place]:
         print(f"Not installed, so left out: {', '.join(absent)}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        if not options.inputs:
-            # In a process of its own, since this one's size is the floor of every peak.
-            maker = multiprocessing.Process(target=make_inputs, args=[Path(scratch)])
-            maker.start()
-            maker.join()
-            if maker.exitcode:
-                sys.exit("Could not write the inputs.")
-        benchmark(options.inputs or Path(scratch), options.trec_eval, options.repeats)
+    if not options.dicts:
+        with tempfile.TemporaryDirectory() as scratch:
+            benchmark(options.inputs or made_in(Path(scratch)), options.trec_eval, options.repeats)
+    if found["pytrec_eval"]:
+        benchmark_dicts(options.repeats)
 
 
 if __name__ == "__main__":

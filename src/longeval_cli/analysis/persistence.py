@@ -55,7 +55,7 @@ def rank_biased_overlap(first: Table, second: Table) -> dict[str, float]:
     lengths[1, codes[codes >= 0]] = np.bincount(second.topics.codes)[codes >= 0]
     short, long = np.sort(lengths.clip(1, DEPTH), axis=0)
 
-    in_second, in_first = matcher.match(second)
+    in_second, in_first = matcher.match(second, codes)
     joins = np.maximum(ranks_of(first, in_first), ranks_of(second, in_second))
     topic, joins = first.topics.codes[in_first][joins <= DEPTH], joins[joins <= DEPTH]
     common = np.bincount(topic, minlength=topics)

@@ -14,12 +14,12 @@ Mask = NDArray[np.bool_]
 
 def places(sizes: Ints) -> Ints:
     """Count from 0 within each group: sizes 2, 3 give 0, 1, 0, 1, 2."""
-    return spans(np.zeros_like(sizes), sizes)
+    return spans(0, sizes)
 
 
-def spans(starts: Ints, sizes: Ints) -> Ints:
+def spans(starts: Ints | int, sizes: Ints) -> Ints:
     """The ranges `[start, start + size)`, joined."""
-    indices: Ints = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    indices: Ints = (starts + sizes - sizes.cumsum()).repeat(sizes)
     indices += np.arange(len(indices))
     return indices
 
@@ -35,8 +35,7 @@ def changes(*columns: NDArray[Any]) -> Mask:
 
 def divide(above: NDArray[Any], below: NDArray[Any]) -> Reals:
     """The quotients, with 0 where the divisor is 0."""
-    quotients = np.zeros(len(above))
-    np.divide(above, below, out=quotients, where=below != 0)
+    quotients: Reals = np.divide(above, below, out=np.zeros(len(above)), where=below.astype(bool))
     return quotients
 
 

@@ -1,6 +1,7 @@
 """Scoring runs against one set of qrels."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,9 +32,10 @@ if TYPE_CHECKING:
 class Evaluator:
     """Reads qrels once, and scores any number of runs against them.
 
-    Qrels and runs are paths (gzipped or not; `-` is standard input), or dicts of the form
-    `{topic: {document: grade or score}}`. Measures are named as for trec_eval's `-m`; without
-    any, those that suit `qrels_format` (qrels, qrels_jg, prefs or qrels_prefs) are used.
+    Qrels and runs are paths (gzipped or not; `-` is standard input), dicts of the form
+    `{topic: {document: grade or score}}`, or Arrow tables or data frames with PyTerrier's or
+    ir_measures' columns. Measures are named as for trec_eval's `-m`; without any, those that suit
+    `qrels_format` (qrels, qrels_jg, prefs or qrels_prefs) are used.
 
     `complete` scores judged topics that a run lacks as empty rankings, instead of leaving them
     out. `level` is the lowest relevant grade. `depth` cuts each ranking; `judged_only` then
@@ -90,7 +92,7 @@ class Evaluator:
         self._check_format()  # only after the run, so that exit statuses are trec_eval's
         codes = self._matcher.topics(table)
         scored = self._topics_to_score(table, codes)
-        rows, judged = self._matcher.match(table)
+        rows, judged = self._matcher.match(table, codes)
         if not len(rows):
             self._notice_nothing_judged(table, codes)
         outcome = self._judge.judge(table, codes, rows, judged, scored, self._depth)
@@ -115,14 +117,14 @@ class Evaluator:
                 )
 
     def _names(self, topics: Mask) -> list[str]:
-        return [self.qrels.topics.names[code] for code in np.flatnonzero(topics).tolist()]
+        return [*compress(self.qrels.topics.names, topics.tolist())]
 
     def _topics_to_score(self, run: Table, codes: Ints) -> Mask:
         qrels = self.qrels
-        shared = np.zeros_like(self._has_qrels)
-        shared[codes[codes >= 0]] = True
-        shared &= self._has_qrels
-        if not shared.any():
+        retrieved = np.zeros(len(self._has_qrels) + 1, bool)  # the last takes the code -1
+        retrieved[codes] = True
+        shared = retrieved[:-1] & self._has_qrels
+        if not np.count_nonzero(shared):
             raise NoCommonTopicError(
                 f"No topic is in both {qrels.source} ({some(self._names(self._has_qrels))}) and "
                 f"{run.source} ({some(run.topics.names)}). {qrels.origin.advice}"
@@ -131,7 +133,7 @@ class Evaluator:
             return self._only(self._has_qrels if self._complete else shared, run)
         if self._complete:
             return self._has_qrels
-        if missing := self._names(self._has_qrels & ~shared):
+        if missing := self._names(self._has_qrels ^ shared):
             notice(
                 f"{run.source} lacks {len(missing):,} of the {self._has_qrels.sum():,} judged "
                 f"topics ({some(missing)}). The means leave them out; with -c they count as 0."

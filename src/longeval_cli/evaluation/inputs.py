@@ -31,12 +31,7 @@ def read_qrels(path: Source, queries: Mapping[str, str] | None = None) -> Qrels:
 
 
 def as_qrels(qrels: Table) -> Qrels:
-    grades: list[dict[str, int]] = [{} for _ in qrels.topics.names]
-    documents = qrels.documents.texts(np.arange(len(qrels)))
-    rows = zip(qrels.topics.codes.tolist(), documents, qrels.values.tolist(), strict=True)
-    for topic, document, grade in rows:
-        grades[topic][document] = int(grade)
-    result = Qrels(zip(qrels.topics.names, grades, strict=True))
+    result = Qrels(qrels.nested(qrels.values.astype(np.intp)))
     result.graded_by, result.scale = qrels.origin.graded_by, qrels.origin.scale
     return result
 

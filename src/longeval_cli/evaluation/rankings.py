@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes, places, spans
-from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals, places, spans
+from longeval_cli.evaluation.trec.table import Strings, Table
 
 Gains = Mapping[int | str, float]  # by grade; a key that is text is another setting
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Ranked:
     """Some documents of each topic's ranking, sorted by topic and rank."""
 
@@ -62,12 +64,17 @@ class Ranked:
         columns = ((self.topic, other.topic), (self.rank, other.rank), (self.grade, other.grade))
         return Ranked(self.topic_count, *map(np.concatenate, columns))
 
+    def of_topics(self, topics: Mask) -> "Ranked":
+        """The documents of the marked topics, which are numbered afresh."""
+        kept = self[topics[self.topic]]
+        return Ranked(int(topics.sum()), (topics.cumsum() - 1)[kept.topic], kept.rank, kept.grade)
+
     def closed_up(self) -> "Ranked":
         """The ranking that holds these documents and no others."""
-        return replace(self, rank=self.ordinal)
+        return Ranked(self.topic_count, self.topic, self.ordinal, self.grade)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Rankings:
     """A run beside its qrels. A rank that `retrieved` lacks holds a document not in the qrels.
 
@@ -91,12 +98,23 @@ class Rankings:
     @cached_property
     def hits(self) -> Ranked:
         """The relevant documents retrieved."""
-        return self.retrieved[self.retrieved.grade >= self.level]
+        return self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]
 
     @cached_property
     def relevant(self) -> Ints:
         """How many relevant documents each topic has, retrieved or not."""
         return self.ideal.count(self.ideal.grade >= self.level) if self.level else self.judged
+
+    def of_topics(self, topics: Mask) -> "Rankings":
+        groups = topics[self.owner]
+        return replace(
+            self,
+            lengths=self.lengths[groups],
+            retrieved=self.retrieved.of_topics(groups),
+            ideal=self.ideal.of_topics(groups),
+            judged=self.judged[groups],
+            owner=(topics.cumsum() - 1)[self.owner[groups]],
+        )
 
     def cut(self, depth: int) -> "Rankings":
         retrieved = self.retrieved[self.retrieved.rank <= depth]
@@ -119,65 +137,64 @@ class Rankings:
         )
 
 
-# trec_eval's order: by falling score, and within a tie by falling document id.
-
-
 def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
     """The rank, from 1, of each of `rows` in its topic. Only their own ties are resolved.
 
+    The order is trec_eval's: by falling score, and within a tie by falling document id.
     `rising_ids` breaks ties the other way, as the preference measures do.
     """
-    topics, scores = run.topics.codes, run.values
-    order, places = _order(run), rows
+    order, starts = _order(run)
+    places, scores = rows, run.values
     if order is not None:
-        places, topics, scores = _places_in(order, rows), topics[order], scores[order]
-    new_topic = changes(topics)
-    topic_starts = np.flatnonzero(new_topic)
-    topic_start = topic_starts[np.searchsorted(topic_starts, places, "right") - 1]
+        places, scores = _places_in(order, rows), scores[order]
+    ranks: Ints = places + (1 - starts)[run.topics.codes[rows]]
 
-    edges = np.flatnonzero(np.append(new_topic | changes(scores), True))
-    ties = np.searchsorted(edges, places, "right") - 1
-    ranks: Ints = edges[ties] - topic_start + 1
-    tied = np.flatnonzero(edges[ties + 1] - edges[ties] > 1)
-    ties, tie_of = np.unique(ties[tied], return_inverse=True)
+    level = np.zeros(len(scores) + 1, bool)  # whether a place ties with the one before it
+    level[1:-1] = scores[1:] == scores[:-1]
+    level[starts] = False
+    tied = (level[places] | level[1:][places]).nonzero()[0]
+    if not len(tied):
+        return ranks
+    places, edges = places[tied], (~level).nonzero()[0]
+    own = edges.searchsorted(places, "right") - 1
+    wanted = np.zeros(len(edges), bool)
+    wanted[own] = True
+    ties = wanted.nonzero()[0]
     sizes = edges[ties + 1] - edges[ties]
-    members = spans(edges[ties], sizes)
-    ascending = run.documents.ranks(
-        members if order is None else order[members], np.repeat(ties, sizes)
-    )
-    last = np.cumsum(sizes) - 1
-    after = last[tie_of] - ascending[np.searchsorted(members, places[tied])]
-    ranks[tied] += sizes[tie_of] - 1 - after if rising_ids else after
+    members, groups = spans(edges[ties], sizes), ties.repeat(sizes)
+    ascending = run.documents.ranks(members if order is None else order[members], groups)
+    lower = members[ascending[members.searchsorted(places)]]  # its place, were the ids rising
+    ranks[tied] += (lower if rising_ids else edges[own] + edges[own + 1] - 1 - lower) - places
     return ranks
 
 
 def top_rows(run: Table, depth: int) -> tuple[Ints, Ints]:
     """The rows ranked down to `depth`, and their ranks."""
     topics, scores = run.topics.codes, run.values
-    order = _order(run)
-    ordered = topics if order is None else topics[order]
-    starts = np.flatnonzero(changes(ordered))
-    lasts = np.minimum(starts + depth, np.append(starts[1:], len(run))) - 1
-    lowest = np.zeros(len(run.topics.names))
-    lowest[ordered[starts]] = scores[lasts if order is None else order[lasts]]
+    order, starts = _order(run)
+    sizes = np.bincount(topics, minlength=len(starts))
+    lasts = (starts + np.minimum(sizes, depth) - 1)[sizes > 0]
+    lowest = np.zeros(len(starts))
+    lowest[sizes > 0] = scores[lasts if order is None else order[lasts]]
     rows = np.flatnonzero(scores >= lowest[topics])
     ranks = ranks_of(run.take(rows), np.arange(len(rows)))
     return rows[ranks <= depth], ranks[ranks <= depth]
 
 
-def _order(run: Table) -> Ints | None:
-    """None if each topic's rows stand together already, by falling score."""
-    new_topic, rising = changes(run.topics.codes), run.values[1:] > run.values[:-1]
-    if np.count_nonzero(new_topic) > len(run.topics.names) or (rising & ~new_topic[1:]).any():
-        return _by_topic_and_score(run)
-    return None
-
-
-def _by_topic_and_score(run: Table) -> Ints:
-    order = np.argsort(run.values)[::-1]
+def _order(run: Table) -> tuple[Ints | None, Ints]:
+    """The rows by topic and falling score, or None if they stand so, and each topic's start."""
+    topics, scores, count = run.topics.codes, run.values, len(run.topics.names)
+    new_topic = topics[1:] != topics[:-1]
+    rises_within = (scores[1:] > scores[:-1]) > new_topic
+    if not np.count_nonzero(rises_within) and np.count_nonzero(new_topic) < count:
+        heads, starts = new_topic.nonzero()[0] + 1, np.zeros(count, np.intp)
+        starts[topics[heads]] = heads
+        if np.count_nonzero(starts) == len(heads) and not starts[topics[:1]].any():
+            return None, starts
+    order, sizes = scores.argsort()[::-1], np.bincount(topics, minlength=count)
     # numpy sorts integers of up to 16 bits by radix, which is several times faster.
-    topics = run.topics.codes.astype(np.min_scalar_type(len(run.topics.names)))
-    return order[np.argsort(topics[order], kind="stable")]
+    narrow = topics.astype(np.min_scalar_type(count))
+    return order[narrow[order].argsort(kind="stable")], sizes.cumsum() - sizes
 
 
 def _places_in(order: Ints, rows: Ints) -> Ints:
@@ -186,15 +203,45 @@ def _places_in(order: Ints, rows: Ints) -> Ints:
     return places[rows]
 
 
-# Finding the rows of a run that the qrels judge.
-
-
 class Matcher:
-    """An index of qrels by the hash of (topic, document), made once for any number of runs."""
+    """Finds the rows of any number of runs that the qrels judge."""
 
     def __init__(self, qrels: Table) -> None:
         self._qrels = qrels
-        self._topics = {name: code for code, name in enumerate(qrels.topics.names)}
+        self._topics = dict(zip(qrels.topics.names, range(len(qrels.topics.names)), strict=True))
+
+    def topics(self, run: Table) -> Ints:
+        """The qrels' code for each of the run's topics, or -1."""
+        names = run.topics.names
+        if names == self._qrels.topics.names:
+            return np.arange(len(names))
+        return np.fromiter(map(self._topics.get, names, repeat(-1)), np.intp, len(names))
+
+    def match(self, run: Table, topics: Ints) -> tuple[Ints, Ints]:
+        """The rows of the run and of the qrels that hold the same topic and document."""
+        if not isinstance(run.documents, Strings) or "group" in self._qrels.labels:
+            return self._by_hash.match(run, topics)
+        known = self._by_text[topics][run.topics.codes].tolist()
+        found = map(dict.get, known, run.documents.all, repeat(-1))
+        judged = np.fromiter(found, np.intp, len(known))
+        rows = (judged >= 0).nonzero()[0]
+        return rows, judged[rows]
+
+    @cached_property
+    def _by_text(self) -> NDArray[np.object_]:
+        """Each topic's rows by document, and last none, for the code -1."""
+        return np.array([*self._qrels.by_topic(np.arange(len(self._qrels))), {}], object)
+
+    @cached_property
+    def _by_hash(self) -> "_HashIndex":
+        return _HashIndex(self._qrels)
+
+
+class _HashIndex:
+    """Qrels by the hash of (topic, document)."""
+
+    def __init__(self, qrels: Table) -> None:
+        self._qrels = qrels
         self._order = np.argsort(qrels.keys)
         self._keys = qrels.keys[self._order]
         # Most retrieved documents are not judged. A sparse table of bits spares them the search.
@@ -202,25 +249,18 @@ class Matcher:
         self._present = np.zeros(1 << 64 - int(self._shift), bool)
         self._present[self._keys >> self._shift] = True
 
-    def topics(self, run: Table) -> Ints:
-        """The qrels' code for each of the run's topics, or -1."""
-        return np.array([self._topics.get(name, -1) for name in run.topics.names], np.intp)
-
-    def match(self, run: Table) -> tuple[Ints, Ints]:
-        """The rows of the run and of the qrels that hold the same topic and document."""
-        qrels, topics = self._qrels, self.topics(run)
+    def match(self, run: Table, topics: Ints) -> tuple[Ints, Ints]:
+        qrels = self._qrels
         rows = np.flatnonzero(self._present[(run.keys >> self._shift).view(np.intp)])
         order = np.argsort(run.keys[rows])  # searching in order is several times faster
         at = np.empty_like(rows)
         at[order] = np.searchsorted(self._keys, run.keys[rows[order]])
         found, partners = [rows[:0]], [rows[:0]]
-        while len(
-            rows
-        ):  # goes round again where qrels rows share a hash, as those of several groups do
+        while len(rows):  # again where qrels rows share a hash, as those of several groups do
             hit = (at < len(qrels)) & (self._keys.take(at, mode="clip") == run.keys[rows])
             rows, at = rows[hit], at[hit]
             judged = self._order[at]
-            same = run.documents.same(rows, qrels.documents, judged)
+            same = run.documents.packed.same(rows, qrels.documents.packed, judged)
             same &= topics[run.topics.codes[rows]] == qrels.topics.codes[judged]
             found.append(rows[same])
             partners.append(judged[same])
@@ -228,11 +268,8 @@ class Matcher:
         return np.concatenate(found), np.concatenate(partners)
 
 
-# Laying graded judgments over a run, to give the rankings that most measures are computed on.
-
-
 class Grader:
-    """Qrels by judgment group. In plain qrels, each topic is one group."""
+    """Lays graded judgments over a run. In plain qrels, each topic is one judgment group."""
 
     def __init__(
         self, qrels: Table, level: int, judged_only: bool, gains: Gains, collection_size: int
@@ -255,21 +292,21 @@ class Grader:
         """
         ranks = ranks_of(run, rows)
         retrieved = Ranked(len(self._owner), self._groups[judged], ranks, self._grades[judged])
-        lengths = np.zeros(len(scored), np.intp)
-        lengths[codes[codes >= 0]] = np.bincount(run.topics.codes, minlength=len(codes))[codes >= 0]
-        groups = scored[self._owner]
-        owner = self._owner[groups]
+        lengths = np.zeros(len(scored) + 1, np.intp)  # the last takes the topics of the code -1
+        lengths[codes] = np.bincount(run.topics.codes, minlength=len(codes))
         rankings = Rankings(
-            lengths[owner],
-            _of_groups(retrieved[np.argsort(retrieved.keys)], groups),
-            _of_groups(self._ideal, groups),
-            self._judged[groups],
+            lengths[self._owner],
+            retrieved[retrieved.keys.argsort()],
+            self._ideal,
+            self._judged,
             self._level,
             self._gains,
             self._collection_size,
-            (np.cumsum(scored) - 1)[owner],
+            self._owner,
         )
-        if depth < rankings.lengths.max():
+        if np.count_nonzero(scored) < len(scored):
+            rankings = rankings.of_topics(scored)
+        if depth < len(run) and depth < rankings.lengths.max():
             rankings = rankings.cut(depth)
         return rankings.judged_only() if self._judged_only else rankings
 
@@ -282,9 +319,3 @@ def _groups(qrels: Table) -> tuple[Ints, Ints]:
     pairs = topics.codes.astype(np.int64) * len(groups.names) + groups.codes
     distinct, codes = np.unique(pairs, return_inverse=True)
     return codes, distinct // len(groups.names)
-
-
-def _of_groups(documents: Ranked, groups: Mask) -> Ranked:
-    """The documents of the marked groups, which are numbered afresh."""
-    kept = documents[groups[documents.topic]]
-    return replace(kept, topic_count=int(groups.sum()), topic=(np.cumsum(groups) - 1)[kept.topic])

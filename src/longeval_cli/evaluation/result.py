@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from longeval_cli.evaluation.measures.measure import Row, Values, geometric_mean, logarithms
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Interval(NamedTuple):
@@ -31,11 +34,18 @@ class Result:
     def per_topic(self) -> dict[str, dict[str, float]]:
         """`{topic: {row name: value}}`, without the rows that only make sense as a summary."""
         names = [row.name for row in self.rows if row.measure.per_topic]
-        columns = {name: self.values[name].tolist() for name in names}
-        return {
-            topic: {name: column[place] for name, column in columns.items()}
-            for place, topic in enumerate(self.topics)
-        }
+        rows: list[dict[str, float]] = [{} for _ in self.topics]
+        for name in names:
+            for row, value in zip(rows, self.values[name].tolist(), strict=True):
+                row[name] = value
+        return dict(zip(self.topics, rows, strict=True))
+
+    def to_table(self) -> "pa.Table":
+        """A row for each topic: its `query_id`, and a column for each name in `per_topic`."""
+        import pyarrow as pa  # `eval` starts without it
+
+        values = {row.name: self.values[row.name] for row in self.rows if row.measure.per_topic}
+        return pa.table({"query_id": self.topics} | values)
 
     def terms(self, row: Row) -> Values:
         """What the row's summary adds up: its values, or for a geometric mean their logarithms."""

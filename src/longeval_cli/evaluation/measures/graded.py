@@ -3,6 +3,8 @@
 DCG is the sum of gain / log2(rank + 1). The ideal ranking holds the m documents of positive gain.
 """
 
+from functools import cache
+
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide, log2, places
@@ -13,7 +15,7 @@ _Gained = tuple[Ranked, Reals]  # documents and their gains
 
 def _listed(rankings: Rankings, own: Gains) -> dict[int, float]:
     """A measure's own gains or, if it lists none, the global ones."""
-    for gains in (own, rankings.gains):
+    for gains in filter(None, (own, rankings.gains)):
         if listed := {grade: gain for grade, gain in gains.items() if isinstance(grade, int)}:
             return listed
     return {}
@@ -47,7 +49,14 @@ def _ideal(rankings: Rankings, own: Gains) -> _Gained:
 
 
 def _discounted(gains: Reals, ranks: Ints) -> Reals:
-    return gains / log2(np.arange(1, ranks.max(initial=0) + 2))[ranks]
+    deepest = int(ranks[ranks.argmax()]) if len(ranks) else 0
+    return gains / _discounts(deepest.bit_length())[ranks]
+
+
+@cache
+def _discounts(bits: int) -> Reals:
+    """log2(rank + 1) for every rank of that many bits."""
+    return log2(np.arange(2**bits) + 1)
 
 
 def _dcg(documents: Ranked, gains: Reals) -> Reals:
@@ -79,10 +88,14 @@ def ndcg(rankings: Rankings, own: Gains) -> Reals:
 def ndcg_cut(rankings: Rankings, cutoff: int) -> Reals:
     """`ndcg` with both rankings cut."""
     actual, best = (
-        _dcg(documents[documents.rank <= cutoff], gains[documents.rank <= cutoff])
-        for documents, gains in (_actual(rankings, {}), _ideal(rankings, {}))
+        _dcg_cut(*gained, cutoff) for gained in (_actual(rankings, {}), _ideal(rankings, {}))
     )
     return divide(actual, best)
+
+
+def _dcg_cut(documents: Ranked, gains: Reals, cutoff: int) -> Reals:
+    top = (documents.rank <= cutoff).nonzero()[0]
+    return _dcg(documents[top], gains[top])
 
 
 def original_ndcg(rankings: Rankings, own: Gains) -> Reals:

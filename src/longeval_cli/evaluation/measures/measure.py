@@ -121,7 +121,7 @@ def total(values: Values) -> float:
 
 def mean(values: Values) -> float:
     """Adds one by one, as trec_eval does: means often fall right on a rounding boundary."""
-    return float(np.cumsum(values)[-1]) / len(values)
+    return float(np.add.accumulate(values)[-1]) / len(values)
 
 
 def logarithms(values: Values) -> Values:

@@ -1,10 +1,11 @@
 """Reading a run or qrels, and refusing one that would be scored wrongly."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -23,18 +24,21 @@ from longeval_cli.evaluation.trec.fields import (
 )
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_JG, Layout, is_whole
 from longeval_cli.evaluation.trec.table import (
+    DataFrame,
     Ids,
     Labels,
     Nested,
     Table,
-    encode,
+    from_frame,
     from_nested,
-    pair_keys,
+    in_byte_order,
+    topic_keys,
 )
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import notice
 
-# One pass over a file: its sound rows as a table, and what is wrong with the others.
+Source = FilePath | Nested | DataFrame
+Sources = Source | Sequence[Source]
 
 UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
@@ -63,16 +67,6 @@ class Fault:
     message: str
     fatal: bool
     count: int = 0
-
-
-def scan(
-    path: FilePath, layout: Layout, queries: Mapping[str, str] | None = None
-) -> tuple[Table, list[Fault]]:
-    """Read a file. The faults are in order of line; rows with a fatal one are left out."""
-    scanner = Scanner(name_of(path), layout)
-    return scanner.read(path, queries), sorted(
-        scanner.faults.values(), key=lambda fault: fault.line
-    )
 
 
 class Growing:
@@ -120,7 +114,7 @@ class _GrowingLabels:
         self._codes.add(np.repeat(np.array(codes, np.int32)[places], sizes))
 
     def labels(self) -> Labels:
-        names = sorted(self._seen, key=encode)
+        names = in_byte_order(self._seen)
         places = np.argsort([self._seen[name] for name in names]).astype(np.int32)
         return Labels(names, places[self._codes.array()])
 
@@ -191,8 +185,8 @@ class Scanner:
             {name: column.labels() for name, column in self._labels.items()},
             self._documents.ids(),
             self._values.array(),
-            self._keys.array(),
             self._lines.array(),
+            self._keys.array(),
             self._tag,
         )
 
@@ -263,7 +257,7 @@ class Scanner:
             heads, sizes = column[firsts].ids(), np.diff(firsts, append=len(rows))
             labels.add(heads, sizes)
             if name == "topic":
-                self._keys.add(pair_keys(heads, sizes, documents))
+                self._keys.add(np.repeat(topic_keys(heads), sizes) + documents.hashes())
         self._documents.add(documents)
         self._values.add(values)
         self._lines.add(rows.lines + self._next_line)
@@ -283,22 +277,50 @@ def _spare(line: str) -> str:
     return f"ignored what follows the tag in {shorten(line)}. Check that no id holds a space."
 
 
-Source = FilePath | Nested
+def is_path(source: object) -> TypeGuard[FilePath]:
+    return isinstance(source, str | os.PathLike)
+
+
+def is_source(given: object) -> TypeGuard[Source]:
+    return is_path(given) or isinstance(given, Mapping) or hasattr(given, "columns")
+
+
+def listed(sources: Sources) -> list[Source]:
+    """One source or several, as a list."""
+    return [sources] if is_source(sources) else list(cast(Sequence[Source], sources))
+
+
+def source_name(source: Source, otherwise: str) -> str:
+    return os.fspath(source) if is_path(source) else otherwise
+
+
+def in_memory(source: Source, layout: Layout) -> Table:
+    """The rows of anything but a path."""
+    if isinstance(source, Mapping):
+        return from_nested(source, layout)
+    if not is_source(source):
+        raise FormatError(
+            f"The {layout.name} cannot be of the type {type(source).__name__}. Give a path, "
+            f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
+        )
+    return from_frame(cast(DataFrame, source), layout)
 
 
 def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = None) -> Table:
-    """The table of a file or of nested dicts, in which no document repeats."""
-    if isinstance(source, Mapping):
-        return from_nested(source, layout)
-    table, faults = scan(source, layout, queries)
-    for fault in sorted(faults, key=lambda fault: not fault.fatal):
+    """The table of a file, nested dicts or a data frame, in which no document repeats."""
+    if not is_path(source):
+        table = in_memory(source, layout)
+        return table if isinstance(source, Mapping) else _without_repeats(table, layout, "rows")
+    scanner = Scanner(name_of(source), layout)
+    table = scanner.read(source, queries)
+    for fault in sorted(scanner.faults.values(), key=lambda fault: (not fault.fatal, fault.line)):
         message = f"{table.source}, line {fault.line}: {fault.message}{_in_all(fault.count)}"
         if fault.fatal:
             raise FormatError(message)
         notice(message)
     if not len(table):
         raise FormatError(f"{table.source} holds no {layout.name} rows.")
-    return _without_repeats(table, layout)
+    return _without_repeats(table, layout, "lines")
 
 
 def repeats(table: Table) -> tuple[Ints, Ints]:
@@ -317,34 +339,30 @@ def repeats(table: Table) -> tuple[Ints, Ints]:
     return rows[rows != earlier], earlier[rows != earlier]
 
 
-def _without_repeats(table: Table, layout: Layout) -> Table:
+def _without_repeats(table: Table, layout: Layout, unit: str) -> Table:
     again, first = repeats(table)
     if not len(again):
         return table
-    if not layout.may_repeat:
-        raise DuplicateError(f"{_repeat(table, again, first)}. Keep one.{_in_all(len(again))}")
     differs = table.values[again] != table.values[first]
-    if differs.any():
+    if conflict := layout.may_repeat and differs.any():
         again, first = again[differs], first[differs]
+    topic = table.topics.names[table.topics.codes[again[0]]]
+    repeat = (
+        f"{table.source}, {unit} {table.lines[first[0]]} and {table.lines[again[0]]}: topic "
+        f"{shorten(topic)} has the document {shorten(table.documents.texts(again[:1])[0])} twice"
+    )
+    in_all = _in_all(len(again), unit)
+    if not layout.may_repeat:
+        raise DuplicateError(f"{repeat}. Keep one.{in_all}")
+    if conflict:
         error = FormatError if layout is QRELS_JG else DuplicateError  # for trec_eval's statuses
         raise error(
-            f"{_repeat(table, again, first)}, with the {layout.value}s {table.values[first[0]]:g} "
-            f"and {table.values[again[0]]:g}. Keep one.{_in_all(len(again))}"
+            f"{repeat}, with the {layout.value}s {table.values[first[0]]:g} "
+            f"and {table.values[again[0]]:g}. Keep one.{in_all}"
         )
-    notice(
-        f"{_repeat(table, again, first)}, with the same {layout.value}. "
-        f"It counts once.{_in_all(len(again))}"
-    )
+    notice(f"{repeat}, with the same {layout.value}. It counts once.{in_all}")
     return table.take(np.delete(np.arange(len(table)), again))
 
 
-def _repeat(table: Table, again: Ints, first: Ints) -> str:
-    topic = table.topics.names[table.topics.codes[again[0]]]
-    return (
-        f"{table.source}, lines {table.lines[first[0]]} and {table.lines[again[0]]}: topic "
-        f"{shorten(topic)} has the document {shorten(table.documents.texts(again[:1])[0])} twice"
-    )
-
-
-def _in_all(count: int) -> str:
-    return f" ({count:,} such lines in all)" if count > 1 else ""
+def _in_all(count: int, unit: str = "lines") -> str:
+    return f" ({count:,} such {unit} in all)" if count > 1 else ""

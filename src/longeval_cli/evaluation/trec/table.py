@@ -1,27 +1,36 @@
 """A run or qrels in columns, however it was given."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+from operator import methodcaller
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes, places, spans
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.layouts import Layout
-from longeval_cli.support.errors import shorten
+from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.hashing import Hashes, first_bytes, mix, words_of
-
-# Many byte strings in two arrays, to hash, compare and order without a Python object each.
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORDS_SORTED = 16  # ids that agree for longer are quicker to compare whole, in Python
+_COLUMNS = {  # PyTerrier's, ir_measures' and BEIR's
+    "topic": ("qid", "query_id", "query-id"),
+    "document": ("docno", "doc_id", "corpus-id"),
+    "score": ("score",),
+    "grade": ("label", "relevance", "grade"),
+}
 
 
 @dataclass(frozen=True)
 class Ids:
-    """Ids padded with NUL to whole 8-byte words. Id i is `words[bounds[i]:bounds[i + 1]]`.
+    """Many ids in two arrays, to hash, compare and order without a Python object each.
 
+    They are padded with NUL to whole 8-byte words. Id i is `words[bounds[i]:bounds[i + 1]]`.
     No id is empty or holds a NUL, so the padding changes neither equality nor order.
     Each takes the room it needs: one long id costs the others nothing.
     """
@@ -44,9 +53,19 @@ class Ids:
         return cls(words, bounds)
 
     @classmethod
-    def of(cls, ids: Sequence[bytes]) -> Self:
-        lengths = np.fromiter(map(len, ids), np.intp, len(ids))
-        return cls.cut(words_of(b"".join(ids) + bytes(8)), np.cumsum(lengths) - lengths, lengths)
+    def of(cls, ids: Sequence[str]) -> Self:
+        text = encode("\0".join(ids)) + bytes(8)
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0)[: len(ids)]
+        lengths = np.diff(ends, prepend=-1) - 1
+        return cls.cut(words_of(text), ends - lengths, lengths)
+
+    @property
+    def packed(self) -> Self:
+        return self
+
+    def take(self, rows: Ints) -> "Ids":
+        sizes = self._sizes(rows)
+        return Ids(self.words[spans(self.bounds[rows], sizes)], np.append(0, np.cumsum(sizes)))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -120,6 +139,37 @@ class Ids:
         return np.array([keys[name] for name in ids], np.uint64)
 
 
+@dataclass(frozen=True)
+class Strings:
+    """Ids that came as Python's strings. Packing them costs more than a look-up in a dict."""
+
+    all: list[str]
+
+    @cached_property
+    def packed(self) -> Ids:
+        return Ids.of(self.all)
+
+    def take(self, rows: Ints) -> "Strings":
+        return Strings(self.texts(rows))
+
+    def texts(self, rows: Ints) -> list[str]:
+        return [*map(self.all.__getitem__, rows.tolist())]
+
+    def ranks(self, rows: Ints, groups: Ints) -> Ints:
+        """As `Ids.ranks`."""
+        ids = self.texts(rows)
+        places = {name: place for place, name in enumerate(in_byte_order(ids))}
+        keys = groups * len(ids) + np.fromiter(map(places.__getitem__, ids), np.intp, len(ids))
+        order = keys.argsort()
+        ranks = np.empty_like(order)
+        ranks[order] = keys[order].searchsorted(keys[order])
+        return ranks
+
+
+def in_byte_order(ids: Collection[str]) -> list[str]:
+    return sorted(ids, key=None if "".join(ids).isascii() else encode)
+
+
 def decode(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
@@ -129,6 +179,17 @@ def encode(text: str) -> bytes:
 
 
 Nested = Mapping[str, Mapping[str, float]]
+
+
+class DataFrame(Protocol):
+    """An Arrow table, or a data frame of pandas or Polars."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def __getitem__(self, name: str, /) -> Any: ...
+
+
 GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
 
 
@@ -165,10 +226,10 @@ class Table:
 
     source: str  # what messages call it
     labels: dict[str, Labels]
-    documents: Ids
+    documents: Ids | Strings
     values: Reals
-    keys: Hashes  # of (topic, document); a match must be confirmed on the ids
-    lines: Ints  # from 1; for a dict, the entry's ordinal
+    lines: Ints  # from 1; outside a file, the row's ordinal
+    hashed: Hashes | None = None  # `keys`, where they were made while reading
     tag: str = ""  # of the last row
     origin: Origin = Origin()
 
@@ -179,57 +240,122 @@ class Table:
     def topics(self) -> Labels:
         return self.labels["topic"]
 
+    @cached_property
+    def keys(self) -> Hashes:
+        """A hash of each row's topic and document. A match must be confirmed on the ids."""
+        if self.hashed is not None:
+            return self.hashed
+        topics = topic_keys(Ids.of(self.topics.names))
+        return topics[self.topics.codes] + self.documents.packed.hashes()
+
     def take(self, rows: Ints) -> "Table":
-        starts = self.documents.bounds[rows]
-        sizes = self.documents.bounds[rows + 1] - starts
-        return Table(
-            self.source,
-            {name: Labels(old.names, old.codes[rows]) for name, old in self.labels.items()},
-            Ids(self.documents.words[spans(starts, sizes)], np.append(0, np.cumsum(sizes))),
-            self.values[rows],
-            self.keys[rows],
-            self.lines[rows],
-            self.tag,
-            self.origin,
+        return replace(
+            self,
+            labels={name: Labels(old.names, old.codes[rows]) for name, old in self.labels.items()},
+            documents=self.documents.take(rows),
+            values=self.values[rows],
+            lines=self.lines[rows],
+            hashed=None if self.hashed is None else self.hashed[rows],
         )
 
+    def by_topic(self, values: NDArray[Any]) -> list[dict[str, Any]]:
+        """For each topic, its documents with their rows' `values`."""
+        codes, documents = self.topics.codes, self.documents
+        if isinstance(documents, Strings) and (codes[1:] >= codes[:-1]).all():
+            pairs = zip(documents.all, values.tolist(), strict=True)
+        else:
+            order = codes.argsort(kind="stable")
+            pairs = zip(documents.texts(order), values[order].tolist(), strict=True)
+        sizes = np.bincount(codes, minlength=len(self.topics.names))
+        return [dict(islice(pairs, size)) for size in sizes.tolist()]
 
-def pair_keys(topics: Ids, sizes: Ints, documents: Ids) -> Hashes:
-    """The keys of rows in which each of `topics` lasts for `sizes` rows."""
-    return np.repeat(mix(topics.hashes()), sizes) + documents.hashes()
+    def nested(self, values: NDArray[Any]) -> dict[str, dict[str, Any]]:
+        return dict(zip(self.topics.names, self.by_topic(values), strict=True))
+
+
+def topic_keys(topics: Ids) -> Hashes:
+    """What a row's topic adds to the hash of its document."""
+    return mix(topics.hashes())
 
 
 def from_nested(nested: Nested, layout: Layout) -> Table:
     """The table of `{topic: {document: number}}`, held to the same rules as a file."""
     source = f"the {layout.name}"
-    topics = sorted(nested, key=lambda topic: _id(topic, source))
-    for topic in topics:
-        if not isinstance(nested[topic], Mapping):
+    topics = in_byte_order(_checked(nested, source))
+    parts = [*map(nested.__getitem__, topics)]
+    plain = {*map(type, parts)} <= {dict}
+    for topic, part in () if plain else zip(topics, parts, strict=True):
+        if not isinstance(part, Mapping):
             raise FormatError(
                 f"In {source}, topic {shorten(topic)} should map documents to {layout.value}s."
             )
-    sizes = np.array([len(nested[topic]) for topic in topics], np.intp)
-    codes = np.repeat(np.arange(len(topics)), sizes)
-    documents = Ids.of([_id(document, source) for topic in topics for document in nested[topic]])
-    given = [value for topic in topics for value in nested[topic].values()]
-    values = np.fromiter(map(_real, given), np.float64, len(given))
-    bad = np.flatnonzero(~layout.accepts(values))
-    if len(bad):
+    codes = np.arange(len(parts)).repeat(np.fromiter(map(len, parts), np.intp, len(parts)))
+    values = chain.from_iterable(map(dict.values if plain else methodcaller("values"), parts))
+    return _table(Labels(topics, codes), [*chain.from_iterable(parts)], [*values], layout)
+
+
+def from_frame(frame: DataFrame, layout: Layout) -> Table:
+    """The table of a frame, in which a document may still repeat. Other columns play no part."""
+    source = f"the {layout.name}"
+    topics, documents = (_as_ids(_column(frame, part, source)) for part in ("topic", "document"))
+    places = dict.fromkeys(_checked(topics, source), 0)
+    names = in_byte_order(places)
+    places.update(zip(names, range(len(names)), strict=True))
+    codes = np.fromiter(map(places.__getitem__, topics), np.intp, len(topics))
+    values = _column(frame, "score" if layout.value == "score" else "grade", source)
+    return _table(Labels(names, codes), documents, values, layout)
+
+
+def _column(frame: DataFrame, part: str, source: str) -> list[Any]:
+    present = list(getattr(frame, "column_names", frame.columns))
+    found = [name for name in present if name in _COLUMNS[part]]
+    if part == "grade" and not found:  # as in BEIR
+        found = [name for name in present if name == "score" and "corpus-id" in present]
+    if len(found) != 1:
         raise FormatError(
-            f"In {source}, topic {shorten(topics[codes[bad[0]]])}, document "
-            f"{shorten(documents.texts(bad[:1])[0])}: {layout.bad_value(given[bad[0]])}"
+            f"{source.capitalize()} needs just one column for the {part}, named "
+            f"{' or '.join(_COLUMNS[part])}. Its columns are: {some(present, 12)}."
         )
-    keys = pair_keys(Ids.of([encode(topic) for topic in topics]), sizes, documents)
-    lines = np.arange(1, len(values) + 1)
-    return Table(source, {"topic": Labels(topics, codes)}, documents, values, keys, lines)
+    column = frame[found[0]]
+    return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
 
 
-def _id(name: object, source: str) -> bytes:
-    if not isinstance(name, str) or not name or "\0" in name:
+def _as_ids(column: list[Any]) -> list[Any]:
+    """A reader of CSV makes numbers of ids that look so."""
+    return [str(name) if type(name) is int else name for name in column]
+
+
+def _table(topics: Labels, documents: list[str], given: list[Any], layout: Layout) -> Table:
+    source = f"the {layout.name}"
+    ids = Strings(documents)
+    _checked(documents, source)
+    try:
+        values = np.fromiter(given, np.float64, len(given))
+    except (TypeError, ValueError, OverflowError):
+        values = np.fromiter(map(_real, given), np.float64, len(given))
+    if not (sound := layout.accepts(values)).all():
+        row = int(sound.argmin())
+        raise FormatError(
+            f"In {source}, topic {shorten(topics.names[topics.codes[row]])}, document "
+            f"{shorten(documents[row])}: {layout.bad_value(given[row])}"
+        )
+    return Table(source, {"topic": topics}, ids, values, np.arange(1, len(values) + 1))
+
+
+def _checked(ids: Collection[str], source: str) -> Collection[str]:
+    if not _are_ids(ids):
+        name = next(name for name in ids if not _are_ids([name]))
         raise FormatError(
             f"In {source}, {shorten(name)} is not an id. Use strings, not empty and without NUL."
         )
-    return encode(name)
+    return ids
+
+
+def _are_ids(ids: Collection[str]) -> bool:
+    try:
+        return b"\0" not in encode("".join(ids)) and all(ids)
+    except (TypeError, UnicodeEncodeError):
+        return False
 
 
 def _real(value: Any) -> float:

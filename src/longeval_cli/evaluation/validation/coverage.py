@@ -111,7 +111,7 @@ def check_pair(qrels: Table, run: Table, tally: Tally) -> Mask:
 
     matcher = Matcher(qrels)
     partners = matcher.topics(run)
-    rows, judged = matcher.match(run)
+    rows, judged = matcher.match(run, partners)
     unjudged = (partners >= 0)[run.topics.codes]
     unjudged[rows] = False
     listed = np.flatnonzero(unjudged)
