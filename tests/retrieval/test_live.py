@@ -10,6 +10,7 @@ from math import log2
 from pathlib import Path
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -217,6 +218,13 @@ def test_a_failed_or_partial_reply_is_no_ranking_and_the_run_resumes(cli, servic
     assert "finds nothing for 1 queries: 'sofa'" in cli(*RETRIEVE).stderr
     assert [request.params["q"] for request in service.requests] == ["lamp", "rug", "sofa"]
     assert rankings() == WHOLE and not journal.exists()
+
+
+def test_an_engine_takes_other_queries_and_gives_a_table(cli, service):
+    queries = pa.table({"qid": ["mine"], "query": ["lamp"]})
+    rows = retrieve_engine("snapshot", "out", "engine.yaml", queries=queries).to_table().to_pydict()
+    assert [request.params["q"] for request in service.requests] == ["lamp"]
+    assert set(rows["query_id"]) == {"mine"} and rows["doc_id"] == rankings()["mine"]
 
 
 def test_only_a_recent_unfinished_run_of_the_same_request_is_reused(cli, service, monkeypatch):

@@ -7,10 +7,14 @@ import sys
 from math import log2
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from support import SHARED
 
+from longeval_cli.retrieval import baselines
+from longeval_cli.retrieval.baselines import RetrievalSettings
 from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.support.errors import InputError
 
 DOCUMENTS = [
     {"id": 10, "title": "Cats", "abstract": None},
@@ -55,6 +59,53 @@ def test_a_run_breaks_ties_by_descending_id_and_reports_empty_queries(retrieve, 
         ("q1", "Q0", name, rank, pytest.approx(log2(3.5 / 2.5)), "BM25")
         for name, rank in [("9", "1"), ("10", "2")]
     ]
+
+
+@pytest.mark.needs("pandas")
+def test_queries_in_any_form_give_the_same_table(retrieve):
+    import pandas as pd
+
+    Path("mine.tsv").write_text("7\tdogs\n8\tbirds fish\n")
+    frame = pd.DataFrame({"id": [[], 1], "qid": [7, 8], "query": ["dogs", "birds\nfish"]})
+    forms = [
+        "mine.tsv",
+        {"7": "dogs", 8: "birds fish"},
+        pa.table({"query_id": ["7", "8"], "text": ["dogs", "birds fish"]}),
+        frame,
+        frame.astype({"qid": float}),
+    ]
+    settings, score = RetrievalSettings(models="BM25"), pytest.approx(log2(4.5 / 1.5))
+    for number, queries in enumerate(forms):
+        found = baselines.retrieve(
+            "snapshot", f"o{number}", settings, queries=queries, metadata=True
+        )
+        table = found.to_table()
+        assert table.column_names == ["system", "query_id", "doc_id", "rank", "score"]
+        assert [tuple(row.values()) for row in table.to_pylist()] == [
+            ("BM25", *row, score) for row in [("7", "d3", 1), ("8", "d5", 1), ("8", "d4", 2)]
+        ]
+    empty = baselines.retrieve("snapshot", "out", queries={"1": "unicorn"}).to_table()
+    assert (len(empty), empty.schema) == (0, table.schema)
+
+
+@pytest.mark.parametrize(
+    ("queries", "message"),
+    [
+        ({}, "holds no queries"),
+        ({"a b": "cat"}, "row 1: the id 'a b' is empty or holds whitespace"),
+        ({1: "cat", "1": "dog"}, "row 2: the id '1' occurs twice"),
+        ({float("nan"): "cat"}, "row 1: expected an id and a text"),
+        ({1e17: "cat"}, "row 1: expected an id and a text"),
+        (pa.table({"qid": ["1"], "query": [None]}), "found '1' and None"),
+        (pa.table({"topic": ["1"], "title": ["cat"]}), "with the columns 'topic', 'title'"),
+        (["cat"], "a list with no columns"),
+        ("cat", "cat does not exist"),
+    ],
+)
+def test_unusable_queries_are_named(retrieve, queries, message):
+    with pytest.raises(InputError, match=message):
+        baselines.retrieve("snapshot", "out", queries=queries)
+    assert not Path("out").exists()
 
 
 def test_lists_in_a_field_are_indexed(retrieve):

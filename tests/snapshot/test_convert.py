@@ -229,7 +229,7 @@ def test_beir(cli):
 def test_quepid(cli):
     cli("convert", write_snapshot("s"), "out", "--to", "quepid")
     assert Path("out/ratings.csv").read_bytes().startswith(b"query,docid,rating\n")
-    assert [(q, d, int(n)) for q, d, n in read_rows("out/ratings.csv", ",")[1:]] == RATINGS
+    assert [(q, d, int(n)) for q, d, n in read_rows("out/ratings.csv", ",")[1:]] == RATINGS[2:]
     ratings = read("out/ratings.json")["ratings"]
     assert [(r["query_text"], r["doc_id"], r["rating"]) for r in ratings] == RATINGS
     book = read("out/book.json")
@@ -251,17 +251,82 @@ def test_quepid_gets_no_formula_and_no_half_rated_query(cli):
         assert {row["query_text"] for row in rows} == {queries[key] for key in "abe"}
 
 
+def test_quepid_gets_no_row_that_fails_its_check_of_commas_and_quotes(cli):
+    rows = [(text, doc) for text in ("a", "a, b", '5" a', '"a", b') for doc in ("d", "d,e", 'd"')]
+    queries = {str(n): f"{text} {n}" for n, (text, _) in enumerate(rows)}
+    qrels = {str(n): {doc: 1} for n, (_, doc) in enumerate(rows)}
+    write_snapshot("s", queries=queries, qrels=qrels, documents=None)
+    assert "ratings.json and book.json hold" in cli("convert", "s", "out", "--to", "quepid").stderr
+    lines = Path("out/ratings.csv").read_text().splitlines()[1:]
+    assert all(line.count(",") == 2 or line.count('"') == 2 for line in lines)
+    kept = [int(text.split()[-1]) for text, _, _ in csv.reader(lines)]
+    assert kept == [0, 1, 2, 3, 6, 8]
+    assert len(read("out/ratings.json")["ratings"]) == len(rows)
+
+
 def test_workbench(cli):
-    cli("convert", write_snapshot("s"), "out", "--to", "workbench")
+    queries = {"q1": "black cats, café", "q2": "猫"}
+    cli("convert", write_snapshot("s", queries=queries), "out", "--to", "workbench")
     query_set, judgments = read("out/query_set.json"), read("out/judgments.json")
     assert (query_set["name"], query_set["sampling"]) == ("s", "manual")
-    assert query_set["querySetQueries"] == [{"queryText": text} for text in QUERIES.values()]
+    assert query_set["querySetQueries"] == [{"queryText": text} for text in queries.values()]
     assert judgments["type"] == "IMPORT_JUDGMENT"
     assert [
         (entry["query"], rating["docId"], rating["rating"])
         for entry in judgments["judgmentRatings"]
         for rating in entry["ratings"]
-    ] == [(text, doc, f"{grade}.000") for text, doc, grade in RATINGS]
+    ] == [(queries["q1"], '"d1', "2.000"), (queries["q1"], "10", "0.000"), ("猫", "9", "1.000")]
+
+
+def test_the_workbench_gets_no_query_that_would_fail_its_set(cli):
+    good = ["it's a & b", "x" * 2000, "😀" * 1000]
+    texts = [*good, *(f"a{sign}b" for sign in '"\\<>#:'), "x" * 2001, "😀" * 1001, "much rated"]
+    queries = {str(n): text for n, text in enumerate(texts)}
+    qrels = {key: {"9": 1} for key in queries} | {"11": {str(n): 0 for n in range(9999)}}
+    write_snapshot("s", queries=queries, qrels=qrels, documents=None)
+    assert "ratings): 9 (" in cli("convert", "s", "out", "--to", "workbench").stderr
+    assert [each["queryText"] for each in read("out/query_set.json")["querySetQueries"]] == good
+    assert {each["query"] for each in read("out/judgments.json")["judgmentRatings"]} == set(good)
+    write_snapshot("none", queries={"q1": "a:b", "q2": "c#"})
+    assert "Every query" in cli("convert", "none", "no", "--to", "workbench", status=1).stderr
+
+
+def test_a_large_snapshot_is_split_to_fit_the_workbench(cli):
+    queries = {f"{n:04}": f"query {n}" for n in range(2001)}
+    qrels = {key: dict.fromkeys("abcdefghi", 1) for key in queries}
+    write_snapshot("s", queries=queries, qrels=qrels, documents=None)
+    assert (
+        "Query sets: 3, judgment lists: 3" in cli("convert", "s", "o", "--to", "workbench").stderr
+    )
+    sets, lists = (
+        [read(f"o/{name}-{n}.json") for n in "123"] for name in ("query_set", "judgments")
+    )
+    assert [each["name"] for each in sets + lists] == ["s-1", "s-2", "s-3"] * 2
+    assert [len(each["querySetQueries"]) for each in sets] == [1000, 1000, 1]
+    assert [len(each["judgmentRatings"]) for each in lists] == [999, 999, 3]  # 10 objects a query
+    texts = list(queries.values())
+    assert [query["queryText"] for each in sets for query in each["querySetQueries"]] == texts
+    assert [query["query"] for each in lists for query in each["judgmentRatings"]] == texts
+
+
+def test_a_snapshot_as_tables(tmp_path):
+    snapshot = open_snapshot(write_snapshot(tmp_path / "s"))
+    assert snapshot.to_table("queries").to_pydict() == {
+        "query_id": list(QUERIES),
+        "text": list(QUERIES.values()),
+    }
+    assert snapshot.to_table("qrels").to_pydict() == {
+        "query_id": ["q1", "q1", "q2"],
+        "doc_id": ['"d1', "10", "9"],
+        "relevance": [2, 0, 1],
+    }
+    documents = snapshot.to_table("documents").to_pydict()
+    assert documents["doc_id"] == [document["id"] for document in DOCUMENTS]
+    assert documents["details"][0] == '{"doi": "1/x"}'
+    with pytest.raises(LongevalError, match="Did you mean 'qrels'"):
+        snapshot.to_table("qrel")
+    with pytest.raises(LongevalError, match="are withheld"):
+        open_snapshot(write_snapshot(tmp_path / "w", withhold=tmp_path / "x")).to_table("qrels")
 
 
 def test_workbench_names_are_allowed_and_stay_distinct(cli):
@@ -284,7 +349,7 @@ WITHOUT_TOPICS = [target for target in TARGETS if target != "trec-topics"]  # se
 
 @pytest.mark.parametrize("target", WITHOUT_TOPICS)
 def test_withheld_labels_appear_only_when_given(cli, target):
-    write_snapshot("release/s", qrels={"q1": {"judged-id": 1}}, withhold="secret")
+    write_snapshot("release/s", qrels={"q2": {"judged-id": 1}}, withhold="secret")
     cli("convert", "release", "public", "--to", target, status=int(target == "quepid"))
     assert not holds("public", "judged-id")
     given = ("--to", target, "--withheld", "secret")

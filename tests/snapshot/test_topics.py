@@ -179,6 +179,14 @@ def test_ir_datasets_reads_the_trec_topics(cli, build):
     assert sorted(topic.title for topic in found.values()) == ["cats", "dogs", "fish"]
     assert found[query_id("dogs")].description.endswith("“Hounds \u2039/top\u203a”.")
     assert f"{query_id('dogs')} 0 2 1\n" in Path("trec/qrels.txt").read_text()
+    lines = map(json.loads, Path("trec/topics.jsonl").read_bytes().splitlines())
+    assert {line["id"]: line["title"] for line in lines} == {i: t.title for i, t in found.items()}
+
+
+@pytest.mark.parametrize("title", ["dune", "dune: part two", "Topic: a", ":"])
+def test_a_title_survives_a_reader_that_cuts_at_the_first_colon(title):
+    line = format_topic(Topic("7", title, "", "", Origin("x", "model"))).splitlines()[2]
+    assert line.split(":" if ":" in line else ">", 1)[1].strip() == title
 
 
 PIECES = ["</top>", "<top>", "<narr>", "</title>", "Topic:", "Narrative:", *"\n\r\x85\u2028 &é"]

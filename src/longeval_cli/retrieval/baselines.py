@@ -2,11 +2,11 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import FORMAT, own_manifest
@@ -23,9 +23,9 @@ from longeval_cli.indexing.models import (
 from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
 from longeval_cli.retrieval.dense import Encoder, default_model
-from longeval_cli.retrieval.runs import RUN_FORMAT, save_run
+from longeval_cli.retrieval.runs import RUN_FORMAT, Runs, save_run
 from longeval_cli.retrieval.tira import Tira
-from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.snapshot.reader import Queries, Snapshot, folder_of, read_queries
 from longeval_cli.support import terminal
 from longeval_cli.support.columns import among
 from longeval_cli.support.errors import InputError, one_of, some
@@ -49,10 +49,26 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True)
-class Baselines:
+class RetrievalSettings:
+    """Which baselines `retrieve` runs, and how."""
+
+    # By default the five weighting models and, given a `dense_model`, Dense and Hybrid.
+    models: Sequence[str] | None = None
+    parameters: Mapping[str, Values] | None = None  # by model, such as {"BM25": {"k1": 0.9}}
+    analysis: Analysis | None = None
+    depth: int = DEPTH
+    backend: str = "builtin"  # or "tira"
+    metadata: bool = False  # start each run with an ir_metadata header
+    recompute: bool = False
+    dense_model: str | Path | None = None
+    embeddings: str | Path | None = None  # the folder that keeps them, by default the output
+    skip_own_id: bool = False
+
+
+@dataclass(frozen=True)
+class Baselines(Runs):
     """What `retrieve` left in its output folder. Runs are named by their model."""
 
-    runs: dict[str, Path]
     reused: tuple[str, ...]
     removed: tuple[str, ...]  # out of date, and not asked for
     index_reused: bool
@@ -65,56 +81,24 @@ class Baselines:
 
 
 def retrieve(
-    snapshot: str | Path,
+    snapshot: str | Path | Snapshot,
     output: str | Path,
+    settings: RetrievalSettings | None = None,
     *,
-    models: Sequence[str] | None = None,
-    parameters: Mapping[str, Values] | None = None,
-    analysis: Analysis | None = None,
-    depth: int = DEPTH,
-    backend: str = "builtin",
-    metadata: bool = False,
-    recompute: bool = False,
-    dense_model: str | Path | None = None,
-    embeddings: str | Path | None = None,
-    skip_own_id: bool = False,
+    queries: Queries | None = None,
+    **changes: Any,
 ) -> Baselines:
     """Index a snapshot into `output/index`, and write `output/runs/<model>/run.txt` per model.
 
-    `models` are by default the five weighting models and, given a `dense_model`, Dense and Hybrid.
-    `parameters` holds values by model, such as `{"BM25": {"k1": 0.9}}`.
-    `backend` is `builtin` or `tira`. `metadata` starts each run with an ir_metadata header.
-    `embeddings` is the folder that keeps them, by default `output`.
+    `queries` replace the snapshot's: a file, texts by id, an Arrow table or a data frame.
+    Any other keyword sets that field of `settings`, as in `models=["BM25"]`.
     """
-    snapshot, output = Path(snapshot), Path(output)
-    chosen = _choose(default_baselines(dense_model) if models is None else models, parameters or {})
-    neural = bool(chosen.keys() & {DENSE, HYBRID})
-    if dense_model and not neural:
-        raise InputError(f"No chosen model uses the dense model. Add --model {DENSE}.")
-    check_depth(depth)
-    queries = read_queries(snapshot)
-    analysis = analysis or Analysis()
-    engine: Backend
-    if backend == "builtin":
-        store = Path(embeddings or output) / "embeddings.sqlite3"
-        dense = (
-            (Encoder(dense_model or default_model(analysis.language)), store) if neural else None
-        )
-        engine = Builtin(snapshot, output / "index", analysis, depth, recompute, dense, skip_own_id)
-    elif backend == "tira":
-        if skip_own_id or chosen.keys() - MODELS.keys():
-            raise InputError(
-                f"TIRA runs only {', '.join(MODELS)}, and without --skip-own-id. "
-                "Leave out --backend tira."
-            )
-        if parameters or depth != DEPTH or analysis != Analysis(fields=analysis.fields):
-            raise InputError(
-                "TIRA's approaches have fixed settings. Leave out --param, --depth, --language, "
-                "--stemmer and --stopwords, or leave out --backend tira."
-            )
-        engine = Tira(snapshot, output / "index", analysis.fields, recompute)
-    else:
-        raise InputError(f"No backend {backend!r}. {one_of(backend, ['builtin', 'tira'])}")
+    snapshot, output = folder_of(snapshot), Path(output)
+    settings = replace(settings or RetrievalSettings(), **changes)
+    chosen = _choose(settings)
+    check_depth(settings.depth)
+    queries = read_queries(snapshot if queries is None else queries)
+    engine = _backend(snapshot, output, settings, chosen.keys())
     inputs = fingerprint(engine.source, list(queries.items()))
     removed = [name for name in _remove_stale(output / "runs", inputs) if name not in chosen]
     if removed:
@@ -128,8 +112,8 @@ def retrieve(
             partial(engine.run, queries=queries, model=model),
             inputs=inputs,
             method=engine.method(model),
-            collection=snapshot.resolve().name if metadata else None,
-            reuse=not recompute,
+            collection=snapshot.resolve().name if settings.metadata else None,
+            reuse=not settings.recompute,
         )
         reused += [name] * current
     if unanswered:
@@ -154,6 +138,34 @@ def retrieve(
     )
 
 
+def _backend(
+    snapshot: Path, output: Path, settings: RetrievalSettings, models: Set[str]
+) -> Backend:
+    index, analysis = output / "index", settings.analysis or Analysis()
+    depth, recompute, skip_own_id = settings.depth, settings.recompute, settings.skip_own_id
+    dense = None
+    if settings.dense_model and models.isdisjoint({DENSE, HYBRID}):
+        raise InputError(f"No chosen model uses the dense model. Add --model {DENSE}.")
+    if settings.backend == "builtin":
+        if models & {DENSE, HYBRID}:
+            encoder = Encoder(settings.dense_model or default_model(analysis.language))
+            dense = encoder, Path(settings.embeddings or output) / "embeddings.sqlite3"
+        return Builtin(snapshot, index, analysis, depth, recompute, dense, skip_own_id)
+    if (backend := settings.backend) != "tira":
+        raise InputError(f"No backend {backend!r}. {one_of(backend, ['builtin', 'tira'])}")
+    if skip_own_id or models - MODELS.keys():
+        raise InputError(
+            f"TIRA runs only {', '.join(MODELS)}, and without --skip-own-id. "
+            "Leave out --backend tira."
+        )
+    if settings.parameters or depth != DEPTH or analysis != Analysis(fields=analysis.fields):
+        raise InputError(
+            "TIRA's approaches have fixed settings. Leave out --param, --depth, --language, "
+            "--stemmer and --stopwords, or leave out --backend tira."
+        )
+    return Tira(snapshot, index, analysis.fields, recompute)
+
+
 def _notice_own_ids(runs: Iterable[Path], queries: dict[str, str]) -> list[str]:
     """Where the queries are documents too, as in ArguAna and Quora, each finds itself first."""
     found, first = set(), set()
@@ -173,9 +185,10 @@ def _notice_own_ids(runs: Iterable[Path], queries: dict[str, str]) -> list[str]:
     return own
 
 
-def _choose(names: Sequence[str], parameters: Mapping[str, Values]) -> dict[str, Baseline]:
-    chosen = {model.name: model for model in map(model_named, names)}
-    for spelling, values in parameters.items():
+def _choose(settings: RetrievalSettings) -> dict[str, Baseline]:
+    names = default_baselines(settings.dense_model) if settings.models is None else settings.models
+    chosen = {m.name: m for m in map(model_named, [names] if isinstance(names, str) else names)}
+    for spelling, values in (settings.parameters or {}).items():
         name = model_named(spelling).name
         if name not in chosen:
             raise InputError(f"{name} has parameters set, but is not run. Add --model {name}.")

@@ -33,8 +33,6 @@ from longeval_cli.support.columns import Ints, numbers
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, fingerprint, sha256
 
-# A snapshot's documents, as a search engine takes them.
-
 
 def checksums(snapshot: Path) -> list[str]:
     """Of the files that hold the documents."""

@@ -14,8 +14,15 @@ import pyarrow as pa
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking, check_depth
 from longeval_cli.retrieval.engine_file import Engine
-from longeval_cli.retrieval.runs import RUN_FORMAT, save_run, write_run
-from longeval_cli.snapshot.reader import is_snapshot, open_snapshot, read_queries
+from longeval_cli.retrieval.runs import RUN_FORMAT, Runs, save_run, write_run
+from longeval_cli.snapshot.reader import (
+    Queries,
+    Snapshot,
+    folder_of,
+    is_snapshot,
+    open_snapshot,
+    read_queries,
+)
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.http import HttpError
@@ -31,20 +38,20 @@ _Task = tuple[str, str]  # a query's id and a variant
 
 
 @dataclass(frozen=True)
-class EngineRuns:
+class EngineRuns(Runs):
     """What `retrieve_engine` left in its output folder, by variant."""
 
-    runs: dict[str, Path]
     queries: int
     queries_without_results: dict[str, list[str]]
     asked: int  # requests, without retries; none if the runs were kept
 
 
 def retrieve_engine(
-    snapshot: str | Path,
+    snapshot: str | Path | Snapshot,
     output: str | Path,
     engine: str | Path | Engine,
     *,
+    queries: Queries | None = None,
     depth: int | None = None,
     metadata: bool = False,
     resume: bool = True,
@@ -54,11 +61,12 @@ def retrieve_engine(
 
     An engine can change unseen, so it is asked anew each time. Only an unfinished call is resumed,
     and with `keep`, runs of the same queries and requests stay.
+    `queries` replace the snapshot's: a file, texts by id, an Arrow table or a data frame.
     """
-    snapshot, folder = Path(snapshot), Path(output) / "runs"
+    snapshot, folder = folder_of(snapshot), Path(output) / "runs"
     engine = engine if isinstance(engine, Engine) else Engine(engine)
     check_depth(depth := engine.settings.depth if depth is None else depth)
-    queries = read_queries(snapshot)
+    queries = read_queries(snapshot if queries is None else queries)
     templates = {name: astuple(each) for name, each in engine.variants.items()}
     inputs = fingerprint(templates, engine.reading, depth, queries)
     runs = {name: folder / name / "run.txt" for name in engine.variants}

@@ -1,6 +1,7 @@
 """Writing rankings as a TREC run, in a folder with a manifest that says how it was made."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
+from pyarrow import csv
 
 from longeval_cli import __version__
 from longeval_cli.indexing.analysis import Analysis, library_versions
@@ -16,11 +18,42 @@ from longeval_cli.indexing.search import Ranking
 from longeval_cli.support.columns import places_within, text_bytes
 from longeval_cli.support.files import Json, fingerprint, sha256, write_folder, write_json
 
-# The ir_metadata header of a run: YAML in comments, which says how the run was made.
+RUN_FORMAT = "longeval-run"
+_BATCH_LINES = 50_000
+_COLUMNS = pa.schema(
+    {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int64(), "score": pa.float64()}
+)
 
 
-def header(tag: str, collection: str, method: Json) -> str:
-    """It names no time, machine or path, so that equal runs stay equal."""
+@dataclass(frozen=True)
+class Runs:
+    """TREC files, by the name of their system."""
+
+    runs: dict[str, Path]
+
+    def to_table(self) -> pa.Table:
+        """Every result of every run: system, query_id, doc_id, rank and score."""
+        tables = []
+        for name, path in self.runs.items():
+            table = _read_own(path)
+            tables.append(table.add_column(0, "system", pa.repeat(name, len(table))))
+        return pa.concat_tables(tables)
+
+
+def _read_own(path: Path) -> pa.Table:
+    start = own_manifest(path.parent, RUN_FORMAT).get("header", "")
+    if not (lines := path.read_bytes().removeprefix(start.encode())):
+        return _COLUMNS.empty_table()
+    return csv.read_csv(
+        pa.BufferReader(lines),
+        csv.ReadOptions(column_names=["query_id", "Q0", "doc_id", "rank", "score", "tag"]),
+        csv.ParseOptions(delimiter=" ", quote_char=False),
+        csv.ConvertOptions(column_types=_COLUMNS, include_columns=_COLUMNS.names),
+    )
+
+
+def _header(tag: str, collection: str, method: Json) -> str:
+    """ir_metadata: YAML in comments. It names no time, machine or path, so equal runs stay so."""
     content = {
         "schema-version": "0.1",
         "tag": tag,
@@ -43,10 +76,6 @@ def describe_analysis(analysis: Analysis) -> Json:
     }
 
 
-RUN_FORMAT = "longeval-run"
-_BATCH_LINES = 50_000
-
-
 def save_run(
     path: Path,
     write: Callable[[BinaryIO], list[str]],
@@ -62,7 +91,7 @@ def save_run(
     section of ir_metadata. Given the name of a `collection`, the run starts with such a header.
     """
     name, before = path.parent.name, own_manifest(path.parent, RUN_FORMAT)
-    start = "" if collection is None else header(name, collection, method)
+    start = "" if collection is None else _header(name, collection, method)
     settings = {"inputs": inputs, "model": name, "method": method, "header": start}
     same = reuse and all(before.get(key) == value for key, value in settings.items())
     if same and path.is_file() and before.get("sha256") == sha256(path):

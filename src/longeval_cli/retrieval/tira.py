@@ -161,5 +161,5 @@ def _copy_run(run: Path, stream: BinaryIO, queries: dict[str, str], approach: st
                     f"Line {number} is no result for one of the queries: {shorten(line)}."
                 )
             answered.add(cells[0])
-            stream.write(line)
+            stream.write(b" ".join(line.split()) + b"\n")
     return [query_id for query_id in queries if query_id not in answered]

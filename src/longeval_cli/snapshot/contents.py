@@ -5,14 +5,16 @@ import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
+from numbers import Integral, Real
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
 
 from longeval_cli.snapshot.topics import Origin, Topic, one_line
-from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, lines_within, read_text
 
 # TREC's tagged text: documents and topics. It is SGML, which XML parsers refuse.
@@ -94,8 +96,10 @@ def _records(
         raise InputError(f"{path}, line {line}: <{name}> is never closed. Is the file cut short?")
 
 
-_ID_NAMES = {"query_id", "query id", "query-id", "queryid", "qid", "id", "_id"}
-_TEXT_NAMES = {"query", "text"}
+# Queries, documents and labels, a line each.
+
+_ID_NAMES = ("_id", "query_id", "query id", "query-id", "queryid", "qid", "id")  # best first
+_TEXT_NAMES = ("query", "text")
 _SORTED_AT_ONCE, _BATCH = 2**26, 64  # in bytes, and in documents
 _MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
 
@@ -118,20 +122,59 @@ def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
     return distinct_queries(path, rows)
 
 
-def distinct_queries(path: Path, rows: Iterable[tuple[int, str, str]]) -> dict[str, str]:
+def queries_of(given: Any) -> dict[str, str]:
+    """Query texts by id, from a mapping, an Arrow table or a data frame."""
+    pairs = given.items() if isinstance(given, Mapping) else _query_columns(given)
+
+    def rows() -> Iterator[tuple[int, str, str]]:
+        for number, (key, text) in enumerate(pairs, 1):
+            # A data frame holds whole numbers as floats once one was missing.
+            whole = isinstance(key, Real) and abs(key) < 2**53 and key % 1 == 0
+            if not (whole or isinstance(key, str | Integral)) or not isinstance(text, str):
+                raise InputError(
+                    f"`queries`, row {number}: expected an id and a text, "
+                    f"but found {shorten(key)} and {shorten(text)}."
+                )
+            yield number, str(int(key) if whole else key), one_line(text)
+
+    return distinct_queries("`queries`", rows(), "row")
+
+
+def _query_columns(table: Any) -> Iterator[tuple[Any, Any]]:
+    names = list(getattr(table, "column_names", getattr(table, "columns", ())))
+    if not (places := _query_places(map(str, names))):
+        raise InputError(
+            "`queries` should be a path, texts by id, or a table with the columns qid and query, "
+            f"or query_id and text. It is a {type(table).__name__} with "
+            + (f"the columns {some(names, 10)}." if names else "no columns.")
+        )
+    columns = (table[names[place]] for place in places)
+    return zip(*(c.to_pylist() if hasattr(c, "to_pylist") else c for c in columns), strict=True)
+
+
+def _query_places(header: Iterable[str]) -> tuple[int, int] | None:
+    """The columns of the id and the text, if this is a header."""
+    places = {name.casefold(): place for place, name in enumerate(header)}
+    ids, texts = ([places[n] for n in names if n in places] for names in (_ID_NAMES, _TEXT_NAMES))
+    return (ids[0], texts[0]) if ids and texts else None
+
+
+def distinct_queries(
+    source: Path | str, rows: Iterable[tuple[int, str, str]], unit: str = "line"
+) -> dict[str, str]:
     queries: dict[str, str] = {}
     for number, query_id, text in rows:
         if fault := _id_fault(query_id, query_id in queries):
-            raise InputError(f"{path}, line {number}: {fault}")
+            raise InputError(f"{source}, {unit} {number}: {fault}")
         queries[query_id] = text
     if not queries:
-        raise InputError(f"{path} holds no queries.")
+        raise InputError(f"{source} holds no queries.")
     return queries
 
 
 def _json_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
     for number, record in _objects(path, encoding):
-        ids = [record[key] for key in sorted(_ID_NAMES & record.keys())]
+        ids = [record[key] for key in _ID_NAMES if key in record]
         text = record.get("text", record.get("query"))
         if not ids or type(ids[0]) not in (str, int) or not isinstance(text, str):
             raise InputError(f'{path}, line {number}: the query needs an "_id" and a "text".')
@@ -143,13 +186,10 @@ def _table_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str,
     id_column, text_column, width = 0, 1, 2
     for number, line in _lines(path, encoding):
         cells = [cell.strip() for cell in line.split("\t")]
-        names = [cell.casefold() for cell in cells]
-        ids = [place for place, name in enumerate(names) if name in _ID_NAMES]
-        texts = [place for place, name in enumerate(names) if name in _TEXT_NAMES]
-        if ids and texts:
-            id_column, text_column, width = ids[0], texts[0], len(cells)
+        if places := _query_places(cells):
+            (id_column, text_column), width = places, len(cells)
             continue
-        if names[0] == '"query_id"':
+        if cells[0].casefold() == '"query_id"':
             raise InputError(
                 f"{path}, line {number}: the cells are quoted. Save it without quotes."
             )

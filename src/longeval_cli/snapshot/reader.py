@@ -3,14 +3,15 @@
 A snapshot's files are checked against its manifest before they are read.
 """
 
+import json
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from longeval_cli import __version__
 from longeval_cli.snapshot.contents import (
@@ -21,6 +22,7 @@ from longeval_cli.snapshot.contents import (
     parse_labels,
     parse_model_grades,
     queries_in,
+    queries_of,
     sorted_by_id,
     tagged_topics,
     with_abstract,
@@ -53,11 +55,35 @@ from longeval_cli.snapshot.originals import (
     to_convert,
 )
 from longeval_cli.snapshot.topics import Topic, parse_topics
-from longeval_cli.support.errors import InputError, shorten
+from longeval_cli.support.errors import InputError, one_of, shorten
 from longeval_cli.support.files import Json, read_json, read_text, sha256
 from longeval_cli.support.times import to_datetime, to_micros
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 T = TypeVar("T")
+
+
+class _Frame(Protocol):
+    """An Arrow table, or a data frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Queries = str | Path | Mapping[Any, str] | _Frame
+
+# Fixed, since documents differ in their other fields, and a column has one type.
+TABLES = {
+    "queries": {"query_id": "string", "text": "string"},
+    "documents": dict.fromkeys(("doc_id", "title", "abstract", "full_text", "details"), "string"),
+    "qrels": {"query_id": "string", "doc_id": "string", "relevance": "int64"},
+}
+_DOCUMENT_KEYS = ("id", "title", "abstract", "fullText")
+_BATCH_ROWS, _BATCH_CHARACTERS = 50_000, 8_000_000
+
+_Row = tuple[str | int | None, ...]
 
 
 class Snapshot:
@@ -213,6 +239,30 @@ class Snapshot:
                 if document["id"] >= last:
                     break
         return found
+
+    def to_table(self, part: Literal["queries", "qrels", "documents"]) -> "pa.Table":
+        """One part as an Arrow table, with the column names of ir_datasets and ir_measures.
+
+        A document's `details` are its other fields, as JSON text.
+        """
+        return self.to_batches(part).read_all()
+
+    def to_batches(self, part: str) -> "pa.RecordBatchReader":
+        """`to_table` as a stream, for documents that do not fit into memory."""
+        import pyarrow as pa
+
+        rows: Iterable[_Row]
+        if part == "queries":
+            rows = self.queries.items()
+        elif part == "qrels":
+            rows = ((query, *pair) for query, each in self.qrels.items() for pair in each.items())
+        elif part == "documents":
+            rows = map(_document_row, self.documents())
+        else:
+            raise InputError(f"A snapshot has no table {part!r}. {one_of(part, TABLES)}")
+        schema = pa.schema(TABLES[part].items())
+        batches = (pa.record_batch([*zip(*b, strict=True)], schema=schema) for b in _batches(rows))
+        return pa.RecordBatchReader.from_batches(schema, batches)
 
     def document_files(self) -> list[Path]:
         """The shards, verified."""
@@ -396,10 +446,20 @@ def is_snapshot(folder: Path) -> bool:
     return has_manifest(folder) if (folder / MANIFEST).is_file() else (folder / QUERIES).is_file()
 
 
-def read_queries(folder: Path) -> dict[str, str]:
-    """Of a snapshot, or of a bare folder, which has no manifest to check them against."""
-    whole = has_manifest(folder) or ((folder / "qrels").is_dir() and is_original(folder))
-    return open_snapshot(folder).queries if whole else queries_in(queries_file(folder))
+def folder_of(snapshot: str | Path | Snapshot) -> Path:
+    return snapshot.folder if isinstance(snapshot, Snapshot) else Path(snapshot)
+
+
+def read_queries(source: Queries) -> dict[str, str]:
+    """Texts by id. A folder is a snapshot, or a bare one with no manifest to check them against."""
+    if not isinstance(source, str | Path):
+        return queries_of(source)
+    if not (path := Path(source)).exists():
+        raise InputError(f"{path} does not exist. Name a snapshot, or a file of queries.")
+    if not path.is_dir():
+        return queries_in(path)
+    whole = has_manifest(path) or ((path / "qrels").is_dir() and is_original(path))
+    return open_snapshot(path).queries if whole else queries_in(queries_file(path))
 
 
 def qrels_in(path: str) -> str:
@@ -417,6 +477,24 @@ def document_files(folder: Path) -> list[Path]:
 
 def read_documents(folder: Path) -> Iterator[Json]:
     return documents_in(document_files(folder))
+
+
+def _document_row(document: Json) -> _Row:
+    details = {key: value for key, value in document.items() if key not in _DOCUMENT_KEYS}
+    return (*map(document.get, _DOCUMENT_KEYS), json.dumps(details, ensure_ascii=False))
+
+
+def _batches(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
+    batch: list[_Row] = []
+    characters = 0
+    for row in rows:
+        batch.append(row)
+        characters += sum(len(cell) for cell in row if isinstance(cell, str))
+        if len(batch) >= _BATCH_ROWS or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
 
 
 def _parsed(path: Path, parse: Callable[[Iterable[tuple[int, str]]], T]) -> T:

@@ -1,18 +1,18 @@
-"""Folders that researchers' loaders read: ir-datasets-longeval's, BEIR's, and TREC topics."""
+"""Folders that researchers' loaders read: LongEval's, BEIR's, TREC topics, Hugging Face's."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
 from longeval_cli.snapshot.card import code, credited
 from longeval_cli.snapshot.manifest import folder_name
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.reader import TABLES, Snapshot
 from longeval_cli.snapshot.topics import Topic, one_line
 from longeval_cli.support.files import (
     Json,
@@ -95,12 +95,19 @@ def _entry(document: Json) -> Json:
 def write_trec_topics(snapshot: Snapshot, folder: Path) -> None:
     with write_text(folder / "topics.txt") as stream:
         stream.writelines(map(format_topic, snapshot.topics.values()))
+    # For Anserini's reader JsonString. Its reader of tagged topics takes only small numbers as ids.
+    records = (
+        {"id": t.query_id, "title": t.title, "description": t.description, "narrative": t.narrative}
+        for t in snapshot.topics.values()
+    )
+    _write_json_lines(folder / "topics.jsonl", records)
     _write_qrels(snapshot, folder)
 
 
 def format_topic(topic: Topic) -> str:
     title = _plain(topic.title)
-    label = "Topic: " if title.startswith("Topic:") else ""  # parsers drop one such label
+    # Parsers drop one such label. Anserini takes all up to the first colon for one.
+    label = "Topic: " if ":" in title else ""
     return (
         f"<top>\n<num> Number: {_plain(topic.query_id)}\n<title> {label}{title}\n\n"
         f"<desc> Description:\n{_plain(topic.description)}\n\n"
@@ -128,20 +135,7 @@ _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 # A folder that Hugging Face's `datasets.load_dataset` opens: Parquet tables and a dataset card.
 
-_TEXT = pa.string()
-# Fixed, since the loader needs one type a column, and documents differ in their other fields.
-_SCHEMAS = {
-    "queries": pa.schema({"query_id": _TEXT, "text": _TEXT}),
-    "documents": pa.schema(
-        dict.fromkeys(("doc_id", "title", "abstract", "full_text", "details"), _TEXT)
-    ),
-    "qrels": pa.schema({"query_id": _TEXT, "doc_id": _TEXT, "relevance": pa.int64()}),
-}
-_DOCUMENT_KEYS = ("id", "title", "abstract", "fullText")
-_GROUP_ROWS, _GROUP_CHARACTERS = 50_000, 8_000_000  # held at once, here and by the loader
 _MAX_NAME = 60
-
-_Row = tuple[str | int | None, ...]
 
 
 def safe_name(snapshot: Snapshot) -> str:
@@ -158,38 +152,16 @@ def safe_name(snapshot: Snapshot) -> str:
 
 
 def write_tables(snapshot: Snapshot, folder: Path) -> None:
-    tables: dict[str, Iterable[_Row]] = {"queries": snapshot.queries.items()}
-    if snapshot.has_documents and snapshot.document_count:
-        tables["documents"] = map(_document_row, snapshot.documents())
-    if snapshot.has_qrels:
-        qrels = snapshot.qrels.items()
-        tables["qrels"] = ((query, *pair) for query, grades in qrels for pair in grades.items())
-    for table, rows in tables.items():
-        schema = _SCHEMAS[table]
+    """A row group for each batch, as the loader holds a whole one in memory."""
+    documents = snapshot.has_documents and snapshot.document_count > 0
+    for part in compress(("queries", "documents", "qrels"), (True, documents, snapshot.has_qrels)):
+        batches = snapshot.to_batches(part)
         with (
-            write_bytes(folder / f"{table}.parquet") as stream,
-            pq.ParquetWriter(stream, schema, compression="zstd") as writer,
+            write_bytes(folder / f"{part}.parquet") as stream,
+            pq.ParquetWriter(stream, batches.schema, compression="zstd") as writer,
         ):
-            for group in _groups(rows):
-                writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
-
-
-def _document_row(document: Json) -> _Row:
-    details = {key: value for key, value in document.items() if key not in _DOCUMENT_KEYS}
-    return (*map(document.get, _DOCUMENT_KEYS), json.dumps(details, ensure_ascii=False))
-
-
-def _groups(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
-    group: list[_Row] = []
-    characters = 0
-    for row in rows:
-        group.append(row)
-        characters += sum(len(cell) for cell in row if isinstance(cell, str))
-        if len(group) >= _GROUP_ROWS or characters >= _GROUP_CHARACTERS:
-            yield group
-            group, characters = [], 0
-    if group:
-        yield group
+            for batch in batches:
+                writer.write_batch(batch)
 
 
 def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
@@ -197,7 +169,7 @@ def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
     configs: list[Json] = []
     entries = []
     for name, snapshot in snapshots.items():
-        paths = (root / name / f"{table}.parquet" for table in _SCHEMAS)
+        paths = (root / name / f"{table}.parquet" for table in TABLES)
         own = [_config(snapshot, path, root) for path in paths if path.exists()]
         configs += own
         entries.append(_configuration(snapshot, [config["config_name"] for config in own]))
@@ -213,9 +185,7 @@ def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
         "```python\nfrom datasets import load_dataset\n\n"
         f'queries = load_dataset("path/to/this/folder", "{configs[0]["config_name"]}", '
         'split="test")\n```',
-        "\n".join(
-            f"- {table}: {', '.join(map(code, schema.names))}" for table, schema in _SCHEMAS.items()
-        ),
+        "\n".join(f"- {table}: {', '.join(map(code, names))}" for table, names in TABLES.items()),
         "`details` holds a document's other fields as JSON text. A document without a grade may "
         "still be relevant. Each original snapshot has a card that says how it was made.",
         *entries,

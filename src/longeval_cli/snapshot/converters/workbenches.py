@@ -5,7 +5,7 @@ Both know a query by its text.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from longeval_cli.snapshot.reader import Snapshot
@@ -15,8 +15,14 @@ from longeval_cli.support.sheets import as_text, write_sheet
 from longeval_cli.support.terminal import notice
 
 _MAX_QUERY, _MAX_DOC_ID = 2048, 500  # in Quepid
-_MAX_NAME = 50  # in the Workbench
+
+# The Workbench's: see its TextValidationUtil, and the setting query_set.maximum.
+_MAX_NAME, _MAX_TEXT, _MAX_SET = 50, 2000, 1000
 _REFUSED_IN_NAMES = re.compile(r'["\\<>]')
+_REFUSED_IN_QUERIES = re.compile(r'["\\<>#:\r\n]')
+# A judgment list is one document, with a nested object for each query and rating, and one for its
+# metadata. OpenSearch allows 10,000.
+_MAX_NESTED = 9_999
 
 _Ratings = dict[str, dict[str, int]]  # by query text and document id
 
@@ -24,8 +30,12 @@ _Ratings = dict[str, dict[str, int]]  # by query text and document id
 def write_quepid(snapshot: Snapshot, folder: Path) -> None:
     """A case's ratings, as CSV and for Quepid's API, and a book."""
     texts = _texts_as_keys(snapshot)
-    ratings = _within_limits(
-        {texts[key]: grades for key, grades in snapshot.qrels.items()}, snapshot
+    ratings = _fitting(
+        {texts[key]: grades for key, grades in snapshot.qrels.items()},
+        lambda text, docs: len(text) <= _MAX_QUERY and max(map(len, docs)) <= _MAX_DOC_ID,
+        snapshot,
+        f"past Quepid's limits of {_MAX_QUERY:,} characters a query "
+        f"and {_MAX_DOC_ID} a document id",
     )
     _write_json_list(
         folder / "ratings.json",
@@ -33,9 +43,14 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
         "ratings",
         ({"query_text": text, "doc_id": doc, "rating": n} for text, doc, n in _rows(ratings)),
     )
-    write_sheet(
-        folder / "ratings.csv", ("query", "docid", "rating"), _rows(_inert(ratings, snapshot))
-    )
+    in_csv = {text: grades for text, grades in ratings.items() if _fits_csv(text, grades)}
+    if lost := [text for text in ratings if text not in in_csv]:
+        notice(
+            f"{snapshot.name}: queries left out of ratings.csv, for a comma and a quote in one "
+            f"row, or for cells that a spreadsheet would run as formulas: {len(lost):,} "
+            f"({some(lost)}). ratings.json and book.json hold them."
+        )
+    write_sheet(folder / "ratings.csv", ("query", "docid", "rating"), _rows(in_csv))
     used = {grade for grades in ratings.values() for grade in grades.values()}
     scale = list(range(min(0, *used), max(1, *used) + 1))
     book = {
@@ -48,35 +63,29 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
     _write_json_list(folder / "book.json", book, "query_doc_pairs", _pairs(ratings, snapshot))
 
 
-def _within_limits(ratings: _Ratings, snapshot: Snapshot) -> _Ratings:
-    """Quepid skips a pair that is too long. A query goes whole, so that none is half rated."""
-    kept = {
-        text: grades
-        for text, grades in ratings.items()
-        if len(text) <= _MAX_QUERY and max(map(len, grades)) <= _MAX_DOC_ID
-    }
-    limits = f"Quepid's limits of {_MAX_QUERY:,} characters a query and {_MAX_DOC_ID} a document id"
+def _fitting(
+    ratings: _Ratings, fits: Callable[[str, dict[str, int]], bool], snapshot: Snapshot, why: str
+) -> _Ratings:
+    """A query goes whole, so that none is half rated, and unchanged, as its ratings are for it."""
+    kept = {text: grades for text, grades in ratings.items() if fits(text, grades)}
     if not kept:
-        raise InputError(f"No query of {snapshot.name} is within {limits}.")
+        raise InputError(f"Every query of {snapshot.name} is {why}. Choose another target.")
     if lost := [text for text in ratings if text not in kept]:
-        notice(f"{snapshot.name}: queries left out, past {limits}: {len(lost):,} ({some(lost)})")
+        notice(f"{snapshot.name}: queries left out, {why}: {len(lost):,} ({some(lost)})")
     return kept
 
 
-def _inert(ratings: _Ratings, snapshot: Snapshot) -> _Ratings:
-    """Leave out what a spreadsheet would run. Quepid would take an escape as part of the text."""
-    kept = {
-        text: grades
-        for text, grades in ratings.items()
-        if all(as_text(cell) == cell for cell in (text, *grades))
-    }
-    if lost := [text for text in ratings if text not in kept]:
-        notice(
-            f"{snapshot.name}: queries left out of ratings.csv, where a spreadsheet would run "
-            f"them or their document ids as formulas: {len(lost):,} ({some(lost)}). "
-            "ratings.json and book.json hold them."
-        )
-    return kept
+def _fits_csv(text: str, doc_ids: Iterable[str]) -> bool:
+    """Quepid refuses a file in which a row has a comma within a cell, and over two quotes.
+
+    It would also take the escape of a spreadsheet's formula as part of the text.
+    """
+    return as_text(text) == text and all(
+        as_text(doc) == doc
+        and not ("," in text + doc and '"' in text + doc)
+        and not ("," in text and "," in doc)
+        for doc in doc_ids
+    )
 
 
 def _rows(ratings: _Ratings) -> Iterator[tuple[str, str, int]]:
@@ -101,35 +110,71 @@ def _pairs(ratings: _Ratings, snapshot: Snapshot) -> Iterator[Json]:
 
 
 def write_workbench(snapshot: Snapshot, folder: Path) -> None:
-    """Request bodies for the Search Relevance Workbench: a query set, and judgments."""
-    texts = _texts_as_keys(snapshot)
-    name = _name(snapshot.name)
+    """Request bodies for the Search Relevance Workbench: query sets, and judgment lists."""
+    qrels = snapshot.qrels if snapshot.has_qrels else {}
+    ratings = _fitting(
+        {text: qrels.get(key, {}) for key, text in _texts_as_keys(snapshot).items()},
+        _fits_workbench,
+        snapshot,
+        f"past the Workbench's limits (none of \" \\ < > # :, {_MAX_TEXT:,} characters, "
+        f"{_MAX_NESTED - 1:,} ratings)",
+    )
     span = f"from {snapshot.start:%Y-%m-%d} until {snapshot.end:%Y-%m-%d}"
     how = "Judged, or estimated" if snapshot.has_judgments else "Estimated"
     asked, origin = f"Queries searched {span}", f"{how} from clicks {span}"
     if snapshot.is_imported:
-        asked, origin = f"The queries of {name}", f"The judgments of {name}"
-    _write_json_list(
-        folder / "query_set.json",
-        {"name": name, "description": asked, "sampling": "manual"},
-        "querySetQueries",
-        ({"queryText": text} for text in texts.values()),
-    )
-    if not snapshot.has_qrels:
-        return
-    _write_json_list(
-        folder / "judgments.json",
-        {"name": name, "description": origin, "type": "IMPORT_JUDGMENT"},
-        "judgmentRatings",
-        (
-            {
-                "query": texts[query_id],
-                # The plug-in casts a rating to a string, so a JSON number would fail.
-                "ratings": [{"docId": doc, "rating": f"{n:.3f}"} for doc, n in grades.items()],
-            }
-            for query_id, grades in snapshot.qrels.items()
-        ),
-    )
+        asked, origin = (
+            f"The {what} of {_name(snapshot.name)}" for what in ("queries", "judgments")
+        )
+
+    sets = _parts(dict.fromkeys(ratings, 1), _MAX_SET)
+    for suffix, texts in sets.items():
+        _write_json_list(
+            folder / f"query_set{suffix}.json",
+            {"name": _name(snapshot.name + suffix), "description": asked, "sampling": "manual"},
+            "querySetQueries",
+            ({"queryText": text} for text in texts),
+        )
+    lists = _parts({text: 1 + len(each) for text, each in ratings.items() if each}, _MAX_NESTED)
+    for suffix, texts in lists.items():
+        name = _name(snapshot.name + suffix)
+        _write_json_list(
+            folder / f"judgments{suffix}.json",
+            {"name": name, "description": origin, "type": "IMPORT_JUDGMENT"},
+            "judgmentRatings",
+            (_judgment(text, ratings[text]) for text in texts),
+        )
+    if len(sets) > 1 or len(lists) > 1:
+        notice(
+            f"{snapshot.name} is split to fit the Workbench. Query sets: {len(sets)}, judgment "
+            f"lists: {len(lists)}. Import them all, and give an experiment every list."
+        )
+
+
+def _fits_workbench(text: str, grades: dict[str, int]) -> bool:
+    """One query that does not would have its whole set or list refused."""
+    length = len(text.encode("utf-16-le")) // 2  # as Java counts
+    short = 0 < length <= _MAX_TEXT and len(grades) < _MAX_NESTED
+    return short and not _REFUSED_IN_QUERIES.search(text)
+
+
+def _parts(sizes: dict[str, int], limit: int) -> dict[str, list[str]]:
+    """The queries in parts of at most `limit`, by the end of their names. One alone has none."""
+    parts: list[list[str]] = []
+    room = 0
+    for text, size in sizes.items():
+        if size > room:
+            parts.append([])
+            room = limit
+        parts[-1].append(text)
+        room -= size
+    return {f"-{n}" if len(parts) > 1 else "": part for n, part in enumerate(parts, 1)}
+
+
+def _judgment(text: str, grades: dict[str, int]) -> Json:
+    """The plug-in casts a rating to a string, so a JSON number would fail."""
+    ratings = [{"docId": doc, "rating": f"{grade:.3f}"} for doc, grade in grades.items()]
+    return {"query": text, "ratings": ratings}
 
 
 def _name(snapshot: str) -> str:
