@@ -193,7 +193,16 @@ class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     privacy: Privacy = Privacy()
 
 
+AnyFilter = Filter | Path | str
+
+
+def as_filter(given: AnyFilter | None) -> Filter:
+    """A path is loaded, and None selects the whole log."""
+    return given if isinstance(given, Filter) else Filter() if given is None else load_filter(given)
+
+
 def load_filter(path: Path | str) -> Filter:
+    """Read and check a filter file."""
     file = SettingsFile(Path(path))
     written = file.read(_FilterFile)
     if not re.fullmatch(r"(\w[\w.+ -]{0,99})?", written.snapshot):

@@ -14,7 +14,7 @@ import pyarrow.json as pj
 import pyarrow.parquet as pq
 
 from longeval_cli import __version__
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter
 from longeval_cli.logs.records import MAX_RANK, MAX_RANKING
 from longeval_cli.selection.counts import FOLDS, QuerySessions, count_all, unpacked
 from longeval_cli.selection.funnel import Step
@@ -233,14 +233,14 @@ class ExportedClicks:
 
 def export_clicks(
     db: Database,
-    snapshot_filter: Filter,
-    output: Path,
+    snapshot_filter: AnyFilter,
+    output: Path | str,
     *,
     shard_size: int = 100_000,
     batch_size: int = ROWS_AT_ONCE,
 ) -> ExportedClicks:
     """Write the sessions in the order of (time, search id). Session ids are numbered afresh."""
-    with write_folder(output) as folder, selecting(db, snapshot_filter) as (plan, selected):
+    with write_folder(Path(output)) as folder, selecting(db, snapshot_filter) as (plan, selected):
         if not plan.ranked:
             raise InputError(
                 "The log has no rankings, so there are no sessions to export. "

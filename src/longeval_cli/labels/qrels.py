@@ -17,7 +17,15 @@ from longeval_cli.labels.discretizers import (
     SettingError,
     options_of,
 )
-from longeval_cli.labels.scores import CLICK_SCORE, CLICKS_ONLY, IDS, Scores, passes_gate
+from longeval_cli.labels.scores import (
+    CLICK_SCORE,
+    CLICKS_ONLY,
+    IDS,
+    AnyScores,
+    Scores,
+    passes_gate,
+    read_scores,
+)
 from longeval_cli.support.columns import Column, Flags, among, rows
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, write_text
@@ -94,8 +102,6 @@ class LabelSettings(Settings, frozen=True, kw_only=True):
         }
 
 
-__all__ = ["LabelCounts", "LabelSettings", "Qrels", "make_qrels", "write_qrels"]
-
 _LOWER_FLOORS = (100, 30, 10, 5, 1)
 _FETCH = "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids"
 
@@ -122,6 +128,20 @@ class LabelCounts:
 class Qrels:
     table: pa.Table  # query_id, doc_id, label; in the order of the scores file
     counts: LabelCounts
+
+    def to_table(self) -> pa.Table:
+        """query_id, doc_id and relevance, as `evaluate` and ir_measures take qrels."""
+        return self.table.rename_columns({"label": "relevance"})
+
+
+def export_qrels(
+    scores: AnyScores, output: Path | str | None = None, settings: LabelSettings | None = None
+) -> Qrels:
+    """Label the scores, by default with the posterior discretizer, and write any `output` file."""
+    qrels = make_qrels(read_scores(scores), settings or LabelSettings())
+    if output is not None:
+        write_qrels(qrels, Path(output))
+    return qrels
 
 
 def make_qrels(

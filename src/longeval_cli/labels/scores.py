@@ -1,10 +1,11 @@
 """The scores file: a Parquet row per (query, document) pair, and what the scores came from."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ IDS = ("query_id", "doc_id")
 CLICK_SCORE, RAISED = "click_score", "raised"
 CLICKS_ONLY = "clicks-only"  # the model's name where the log has no rankings
 
+_PYTERRIER = {"qid": "query_id", "docno": "doc_id"}
 _METADATA = b"longeval"
 _UNFIT_ID = r"^$|[\s\pZ\x0b\x1c-\x1f\x85]"  # empty, or with anything that `str.split` splits at
 
@@ -31,7 +33,7 @@ _UNFIT_ID = r"^$|[\s\pZ\x0b\x1c-\x1f\x85]"  # empty, or with anything that `str.
 class Scores:
     """A scores file. `digest`, `selection` and `model` are None unless `train` wrote it."""
 
-    path: Path
+    path: Path | str  # or what messages call scores that are in no file
     table: pa.Table
     digest: str | None = None
     selection: Json | None = None
@@ -41,6 +43,10 @@ class Scores:
     def query(self) -> Ints:
         """Each row's query, numbered from 0."""
         return encode(self.table["query_id"])[0]
+
+    def to_table(self) -> pa.Table:
+        """A row for each pair: query_id, doc_id, score, and the model's evidence."""
+        return self.table
 
     def has(self, name: str) -> bool:
         return name in self.table.column_names
@@ -74,15 +80,25 @@ class Scores:
             )
 
 
-def read_scores(path: Path) -> Scores:
-    """Read and check a scores file. Columns other than `score` are checked when they are used."""
-    with open(path, "rb") as stream:
-        try:
-            table = pq.ParquetFile(stream).read()
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{path} is not a readable Parquet file ({error}). `longeval-cli train` writes one."
-            ) from error
+class ArrowExportable(Protocol):
+    """An Arrow table, or a data frame of pandas or Polars."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+AnyScores = Scores | ArrowExportable | Mapping[str, Mapping[str, float]] | Path | str
+
+
+def read_scores(given: AnyScores) -> Scores:
+    """Check a scores file, a table or data frame, or `{query_id: {doc_id: score}}`.
+
+    The ids may be in PyTerrier's columns, qid and docno. Columns other than `score` are checked
+    when they are used.
+    """
+    if isinstance(given, Scores):
+        return given
+    path = Path(given) if isinstance(given, Path | str) else "The table of scores"
+    table = _from_file(path) if isinstance(path, Path) else _from_memory(given)
     origin = _origin(path, table)
     for name in IDS:
         ids = _as_text(path, table, name)
@@ -94,6 +110,32 @@ def read_scores(path: Path) -> Scores:
     if scores.has("score"):
         scores.column("score")
     return scores
+
+
+def _from_file(path: Path) -> pa.Table:
+    with open(path, "rb") as stream:
+        try:
+            return pq.ParquetFile(stream).read()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"{path} is not a readable Parquet file ({error}). `longeval-cli train` writes one."
+            ) from error
+
+
+def _from_memory(given: Any) -> pa.Table:
+    try:
+        if isinstance(given, Mapping):
+            pairs = [(q, doc, score) for q, docs in given.items() for doc, score in docs.items()]
+            given = {name: [pair[n] for pair in pairs] for n, name in enumerate((*IDS, "score"))}
+        table = pa.table(given)
+    except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Scores are a path, a table, a data frame or a dict of dicts, and these fail: {error}"
+        ) from error
+    names = table.column_names
+    ours = {theirs: name for theirs, name in _PYTERRIER.items() if name not in names}
+    renamed = [ours.get(name, name) for name in names]
+    return table.rename_columns(renamed).replace_schema_metadata(table.schema.metadata)
 
 
 def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, model: Json) -> bytes:
@@ -112,20 +154,20 @@ def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, mod
     return bytes(sink.getvalue())
 
 
-def _origin(path: Path, table: pa.Table) -> Json:
+def _origin(path: Path | str, table: pa.Table) -> Json:
     try:
         return dict(json.loads((table.schema.metadata or {}).get(_METADATA, b"{}")))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} has damaged metadata. Run `longeval-cli train` again.") from error
 
 
-def _require_column(path: Path, table: pa.Table, name: str) -> None:
+def _require_column(path: Path | str, table: pa.Table, name: str) -> None:
     if table.column_names.count(name) != 1:
         present = some(table.column_names, limit=20)
         raise InputError(f"{path} needs one column {name!r}. Its columns are: {present}.")
 
 
-def _as_text(path: Path, table: pa.Table, name: str) -> pa.ChunkedArray:
+def _as_text(path: Path | str, table: pa.Table, name: str) -> pa.ChunkedArray:
     _require_column(path, table, name)
     kind, types = table[name].type, pa.types
     kind = kind.value_type if types.is_dictionary(kind) else kind
@@ -254,7 +296,7 @@ class SavedModel:
 
 def load_model(path: Path | str) -> SavedModel:
     """The model in a scores file that `train` wrote."""
-    scores = read_scores(Path(path))
+    scores = read_scores(path)
     if not scores.model or "browsing" not in scores.model:
         raise InputError(f"{path} holds scores, but no model. `longeval-cli train` writes both.")
     saved = scores.model["browsing"]

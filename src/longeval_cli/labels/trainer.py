@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter, as_filter
 from longeval_cli.labels.clax import CLAX_MODELS
 from longeval_cli.labels.click_export import summary_of_export
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, WITHOUT_SAMPLE
@@ -219,7 +219,7 @@ class Training:
 
 def train(
     db: Database,
-    snapshot_filter: Filter,
+    snapshot_filter: AnyFilter,
     output: Path | str,
     *,
     model: str = DEFAULT_MODEL,
@@ -235,7 +235,7 @@ def train(
     """
     _check_request(output := Path(output), model, engine)
     known = known_examination(examination, model, engine)
-    summary = summarize(db, snapshot_filter, need_clicks=True)
+    summary = summarize(db, snapshot_filter := as_filter(snapshot_filter), need_clicks=True)
     judged = (check or compare) and summary.ranked
     held_out = _held_out(summary, model, engine, compare, known) if judged else None
     summary = _slimmed(summary, model, engine)

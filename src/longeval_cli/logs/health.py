@@ -93,6 +93,7 @@ class Status:
 
 
 def database_status(db: Database) -> Status:
+    """What the database holds, and how well its clicks fit its searches."""
     view = segments.view(db)
     with open_duckdb() as engine:
         for name, files in view.files(engine.folder).items():

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longeval_cli.logs.batches import KINDS, ParsedBatch, Reject
-from longeval_cli.logs.logfiles import READ_ERRORS, find_files
+from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files
 from longeval_cli.logs.merger import Merged, Merger, open_merger
 from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
-from longeval_cli.logs.reader import cut_short, read_log
+from longeval_cli.logs.reader import AnyParser, as_parser, cut_short, read_log
 from longeval_cli.logs.records import BaseLogParser, Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
@@ -43,15 +43,16 @@ class UnreadableFilesError(InputError):
 
 def import_logs(
     db: Database,
-    paths: Iterable[Path | str],
-    parser: BaseLogParser,
+    paths: Paths,
+    parser: AnyParser,
     *,
+    encoding: str | None = None,
     kinds: Collection[Kind] = KINDS,
     batch_size: int = 5000,
     strict: bool = False,
     max_errors: int | None = None,
     limit: int | None = None,
-    rejects: Path | None = None,
+    rejects: Path | str | None = None,
     keep_rejects: bool = False,
     exclusive: bool = False,
     on_batch: Callable[[Path, ParsedBatch], None] | None = None,
@@ -65,7 +66,8 @@ def import_logs(
     `rejects` has stay in it. `on_batch` is shown all that is read, with its file.
     """
     log.require_searches(db)
-    files = find_files(paths)
+    parser, files = as_parser(parser, encoding), find_files(paths)
+    rejects = Path(rejects) if rejects else None
     marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
     new_marks = set().union(*marks.values()) - log.unfinished(db)
     with ExitStack() as stack:
@@ -73,9 +75,8 @@ def import_logs(
         if write and rejects and keep_rejects and rejects.exists():
             for _, row in read_sheet(rejects, _REJECTS_HEADER):
                 write(from_text(row[column]) for column in _REJECTS_HEADER)
-        reading = _Reading(stack.enter_context(open_merger(db)), parser, kinds, batch_size, limit)
-        reading.max_errors, reading.write_reject = 0 if strict else max_errors, write
-        reading.on_batch = on_batch
+        merger, allowed = stack.enter_context(open_merger(db)), 0 if strict else max_errors
+        reading = _Reading(merger, parser, kinds, batch_size, limit, allowed, write, on_batch)
         log.mark_unfinished(db, new_marks)
         try:
             whole = [file for file in files if reading.read(file)]
@@ -118,9 +119,9 @@ class _Reading:
     kinds: Collection[Kind]
     batch_size: int
     limit: int | None
-    max_errors: int | None = None
-    write_reject: Callable[[Iterable[object]], None] | None = None
-    on_batch: Callable[[Path, ParsedBatch], None] | None = None
+    max_errors: int | None
+    write_reject: Callable[[Iterable[object]], None] | None
+    on_batch: Callable[[Path, ParsedBatch], None] | None
     summary: ImportSummary = field(default_factory=ImportSummary)
     problems: list[str] = field(default_factory=list)
 

@@ -38,7 +38,7 @@ IMPRESSED = Step(
             CASE WHEN array_length(ranking) = 0 THEN 0
                 ELSE array_length(list_intersect(ranking, string_split(doc_id, ' '))) END AS known
         FROM interactions i JOIN dated USING (search_id)
-        WHERE type = '{IMPRESSION}' AND rank >= 0 AND (array_length(ranking) = 0
+        WHERE $any AND type = '{IMPRESSION}' AND rank >= 0 AND (array_length(ranking) = 0
             OR regexp_matches(array_to_string(ranking, ''), '^[0-9]+$'))) i
     WINDOW its AS (PARTITION BY search_id)
     QUALIFY own = 0 OR 2 * sum(known) OVER its < least(sum(size) OVER its, own)
@@ -141,5 +141,8 @@ def assemble_rankings(engine: Engine, start: int | None, end: int | None) -> Non
     """Name `dated`, the searches of `[start, end)`, and the `rankings` that impressions give."""
     dates = {"since": -(2**62) if start is None else start, "until": 2**62 if end is None else end}
     engine.run(DATED, dates)
-    for step in (IMPRESSED, SHOWN, PLACED, ASSEMBLED, RANKINGS):
+    # Without impressions, the join would still read every ranking.
+    some = engine.fetch(f"SELECT rank FROM interactions WHERE type = '{IMPRESSION}' LIMIT 1")
+    engine.run(IMPRESSED, {"any": some.num_rows > 0})
+    for step in (SHOWN, PLACED, ASSEMBLED, RANKINGS):
         engine.run(step, keep=step is RANKINGS)

@@ -21,10 +21,17 @@ _BUFFER = 2**20
 _LITTER = ("._", ".DS_Store", "Thumbs.db", "_SUCCESS")  # left beside files by other programs
 
 
-def find_files(paths: Iterable[Path | str]) -> list[Path]:
+Paths = Path | str | Iterable[Path | str]
+
+
+def listed(paths: Paths) -> list[Path | str]:
+    return [paths] if isinstance(paths, Path | str) else [*paths]
+
+
+def find_files(paths: Paths) -> list[Path]:
     """The files, and those below the folders, each once and sorted."""
     found = {}
-    for path in map(Path, paths):
+    for path in map(Path, listed(paths)):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder.")
         files = list(_below(path)) if path.is_dir() else [path]

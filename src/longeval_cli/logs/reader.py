@@ -17,7 +17,7 @@ from longeval_cli.logs.logfiles import unpack
 from longeval_cli.logs.records import BaseLogParser, FunctionParser, Kind
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, one_of
-from longeval_cli.support.files import transcoded
+from longeval_cli.support.files import checked_encoding, transcoded
 
 _BINARY = {
     b"\x1f\x8b": "it is gzipped, and its name should end in .gz",
@@ -98,6 +98,16 @@ PARSERS: dict[str, type[BaseLogParser]] = {
     "ubi": UbiParser,
     "yandex": YandexParser,
 }
+
+
+AnyParser = BaseLogParser | Path | str
+
+
+def as_parser(given: AnyParser, encoding: str | None = None) -> BaseLogParser:
+    """A name or a path is loaded. The caller's own parser keeps its encoding."""
+    parser = copy.copy(given) if isinstance(given, BaseLogParser) else load_parser(given)
+    parser.encoding = checked_encoding(encoding or parser.encoding)
+    return parser
 
 
 def load_parser(name: str | Path) -> BaseLogParser:

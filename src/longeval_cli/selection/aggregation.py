@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter
+from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, as_filter
 from longeval_cli.engine.base import Engine
 from longeval_cli.engine.base import Step as SqlStep
+from longeval_cli.logs.logfiles import Paths, listed
 from longeval_cli.logs.merger import forgotten_digests
-from longeval_cli.logs.records import BaseLogParser
+from longeval_cli.logs.reader import AnyParser, as_parser
 from longeval_cli.logs.steps import SPELLINGS, clean
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
-from longeval_cli.selection.classifiers.registry import built_ins_for
+from longeval_cli.selection.classifiers.registry import (
+    AnyClassifiers,
+    as_classifiers,
+    built_ins_for,
+)
 from longeval_cli.selection.funnel import Step, require_some
 from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.rules import Check, up_to_gate
@@ -71,11 +75,11 @@ class Aggregated:
 
 def aggregate(
     db: Database,
-    paths: Iterable[Path | str],
-    parser: BaseLogParser,
-    filters: Sequence[Filter],
+    paths: Paths,
+    parser: AnyParser,
+    filters: AnyFilter | Iterable[AnyFilter],
     *,
-    classifiers: Sequence[Classifier] = (),
+    classifiers: AnyClassifiers = (),
     master: str | None = None,
     max_errors: int | None = None,
     replace_log: bool = False,
@@ -87,7 +91,9 @@ def aggregate(
     imported log is refused, unless `replace_log` allows deleting that log. `choose` is given the
     days that have a search, counted from 1970, and names the snapshots to make.
     """
-    if not (paths := list(paths)):
+    filters = [*map(as_filter, [filters] if isinstance(filters, AnyFilter) else filters)]
+    parser, classifiers = as_parser(parser), as_classifiers(classifiers)
+    if not (paths := listed(paths)):
         raise InputError("There is no log to aggregate. Name its files or folders.")
     if len({each.named() for each in filters}) < len(filters):
         raise InputError("Two filters have the same `snapshot`. Give each its own name.")

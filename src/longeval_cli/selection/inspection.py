@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter
+from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, as_filter
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs.impressions import unpacked
@@ -59,13 +59,13 @@ _NO_SCORES = """
 """
 
 
-def sql(db: Database, statement: str, snapshot_filter: Filter | None = None) -> pa.Table:
+def sql(db: Database, statement: str, snapshot_filter: AnyFilter | None = None) -> pa.Table:
     """One SELECT in DuckDB's dialect, on searches, interactions, queries, verdicts and scores.
 
     A filter narrows these to its dates and its snapshot, and adds the verdicts of the built-in
     classifiers that its rules name. The statement can write nothing, and read no other file.
     """
-    chosen = snapshot_filter or Filter()
+    chosen = as_filter(snapshot_filter)
     named = set(re.findall(r"\w+", statement.lower()))  # only those views are loaded
     if log.is_aggregated(db) and named & {"searches", "interactions"}:
         notice(f"{db.name} holds what `aggregate` made of a log, and no searches.")

@@ -70,13 +70,24 @@ TYPED = Step(
     GROUP BY query, spelling, person
     """,
 )
+# Most queries have a spelling that enough users share, and need no other form.
+POPULAR = Step(
+    "popular",
+    """
+    SELECT query, text FROM (SELECT query, spelling AS text, count(*) AS users, min(time) AS time
+                             FROM typed GROUP BY query, spelling) t
+    WHERE users >= $min_users
+    QUALIFY row_number() OVER (PARTITION BY query ORDER BY users DESC, time, text) = 1
+    """,
+)
+UNDECIDED = Step("undecided", "SELECT * FROM typed ANTI JOIN popular USING (query)")
 # A query with one spelling keeps it: if the query passes the gate, enough users typed that.
 TEXTS = Step(
     "texts",
     """
     WITH typists AS (
-        SELECT query, level, text, person, min(time) AS time FROM typed JOIN forms USING (spelling)
-        GROUP BY query, level, text, person),
+        SELECT query, level, text, person, min(time) AS time
+        FROM undecided JOIN forms USING (spelling) GROUP BY query, level, text, person),
     votes AS (
         SELECT query, level, text, count(*) AS users, min(time) AS time,
             count(*) OVER (PARTITION BY query, level) AS rivals
@@ -85,7 +96,7 @@ TEXTS = Step(
         SELECT query, text FROM votes WHERE users >= $min_users OR rivals = 1
         QUALIFY row_number() OVER (PARTITION BY query ORDER BY level, users DESC, time, text) = 1)
     SELECT query, query_id, coalesce(text, any_spelling) AS text
-    FROM queries LEFT JOIN elected USING (query)
+    FROM queries LEFT JOIN (SELECT * FROM popular UNION ALL SELECT * FROM elected) e USING (query)
     """,
 )
 
@@ -103,8 +114,11 @@ def find_repeats(engine: Engine, cap: int) -> None:
 def elect_texts(engine: Engine, parameters: Parameters, merge: Sequence[str]) -> None:
     """Name `texts`: each query in the first of its `_forms` that `$min_users` users share."""
     engine.run(TYPED, keep=True)
-    engine.map("forms", "SELECT DISTINCT spelling FROM typed", partial(_forms, merge), _FORMS)
+    engine.run(POPULAR, parameters, keep=True)
+    engine.run(UNDECIDED)
+    engine.map("forms", "SELECT DISTINCT spelling FROM undecided", partial(_forms, merge), _FORMS)
     engine.run(TEXTS, parameters, keep=True)
+    engine.drop(POPULAR.name, "forms")
 
 
 def _forms(merge: Sequence[str], spellings: pa.Table) -> pa.Table:

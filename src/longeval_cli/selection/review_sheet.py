@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter, Filter, as_filter
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.verdicts import labels_of, staleness
@@ -24,13 +24,13 @@ class ExportedQueries:
 
 
 def export_queries(
-    db: Database, snapshot_filter: Filter, output: Path, *, verdicts: bool = False
+    db: Database, snapshot_filter: AnyFilter, output: Path | str, *, verdicts: bool = False
 ) -> ExportedQueries:
     """Write query_id, query, with `verdicts` each query classifier's label, searches and users.
 
     The most searched queries come first.
     """
-    summary = summarize(db, snapshot_filter)
+    summary = summarize(db, snapshot_filter := as_filter(snapshot_filter))
     queries = summary.queries.sort_by([("searches", "descending"), ("users", "descending")])
     sheet = queries.select(["query_id", "query"])
     if verdicts:
@@ -38,7 +38,7 @@ def export_queries(
             sheet = sheet.append_column(name, labels)
     for name in ("searches", "users"):
         sheet = sheet.append_column(name, queries[name])
-    write_sheet(output, sheet.column_names, columns.rows(sheet))
+    write_sheet(Path(output), sheet.column_names, columns.rows(sheet))
     return ExportedQueries(sheet.num_rows, summary.funnel)
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import TypeVar
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Strong
+from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, Strong, as_filter
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.counts import Counts
@@ -30,8 +30,9 @@ from longeval_cli.support.terminal import notice
 Selected = TypeVar("Selected", bound=Selection)
 
 
-def summarize(db: Database, snapshot_filter: Filter, need_clicks: bool = False) -> Summary:
+def summarize(db: Database, snapshot_filter: AnyFilter, need_clicks: bool = False) -> Summary:
     """The filter's summary. The log is read only if something before the gate has changed."""
+    snapshot_filter = as_filter(snapshot_filter)
     if need_clicks:
         require_click_types(snapshot_filter)
     early, late = _phases(db, snapshot_filter)
@@ -50,11 +51,6 @@ def require_capped(summary: Summary, snapshot_filter: Filter) -> None:
             "user's repeated searches, so one person could decide a label. Run `longeval-cli "
             f"aggregate` again or, to keep those counts, add `{CAP}: null` to the filter."
         )
-
-
-def summary_inputs(db: Database, snapshot_filter: Filter) -> str:
-    """The digest under which the summary is kept."""
-    return gate_digest(db, before_gate(db, snapshot_filter))
 
 
 def gate_summary(db: Database, early: Filter) -> Summary:
@@ -99,9 +95,9 @@ def save_aggregate(db: Database, early: Filter, summary: Summary) -> None:
 
 
 @contextmanager
-def selecting(db: Database, snapshot_filter: Filter) -> Iterator[tuple[Plan, Selection]]:
+def selecting(db: Database, snapshot_filter: AnyFilter) -> Iterator[tuple[Plan, Selection]]:
     """The queries and clicks that `summarize` selects, while their sessions are still at hand."""
-    require_click_types(snapshot_filter)
+    require_click_types(snapshot_filter := as_filter(snapshot_filter))
     log.require_searches(db)
     early, late = _phases(db, snapshot_filter)
     with _gate_plan(db, early) as plan:

@@ -12,7 +12,15 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import UNKNOWN_RANK, Counts
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.people import SIGNALS
-from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
+from longeval_cli.support.columns import (
+    Flags,
+    Ints,
+    numbers,
+    run_starts,
+    run_sums,
+    text_bytes,
+    total_by,
+)
 from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import normal_form
 
@@ -90,6 +98,19 @@ class Summary(Selection):
     def left_out(self) -> dict[str, int]:
         """By reason: the selected searches' interactions that are no click, and empty rankings."""
         return {reason: self.total(reason) for reason in (*_NO_CLICKS, "empty_ranking")}
+
+    def to_table(self) -> pa.Table:
+        """query_id, query, doc_id, rank, impressions and clicks, in the order of the ids and ranks.
+
+        It has all that was shown for the selected queries, even to fewer than `min_users`.
+        """
+        cells, pairs = self.counts.cells, self.counts.pairs
+        first = np.flatnonzero(run_starts(numbers(cells["pair"]), numbers(cells["rank"])))
+        shown = pairs.take(cells["pair"].take(first))
+        queries = self.queries.select(["query_id", "query"]).take(shown["query"])
+        columns = {"doc_id": shown["doc_id"], "rank": cells["rank"].take(first)}
+        columns |= {n: run_sums(numbers(cells[n]), first) for n in ("impressions", "clicks")}
+        return pa.table([*queries.columns, *columns.values()], [*queries.column_names, *columns])
 
     def narrowed(self, step: str, keep: Flags) -> Self:
         rows = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)

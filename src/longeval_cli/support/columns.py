@@ -86,6 +86,16 @@ def run_starts(*keys: Column | NDArray[Any]) -> Flags:
     return starts
 
 
+def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
+    """The sum of each run that begins at one of `starts`, in the type of the values."""
+    if values.dtype.kind == "f":
+        sums: Ints = np.add.reduceat(values, starts)
+        return sums
+    # Quicker for short runs. A running total may wrap around, and its differences stay exact.
+    totals = np.cumsum(values, dtype=values.dtype)
+    return np.diff(np.append(totals[starts[1:] - 1], totals[-1:]), prepend=values.dtype.type(0))
+
+
 def first_of_each(table: pa.Table, keys: Sequence[str], then: Sequence[str] = ()) -> pa.Table:
     """One row per value of `keys`, in key order: the least by the columns `then`."""
     ordered = table.sort_by([(name, "ascending") for name in (*keys, *then)])

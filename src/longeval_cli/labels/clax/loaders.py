@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter
 from longeval_cli.labels.click_export import read_export
 from longeval_cli.labels.scores import gate_columns, scores_bytes
 from longeval_cli.selection.counts import QuerySessions, unpacked
@@ -142,7 +142,7 @@ Loaders = tuple[QueryDocIdMap, Loader, Loader]
 
 def loaders_from_db(
     db: Database,
-    snapshot_filter: Filter,
+    snapshot_filter: AnyFilter,
     *,
     holdout: int = 10,
     batch_size: int = 1024,

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, whole
+from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, run_sums, whole
 from longeval_cli.support.files import Json
 
 # Whole sessions, as flat arrays.
@@ -147,14 +147,14 @@ class Showings:
         pair, rank = numbers(counts.cells["pair"]), numbers(counts.cells["rank"])
         first = np.flatnonzero(run_starts(pair, rank))
         impressions, clicks = (
-            _sums(numbers(counts.cells[name]).astype(np.int32, copy=False), first)
+            run_sums(numbers(counts.cells[name]).astype(np.int32, copy=False), first)
             for name in ("impressions", "clicks")
         )
         return cls(np.flatnonzero(run_starts(pair[first])), rank[first], impressions, clicks)
 
     def per_pair(self, values: Ints | Floats) -> Ints:
         """The sum of a value per row, for each pair."""
-        return _sums(values, self.starts)
+        return run_sums(values, self.starts)
 
     def totals(self) -> dict[str, Ints]:
         """The evidence that every model reports."""
@@ -164,13 +164,3 @@ class Showings:
             "clicks": self.per_pair(self.clicks),
             "mean_rank": self.per_pair(self.impressions.astype(np.int64) * self.rank) / shown,
         }
-
-
-def _sums(values: Ints | Floats, starts: Ints) -> Ints:
-    """Of the runs that begin at `starts`."""
-    if values.dtype.kind == "f":
-        sums: Ints = np.add.reduceat(values, starts)
-        return sums
-    # Quicker for short runs. A running total may wrap around, and its differences stay exact.
-    totals = np.cumsum(values, dtype=values.dtype)
-    return np.diff(np.append(totals[starts[1:] - 1], totals[-1:]), prepend=values.dtype.type(0))

@@ -11,10 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli import __version__
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Privacy
+from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, Level, Privacy, as_filter
 from longeval_cli.selection import summaries, verdicts
 from longeval_cli.selection.classifiers.base import Classifier, Scope, SummaryClassifier
-from longeval_cli.selection.classifiers.registry import built_ins_for, planned_as
+from longeval_cli.selection.classifiers.registry import (
+    AnyClassifiers,
+    as_classifiers,
+    built_ins_for,
+    planned_as,
+)
 from longeval_cli.selection.rules import Check
 from longeval_cli.store import bulk, cache, documents, log
 from longeval_cli.store.database import Database
@@ -49,8 +54,8 @@ class Classified:
 
 def classify(
     db: Database,
-    classifiers: Sequence[Classifier] = (),
-    snapshot_filter: Filter | None = None,
+    classifiers: AnyClassifiers = (),
+    snapshot_filter: AnyFilter | None = None,
     *,
     batch_size: int = ROWS_AT_ONCE,
     limit: int | None = None,
@@ -62,12 +67,13 @@ def classify(
     `limit` it only adds to them. The built-in ones on the log run after the others, in the plan,
     and those that read its summary last.
     """
+    classifiers = as_classifiers(classifiers)
     if snapshot_filter is None and (late := [c.name for c in classifiers if "summary" in c.inputs]):
         raise InputError(
             f"{late[0]!r} judges the queries that a filter selects, within its dates. "
             "Add --filter FILE."
         )
-    snapshot_filter = snapshot_filter or Filter()
+    snapshot_filter = as_filter(snapshot_filter)
     log.require_whole(db)
     classifiers = classifiers or _built_ins(db, snapshot_filter)
     names = [(each.level, each.name) for each in classifiers if not each.accumulates]

@@ -56,6 +56,18 @@ def planned_as(classifier: Classifier) -> str | None:
     return None
 
 
+AnyClassifiers = Classifier | Path | str | Iterable[Classifier | Path | str]
+
+
+def as_classifiers(given: AnyClassifiers) -> list[Classifier]:
+    """One or several, of which the names and paths are loaded."""
+    if isinstance(given, Classifier):
+        return [given]
+    if isinstance(given, Path | str):
+        return load_classifiers(given)
+    return [classifier for each in given for classifier in as_classifiers(each)]
+
+
 def load_classifiers(name: str | Path) -> list[Classifier]:
     """A built-in classifier, a review sheet's labels, or the `classifiers` of a Python file."""
     if name in BUILT_IN:
