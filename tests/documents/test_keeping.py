@@ -10,8 +10,8 @@ from support import write_filter, write_log
 
 from longeval_cli.config.filters import load_filter
 from longeval_cli.documents.members import adopt_snapshot, select_documents
-from longeval_cli.documents.registry import load_source, recipe
-from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.source import DocumentRecord, recipe
 from longeval_cli.documents.versions import to_version
 from longeval_cli.store import documents
 

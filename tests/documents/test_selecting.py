@@ -7,7 +7,7 @@ from support import click, search, write_filter, write_log
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.members import select_documents
-from longeval_cli.documents.pools import collect_candidates
+from longeval_cli.documents.pools import collect_document_candidates
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.logs.records import query_id
 from longeval_cli.snapshot.reader import read_documents
@@ -49,7 +49,7 @@ def test_a_source_may_derive_negatives_and_list_nothing(db, qrels):
 
     write_pool(db, "one", "published", ["stale"])
     dated = Filter("one", published_from=0, published_to=1)
-    result = collect_candidates(db, dated, Neighbours(), qrels=qrels)
+    result = collect_document_candidates(db, dated, Neighbours(), qrels=qrels)
     assert list(result.skipped) == ["published"]
     assert read_pool(db, "one", "published") == set()
     assert read_pool(db, "one", "negative") == {"r100"}

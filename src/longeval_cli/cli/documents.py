@@ -9,8 +9,6 @@ from longeval_cli.cli.options import FILE, POSITIVE, filter_argument, with_datab
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents import fetcher, members, pools
-from longeval_cli.documents.pools import read_ids
-from longeval_cli.documents.registry import load_source
 from longeval_cli.store.database import Database
 from longeval_cli.support import terminal
 
@@ -39,7 +37,7 @@ def collect_document_candidates(
     what the source derives from the qrels, or else the unjudged documents that searches showed.
     `retrieved` holds what the source finds for each query, to the filter's `retrieved_depth`.
     """
-    result = pools.collect_candidates(db, snapshot_filter, load_source(source), **options)
+    result = pools.collect_document_candidates(db, snapshot_filter, source, **options)
     rows = result.pools | dict.fromkeys(result.skipped, "skipped")
     show(result, as_json, terminal.table(("pool", "candidates"), rows.items()))
 
@@ -66,8 +64,7 @@ def select_documents(
     """Choose a snapshot's documents, in place of any earlier choice."""
     if take_all != bool(source):
         raise click.UsageError("--all and --source go together.")
-    whole = load_source(source) if source else None
-    result = members.select_documents(db, snapshot_filter, whole=whole, **options)
+    result = members.select_documents(db, snapshot_filter, whole=source, **options)
     show(
         result,
         as_json,
@@ -91,16 +88,12 @@ def select_documents(
 @click.option("--refresh", is_flag=True, help="Give --snapshot the source's current versions.")
 @json_option
 @with_database
-def fetch_documents(
-    db: Database, source: Path, ids: Path | None, as_json: bool, **options: Any
-) -> None:
+def fetch_documents(db: Database, as_json: bool, **options: Any) -> None:
     """Fetch the selected documents.
 
     Run it again after an interruption or a failure, and it asks only for the rest.
     """
-    result = fetcher.fetch_documents(
-        db, load_source(source), ids=read_ids(ids) if ids else None, **options
-    )
+    result = fetcher.fetch_documents(db, **options)
     show(
         result,
         as_json,

@@ -1,13 +1,15 @@
-"""Fetching documents into the database. Every batch is committed, so a run can be resumed."""
+"""Fetching documents into the database. What arrives is committed, so a run can be resumed."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from longeval_cli.documents.members import require_selected
+from longeval_cli.documents.pools import read_ids
+from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import (
-    BaseDocumentSource,
     DocumentRecord,
     DocumentSourceError,
     Reply,
@@ -18,10 +20,13 @@ from longeval_cli.documents.versions import to_version, with_details
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
-from longeval_cli.store.documents import FAILED, FETCHED, MISSING, NOT_FOUND
+from longeval_cli.store.documents import FAILED, FETCHED, NOT_FOUND
 from longeval_cli.support.errors import InputError, LongevalError, StaleError, some
 from longeval_cli.support.ids import normal_form
 from longeval_cli.support.terminal import bar, notice
+
+# A commit rewrites most of an index, which takes longer than reading a batch from a file again.
+_LOCAL_PER_COMMIT = 100_000
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,10 @@ class IncompleteFetchError(LongevalError):
 
 def fetch_documents(
     db: Database,
-    source: BaseDocumentSource,
+    source: AnySource,
     *,
     snapshot: str | None = None,
-    ids: Iterable[str] | None = None,
+    ids: Iterable[str] | Path | str | None = None,
     max_workers: int = 1,
     full_text_max_chars: int | None = None,
     retry_not_found: bool = False,
@@ -59,18 +64,22 @@ def fetch_documents(
 ) -> FetchedDocuments:
     """Fetch what is not yet known of one snapshot's documents, of `ids`, or of every snapshot's.
 
+    `ids` may be a file with one a line.
     A snapshot keeps the first answer for each document. Only `refresh` replaces its versions, and
     only `retry_not_found` fills its gaps. Raises `IncompleteFetchError` if any batch failed.
     """
+    source = load_source(source)
     names = _snapshots(db, snapshot, by_id=ids is not None, refresh=refresh)
     if ids is None:
-        wanted, due = _due_in_snapshots(db, names, retry_not_found, refresh)
+        due = _due_in_snapshots(db, names, retry_not_found, refresh)
+        total = documents.count_members(db, names)
     else:
-        wanted = set(ids)
+        wanted = read_ids(Path(ids)) if isinstance(ids, Path | str) else set(ids)
         settled = {FETCHED} if retry_not_found else {FETCHED, NOT_FOUND}
-        due = wanted - {doc for doc, status in documents.statuses(db).items() if status in settled}
-    before = _pins(db, names) if refresh else {}
-    outcomes: dict[str, str] = {}
+        statuses = documents.statuses(db)
+        due, total = sorted(doc for doc in wanted if statuses.get(doc) not in settled), len(wanted)
+    before = documents.read_pins(db, names[0]) if refresh else {}
+    tally: Counter[str] = Counter()
     left_out: Counter[str] = Counter()
     failures: dict[str, str] = {}  # by the batch's first id
 
@@ -78,7 +87,7 @@ def fetch_documents(
         if isinstance(reply, DocumentSourceError):
             documents.record_failure(db, batch)
             failures[batch[0]] = str(reply)
-            outcomes.update(dict.fromkeys(batch, FAILED))
+            tally[FAILED] += len(batch)
         else:
             records = _answers(batch, reply)
             found = [
@@ -88,22 +97,29 @@ def fetch_documents(
             ]
             missing = [doc for doc in batch if doc not in records]
             documents.record_fetch(db, found, missing, names, fill_gaps=retry_not_found)
-            outcomes.update({doc: FETCHED if doc in records else NOT_FOUND for doc in batch})
+            tally.update({FETCHED: len(found), NOT_FOUND: len(missing)})
         progress.update(len(batch))
 
     with bar("Fetching", "documents", len(due)) as progress:
-        fetch_all(source, sorted(due), receive, max_workers)
+        if not isinstance(source, LocalSource):
+            fetch_all(source, due, receive, max_workers)
+        else:
+            for part in chunks(due, _LOCAL_PER_COMMIT):
+                source.fetch_batch([])  # the files are read before other writers are locked out
+                with db.writing():
+                    for batch in chunks(part, source.batch_size):
+                        receive(batch, source.fetch_batch(batch))
     for name in names:
         documents.inherit_lost(db, name)
         if isinstance(source, LocalSource):
             _drop_unnamed(db, name, source)
-    tally = Counter(outcomes.values())
+    after = documents.read_pins(db, names[0]) if before else {}
     result = FetchedDocuments(
         fetched=tally[FETCHED],
-        changed=len(before.items() - _pins(db, names).items()) if refresh else 0,
+        changed=sum(after.get(doc) != version for doc, version in before.items()),
         not_found=tally[NOT_FOUND],
         failed=tally[FAILED],
-        skipped=len(wanted) - len(due),
+        skipped=total - len(due),
         left_out=dict(sorted(left_out.items())),
     )
     if failures:
@@ -113,16 +129,19 @@ def fetch_documents(
 
 def _answers(asked: list[str], reply: list[DocumentRecord]) -> dict[str, DocumentRecord]:
     """Each document under the id that it was asked by, since qrels may spell `12` as `12.0`."""
-    alike = {normal_form(str(record.id)): record for record in reply}
     answers = {record.id: record for record in reply}
-    for doc in asked:
-        if doc not in answers and (record := alike.get(normal_form(doc))):
-            answers[doc] = replace(record, id=doc)
+    if unanswered := [doc for doc in asked if doc not in answers]:
+        alike = {normal_form(record.id): record for record in reply}
+        for doc in unanswered:
+            if record := alike.get(normal_form(doc)):
+                answers[doc] = replace(record, id=doc)
     return answers
 
 
 def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:
     """Version 0.1.0 stored every field of a file. The texts stay as they were fetched."""
+    if not any(map(source.withholds, documents.detail_names(db))):
+        return
     dropped: set[str] = set()
     stale = [
         version
@@ -144,11 +163,6 @@ def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:
         )
 
 
-def _pins(db: Database, names: list[str]) -> dict[str, str]:
-    members = (member for name in names for member in documents.read_members(db, name))
-    return {member.doc_id: member.version for member in members if member.version is not None}
-
-
 def _snapshots(db: Database, snapshot: str | None, *, by_id: bool, refresh: bool) -> list[str]:
     """The snapshots in which this run may pin documents."""
     if snapshot and by_id:
@@ -166,15 +180,12 @@ def _snapshots(db: Database, snapshot: str | None, *, by_id: bool, refresh: bool
 
 def _due_in_snapshots(
     db: Database, names: list[str], retry_not_found: bool, refresh: bool
-) -> tuple[set[str], set[str]]:
-    """All documents of the snapshots, and those to ask for."""
-    wanted, due = set(), set()
+) -> list[str]:
+    """The documents to ask for, in order."""
+    due: list[str] = []
     for name in names:
         documents.pin_latest(db, name)
-        if refresh and not any(member.outdated for member in documents.read_members(db, name)):
-            documents.mark_outdated(db, name)  # an unfinished refresh is resumed instead
-        for member in documents.read_members(db, name):
-            wanted.add(member.doc_id)
-            if member.waiting or (retry_not_found and member.version == MISSING):
-                due.add(member.doc_id)
-    return wanted, due
+        if refresh and not documents.is_refreshing(db, name):  # that is resumed instead
+            documents.mark_outdated(db, name)
+        due += documents.waiting_ids(db, name, or_missing=retry_not_found)
+    return sorted(dict.fromkeys(due))

@@ -7,12 +7,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
-from longeval_cli.config.filters import Filter
+import pyarrow as pa
+
+from longeval_cli.config.filters import AnyFilter, Filter, as_filter
 from longeval_cli.documents.pools import checked_ids, judged_ids, pool_name
+from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import BaseDocumentSource
 from longeval_cli.documents.versions import from_released, to_released
+from longeval_cli.evaluation.trec.reader import Source as AnyQrels
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
@@ -32,17 +35,21 @@ class SelectedDocuments:
     reasons: dict[str, int]
     judged_share: float
 
+    def to_table(self) -> pa.Table:
+        """How many documents were selected for each reason."""
+        return pa.table({"reason": [*self.reasons], "documents": [*self.reasons.values()]})
+
 
 def select_documents(
     db: Database,
-    snapshot_filter: Filter,
-    qrels: Path,
+    snapshot_filter: AnyFilter,
+    qrels: AnyQrels,
     *,
     extends: str | None = None,
     published_ratio: float = 0.5,
     negative_ratio: float = 0.5,
     seed: int = 0,
-    whole: BaseDocumentSource | None = None,
+    whole: AnySource | None = None,
     keep: bool = False,
 ) -> SelectedDocuments:
     """Replace the snapshot's selection.
@@ -53,6 +60,7 @@ def select_documents(
     `keep` is for a source whose data has moved on: the snapshot's own documents then stand for the
     whole of it, and stay in their pools though the source no longer lists them.
     """
+    snapshot_filter = as_filter(snapshot_filter)
     snapshot = snapshot_filter.named()
     ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
     reasons = dict.fromkeys(judged_ids(qrels), "relevant")
@@ -61,7 +69,7 @@ def select_documents(
         reasons = dict.fromkeys(_inherited(db, snapshot, extends), "inherited") | reasons
     own = [m for m in documents.read_members(db, snapshot) if m.version] if keep else []
     if whole:
-        taken = {"all": {member.doc_id for member in own} or _all(whole)}
+        taken = {"all": {member.doc_id for member in own} or _all(load_source(whole))}
     else:
         taken = _retrieved(db, snapshot_filter)
     twins = set(map(normal_form, reasons)) - reasons.keys()  # selected already, as `12.0`
@@ -147,4 +155,4 @@ def _inherited(db: Database, snapshot: str, extends: str) -> list[str]:
     if extends == snapshot:
         raise InputError(f"{snapshot} cannot extend itself. Name an earlier snapshot.")
     require_selected(db, extends)
-    return [member.doc_id for member in documents.read_members(db, extends)]
+    return documents.member_ids(db, extends)

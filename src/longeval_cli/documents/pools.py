@@ -7,12 +7,15 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter, Filter, as_filter
+from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import BaseDocumentSource, patiently, recipe
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.evaluation.trec.layouts import QRELS
+from longeval_cli.evaluation.trec.reader import Source as AnyQrels
 from longeval_cli.evaluation.trec.reader import read
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.store.database import Database
@@ -24,7 +27,8 @@ from longeval_cli.support.ids import document_id
 from longeval_cli.support.terminal import bar, notice
 from longeval_cli.support.times import to_datetime
 
-# Document ids, checked where they enter.
+POOLS = ("published", "negative", "retrieved")
+_ANY_LABELS = replace(QRELS, whole=False)  # a label may be a score
 
 
 def checked_ids(values: Iterable[object], hook: str) -> set[str]:
@@ -49,17 +53,9 @@ def read_ids(path: Path) -> set[str]:
     return ids
 
 
-def judged_queries(qrels: Path) -> set[str]:
-    return set(read(qrels, replace(QRELS, whole=False)).topics.names)
-
-
-def judged_ids(qrels: Path) -> set[str]:
-    """Every document of a qrels file, whatever its label, which may be a score."""
-    table = read(qrels, replace(QRELS, whole=False))
+def judged_ids(qrels: AnyQrels) -> set[str]:
+    table = read(qrels, _ANY_LABELS)
     return set(table.documents.texts(np.arange(len(table))))
-
-
-# The pool of what the source's own search finds for a snapshot's queries.
 
 
 def pool_name(depth: int) -> str:
@@ -67,7 +63,7 @@ def pool_name(depth: int) -> str:
     return f"retrieved/{depth}"
 
 
-def search_all(
+def _search_all(
     db: Database, snapshot: str, source: BaseDocumentSource, queries: Mapping[str, str], depth: int
 ) -> set[str] | None:
     """The top documents of all the queries, or None if the source cannot search.
@@ -98,29 +94,31 @@ def search_all(
     return found
 
 
-POOLS = ("published", "negative", "retrieved")
-
-
 @dataclass(frozen=True)
 class Candidates:
     snapshot: str
     pools: dict[str, int]
     skipped: dict[str, str]  # the reason, by pool
 
+    def to_table(self) -> pa.Table:
+        """pool and candidates, for the pools that were collected."""
+        return pa.table({"pool": [*self.pools], "candidates": [*self.pools.values()]})
+
 
 class _NoPoolError(Exception):
     """Why a pool cannot be collected."""
 
 
-def collect_candidates(
+def collect_document_candidates(
     db: Database,
-    snapshot_filter: Filter,
-    source: BaseDocumentSource,
+    snapshot_filter: AnyFilter,
+    source: AnySource,
     *,
-    qrels: Path | None = None,
+    qrels: AnyQrels | None = None,
     only: str | None = None,
 ) -> Candidates:
     """Replace the snapshot's pools, or the pool `only`. One that cannot be given becomes empty."""
+    snapshot_filter, source = as_filter(snapshot_filter), load_source(source)
     snapshot = snapshot_filter.named()
     collectors = {
         "published": lambda: _published(snapshot_filter, source),
@@ -157,7 +155,7 @@ def _published(snapshot_filter: Filter, source: BaseDocumentSource) -> set[str]:
 
 
 def _negative(
-    db: Database, snapshot_filter: Filter, source: BaseDocumentSource, qrels: Path | None
+    db: Database, snapshot_filter: Filter, source: BaseDocumentSource, qrels: AnyQrels | None
 ) -> set[str]:
     if qrels is None:
         raise _NoPoolError("it needs --qrels")
@@ -172,17 +170,18 @@ def _negative(
 
 
 def _retrieved(
-    db: Database, snapshot_filter: Filter, source: BaseDocumentSource, qrels: Path | None
+    db: Database, snapshot_filter: Filter, source: BaseDocumentSource, qrels: AnyQrels | None
 ) -> set[str]:
     if not (depth := snapshot_filter.retrieved_depth):
         raise _NoPoolError("it needs `retrieved_depth` in the filter")
     passed = summarize(db, snapshot_filter).queries  # nothing else may leave this machine
     queries = dict(zip(passed["query_id"].to_pylist(), passed["query"].to_pylist(), strict=True))
-    if qrels:
-        queries = {key: queries[key] for key in sorted(queries.keys() & judged_queries(qrels))}
+    if qrels is not None:
+        judged = read(qrels, _ANY_LABELS).topics.names
+        queries = {key: queries[key] for key in sorted(queries.keys() & set(judged))}
     if not queries:
-        raise _NoPoolError(f"the filter selects no query of {qrels}")
-    found = search_all(db, snapshot_filter.named(), source, queries, depth)
+        raise _NoPoolError("the filter selects no query of the qrels")
+    found = _search_all(db, snapshot_filter.named(), source, queries, depth)
     if found is None:
         raise _NoPoolError("the source cannot search")
     return found

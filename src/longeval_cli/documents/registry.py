@@ -18,7 +18,7 @@ from longeval_cli.config.services import (
     secret,
 )
 from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
-from longeval_cli.documents.source import BaseDocumentSource, Fields, recipe
+from longeval_cli.documents.source import BaseDocumentSource, Fields
 from longeval_cli.documents.sources import core
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.sources.opensearch import OpenSearchSource
@@ -29,7 +29,9 @@ from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, one_of, shorten
 from longeval_cli.support.files import checked_encoding
 
-# Source files: YAML that says where the documents are. Secrets are never in it.
+AnySource = BaseDocumentSource | Path | str
+
+_DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 class _Local(Settings, frozen=True, kw_only=True):
@@ -55,7 +57,7 @@ class _Core(Service, frozen=True, kw_only=True):
     api_key_env: str = "CORE_API_KEY"
 
 
-def load_source_file(path: Path) -> BaseDocumentSource:
+def _from_yaml(path: Path) -> BaseDocumentSource:
     file = SettingsFile(path)
     refuse_written_secrets(file)
     kind = str(file.content.get("type", "")).lower()
@@ -121,11 +123,6 @@ def _require_text(file: SettingsFile, fields: Fields) -> None:
         raise file.error(("fields",), "should name a `title`, an `abstract` or a `full_text`.")
 
 
-__all__ = ["load_source", "recipe"]
-
-_DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-
-
 def _from_python(path: Path) -> BaseDocumentSource:
     source = plugins.load(path, "source")
     if not isinstance(source, BaseDocumentSource):
@@ -141,8 +138,10 @@ def _from_python(path: Path) -> BaseDocumentSource:
     return source
 
 
-def load_source(path: Path | str) -> BaseDocumentSource:
+def load_source(path: AnySource) -> BaseDocumentSource:
     """The source that a YAML file describes, a Python file defines, or a file of documents is."""
+    if isinstance(path, BaseDocumentSource):
+        return path
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
@@ -150,7 +149,7 @@ def load_source(path: Path | str) -> BaseDocumentSource:
     if name.endswith(".py"):
         return _from_python(path)
     if name.endswith((".yaml", ".yml")):
-        return load_source_file(path)
+        return _from_yaml(path)
     if name.removesuffix(".gz").removesuffix(".zst").endswith(_DATA):
         return LocalSource([path])
     raise InputError(

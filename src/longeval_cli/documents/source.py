@@ -39,7 +39,7 @@ class DocumentRecord:
         if not isinstance(self.id, str) or not self.id:
             raise ValueError(f"a document's id should be non-empty text, not {shorten(self.id)}")
         for name in ("title", "abstract", "full_text"):
-            if not isinstance(text := getattr(self, name), str | None):
+            if (text := getattr(self, name)) is not None and not isinstance(text, str):
                 raise ValueError(f"`{name}` should be text, not {shorten(text)}")
         when = self.published_at
         if when is not None and not (isinstance(when, datetime) and when.tzinfo):
@@ -47,7 +47,7 @@ class DocumentRecord:
                 "`published_at` should be a datetime with a time zone, such as tzinfo=UTC, "
                 f"not {shorten(when)}"
             )
-        if not isinstance(self.details, Mapping):
+        if not isinstance(self.details, (dict, Mapping)):
             raise ValueError(f"`details` should be a dict, not {shorten(self.details)}")
 
 
@@ -202,22 +202,28 @@ def field_key(name: str) -> str:
     return name if name[:1] == "_" else column_key(name).replace("_", "")
 
 
-def date_values(record: Mapping[str, object]) -> list[object]:
+def date_values(record: Mapping[str, T]) -> list[T]:
     """What the usual fields for a publication date hold, the best first."""
     return [record[name] for key in DATE_KEYS for name in record if field_key(name) == key]
 
 
 def to_text(value: object) -> str | None:
     """A field's text. The items of a list are its lines."""
+    if value is None or type(value) is str:
+        return value or None
     if isinstance(value, list | tuple):
         return "\n".join(filter(None, map(to_text, value))) or None
     if isinstance(value, dict | bytes):
         raise ValueError(f"{shorten(value)} should be text")
-    return None if value is None or value != value else str(value) or None
+    return None if value != value else str(value) or None
 
 
 def to_date(value: object) -> datetime | None:
     """A publication date. A year or a month stands for its first day, a list for its earliest."""
+    return _known_date(value) if type(value) is str else _date(value)
+
+
+def _date(value: object) -> datetime | None:
     if isinstance(value, list | tuple):
         return min(filter(None, map(to_date, value)), default=None)
     if is_null(value) or value in (0, "0"):
@@ -233,3 +239,6 @@ def to_date(value: object) -> datetime | None:
         return to_datetime(to_micros(value))
     except (ValueError, OverflowError):
         raise ValueError(f"{shorten(value)} is not a date such as 2025-03-01") from None
+
+
+_known_date = lru_cache(2**16)(_date)  # many documents share a day

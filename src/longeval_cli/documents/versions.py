@@ -1,5 +1,6 @@
 """A source's record as a stored version, and a stored version as a released document."""
 
+import hashlib
 import json
 import math
 import re
@@ -7,11 +8,15 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
+from json.encoder import encode_basestring_ascii as quoted
+from typing import Any
+
+import msgspec
 
 from longeval_cli.documents.source import DocumentRecord, date_values, to_date
 from longeval_cli.store.documents import Version
 from longeval_cli.support.errors import PluginError, shorten
-from longeval_cli.support.files import Json, fingerprint
+from longeval_cli.support.files import Json
 from longeval_cli.support.times import to_micros
 
 TEXT_FIELDS = ("title", "abstract", "fullText")
@@ -19,6 +24,9 @@ TEXT_FIELDS = ("title", "abstract", "fullText")
 # Loaders of snapshot collections add `doc_id` and `snapshot` themselves.
 _RESERVED = {"id", *TEXT_FIELDS, "doc_id", "snapshot"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LINE = b'{"id": %b, "title": %b, "abstract": %b, %b"fullText": %b}\n'
+_dumps = json.JSONEncoder(ensure_ascii=False).encode
+_encode = msgspec.json.Encoder().encode  # for text and null, the same bytes as `_dumps`
 
 
 def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[str]) -> Version:
@@ -31,18 +39,26 @@ def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[
         details = _plain_dict(record.details)
     except ValueError as error:
         raise PluginError(f"The details of document {shorten(record.id)} {error}.") from None
-    for name in sorted(_RESERVED & details.keys()):
+    for name in _RESERVED.intersection(details):
         del details[name]
         left_out[f"details with the reserved name {name}"] += 1
-    content = (
+    return _version(
         record.id,
         record.title and _storable(record.title),
         record.abstract and _storable(record.abstract),
         full_text and _storable(full_text),
         None if record.published_at is None else to_micros(record.published_at),
-        json.dumps(details, ensure_ascii=False),
+        _dumps(details),
     )
-    return Version(fingerprint(*content), *content)
+
+
+def _version(*content: Any) -> Version:
+    """Its name is `fingerprint(*content)`, spelt out for speed. Stored pins depend on it."""
+    parts = [
+        "null" if part is None else quoted(part) if isinstance(part, str) else str(part)
+        for part in content
+    ]
+    return Version(hashlib.sha256(f"[{', '.join(parts)}]".encode()).hexdigest(), *content)
 
 
 def to_released(version: Version) -> Json:
@@ -50,9 +66,16 @@ def to_released(version: Version) -> Json:
         "id": version.doc_id,
         "title": version.title,
         "abstract": version.abstract,
-        **json.loads(version.details),
+        **msgspec.json.decode(version.details),
         "fullText": version.full_text,
     }
+
+
+def released_line(version: Version) -> bytes:
+    """What `json.dumps` makes of `to_released`, without encoding the details again."""
+    _, doc_id, title, abstract, full_text, _, details = version
+    members = b"" if details == "{}" else f"{details[1:-1]}, ".encode()
+    return _LINE % (_encode(doc_id), _encode(title), _encode(abstract), members, _encode(full_text))
 
 
 def from_released(document: Json) -> Version:
@@ -68,14 +91,18 @@ def from_released(document: Json) -> Version:
 
 
 def with_details(version: Version, details: Json) -> Version:
-    content = version._replace(details=json.dumps(details, ensure_ascii=False))[1:]
-    return Version(fingerprint(*content), *content)
+    return _version(*version._replace(details=_dumps(details))[1:])
 
 
 def _storable(text: str) -> str:
     """PostgreSQL refuses NULs, and UTF-8 has no lone surrogates."""
     text = text.replace("\0", "")
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    try:
+        if not text.isascii():
+            text.encode()  # many times faster than the search
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def _plain_dict(values: Mapping[str, object]) -> Json:

@@ -10,7 +10,7 @@ import msgspec
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.fetcher import fetch_documents
 from longeval_cli.documents.members import adopt_snapshot, select_documents
-from longeval_cli.documents.pools import collect_candidates
+from longeval_cli.documents.pools import collect_document_candidates
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import recipe
 from longeval_cli.documents.sources.local import LocalSource
@@ -88,8 +88,8 @@ class Corpus:
         }
         # Documents that the database has from elsewhere, or from version 0.1.0, stay if they are
         # from files. A server is asked again, as it may hide some that were fetched then.
-        stay = isinstance(self.source, LocalSource) and documents.version_ids(db, name)
         if (known := steps.recall(key)) is None:
+            stay = isinstance(self.source, LocalSource) and documents.version_ids(db, name)
             known = origin | {"listing": ""} if stay else {}
         moved = known.get("data") != origin["data"]
         afresh = name in self.refresh or known.get("recipe") != origin["recipe"]
@@ -105,9 +105,11 @@ class Corpus:
             whole = self.source if settings.all else None
             if listed and not whole:
                 for pool in ("negative", *["retrieved"] * bool(snapshot_filter.retrieved_depth)):
-                    collect_candidates(db, snapshot_filter, self.source, qrels=qrels, only=pool)
+                    collect_document_candidates(
+                        db, snapshot_filter, self.source, qrels=qrels, only=pool
+                    )
             elif not whole:
-                collect_candidates(db, snapshot_filter, self.source, qrels=qrels)
+                collect_document_candidates(db, snapshot_filter, self.source, qrels=qrels)
             selected = select_documents(
                 db,
                 snapshot_filter,
@@ -134,7 +136,7 @@ class Corpus:
                 full_text_max_chars=settings.full_text_max_chars,
             )
 
-        inherited = extends and [member.doc_id for member in documents.read_members(db, extends)]
+        inherited = extends and documents.member_ids(db, extends)
         selection = msgspec.structs.replace(settings, max_workers=1, drop_missing=False)
         steps.run(
             step,

@@ -1,12 +1,14 @@
 """Documents: their versions, the state of each fetch, and each snapshot's pools and selection."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
-from longeval_cli.store import bulk
+from longeval_cli.store import bulk, cache
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import document_candidates as candidates
 from longeval_cli.store.tables import document_fetches as fetches
@@ -17,7 +19,9 @@ from longeval_cli.support.files import fingerprint
 FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
 MISSING = ""  # in place of a version: the source did not have the document
 
-_PAGE = 200
+_PAGE = 500
+_ROWS_PER_INSERT = 100
+_DETAIL_NAMES = "documents/detail names"  # a key of the cache
 _EXTENDS = "extends"  # a pool that holds the name of the snapshot that is extended
 
 
@@ -38,12 +42,31 @@ class Member(NamedTuple):
     reason: str
     version: str | None
     outdated: bool
-    published_at: int | None
 
-    @property
-    def waiting(self) -> bool:
-        """Whether the source has yet to answer for this document."""
-        return self.version is None or self.outdated
+
+def _rows(db: Database, statement: sa.Executable) -> Iterator[bulk.Row]:
+    """The driver's own tuples, which take half the time of SQLAlchemy's rows."""
+    with db.execute(statement) as result:
+        while rows := result.cursor.fetchmany(_PAGE):
+            yield from rows
+
+
+def _run(db: Database, sql: str, values: Iterable[object]) -> Any:
+    """Plain SQL with `?` for each value. Compiling it would take longer than running it."""
+    marked = sql if db.is_sqlite else sql.replace("?", "%s")
+    return db.connection.exec_driver_sql(marked, tuple(values))
+
+
+def _marks(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def _insert(db: Database, table: sa.Table, rows: Iterable[bulk.Row], on_conflict: str) -> None:
+    for chunk in bulk.chunks(rows, _ROWS_PER_INSERT):
+        values = ",".join([_marks(len(table.columns))] * len(chunk))
+        target = f"{table.name} ({', '.join(table.columns.keys())})"
+        sql = f"INSERT INTO {target} VALUES {values} ON CONFLICT {on_conflict}"
+        _run(db, sql, chain.from_iterable(chunk))
 
 
 def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
@@ -61,7 +84,7 @@ def clear_pools(db: Database, snapshot: str, prefix: str) -> None:
 
 def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
     statement = sa.select(candidates.c.doc_id).filter_by(snapshot=snapshot, pool=pool)
-    return set(db.execute(statement).scalars())
+    return {doc_id for (doc_id,) in _rows(db, statement)}
 
 
 def write_members(
@@ -69,11 +92,11 @@ def write_members(
 ) -> None:
     """Replace the snapshot's selection. A document that stays keeps its pinned version."""
     with db.writing():
-        pins = {old.doc_id: (old.version, old.outdated) for old in read_members(db, snapshot)}
+        pins = {doc: pinned for doc, _, *pinned in _members(db, snapshot)}
         db.execute(members.delete().filter_by(snapshot=snapshot))
         rows = (
-            (snapshot, doc_id, reason, *pins.get(doc_id, (None, False)))
-            for doc_id, reason in sorted(reasons.items())
+            (snapshot, doc_id, reasons[doc_id], *pins.get(doc_id, (None, False)))
+            for doc_id in sorted(reasons)
         )
         bulk.load(db, members, rows)
         write_pool(db, snapshot, _EXTENDS, [extends] if extends else [])
@@ -82,17 +105,31 @@ def write_members(
 
 def pin(db: Database, snapshot: str, pinned: Collection[Version]) -> None:
     """Store the versions, and make them the snapshot's. No other snapshot learns of them."""
-    if not pinned:
-        return
-    member = bulk.insert(db, members).values(snapshot=snapshot, reason="adopted", outdated=False)
-    upsert = member.on_conflict_do_update(
-        index_elements=["snapshot", "doc_id"],
-        set_={"version": member.excluded.version, "outdated": False},
-    )
+    rows = {new.doc_id: (snapshot, new.doc_id, "adopted", new.version, False) for new in pinned}
     with db.writing():
-        store = bulk.insert(db, versions).on_conflict_do_nothing()
-        db.connection.execute(store, [version._asdict() for version in pinned])
-        db.connection.execute(upsert, [{"doc_id": v.doc_id, "version": v.version} for v in pinned])
+        _store(db, pinned)
+        update = "(snapshot, doc_id) DO UPDATE SET version = excluded.version, outdated = false"
+        _insert(db, members, rows.values(), update)
+
+
+def _store(db: Database, new: Collection[Version]) -> None:
+    known = detail_names(db)
+    if names := _names_in({version.details for version in new}) - known:
+        cache.put(db, _DETAIL_NAMES, "", {"names": sorted(known | names)})
+    _insert(db, versions, new, "DO NOTHING")
+
+
+def detail_names(db: Database) -> set[str]:
+    """The names of the details in all stored versions. They are searched for only once."""
+    if (entry := cache.peek(db, _DETAIL_NAMES)) is None:
+        with db.writing():
+            names = _names_in(details for _, details in read_details(db))
+            entry = cache.put(db, _DETAIL_NAMES, "", {"names": sorted(names)})
+    return set(entry.details["names"])
+
+
+def _names_in(details: Iterable[str]) -> set[str]:
+    return set(chain.from_iterable(map(msgspec.json.decode, details)))
 
 
 def inherit_lost(db: Database, snapshot: str) -> None:
@@ -111,22 +148,59 @@ def inherit_lost(db: Database, snapshot: str) -> None:
 
 def pin_latest(db: Database, snapshot: str) -> None:
     """Give the snapshot's unpinned documents the latest answer of any fetch."""
-    latest = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
+    fetched = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
+    latest = fetched.scalar_subquery()
     unpinned = members.update().filter_by(snapshot=snapshot, version=None)
     with db.writing():
-        db.execute(unpinned.values(version=latest.scalar_subquery()))
+        db.execute(unpinned.where(latest.is_not(None)).values(version=latest))
+
+
+def _members(db: Database, snapshot: str, *columns: sa.Column[Any]) -> Iterator[bulk.Row]:
+    statement = sa.select(*columns or members.c[Member._fields]).filter_by(snapshot=snapshot)
+    return _rows(db, statement.order_by(members.c.doc_id))
 
 
 def read_members(db: Database, snapshot: str) -> list[Member]:
-    row = members.c
+    return list(map(Member._make, _members(db, snapshot)))
+
+
+def member_ids(db: Database, snapshot: str) -> list[str]:
+    return [doc_id for (doc_id,) in _members(db, snapshot, members.c.doc_id)]
+
+
+def read_pins(db: Database, snapshot: str) -> dict[str, str]:
+    """The version of each document that has one, or `MISSING`, in the order of the ids."""
+    pins = _members(db, snapshot, members.c.doc_id, members.c.version)
+    return {doc_id: version for doc_id, version in pins if version is not None}
+
+
+def count_members(db: Database, names: list[str]) -> int:
+    """How many documents the snapshots have together."""
+    count = sa.func.count(members.c.doc_id.distinct()) if names[1:] else sa.func.count()
+    return int(db.execute(sa.select(count).where(members.c.snapshot.in_(names))).scalar_one())
+
+
+def waiting_ids(db: Database, snapshot: str, *, or_missing: bool = False) -> list[str]:
+    """The documents for which the source has yet to answer, in order."""
+    waiting = members.c.version.is_(None) | members.c.outdated
+    if or_missing:
+        waiting |= members.c.version == MISSING
+    statement = sa.select(members.c.doc_id).filter_by(snapshot=snapshot).where(waiting)
+    return [doc_id for (doc_id,) in _rows(db, statement.order_by(members.c.doc_id))]
+
+
+def is_refreshing(db: Database, snapshot: str) -> bool:
+    return bool(db.count(members, members.c.snapshot == snapshot, members.c.outdated))
+
+
+def publication_dates(db: Database, snapshot: str) -> dict[str, int]:
+    """Of the snapshot's documents that have one."""
     statement = (
-        sa.select(row.doc_id, row.reason, row.version, row.outdated, versions.c.published_at)
-        .select_from(members)
-        .outerjoin(versions, versions.c.version == row.version)
-        .where(row.snapshot == snapshot)
-        .order_by(row.doc_id)
+        sa.select(members.c.doc_id, versions.c.published_at)
+        .join_from(members, versions, versions.c.version == members.c.version)
+        .where(members.c.snapshot == snapshot)
     )
-    return [Member(*member) for member in db.execute(statement)]
+    return {doc_id: date for doc_id, date in _rows(db, statement) if date is not None}
 
 
 def members_digest(db: Database, snapshot: str) -> str:
@@ -140,13 +214,18 @@ def members_digest(db: Database, snapshot: str) -> str:
     return hashlib.sha256((joined or "").encode()).hexdigest()
 
 
-def read_details(db: Database, snapshot: str) -> Iterator[tuple[str, str]]:
-    """(version, details) of the snapshot's documents, but for those that await a refresh."""
+def read_details(db: Database, snapshot: str = "") -> Iterator[tuple[str, str]]:
+    """(version, details) of the snapshot's documents that await no refresh, or of all versions."""
     pinned = sa.select(members.c.version).filter_by(snapshot=snapshot, outdated=False)
-    for page in bulk.chunks(db.execute(pinned).scalars().all(), _PAGE):
-        statement = sa.select(versions.c.version, versions.c.details)
-        rows = db.execute(statement.where(versions.c.version.in_(page))).all()
-        yield from ((row.version, row.details) for row in rows)
+    ids = db.execute(pinned if snapshot else sa.select(versions.c.version)).scalars().all()
+    for page in bulk.chunks(ids, _PAGE):
+        yield from _look_up(db, "version, details", page)
+
+
+def _look_up(db: Database, columns: str, ids: Sequence[str]) -> list[Any]:
+    sql = f"SELECT {columns} FROM {versions.name} WHERE version IN {_marks(len(ids))}"
+    with _run(db, sql, ids) as result:
+        return list(result.cursor.fetchall())
 
 
 def snapshots(db: Database) -> list[str]:
@@ -154,8 +233,7 @@ def snapshots(db: Database) -> list[str]:
 
 
 def statuses(db: Database) -> dict[str, str]:
-    rows = db.execute(sa.select(fetches.c.doc_id, fetches.c.status))
-    return {row.doc_id: row.status for row in rows}
+    return dict(_rows(db, sa.select(fetches.c.doc_id, fetches.c.status)))
 
 
 def mark_outdated(db: Database, snapshot: str) -> None:
@@ -176,40 +254,34 @@ def record_fetch(
 
     With `fill_gaps`, a snapshot also takes the documents that were missing before.
     """
-    outcomes = dict.fromkeys(missing, MISSING) | {new.doc_id: new.version for new in found}
-    results = [{"doc": doc_id, "new": version} for doc_id, version in outcomes.items()]
-    doc, new = sa.bindparam("doc", type_=sa.Text), sa.bindparam("new", type_=sa.Text)
-    status = sa.case((new == MISSING, NOT_FOUND), else_=FETCHED)
-    latest = {"status": status, "version": new}
-    fetch = bulk.insert(db, fetches).values(doc_id=doc, **latest)
-    waiting = members.c.version.is_(None) | members.c.outdated
-    if fill_gaps:
-        waiting |= members.c.version == MISSING
+    answers = [(doc_id, NOT_FOUND, MISSING) for doc_id in missing]
+    answers += [(new.doc_id, FETCHED, new.version) for new in found]
+    take_latest = (
+        f"UPDATE {members.name} SET outdated = false, version = "
+        f"(SELECT version FROM {fetches.name} WHERE doc_id = {members.name}.doc_id) "
+        "WHERE (version IS NULL OR outdated OR version = ?) AND snapshot = ? AND doc_id IN "
+    )
+    gap = MISSING if fill_gaps else None
     with db.writing():
-        if found:
-            store = bulk.insert(db, versions).on_conflict_do_nothing()
-            db.connection.execute(store, [version._asdict() for version in found])
-        upsert = fetch.on_conflict_do_update(index_elements=["doc_id"], set_=latest)
-        db.connection.execute(upsert, results)
-        for name in names:
-            row = members.update().where(members.c.snapshot == name, members.c.doc_id == doc)
-            db.connection.execute(row.where(waiting).values(version=new, outdated=False), results)
+        _store(db, found)
+        update = "(doc_id) DO UPDATE SET status = excluded.status, version = excluded.version"
+        _insert(db, fetches, answers, update)
+        for page in bulk.chunks((answer[0] for answer in answers), _PAGE):
+            for name in names:
+                _run(db, take_latest + _marks(len(page)), [gap, name, *page])
 
 
 def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
     """Note a failed batch. What an earlier fetch learnt about a document stays."""
     with db.writing():
-        db.connection.execute(
-            bulk.insert(db, fetches).on_conflict_do_nothing(),
-            [{"doc_id": doc_id, "status": FAILED} for doc_id in doc_ids],
-        )
+        _insert(db, fetches, ((doc_id, FAILED, None) for doc_id in doc_ids), "DO NOTHING")
 
 
 def version_ids(db: Database, snapshot: str = "") -> list[str]:
     """The versions that the snapshot pins, or all versions."""
     pinned = sa.select(members.c.version).filter_by(snapshot=snapshot)
     statement = pinned if snapshot else sa.select(versions.c.version)
-    return sorted(filter(None, db.execute(statement).scalars()))
+    return sorted(version for (version,) in _rows(db, statement) if version)
 
 
 def state(db: Database, snapshot: str = "") -> str:
@@ -220,6 +292,5 @@ def state(db: Database, snapshot: str = "") -> str:
 def read_versions(db: Database, ids: Iterable[str]) -> Iterator[Version]:
     """The versions, in the order of `ids`."""
     for page in bulk.chunks(ids, _PAGE):
-        rows = db.execute(sa.select(versions).where(versions.c.version.in_(page)))
-        by_id = {row.version: Version(*row) for row in rows}
-        yield from (by_id[version] for version in page)
+        by_id = {row[0]: row for row in _look_up(db, ", ".join(Version._fields), page)}
+        yield from map(Version._make, map(by_id.__getitem__, page))

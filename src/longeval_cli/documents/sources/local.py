@@ -2,16 +2,16 @@
 
 import re
 import shutil
-import sqlite3
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
@@ -36,9 +36,8 @@ from longeval_cli.support.files import fingerprint, sha256, transcoded
 from longeval_cli.support.ids import document_id, normal_form
 from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
 from longeval_cli.support.terminal import bar, notice
-from longeval_cli.support.times import to_micros
 
-# Streaming documents out of JSON lines, CSV, TSV and Parquet files.
+T = TypeVar("T")
 
 _BIBLIOGRAPHIC = (
     "createdDate",
@@ -53,6 +52,7 @@ _BIBLIOGRAPHIC = (
 )
 _USUAL = {name.lower(): name for name in ("id", "title", "abstract", "fullText", "publishedDate")}
 _DETAIL_KEYS = {*DATE_KEYS, *map(field_key, _BIBLIOGRAPHIC)}
+_STEP = 1000  # documents, on the progress bar
 _LISTED = 30
 _SAMPLE = 100  # records whose field names a message may offer
 
@@ -84,7 +84,7 @@ def read_documents(
                     if fields.details:
                         named = mapper.document(document.id, record).details
                         document = replace(document, details={**document.details, **named})
-                    has_text |= bool(document.title or document.abstract or document.full_text)
+                    has_text = has_text or any(_texts(document).values())
                     yield place, document
             except ValueError as error:
                 raise InputError(f"{place}: {error}. Mend or remove it.") from None
@@ -149,17 +149,44 @@ def _id(value: object, name: str, present: set[str]) -> str:
     return document_id(value)
 
 
-def _usual(record: Record, present: set[str], left_out: set[str]) -> DocumentRecord:
-    rest = {
-        key if (usual := _usual_name(key)) in record else usual: value
-        for key, value in record.items()
-    }
-    doc_id = _id(rest.pop("id", None), "id", present)
-    title, abstract, full_text = (to_text(rest.pop(name, None)) for name in TEXT_FIELDS)
-    details = {name: value for name, value in rest.items() if is_usual_detail(name)}
-    left_out.update(rest.keys() - details.keys())
-    published = next(filter(None, map(to_date, date_values(details))), None)
-    return DocumentRecord(doc_id, title, abstract, full_text, published, details)
+class _Layout(NamedTuple):
+    """Which keys of a record hold the usual fields."""
+
+    id: str | None
+    texts: list[str | None]
+    details: list[tuple[str, str]]  # the released name, and the key
+    dates: list[str]
+    left_out: set[str]
+
+
+@lru_cache(1024)
+def _layout(keys: tuple[str, ...]) -> _Layout:
+    given = set(keys)
+    rest = {key if (usual := _usual_name(key)) in given else usual: key for key in keys}
+    doc_id, *texts = (rest.pop(name, None) for name in ("id", *TEXT_FIELDS))
+    details = {name: key for name, key in rest.items() if is_usual_detail(name)}
+    return _Layout(doc_id, texts, [*details.items()], date_values(details), {*rest} - {*details})
+
+
+def _usual(record: Any, present: set[str], left_out: set[str]) -> DocumentRecord:
+    id_key, (title, abstract, full_text), details, dates, others = _layout(tuple(record))
+    left_out |= others
+    published = None
+    for key in dates:
+        published = published or to_date(record[key])
+    return DocumentRecord(
+        _id(record.get(id_key), "id", present),
+        to_text(record.get(title)),
+        to_text(record.get(abstract)),
+        to_text(record.get(full_text)),
+        published,
+        {name: record[key] for name, key in details},
+    )
+
+
+def _texts(document: DocumentRecord) -> dict[str, str | None]:
+    texts = document.title, document.abstract, document.full_text
+    return dict(zip(TEXT_FIELDS, texts, strict=True))
 
 
 def _usual_name(key: str) -> str:
@@ -167,11 +194,20 @@ def _usual_name(key: str) -> str:
     return _USUAL.get(field_key(key), key)
 
 
+_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(DocumentRecord).decode
 
 
+class _Copy(NamedTuple):
+    """The checked documents, a line each, in a temporary file."""
+
+    file: BinaryIO
+    offsets: dict[str, int]  # by id, in the order of the file
+    dates: list[datetime | None]  # in that order
+
+
 class LocalSource(BaseDocumentSource):
-    """On first use the files are checked and copied to a temporary table, to look ids up in."""
+    """On first use the files are checked and copied to a temporary file, to look ids up in."""
 
     batch_size = 500
 
@@ -193,21 +229,22 @@ class LocalSource(BaseDocumentSource):
             self._recipe.append(encoding)
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
-        statement = (
-            f"SELECT content FROM documents WHERE id IN ({','.join('?' * len(document_ids))})"
-        )
-        with self._opened() as copy:
-            found = copy.execute(statement, [*map(normal_form, document_ids)])
-            return [_decode(content) for (content,) in found]
+        with self._lock:
+            file, offsets, _ = self._copy
+            found = []
+            for doc_id in dict.fromkeys(map(normal_form, document_ids)):
+                if (offset := offsets.get(doc_id)) is not None:
+                    file.seek(offset)
+                    found.append(_decode(file.readline()))
+            return found
 
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
-        statement = "SELECT id FROM documents WHERE ? <= published AND published < ?"
-        with self._opened() as copy:
-            return [doc for (doc,) in copy.execute(statement, (to_micros(start), to_micros(end)))]
+        dated = zip(self.all_ids(), self._copy.dates, strict=True)
+        return [doc_id for doc_id, date in dated if date and start <= date < end]
 
     def all_ids(self) -> list[str]:
-        with self._opened() as copy:
-            return [doc for (doc,) in copy.execute("SELECT id FROM documents")]
+        with self._lock:
+            return list(self._copy.offsets)
 
     def search(self, query: str, depth: int) -> list[str]:
         (ranking,) = search(self._index, [query], depth=depth)
@@ -221,37 +258,42 @@ class LocalSource(BaseDocumentSource):
         fields = self._fields
         return not (fields.texts or detail in fields.detail_fields or is_usual_detail(detail))
 
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                yield self._copy
-            except sqlite3.OperationalError as error:
-                raise InputError(
-                    f"{self.paths[0]} cannot be copied to the temporary folder: {error}. "
-                    "Free some space there, or set TMPDIR."
-                ) from error
-
     @cached_property
-    def _copy(self) -> sqlite3.Connection:
-        # SQLite keeps a database without a name in a file that it has already unlinked.
-        copy = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, copy.close)
-        copy.execute("CREATE TABLE documents (id TEXT UNIQUE, place TEXT, published INT, content)")
-        with copy, bar("Reading", "documents") as progress:
-            documents = read_documents(self.paths, self._fields, self._quotes, self._encoding)
-            for place, document in documents:
-                _insert(copy, place, document)
-                progress.update()
-        return copy
+    def _copy(self) -> _Copy:
+        read = partial(read_documents, self.paths, self._fields, self._quotes, self._encoding)
+        offsets: dict[str, int] = {}
+        dates, size = [], 0
+        try:
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, _discard, file)
+            for place, document in _counted(read()):
+                if offsets.setdefault(document.id, size) != size:
+                    first = next(where for where, each in read() if each.id == document.id)
+                    raise InputError(
+                        f"{place}: the id {shorten(document.id)} occurs twice, first in {first}. "
+                        "Keep one."
+                    )
+                size += file.write(_encode(document) + b"\n")
+                dates.append(document.published_at)
+            file.flush()
+        except UnicodeEncodeError:
+            raise InputError(
+                f"{place}: a text holds half a character. Mend or remove it."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"{self.paths[0]} cannot be copied to the temporary folder: {error}. "
+                "Free some space there, or set TMPDIR."
+            ) from error
+        return _Copy(file, offsets, dates)
 
     @cached_property
     def _index(self) -> Index:
         folder = Path(tempfile.mkdtemp(prefix="longeval-index-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        with self._opened() as copy:
-            documents = (_decode(row) for (row,) in copy.execute("SELECT content FROM documents"))
-            texts = ((doc.id, self._text(doc)) for doc in documents)
+        with self._lock:
+            self._copy.file.seek(0)
+            texts = ((doc.id, self._text(doc)) for doc in map(_decode, self._copy.file))
             index = build_index(folder / "index", texts, self.analysis)
         if not index.tokens:
             raise InputError(
@@ -261,19 +303,17 @@ class LocalSource(BaseDocumentSource):
         return index
 
     def _text(self, doc: DocumentRecord) -> str:
-        texts = {"title": doc.title, "abstract": doc.abstract, "fullText": doc.full_text}
-        return " ".join(field_texts({**doc.details, **texts}, self.analysis.fields).values())
+        return " ".join(field_texts({**doc.details, **_texts(doc)}, self.analysis.fields).values())
 
 
-def _insert(copy: sqlite3.Connection, place: str, document: DocumentRecord) -> None:
-    published = document.published_at and to_micros(document.published_at)
-    try:
-        row = (document.id, place, published, msgspec.json.encode(document))
-        copy.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", row)
-    except UnicodeEncodeError:
-        raise InputError(f"{place}: a text holds half a character. Mend or remove it.") from None
-    except sqlite3.IntegrityError:
-        (first,) = copy.execute("SELECT place FROM documents WHERE id = ?", [document.id])
-        raise InputError(
-            f"{place}: the id {shorten(document.id)} occurs twice, first in {first[0]}. Keep one."
-        ) from None
+def _counted(documents: Iterator[T]) -> Iterator[T]:
+    with bar("Reading", "documents") as progress:
+        for count, document in enumerate(documents, 1):
+            yield document
+            if not count % _STEP:
+                progress.update(_STEP)
+
+
+def _discard(file: BinaryIO) -> None:
+    with suppress(OSError):  # closing writes the buffer, for which there may be no room
+        file.close()
