@@ -43,11 +43,13 @@ def load(db: Database, table: sa.Table, rows: Iterable[Row]) -> None:
     cursor: Any = db.connection.connection.cursor()
     target = f"{table.name} ({', '.join(table.columns.keys())})"
     if db.is_sqlite:
-        # Many rows a statement take half the time of `executemany`.
+        # Many rows a statement take half the time of `executemany`. With OR FAIL, SQLite does not
+        # copy each page to be able to undo one statement, which the caller's transaction does.
+        start = f"INSERT OR FAIL INTO {target} VALUES"
         marks = f"({','.join('?' * len(table.columns))})"
         for chunk in chunks(rows, _ROWS_PER_INSERT):
             values = ",".join([marks] * len(chunk))
-            cursor.execute(f"INSERT INTO {target} VALUES {values}", [*chain.from_iterable(chunk)])
+            cursor.execute(f"{start} {values}", [*chain.from_iterable(chunk)])
     else:
         # The binary form takes half the time of the text form.
         with cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
