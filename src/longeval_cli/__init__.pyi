@@ -21,6 +21,7 @@ from .documents.source import DocumentSourceError as DocumentSourceError
 from .evaluation import Evaluator as Evaluator
 from .evaluation import evaluate as evaluate
 from .evaluation.validation import validate as validate
+from .indexing.analysis import Analysis as Analysis
 from .judging.judges import judge as judge
 from .judging.sample import sample as sample
 from .judging.sample import sample_qrels as sample_qrels
@@ -45,6 +46,7 @@ from .pipeline.forgotten import forget_user as forget_user
 from .pipeline.publications import publish as publish
 from .pipeline.publications import revise as revise
 from .pipeline.setup import init as init
+from .retrieval.baselines import RetrievalSettings as RetrievalSettings
 from .retrieval.baselines import retrieve as retrieve
 from .retrieval.live import retrieve_engine as retrieve_engine
 from .selection.aggregation import aggregate as aggregate

@@ -5,7 +5,6 @@ make its bytes depend on the version of zlib.
 """
 
 import hashlib
-import re
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from longeval_cli.snapshot.card import code
 from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten
-from longeval_cli.support.files import read_json, sha256, write_bytes
+from longeval_cli.support.files import read_json, remove_partials, sha256, write_bytes
 
 SUMS = "SHA256SUMS"
 _CHUNK = 1 << 20
@@ -67,7 +66,7 @@ def write_upload(snapshots: Sequence[Snapshot], folder: Path) -> list[Path]:
     archives = {folder / f"{each.folder.name}.tar": each for each in ordered}
     digests = {path: _digest(each, path) for path, each in archives.items()}
     _check_ours(folder, digests)
-    _remove_unfinished(folder, {SUMS, CARD, *(path.name for path in archives)})
+    remove_partials(folder, {SUMS, CARD, *(path.name for path in archives)})
     for path, snapshot in archives.items():
         if not path.exists():
             _write(path, _tar(snapshot))
@@ -147,12 +146,6 @@ def _sum_line(archive: Path, digest: str) -> bytes:
 
 def _seal(text: bytes) -> bytes:
     return f"<!-- longeval-cli {hashlib.sha256(text).hexdigest()} -->\n".encode()
-
-
-def _remove_unfinished(folder: Path, names: set[str]) -> None:
-    for path in folder.glob(".*.partial"):
-        if (found := re.fullmatch(r"\.(.+)\.\d+\.partial", path.name)) and found[1] in names:
-            path.unlink()
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> None:

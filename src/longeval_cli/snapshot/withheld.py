@@ -1,7 +1,5 @@
 """Keeping labels from a release: in a folder outside it, or by holding their queries out."""
 
-import re
-import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated
@@ -77,13 +75,6 @@ def withhold(manifest: Json, folder: Path) -> Json:
     if model := public["relevance"]["model"]:
         public["relevance"]["model"] = _only(model, _PUBLIC_OF_MODEL)
     return manifest | public | {"withheld": {"files": checksums(folder)}}
-
-
-def remove_unfinished(target: Path) -> None:
-    """An export that was killed leaves a hidden folder in the release, with its qrels."""
-    for path in target.parent.glob(".*.partial"):
-        if re.fullmatch(rf"\.{re.escape(target.name)}\.\d+\.partial", path.name):
-            shutil.rmtree(path)
 
 
 def notice_hints(qrels: Grades, documents: int | None, siblings: Iterable[Path]) -> None:

@@ -35,10 +35,17 @@ from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.relevance import Grades, Grading, pairs
 from longeval_cli.snapshot.timeline import Span
 from longeval_cli.snapshot.topics import Topic
-from longeval_cli.snapshot.withheld import remove_unfinished, withhold
+from longeval_cli.snapshot.withheld import withhold
 from longeval_cli.support.columns import Ints, numbers, total_by
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import Json, sha256, write_folder, write_json, write_text
+from longeval_cli.support.files import (
+    Json,
+    remove_partials,
+    sha256,
+    write_folder,
+    write_json,
+    write_text,
+)
 from longeval_cli.support.times import DAY, to_text
 
 # A manifest's `statistics`: sums over the queries that passed the privacy gate, naming none.
@@ -164,8 +171,8 @@ def write_snapshot(
         manifest = withhold(manifest, hidden) if hidden else manifest
         _write(folder / CARD, [data_card(typed(manifest))])
         write_json(folder / MANIFEST, manifest | {"files": checksums(folder)})
-    if withheld:
-        remove_unfinished(target)
+    if withheld:  # an export that was killed leaves a hidden folder in the release, with its qrels
+        remove_partials(target.parent, {target.name})
 
 
 def _manifest(draft: Draft, documents: Json | None, topics: list[Topic]) -> Json:
