@@ -92,7 +92,7 @@ def test_ctrl_c_inside_a_statement_loses_nothing(db, request):
 
     @sa.event.listens_for(db.connection, "before_cursor_execute")
     def press(connection, cursor, statement, *_):
-        if presses and "INSERT INTO document_versions" in statement:
+        if presses and "INTO document_versions" in statement:
             signal.raise_signal(presses.pop())
 
     with pytest.raises(KeyboardInterrupt):

@@ -105,7 +105,7 @@ def fetch_documents(
             fetch_all(source, due, receive, max_workers)
         else:
             for part in chunks(due, _LOCAL_PER_COMMIT):
-                source.fetch_batch([])  # the files are read before other writers are locked out
+                source.load()  # before other writers are locked out
                 with db.writing():
                     for batch in chunks(part, source.batch_size):
                         receive(batch, source.fetch_batch(batch))

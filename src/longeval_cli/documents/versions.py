@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
-from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
 import msgspec
@@ -16,7 +15,7 @@ import msgspec
 from longeval_cli.documents.source import DocumentRecord, date_values, to_date
 from longeval_cli.store.documents import Version
 from longeval_cli.support.errors import PluginError, shorten
-from longeval_cli.support.files import Json
+from longeval_cli.support.files import Json, fingerprint
 from longeval_cli.support.times import to_micros
 
 TEXT_FIELDS = ("title", "abstract", "fullText")
@@ -25,7 +24,7 @@ TEXT_FIELDS = ("title", "abstract", "fullText")
 _RESERVED = {"id", *TEXT_FIELDS, "doc_id", "snapshot"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE = b'{"id": %b, "title": %b, "abstract": %b, %b"fullText": %b}\n'
-_dumps = json.JSONEncoder(ensure_ascii=False).encode
+_dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _encode = msgspec.json.Encoder().encode  # for text and null, the same bytes as `_dumps`
 
 
@@ -53,12 +52,11 @@ def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[
 
 
 def _version(*content: Any) -> Version:
-    """Its name is `fingerprint(*content)`, spelt out for speed. Stored pins depend on it."""
-    parts = [
-        "null" if part is None else quoted(part) if isinstance(part, str) else str(part)
-        for part in content
-    ]
-    return Version(hashlib.sha256(f"[{', '.join(parts)}]".encode()).hexdigest(), *content)
+    """Its name is `fingerprint(*content)`. For printable ASCII, msgspec gives that text faster."""
+    text = msgspec.json.format(_encode(content), indent=0)
+    is_plain = text.isascii() and b"\x7f" not in text
+    name = hashlib.sha256(text).hexdigest() if is_plain else fingerprint(*content)
+    return Version(name, *content)
 
 
 def to_released(version: Version) -> Json:

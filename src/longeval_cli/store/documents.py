@@ -53,8 +53,13 @@ def _rows(db: Database, statement: sa.Executable) -> Iterator[bulk.Row]:
 
 def _run(db: Database, sql: str, values: Iterable[object]) -> Any:
     """Plain SQL with `?` for each value. Compiling it would take longer than running it."""
-    marked = sql if db.is_sqlite else sql.replace("?", "%s")
-    return db.connection.exec_driver_sql(marked, tuple(values))
+    if not db.is_sqlite:
+        sql = sql.replace("?", "%s")
+    elif sql.startswith(("INSERT", "UPDATE")):
+        # Else it copies each page that it touches, to undo this statement alone after a failure.
+        # `writing` undoes them all.
+        sql = sql.replace(" ", " OR FAIL ", 1)
+    return db.connection.exec_driver_sql(sql, tuple(values))
 
 
 def _marks(count: int) -> str:

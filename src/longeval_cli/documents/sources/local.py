@@ -1,17 +1,17 @@
 """Documents from local files, which may be larger than memory."""
 
+import io
 import re
 import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -37,8 +37,6 @@ from longeval_cli.support.ids import document_id, normal_form
 from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
 from longeval_cli.support.terminal import bar, notice
 
-T = TypeVar("T")
-
 _BIBLIOGRAPHIC = (
     "createdDate",
     "updatedDate",
@@ -52,6 +50,7 @@ _BIBLIOGRAPHIC = (
 )
 _USUAL = {name.lower(): name for name in ("id", "title", "abstract", "fullText", "publishedDate")}
 _DETAIL_KEYS = {*DATE_KEYS, *map(field_key, _BIBLIOGRAPHIC)}
+_WRITE_BUFFER, _READ_BUFFER = 2**20, 2**12  # the copy is read a document here, a document there
 _STEP = 1000  # documents, on the progress bar
 _LISTED = 30
 _SAMPLE = 100  # records whose field names a message may offer
@@ -62,21 +61,21 @@ def read_documents(
 ) -> Iterator[tuple[str, DocumentRecord]]:
     """(place for messages, document). If `fields` names no text, the usual names apply."""
     mapper = Mapper(fields)
-    id_field = fields.id or "id"
+    id_field, is_mapped = fields.id or "id", bool(fields.texts)
     present: set[str] = set()
     left_out: set[str] = set()
     count, has_text = 0, False
     for path in paths:
         records = partial(_records, path, quotes, encoding)
         wanted = fields.names
-        if not fields.texts:  # all columns of a table; JSON lines have none, and are read whole
+        if not is_mapped:  # all columns of a table; JSON lines have none, and are read whole
             first = next(records(["id"]), None)
             wanted = [*filter(None, first[2].columns if first else ["id"]), *wanted]
         for place, record, table in records(wanted):
             if (count := count + 1) <= _SAMPLE:
                 present.update(field_names(record), table.columns)
             try:
-                if fields.texts:
+                if is_mapped:
                     doc_id = _id(mapper.value(record, id_field), id_field, present)
                     yield place, mapper.document(doc_id, record)
                 else:
@@ -223,14 +222,21 @@ class LocalSource(BaseDocumentSource):
         self.paths, self._fields, self._quotes = paths, fields or Fields(), quotes
         self.analysis = Analysis(language)
         self._lock = threading.Lock()
+        self._copy: _Copy | None = None
         self._recipe = ["local", msgspec.to_builtins(self._fields), quotes, language]
         self._encoding = encoding
         if encoding != "utf-8":
             self._recipe.append(encoding)
 
-    def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
+    def load(self) -> _Copy:
+        """Read the files, unless that is done."""
         with self._lock:
-            file, offsets, _ = self._copy
+            self._copy = self._copy or self._copied()
+            return self._copy
+
+    def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
+        file, offsets, _ = self.load()
+        with self._lock:
             found = []
             for doc_id in dict.fromkeys(map(normal_form, document_ids)):
                 if (offset := offsets.get(doc_id)) is not None:
@@ -239,12 +245,11 @@ class LocalSource(BaseDocumentSource):
             return found
 
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
-        dated = zip(self.all_ids(), self._copy.dates, strict=True)
-        return [doc_id for doc_id, date in dated if date and start <= date < end]
+        _, ids, dates = self.load()
+        return [doc for doc, date in zip(ids, dates, strict=True) if date and start <= date < end]
 
     def all_ids(self) -> list[str]:
-        with self._lock:
-            return list(self._copy.offsets)
+        return list(self._copy.offsets) if self._copy else [doc.id for _, doc in self._checked()]
 
     def search(self, query: str, depth: int) -> list[str]:
         (ranking,) = search(self._index, [query], depth=depth)
@@ -258,24 +263,33 @@ class LocalSource(BaseDocumentSource):
         fields = self._fields
         return not (fields.texts or detail in fields.detail_fields or is_usual_detail(detail))
 
-    @cached_property
-    def _copy(self) -> _Copy:
+    def _checked(self) -> Iterator[tuple[str, DocumentRecord]]:
         read = partial(read_documents, self.paths, self._fields, self._quotes, self._encoding)
-        offsets: dict[str, int] = {}
-        dates, size = [], 0
-        try:
-            file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, _discard, file)
-            for place, document in _counted(read()):
-                if offsets.setdefault(document.id, size) != size:
+        seen: set[str] = set()
+        with bar("Reading", "documents") as progress:
+            for place, document in read():
+                if document.id in seen:
                     first = next(where for where, each in read() if each.id == document.id)
                     raise InputError(
                         f"{place}: the id {shorten(document.id)} occurs twice, first in {first}. "
                         "Keep one."
                     )
-                size += file.write(_encode(document) + b"\n")
+                seen.add(document.id)
+                if not len(seen) % _STEP:
+                    progress.update(_STEP)
+                yield place, document
+
+    def _copied(self) -> _Copy:
+        offsets, dates, size = {}, [], 0
+        try:
+            file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            writer = io.BufferedWriter(file, _WRITE_BUFFER)
+            for place, document in self._checked():  # noqa: B007
+                offsets[document.id] = size
                 dates.append(document.published_at)
-            file.flush()
+                size += writer.write(_encode(document) + b"\n")
+            writer.detach()
         except UnicodeEncodeError:
             raise InputError(
                 f"{place}: a text holds half a character. Mend or remove it."
@@ -285,15 +299,16 @@ class LocalSource(BaseDocumentSource):
                 f"{self.paths[0]} cannot be copied to the temporary folder: {error}. "
                 "Free some space there, or set TMPDIR."
             ) from error
-        return _Copy(file, offsets, dates)
+        return _Copy(io.BufferedReader(file, _READ_BUFFER), offsets, dates)
 
     @cached_property
     def _index(self) -> Index:
         folder = Path(tempfile.mkdtemp(prefix="longeval-index-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        file = self.load().file
         with self._lock:
-            self._copy.file.seek(0)
-            texts = ((doc.id, self._text(doc)) for doc in map(_decode, self._copy.file))
+            file.seek(0)
+            texts = ((doc.id, self._text(doc)) for doc in map(_decode, file))
             index = build_index(folder / "index", texts, self.analysis)
         if not index.tokens:
             raise InputError(
@@ -304,16 +319,3 @@ class LocalSource(BaseDocumentSource):
 
     def _text(self, doc: DocumentRecord) -> str:
         return " ".join(field_texts({**doc.details, **_texts(doc)}, self.analysis.fields).values())
-
-
-def _counted(documents: Iterator[T]) -> Iterator[T]:
-    with bar("Reading", "documents") as progress:
-        for count, document in enumerate(documents, 1):
-            yield document
-            if not count % _STEP:
-                progress.update(_STEP)
-
-
-def _discard(file: BinaryIO) -> None:
-    with suppress(OSError):  # closing writes the buffer, for which there may be no room
-        file.close()
