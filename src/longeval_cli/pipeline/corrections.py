@@ -10,9 +10,11 @@ from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.labels import removed_queries
 from longeval_cli.pipeline.record import Basis
 from longeval_cli.selection.classifiers.base import Classifier
+from longeval_cli.selection.classifiers.manual import merged_ids
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import some
 from longeval_cli.support.files import fingerprint
+from longeval_cli.support.query_ids import query_id
 
 # A collection's judgments and model grades, for one snapshot.
 
@@ -71,7 +73,12 @@ def corrections(
     forgotten: Set[str],
 ) -> Corrections:
     queries = snapshot.queries
-    removed = removed_queries(collection.snapshots, classifiers, snapshot.name) - basis.kept
+    removed = removed_queries(collection.snapshots, classifiers, snapshot.name)
+    if ways := snapshot.facts.selection and snapshot.facts.selection.merge_queries:
+        # A sheet may know a merged query by any spelling, or by the id of the released one.
+        removed |= merged_ids(removed, classifiers, ways)
+        removed |= {key for key, text in queries.items() if query_id(text) in removed}
+    removed -= basis.kept
     grades = read_grades(collection, snapshot.name, queries)
     return Corrections(
         {key: text for key, text in queries.items() if key in removed},

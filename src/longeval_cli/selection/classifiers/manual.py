@@ -1,7 +1,7 @@
-"""Labels from a review sheet."""
+"""Labels from a review sheet, and what they mean under a filter. None is ignored in silence."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from itertools import combinations
 from pathlib import Path
 from typing import get_args
@@ -17,8 +17,6 @@ from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.query_ids import Merge, merged_id, query_id
 from longeval_cli.support.sheets import column_key, from_text, read_sheet
 from longeval_cli.support.terminal import notice
-
-# What the labels of a review sheet mean under a filter. None may be passed over in silence.
 
 KEEP, REMOVE = "keep", "remove"
 
@@ -159,6 +157,14 @@ def removed_queries(snapshot_filter: Filter, classifiers: Iterable[Classifier]) 
         for query, label in labels.items()
         if label_key(label) == REMOVE or drops(rules_on(snapshot_filter, name), label)
     }
+
+
+def merged_ids(ids: Set[str], classifiers: Iterable[Classifier], ways: Collection[str]) -> set[str]:
+    """The ids that these queries of the sheets have in a snapshot that merges in these `ways`."""
+    sheets = (each for each in classifiers if isinstance(each, ManualLabelsClassifier))
+    rows = (row for s in sheets for _, row in read_sheet(s.path, [s.label_column], s.delimiter))
+    texts = (from_text(row.get("query", "")) for row in rows)
+    return {merged_id(text, ways) for text in texts if query_id(text) in ids}
 
 
 def _sheet_labels(classifiers: Iterable[Classifier]) -> dict[str, dict[str, str]]:
