@@ -14,13 +14,15 @@ from .analysis.significance import Significance as Significance
 from .analysis.tables import format_comparison as format_comparison
 from .config.filters import Filter as Filter
 from .config.filters import load_filter as load_filter
+from .documents.fetcher import fetch_documents as fetch_documents
+from .documents.members import select_documents as select_documents
+from .documents.pools import collect_document_candidates as collect_document_candidates
 from .documents.registry import load_source as load_source
 from .documents.source import BaseDocumentSource as BaseDocumentSource
 from .documents.source import DocumentRecord as DocumentRecord
 from .documents.source import DocumentSourceError as DocumentSourceError
+from .evaluation import Bootstrap as Bootstrap
 from .evaluation import Evaluator as Evaluator
-from .evaluation import evaluate as evaluate
-from .evaluation.validation import validate as validate
 from .indexing.analysis import Analysis as Analysis
 from .judging.judges import judge as judge
 from .judging.sample import sample as sample
@@ -31,9 +33,12 @@ from .labels import loaders_from_file as loaders_from_file
 from .labels import write_clax_scores as write_clax_scores
 from .labels.click_export import export_clicks as export_clicks
 from .labels.qrels import LabelSettings as LabelSettings
+from .labels.qrels import export_qrels as export_qrels
 from .labels.scores import load_model as load_model
+from .labels.scores import read_scores as read_scores
 from .labels.trainer import train as train
 from .labels.trainer import train_from_export as train_from_export
+from .logs.health import database_status as database_status
 from .logs.importer import import_logs as import_logs
 from .logs.reader import load_parser as load_parser
 from .logs.records import BaseLogParser as BaseLogParser
@@ -42,6 +47,9 @@ from .logs.records import Rejection as Rejection
 from .logs.records import Search as Search
 from .logs.records import query_id as query_id
 from .pipeline.builder import build as build
+from .pipeline.commands import evaluate as evaluate
+from .pipeline.commands import export_snapshot as export_snapshot
+from .pipeline.commands import validate as validate
 from .pipeline.forgotten import forget_user as forget_user
 from .pipeline.publications import publish as publish
 from .pipeline.publications import revise as revise
@@ -63,6 +71,7 @@ from .selection.classifiers.behaviour import ClickDelayClassifier as ClickDelayC
 from .selection.classifiers.behaviour import ClicksClassifier as ClicksClassifier
 from .selection.classifiers.behaviour import SearchBurstClassifier as SearchBurstClassifier
 from .selection.classifiers.behaviour import TrendingClassifier as TrendingClassifier
+from .selection.classifiers.classification import classify as classify
 from .selection.classifiers.manual import ManualLabelsClassifier as ManualLabelsClassifier
 from .selection.classifiers.registry import load_classifiers as load_classifiers
 from .selection.classifiers.text import AbstractLengthClassifier as AbstractLengthClassifier
@@ -78,7 +87,7 @@ from .selection.summaries import summarize as summarize
 from .snapshot.converters.conversion import convert as convert
 from .snapshot.converters.conversion import import_collection as import_collection
 from .snapshot.datasets import as_ir_dataset as as_ir_dataset
-from .snapshot.export import export_snapshot as export_snapshot
+from .snapshot.documents import export_documents as export_documents
 from .snapshot.reader import Snapshot as Snapshot
 from .snapshot.reader import open_release as open_release
 from .snapshot.reader import open_snapshot as open_snapshot
@@ -86,7 +95,9 @@ from .snapshot.topics import Topic as Topic
 from .snapshot.topics import TopicEvidence as TopicEvidence
 from .snapshot.topics import TopicGenerator as TopicGenerator
 from .snapshot.verification import verify as verify
+from .store.database import Database as Database
 from .store.database import open_database as open_database
+from .store.log import init_db as init_db
 from .store.results import stored_runs as stored_runs
 from .store.results import stored_scores as stored_scores
 from .support.errors import LongevalError as LongevalError

@@ -210,7 +210,7 @@ def test_another_split_and_encoding(tmp_path):
         ("trec", {"disk/fr/001": DOCUMENTS.replace("<doc>", "")}, "line 7: expected <doc>"),
         ("trec", {"disk/copy": DOCUMENTS}, "'d3' occurs twice"),
         ("trec", {"disk/more.0z": "packed"}, "Unpack it"),
-        ("trec", {"more-topics": TOPICS}, "Choose with --queries"),
+        ("trec", {"more-topics": TOPICS}, "Choose with `queries=`"),
         ("trec", {"qrels.51-52": "3 0 d1 1\n51 0 d1 1\n"}, "number them alike"),
         ("trec", {"qrels.51-52": "51 0 1 1\n"}, "No judged document"),
         ("longeval", {"qrels.txt": None}, "no qrels"),

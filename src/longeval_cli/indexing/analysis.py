@@ -19,8 +19,6 @@ from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, lines_within, read_text
 from longeval_cli.support.hashing import Hashes
 
-# Words that are left out of documents and queries.
-
 # Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
 _ENGLISH = """
     a an the this that these those each every either neither some any all both such no other another

@@ -1,4 +1,7 @@
-"""An inverted index in a folder: flat arrays that are memory-mapped, and a manifest."""
+"""An inverted index in a folder: flat arrays that are memory-mapped, and a manifest.
+
+Each batch of documents is inverted into a file of its own, and those are merged in bounded memory.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +20,10 @@ from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, write_folder, write_json
 from longeval_cli.support.hashing import Hashes
 
-# Inverting a batch of documents into a file, and merging such files in bounded memory.
-
+FORMAT = "longeval-index"
+FORMAT_VERSION = 2  # raise it when the files, the analysis or the hash of terms change
+SEGMENT_SIZE = 32_000_000
+_BLOCK = 2**22  # postings
 _TERM = np.dtype([("hash", "<u8"), ("df", "<u4")])
 _POSTING = np.dtype([("document", "<u4"), ("tf", "<u4")])
 # Terms are merged by ranges of these buckets, which are the first bits of their hashes.
@@ -29,7 +34,7 @@ Records = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Segment:
+class _Segment:
     """A file of terms in the order of their hashes, followed by their postings."""
 
     path: Path
@@ -48,7 +53,7 @@ class Segment:
         return part(_TERM, self.term_bounds, 0), part(_POSTING, self.posting_bounds, base)
 
 
-def write_segment(path: Path, found: Occurrences, first_document: int) -> Segment:
+def _write_segment(path: Path, found: Occurrences, first_document: int) -> _Segment:
     documents = np.repeat(np.arange(len(found.lengths)) + first_document, found.lengths)
     pairs, tf = np.unique(found.terms << 32 | documents, return_counts=True)
     postings = np.empty(len(pairs), _POSTING)
@@ -59,10 +64,10 @@ def write_segment(path: Path, found: Occurrences, first_document: int) -> Segmen
         stream.write(terms.tobytes())
         stream.write(postings.tobytes())
     bounds = np.append(np.searchsorted(found.hashes, _BUCKET_STARTS), len(terms))
-    return Segment(path, bounds, np.searchsorted(pairs, bounds << 32), int(tf.max(initial=0)))
+    return _Segment(path, bounds, np.searchsorted(pairs, bounds << 32), int(tf.max(initial=0)))
 
 
-def merge(segments: Sequence[Segment], step: int) -> Iterator[dict[str, Records]]:
+def _merge(segments: Sequence[_Segment], step: int) -> Iterator[dict[str, Records]]:
     """The merged columns, about `step` postings at a time. A term's documents stay ascending."""
     before = np.sum([segment.posting_bounds for segment in segments], axis=0)
     firsts = np.flatnonzero(run_starts(before[:-1] // step)).tolist()
@@ -84,12 +89,6 @@ def merge(segments: Sequence[Segment], step: int) -> Iterator[dict[str, Records]
             "tf": postings["tf"].astype(tf_type),
         }
         written += len(postings)
-
-
-FORMAT = "longeval-index"
-FORMAT_VERSION = 2  # raise it when the files, the analysis or the hash of terms change
-SEGMENT_SIZE = 32_000_000
-_BLOCK = 2**22  # postings
 
 
 class Index:
@@ -160,7 +159,7 @@ def build_index(
     with write_folder(folder, replace=bool(own_manifest(folder, FORMAT))) as partial:
         segments, ids, lengths = _invert(partial, documents, Analyzer(analysis), segment_size)
         types: dict[str, str] = {}
-        for columns in merge(segments, max(1, segment_size // 16)):
+        for columns in _merge(segments, max(1, segment_size // 16)):
             types |= _append(partial, columns)
         for segment in segments:
             segment.path.unlink()
@@ -193,14 +192,14 @@ def own_manifest(folder: Path, kind: str) -> Json:
 
 def _invert(
     folder: Path, documents: Iterable[tuple[str, str]], analyzer: Analyzer, size: int
-) -> tuple[list[Segment], pa.Array, Ints]:
-    segments: list[Segment] = []
+) -> tuple[list[_Segment], pa.Array, Ints]:
+    segments: list[_Segment] = []
     ids, lengths, count = [], [], 0
     with terminal.bar("Indexing", "documents") as bar:
         for batch in _batches(documents, size):
             names, texts = zip(*batch, strict=True)
             found = analyzer.occurrences(texts)
-            segments.append(write_segment(folder / f"segment-{len(segments)}", found, count))
+            segments.append(_write_segment(folder / f"segment-{len(segments)}", found, count))
             ids.append(pa.array(names, pa.large_string()))
             lengths.append(found.lengths.astype(np.uint32))
             count += len(batch)

@@ -124,8 +124,6 @@ def best(
     return documents[order], scores[order]
 
 
-# RM3: searching again, with terms from the first results added to the query.
-
 _COMMON = 0.1  # a term in a larger share of the documents is not added, as in Anserini
 _DOCUMENTS_AT_ONCE = 20_000
 
@@ -133,8 +131,9 @@ _DOCUMENTS_AT_ONCE = 20_000
 def search_with_feedback(
     index: Index, queries: Sequence[str], model: Model, values: Values, depth: int
 ) -> Iterator[Ranking]:
-    """A term's weight mixes its shares of the query and of the best documents, by their scores.
+    """RM3: searching again, with terms from the first results added to the query.
 
+    A term's weight mixes its shares of the query and of the best documents, by their scores.
     `values` holds `documents`, `terms`, and `original`, which is the query's part of the mix.
     """
     scorer, asked = Scorer(index, model), query_terms(index, queries)

@@ -34,8 +34,7 @@ from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, fingerprint, sha256
 
 
-def checksums(snapshot: Path) -> list[str]:
-    """Of the files that hold the documents."""
+def document_checksums(snapshot: Path) -> list[str]:
     files = document_files(snapshot)
     if not files:
         raise InputError(
@@ -64,7 +63,7 @@ def read_texts(
     if len(missing) > (1 if fields == DEFAULT_FIELDS else 0):
         raise InputError(
             f"No document in {place} has the field {missing[0]!r}. "
-            f"Set --fields, or a collection's `fields`. {one_of(missing[0], keys)}"
+            f"Set --fields. {one_of(missing[0], keys)}"
         )
 
 
@@ -85,7 +84,7 @@ class Builtin:
         skip_own_id: bool = False,
     ) -> None:
         versions = __version__, FORMAT_VERSION, library_versions()
-        self.source = fingerprint(checksums(snapshot), analysis.settings(), versions)
+        self.source = fingerprint(document_checksums(snapshot), analysis.settings(), versions)
         index = None
         with suppress(InputError):  # a missing or damaged index is built again
             index = None if recompute else Index(folder)

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from longeval_cli.indexing.index import FORMAT, own_manifest
 from longeval_cli.indexing.models import Baseline
-from longeval_cli.retrieval.builtin import checksums, read_texts
+from longeval_cli.retrieval.builtin import document_checksums, read_texts
 from longeval_cli.support.errors import LongevalError, shorten
 from longeval_cli.support.files import Json, fingerprint, write_folder, write_json, write_text
 from longeval_cli.support.plugins import require
@@ -35,7 +35,7 @@ class Tira:
         self, snapshot: Path, folder: Path, fields: tuple[str, ...], recompute: bool
     ) -> None:
         self._folder, self._fields = folder, fields
-        self.source = fingerprint(checksums(snapshot), fields, _TEAM)
+        self.source = fingerprint(document_checksums(snapshot), fields, _TEAM)
         current = own_manifest(folder, FORMAT).get("source") == self.source
         self.index_reused = not recompute and current and bool(_terrier_index(folder))
         if not self.index_reused:

@@ -1,4 +1,4 @@
-"""The lines of a snapshot's files. Nothing here knows of a manifest or a database."""
+"""What a collection's files hold. Nothing here knows of a manifest or a database."""
 
 import html
 import pickle

@@ -1,4 +1,4 @@
-"""The generators that `--topic-generator` names: extractive, a chat endpoint, or a user's own."""
+"""Writing a snapshot's topics from its text: by quoting, by a chat model, or by a user's code."""
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -132,14 +132,14 @@ def _read(topic: Any) -> Texts:
     return checked((topic["description"], topic["narrative"]))
 
 
-# Writing a snapshot's topics, from released text alone.
-
 DOCUMENTS = 5  # per query, of the relevant ones and again of the others
 LONGEST_TITLE, LONGEST_EXCERPT = 200, 1000  # characters
 
 
 @dataclass(frozen=True)
 class TopicWriter:
+    """Gives a generator released text alone."""
+
     generator: TopicGenerator
     cache: Path
 

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
+from longeval_cli.snapshot.topics import Origin
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, sha256
 
@@ -150,15 +151,10 @@ class Documents(Struct):
     text_fields: list[str] = []
 
 
-class Generator(Struct):
-    name: str
-    kind: Literal["model", "extractive", "people"]
-
-
 class Topics(Struct):
     """It stays public, so it must not depend on the labels."""
 
-    generator: Generator
+    generator: Origin
     written_for_version: Positive | None = None  # if for an earlier one
 
 

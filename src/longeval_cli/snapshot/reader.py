@@ -280,7 +280,7 @@ class Snapshot:
             raise InputError(
                 f"The {'topics' if name == TOPICS else 'qrels'} of {self.name} are withheld. If "
                 f"you have them, name the folder that holds {folder_name(self.name, self.version)}"
-                f"/{name} with --withheld (in Python, withheld=)."
+                f"/{name} with --withheld."
             )
         home = withheld_home(self._withheld, self.facts)
         return self._verify(home, name, self.facts.withheld.files)

@@ -15,8 +15,6 @@ Scale = Mapping[int, int] | str  # a judgment's grade in the qrels, such as "0=0
 
 T = TypeVar("T")
 
-_SETTING = "--judgment-scale (judgment_scale in a collection file)"
-
 
 @dataclass(frozen=True)
 class Grading:
@@ -98,12 +96,12 @@ def read_scale(scale: Scale) -> dict[int, int]:
     mapping = dict(sorted((int(part[1]), int(part[2])) for part in parts if part))
     if len(mapping) != len(parts):
         raise InputError(
-            f"{_SETTING} is {shorten(text)}. Give each of the assessors' grades once, with its "
-            "grade in the qrels, such as 0=0,1=0,2=1,3=2."
+            f"--judgment-scale is {shorten(text)}. Give each of the assessors' grades once, with "
+            "its grade in the qrels, such as 0=0,1=0,2=1,3=2."
         )
     if sorted(mapping.values()) != list(mapping.values()):
         raise InputError(
-            f"{_SETTING} is {shorten(text)}, which puts a higher judgment below a lower one."
+            f"--judgment-scale is {shorten(text)}, which puts a higher judgment below a lower one."
         )
     return mapping
 
@@ -116,8 +114,9 @@ def _check_covers(scale: Mapping[int, int], judgments: Grades, click_labels: Gra
     if unmapped := [grade for grade in used if grade not in scale]:
         raise InputError(
             f"The judgments have the grades {some(used, 12)}, and the click labels "
-            f"{some(labels, 12)}. Two scales are not mixed without a mapping: say with {_SETTING} "
-            f"what {some(unmapped, 12)} should become in the qrels, such as 0=0,1=0,2=1,3=2."
+            f"{some(labels, 12)}. Two scales are not mixed without a mapping: say with "
+            f"--judgment-scale what {some(unmapped, 12)} should become in the qrels, "
+            "such as 0=0,1=0,2=1,3=2."
         )
 
 

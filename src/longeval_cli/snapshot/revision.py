@@ -8,10 +8,10 @@ from pathlib import Path
 
 from longeval_cli.snapshot.contents import documents_in
 from longeval_cli.snapshot.generators import topic_writer
-from longeval_cli.snapshot.manifest import LABELS, MANIFEST, Generator, folder_name
+from longeval_cli.snapshot.manifest import LABELS, MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale
-from longeval_cli.snapshot.topics import Topic
+from longeval_cli.snapshot.topics import Origin, Topic
 from longeval_cli.snapshot.withheld import withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.support.errors import InputError, some
@@ -80,7 +80,7 @@ def revise_snapshot(
         manifest["statistics"] = manifest["statistics"] | {"per_query": {}}
     topics = None
     if entry := old.facts.topics:
-        if entry.generator == Generator("extractive", "extractive"):
+        if entry.generator == Origin("extractive", "extractive"):
             topics = partial(topic_writer(None, root).topics, queries, grading.qrels)
         else:
             topics = partial(_kept_topics, old, queries, unwanted)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,7 +41,7 @@ from longeval_cli.snapshot.manifest import (
 from longeval_cli.snapshot.originals import to_convert
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, pairs
 from longeval_cli.snapshot.timeline import Span, on_grid
-from longeval_cli.snapshot.topics import Origin, Topic, parse_topics
+from longeval_cli.snapshot.topics import Topic, parse_topics
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.files import sha256
 
@@ -190,7 +191,7 @@ def _check_snapshot(path: Path, withheld: Path | None, findings: Findings) -> _C
     folder.check_files(manifest.files, besides=MANIFEST)
     _require(folder, manifest.files, CARD, QUERIES)
     _require(folder, (manifest.withheld or manifest).files, *manifest.revealing)
-    queries, documents = _queries(folder), _documents(folder, manifest)
+    queries, documents = _read(folder, QUERIES, _parse_queries), _documents(folder, manifest)
     if queries is not None:
         _compare(folder, QUERIES, "queries", len(queries), manifest.counts.queries)
     _query_labels(folder, manifest, queries)
@@ -235,6 +236,11 @@ def _compare(folder: Folder, name: str, what: str, found: object, stated: object
         folder.fault("count", name, message)
 
 
+def _refuse(folder: Folder, code: str, name: str, what: str, ids: set[str]) -> None:
+    if ids:
+        folder.fault(code, name, f"{what} ({len(ids):,}): {some(sorted(ids))}.")
+
+
 def _hidden(
     folder: Folder, manifest: Manifest, withheld: Withheld, span: Span | None, root: Path | None
 ) -> Folder | None:
@@ -249,39 +255,35 @@ def _hidden(
     return None
 
 
-def _queries(folder: Folder) -> dict[str, str] | None:
-    if QUERIES in folder.files:
-        with folder.reading(QUERIES):
-            queries: dict[str, str] = {}
-            lines = folder.lines(QUERIES)
-            if next(lines, None) != (1, QUERIES_HEADER):
-                raise ValueError(f"line 1 is not the header {QUERIES_HEADER!r}")
-            for number, line in lines:
-                if not (found := _QUERY.fullmatch(line)):
-                    raise ValueError(f"line {number} is not an id, a tab and a query")
-                if found[1] in queries:
-                    raise ValueError(f"line {number} repeats the id {shorten(found[1])}")
-                queries[found[1]] = found[2]
-            return queries
-    return None
+def _parse_queries(lines: Iterable[tuple[int, str]]) -> dict[str, str]:
+    if next(lines := iter(lines), None) != (1, QUERIES_HEADER):
+        raise ValueError(f"line 1 is not the header {QUERIES_HEADER!r}")
+    queries: dict[str, str] = {}
+    for number, line in lines:
+        if not (found := _QUERY.fullmatch(line)):
+            raise ValueError(f"line {number} is not an id, a tab and a query")
+        if found[1] in queries:
+            raise ValueError(f"line {number} repeats the id {shorten(found[1])}")
+        queries[found[1]] = found[2]
+    return queries
 
 
 def _query_labels(folder: Folder, manifest: Manifest, queries: dict[str, str] | None) -> None:
     if manifest.query_labels:
         _require(folder, manifest.files, QUERY_LABELS)
-    if QUERY_LABELS in folder.files:
-        with folder.reading(QUERY_LABELS):
-            ids, labels = parse_labels(folder.lines(QUERY_LABELS))
-            found = {name: (len(of), len({*of.values()})) for name, of in labels.items()}
-            stated = {name: (of.queries, of.values) for name, of in manifest.query_labels.items()}
-            _compare(folder, QUERY_LABELS, "queries and values per label", found, stated)
-            if queries is not None and (unknown := sorted(ids - queries.keys())):
-                message = (
-                    f"names queries that are not released ({len(unknown):,}): {some(unknown)}."
-                )
-                folder.fault("unknown-query", QUERY_LABELS, message)
-            elif queries is not None:
-                _compare(folder, QUERY_LABELS, "queries", len(ids), len(queries))
+    if (parsed := _read(folder, QUERY_LABELS, parse_labels)) is None:
+        return
+    ids, labels = parsed
+    found = {name: (len(of), len({*of.values()})) for name, of in labels.items()}
+    stated = {name: (of.queries, of.values) for name, of in manifest.query_labels.items()}
+    _compare(folder, QUERY_LABELS, "queries and values per label", found, stated)
+    if queries is not None:
+        unknown = ids - queries.keys()
+        _refuse(
+            folder, "unknown-query", QUERY_LABELS, "names queries that are not released", unknown
+        )
+        if not unknown:
+            _compare(folder, QUERY_LABELS, "queries", len(ids), len(queries))
 
 
 def _documents(folder: Folder, manifest: Manifest) -> set[str] | None:
@@ -333,10 +335,7 @@ def _labels(
     documents: set[str] | None,
 ) -> int | None:
     """Check all that reveals the labels, which lies in `folder`. Gives the size of the qrels."""
-
-    def refuse(code: str, name: str, what: str, ids: set[str]) -> None:
-        if ids:
-            folder.fault(code, name, f"{what} ({len(ids):,}): {some(sorted(ids))}.")
+    refuse = partial(_refuse, folder)
 
     def check(name: str, what: str, grades: ModelGrades | None, stated: int) -> None:
         if grades is None:
@@ -404,8 +403,7 @@ def _topic_faults(
 ) -> dict[str, set[str]]:
     if entry is None:
         return {"has topics, but the manifest says that there are none": set(topics)}
-    origin = Origin(entry.generator.name, entry.generator.kind)
-    foreign = {key for key, topic in topics.items() if topic.generator != origin}
+    foreign = {key for key, topic in topics.items() if topic.generator != entry.generator}
     faults = {"names another generator than the manifest": foreign}
     if queries is not None:
         faults["names queries that are not released"] = topics.keys() - queries

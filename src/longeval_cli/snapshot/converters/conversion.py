@@ -1,4 +1,4 @@
-"""Converting a snapshot or a release, whole or not at all."""
+"""Converting, whole or not at all: snapshots to others' formats, and their collections to ours."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -146,7 +146,7 @@ def import_collection(
     source, output = Path(source), Path(output)
     files = Path(queries) if queries else None, Path(qrels) if qrels else None
     found = _opened(source, layout, *files, encoding)
-    if output.resolve().is_relative_to(source.resolve()):
+    if within(output, source):
         raise InputError(f"{output} lies inside {source}. Choose a folder outside it.")
     judged = found.qrels
     if unknown := sorted(judged.keys() - found.queries.keys()):
