@@ -1,0 +1,90 @@
+"""A version's name and its released line are what the standard library makes of it."""
+
+import gzip
+import hashlib
+import json
+import zlib
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from support import write_filter, write_log
+
+from longeval_cli.documents import fetcher
+from longeval_cli.documents.members import select_documents
+from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.documents.versions import released_line, to_version
+from longeval_cli.snapshot.documents import export_documents
+from longeval_cli.store import cache, documents
+
+TEXT = st.text(st.characters(max_codepoint=127)) | st.text()
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=4,
+)
+RECORDS = st.builds(
+    DocumentRecord,
+    st.just("a"),
+    *[st.none() | TEXT] * 3,
+    st.none() | st.datetimes(timezones=st.just(UTC)),
+    st.dictionaries(TEXT, VALUES, max_size=3),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(RECORDS)
+@example(DocumentRecord("a", "".join(map(chr, range(127))), '", "', '{"a":[1,2]}'))
+@example(DocumentRecord("a", "\x7f", published_at=datetime(1900, 1, 1, tzinfo=UTC)))
+@example(DocumentRecord("é", "\u2028\U0001f600\ud800", details={"n": [10**30, 1e22, 1e-7]}))
+def test_the_name_and_the_line_follow_from_the_content(record):
+    version = to_version(record, None, Counter())
+    assert version.version == hashlib.sha256(json.dumps(version[1:]).encode()).hexdigest()
+    head = {"id": record.id, "title": version.title, "abstract": version.abstract}
+    document = head | json.loads(version.details) | {"fullText": version.full_text}
+    assert released_line(version).decode() == json.dumps(document, ensure_ascii=False) + "\n"
+
+
+@pytest.fixture
+def corpus(db, tmp_path, monkeypatch):
+    """More documents than one statement, batch or commit takes, in falling order."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fetcher, "_LOCAL_PER_COMMIT", 700)
+    records = [{"id": f"{n:04}", "title": f"Thé {n}", "doi": n} for n in range(1203)]
+    write_log("d.jsonl", records[::-1])
+    qrels = pa.table({"qid": ["q", "q"], "docno": ["0001", "lost"], "label": [1, 0]})
+    selected = select_documents(db, str(write_filter()), qrels, whole="d.jsonl")
+    assert selected.to_table()["documents"].to_pylist() == [2, 0, 1202]
+    fetched = fetcher.fetch_documents(db, "d.jsonl")
+    assert (fetched.fetched, fetched.not_found) == (1203, 1)
+    return [record | {"abstract": None, "fullText": None} for record in records]
+
+
+def test_a_large_shard_is_still_one_gzip_file(db, corpus, monkeypatch):
+    monkeypatch.setattr("longeval_cli.snapshot.documents._MEMBER_BYTES", 10_000)
+    result = export_documents(db, "filter.yaml", "out", shard_size=1200)
+    assert result.to_table()["remaining"].to_pylist() == [1204, 1203]
+    first, last = (path.read_bytes() for path in sorted(Path("out").glob("*.gz")))
+    assert len(zlib.decompress(first, 31)) < 10_100  # which reads one member
+    assert first[4:8] == bytes(4)  # no clock time
+    assert [*map(json.loads, gzip.decompress(first).splitlines())] == corpus[:1200]
+    assert [*map(json.loads, gzip.decompress(last).splitlines())] == corpus[1200:]
+
+
+def test_a_snapshot_that_only_inherits_does_not_read_the_source(db, corpus):
+    select_documents(db, write_filter(snapshot="april"), {"q": {"0002": 1}}, extends="march")
+    Path("d.jsonl").write_text("{broken")
+    assert fetcher.fetch_documents(db, "d.jsonl").skipped == 1204
+    assert documents.read_pins(db, "april") == documents.read_pins(db, "march")
+
+
+def test_the_names_of_details_are_found_again_without_the_cache(db, corpus):
+    assert documents.detail_names(db) == {"doi"}
+    cache.clear(db)
+    new = to_version(DocumentRecord("b", details={"notes": "x"}), None, Counter())
+    documents.pin(db, "april", [new])
+    assert documents.detail_names(db) == {"doi", "notes"}
