@@ -34,10 +34,10 @@ _SECTIONS = {
         "leaderboard": ("analysis:leaderboard", "Validate and rank a campaign's submissions."),
     },
     "Snapshots and releases": {
-        "verify": ("snapshot:verify", "Check checksums, counts, ids and time spans."),
+        "verify": ("validate:verify", "Check checksums, counts, ids and time spans."),
         "diff": ("analysis:diff", "Show what changed between two snapshots."),
         "report": ("analysis:report", "Write one HTML page about a release."),
-        "convert": ("snapshot:convert", "Convert to or from another tool's format."),
+        "convert": ("convert:convert", "Convert to or from another tool's format."),
     },
     "One stage at a time": {
         "init-db": ("logs:init_db", "Make a database, or upgrade its schema."),

@@ -6,16 +6,24 @@ from typing import Any
 
 import click
 
+import longeval_cli as library
 from longeval_cli.analysis import agreement as agreeing
 from longeval_cli.analysis import diff as diffing
 from longeval_cli.analysis import leaderboard as ranking
 from longeval_cli.analysis.agreement import Confusion, Grade
-from longeval_cli.analysis.report import write_report
-from longeval_cli.analysis.report.leaderboard import format_leaderboard, write_leaderboard
 from longeval_cli.analysis.scores import MEASURES
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.cli.compare import compare
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE
+from longeval_cli.cli.options import (
+    EXISTING,
+    FILE,
+    FOLDER,
+    NEW_FILE,
+    NEW_FOLDER,
+    POSITIVE,
+    judgments_option,
+    model_grades_option,
+)
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import logger, printable, table
@@ -179,33 +187,15 @@ def _cell(text: str) -> str:
     type=FOLDER,
     help="Score the runs in RUNS_DIR/SNAPSHOT/runs/SYSTEM/run.txt, where `build` writes them.",
 )
-@click.option(
-    "--judgments",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A filled sheet or qrels, graded by people. Repeat it for more.",
-)
-@click.option(
-    "--model-grades",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A model's grades or scores, as evidence for the estimates.",
-)
+@judgments_option
+@model_grades_option
 @click.option("--output", default="report.html", type=NEW_FILE, help="The page to write.")
-def report(
-    release: Path,
-    runs: Path | None,
-    judgments: tuple[Path, ...],
-    model_grades: tuple[Path, ...],
-    output: Path,
-) -> None:
+def report(output: Path, **options: Any) -> None:
     """Write one HTML page about a release, fit to publish with it.
 
     The page needs no network, and shows nothing that is derived from withheld qrels.
     """
-    write_report(release, output, runs=runs, judgments=judgments, model_grades=model_grades)
+    library.write_report(output=output, **options)
     logger.info(f"The report is in {output}.")
 
 
@@ -215,7 +205,7 @@ _SHARED = {*_TESTING, "judgments", "model_grades", "holes", "level", "withheld",
 
 @click.command(params=[option for option in compare.params if option.name in _SHARED])
 @click.argument("release", type=FOLDER)
-@click.argument("submissions", type=click.Path(exists=True, path_type=Path))
+@click.argument("submissions", type=EXISTING)
 @click.option(
     "-m",
     "--measure",
@@ -248,12 +238,12 @@ def leaderboard(output: Path | None, style: str, as_json: bool, **settings: Any)
     """
     significance = Significance(**{name: settings.pop(name) for name in _TESTING})
     result = ranking.leaderboard(significance=significance, **settings)
-    click.echo(format_leaderboard(result, "json" if as_json else style))
+    click.echo(library.format_leaderboard(result, "json" if as_json else style))
     failed = [each for each in result.submissions if each.errors]
     total = len(result.submissions)
     click.echo(f"\nSubmissions that pass: {total - len(failed):,} of {total:,}.", err=True)
     if output:
-        write_leaderboard(result, output)
+        library.write_leaderboard(result, output)
         click.echo(f"Wrote {output / 'leaderboard.html'} and {output / 'findings'}.", err=True)
     else:
         for each in failed:

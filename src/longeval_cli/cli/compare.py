@@ -18,11 +18,18 @@ from longeval_cli.analysis import (
     tables,
 )
 from longeval_cli.analysis.settings import QUERIES
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, Command
+from longeval_cli.cli.options import (
+    EXISTING,
+    FOLDER,
+    NEW_FILE,
+    Command,
+    is_given,
+    judgments_option,
+    model_grades_option,
+)
 from longeval_cli.cli.output import json_option
 from longeval_cli.support.errors import LongevalError
 
-_EXISTING = click.Path(exists=True, path_type=Path)
 _DEFAULT = significance.Significance()
 
 
@@ -44,8 +51,8 @@ def _errors_apart(command: Command) -> Command:
 
 
 @click.command()
-@click.argument("labels", metavar="QRELS|SNAPSHOT|RELEASE", type=_EXISTING)
-@click.argument("runs", metavar="RUN...|RUNS_DIR", type=_EXISTING, nargs=-1, required=True)
+@click.argument("labels", metavar="QRELS|SNAPSHOT|RELEASE", type=EXISTING)
+@click.argument("runs", metavar="RUN...|RUNS_DIR", type=EXISTING, nargs=-1, required=True)
 @click.option(
     "-m",
     "--measure",
@@ -61,20 +68,8 @@ def _errors_apart(command: Command) -> Command:
     help="The system that the others are tested against.  "
     "[default: the first; for a release, BM25 if it is there]",
 )
-@click.option(
-    "--judgments",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A filled sheet or qrels, graded by people. Repeat it for more.",
-)
-@click.option(
-    "--model-grades",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A model's grades or scores, as evidence for the estimates.",
-)
+@judgments_option
+@model_grades_option
 @click.option(
     "--holes",
     type=click.Choice(evidence.HOLES),
@@ -167,11 +162,10 @@ def compare(
     """
     testing = {name: settings.pop(name) for name in vars(_DEFAULT)}
     chosen = settings["significance"] = significance.Significance(**testing)
-    given = click.get_current_context().get_parameter_source
     for name in ("permutations", "seed"):
-        if chosen.test == "t" and given(name) is click.core.ParameterSource.COMMANDLINE:
+        if chosen.test == "t" and is_given(name):
             raise click.UsageError(f"--{name} needs --test permutation.")
-    if given("measures") is click.core.ParameterSource.DEFAULT:
+    if not is_given("measures"):
         measures = scores.MEASURES  # itself, so that a sample can put its own defaults in place
     if as_json and style not in ("text", "json"):
         raise click.UsageError(f"Choose --json or --format {style}, not both.")

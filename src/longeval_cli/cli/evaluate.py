@@ -1,7 +1,6 @@
 """The `eval` command, which is also the executable `longeval-eval`."""
 
 import getopt
-import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from longeval_cli.evaluation.measures.requests import choose, measure_named
 from longeval_cli.evaluation.statistics import MAX_SAMPLES, MAX_SEED
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES
 from longeval_cli.evaluation.trec.table import encode
+from longeval_cli.pipeline.commands import own_qrels
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.terminal import notice
 
@@ -276,10 +276,7 @@ def evaluate(
         raise ParameterError(f"There is no run format {shorten(run_format)}, only trec_results.")
     bootstrap = Bootstrap(ci_alpha, ci_samples, seed) if ci or ci_pretty else None
     texts = read_topics(queries) if queries is not None else None
-    if os.path.isdir(qrels):
-        from longeval_cli.snapshot.reader import qrels_in
-
-        qrels = qrels_in(qrels)
+    qrels = own_qrels(qrels)
     evaluator = Evaluator(qrels, measures or None, queries=texts, **settings)
     z_scores = ZScores(z_file) if z_file is not None else None
     parts = {"per_topic": per_topic, "summary": not nosummary}

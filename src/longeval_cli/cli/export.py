@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import longeval_cli as library
 from longeval_cli.cli.options import (
     FILE,
     FILTER,
@@ -19,22 +20,13 @@ from longeval_cli.cli.options import (
 )
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.judging.judgments import read_judgments, read_model_grades
-from longeval_cli.labels.click_export import export_clicks
 from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS
 from longeval_cli.labels.qrels import (
     MIN_CLICKS,
     LabelCounts,
     LabelSettings,
-    make_qrels,
-    write_qrels,
 )
-from longeval_cli.labels.scores import read_scores
 from longeval_cli.selection.funnel import funnel_table
-from longeval_cli.selection.review_sheet import export_queries
-from longeval_cli.snapshot.documents import export_documents, steps_table
-from longeval_cli.snapshot.export import export_snapshot
-from longeval_cli.store.database import Database
 from longeval_cli.support.columns import ROWS_AT_ONCE
 from longeval_cli.support.errors import InputError
 
@@ -46,13 +38,13 @@ from longeval_cli.support.errors import InputError
 @json_option
 @with_database
 def queries(
-    db: Database, snapshot_filter: Filter, output: Path, verdicts: bool, as_json: bool
+    db: "library.Database", snapshot_filter: Filter, output: Path, verdicts: bool, as_json: bool
 ) -> None:
     """Write the selected queries as a sheet for review.
 
     Add a column manual_label, and give the sheet to `classify --classifier`.
     """
-    result = export_queries(db, snapshot_filter, output, verdicts=verdicts)
+    result = library.export_queries(db, snapshot_filter, output, verdicts=verdicts)
     done = f"\nWrote {result.queries:,} queries to {output}."
     show(result, as_json, funnel_table(result.funnel), done)
 
@@ -65,13 +57,13 @@ def queries(
 @json_option
 @with_database
 def clicks(
-    db: Database, output: Path, snapshot_filter: Filter, as_json: bool, **sizes: int
+    db: "library.Database", output: Path, snapshot_filter: Filter, as_json: bool, **sizes: int
 ) -> None:
     """Write the selected rankings with their clicks, to train on elsewhere.
 
     The export holds no user ids, but it is not for publication.
     """
-    result = export_clicks(db, snapshot_filter, output, **sizes)
+    result = library.export_clicks(db, snapshot_filter, output, **sizes)
     counts = result.counts
     empty, unmatched = sum(counts["skipped"].values()), counts["unmatched_interactions"]
     show(
@@ -186,8 +178,7 @@ def qrels(scores: Path, output: Path, settings: LabelSettings, as_json: bool) ->
 
     Without --discretizer, the scores themselves are the labels.
     """
-    result = make_qrels(read_scores(scores), settings)
-    write_qrels(result, output)
+    result = library.export_qrels(scores, output, settings)
     show(result.counts, as_json, describe_labels(result.counts), f"Wrote {output}.")
 
 
@@ -198,10 +189,12 @@ def qrels(scores: Path, output: Path, settings: LabelSettings, as_json: bool) ->
 @json_option
 @with_database
 def documents(
-    db: Database, snapshot_filter: Filter, output: Path, shard_size: int, as_json: bool
+    db: "library.Database", snapshot_filter: Filter, output: Path, shard_size: int, as_json: bool
 ) -> None:
     """Write the snapshot's fetched documents that pass the filter."""
-    result = export_documents(db, snapshot_filter, output, shard_size=shard_size)
+    from longeval_cli.snapshot.documents import steps_table  # `export qrels` needs no database
+
+    result = library.export_documents(db, snapshot_filter, output, shard_size=shard_size)
     done = f"\nWrote {result.documents:,} documents to {output}."
     show(result, as_json, steps_table(result.steps), done)
 
@@ -269,21 +262,12 @@ def documents(
 @json_option
 @with_database
 def snapshot(
-    db: Database,
-    snapshot_filter: Filter,
-    judgments: tuple[Path, ...],
-    model_grades: Path | None,
-    as_json: bool,
-    **options: Any,
+    db: "library.Database", judgments: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
-    result = export_snapshot(
-        db,
-        snapshot_filter,
-        judgments=read_judgments(judgments, snapshot_filter.named()).grades if judgments else None,
-        model_grades=read_model_grades(model_grades) if model_grades else None,
-        **options,
-    )
+    from longeval_cli.snapshot.documents import steps_table
+
+    result = library.export_snapshot(db, judgments=judgments or None, **options)
     show(
         result,
         as_json,
@@ -291,7 +275,7 @@ def snapshot(
         f"{steps_table(result.document_steps)}\n" if result.documents else "",
         describe_labels(result.labels),
         f"Judgments in the qrels: {result.judgments:,}." if judgments else "",
-        f"Model grades beside them: {result.model_grades:,}." if model_grades else "",
+        f"Model grades beside them: {result.model_grades:,}." if options["model_grades"] else "",
         f"Wrote {result.path}{'' if result.documents else ', without documents'}.",
         f"The qrels are withheld in {result.withheld}." if result.withheld else "",
     )

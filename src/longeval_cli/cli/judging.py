@@ -7,15 +7,21 @@ from typing import Any
 
 import click
 
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE
+import longeval_cli as library
+from longeval_cli.cli.options import (
+    EXISTING,
+    FILE,
+    FOLDER,
+    NEW_FILE,
+    NEW_FOLDER,
+    POSITIVE,
+    is_given,
+)
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.judging import judges
 from longeval_cli.judging import sample as drawing
 from longeval_cli.judging.sheet import CANNOT_JUDGE
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.support.errors import shorten
-
-_EXISTING = click.Path(exists=True, path_type=Path)
 
 
 def _share(text: str) -> float:
@@ -26,7 +32,7 @@ def _share(text: str) -> float:
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...|SUBMISSIONS", type=_EXISTING, nargs=-1, required=True)
+@click.argument("runs", metavar="RUN...|SUBMISSIONS", type=EXISTING, nargs=-1, required=True)
 @click.option("--budget", metavar="N", type=POSITIVE, help="How many pairs to judge in all.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the draw.")
 @click.option(
@@ -77,9 +83,8 @@ def sample(
     `compare SHEET RUN...`. With --snapshot, a folder of submissions as for `leaderboard` can stand
     for the runs.
     """
-    given = click.get_current_context().get_parameter_source
     for name, needed in (("seed", "budget"), ("fields", "snapshot")):
-        if how[needed] is None and given(name) is click.core.ParameterSource.COMMANDLINE:
+        if how[needed] is None and is_given(name):
             raise click.UsageError(f"--{name} needs --{needed}.")
     names = None if fields is None else [name.strip() for name in fields.split(",") if name.strip()]
     result = drawing.sample(runs, output, fields=names, **how)
@@ -161,7 +166,7 @@ def judge(sheet: Path, settings: Path, output: Path, cache: Path | None, as_json
     SHEET is from `sample --snapshot`. The output is marked as model-labelled: it is evidence for
     `compare --model-grades`, and never counts as a person's judgments.
     """
-    result = judges.judge(sheet, output, judge=settings, cache=cache)
+    result = library.judge(sheet, output, judge=settings, cache=cache)
     skipped = {"refused by the model": result.refused, "without text": result.without_text}
     show(
         result,

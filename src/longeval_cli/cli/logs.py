@@ -1,11 +1,11 @@
 """The import commands, init-db, database-status and forget-user."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
+import longeval_cli as library
 from longeval_cli.cli.options import (
     FILE,
     FOLDER,
@@ -16,16 +16,13 @@ from longeval_cli.cli.options import (
     with_database,
 )
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.logs import health
 from longeval_cli.logs.batches import KINDS
 from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
-from longeval_cli.logs.reader import PARSERS, load_parser
+from longeval_cli.logs.reader import PARSERS
 from longeval_cli.logs.records import Kind
-from longeval_cli.store import log
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support import terminal
 from longeval_cli.support.errors import shorten, some
-from longeval_cli.support.files import checked_encoding
 
 parser_option = click.option(
     "--parser",
@@ -50,13 +47,9 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
     @click.option("--rejects", type=NEW_FILE, help="Write each bad record's place and reason here.")
     @json_option
     @with_database
-    def command(
-        db: Database, paths: tuple[Path, ...], parser: str, as_json: bool, **options: Any
-    ) -> None:
-        reader = load_parser(parser)
-        reader.encoding = checked_encoding(options.pop("encoding") or reader.encoding)
+    def command(db: Database, as_json: bool, **options: Any) -> None:
         try:
-            result = import_logs(db, paths, reader, kinds=kinds, **options)
+            result = import_logs(db, kinds=kinds, **options)
         except UnreadableFilesError as error:
             _report(error.summary, kinds, as_json)
             raise
@@ -99,12 +92,10 @@ _ROWS_SHOWN = 10
     is_flag=True,
     help="Let later stages run although an import was interrupted and not repeated.",
 )
-@with_database
-def init_db(db: Database, abandon_unfinished: bool) -> None:
+@database_option
+def init_db(**options: Any) -> None:
     """Make a database, or upgrade its schema. Every command that writes does so too."""
-    if abandon_unfinished:
-        log.mark_finished(db, log.unfinished(db))
-    click.echo(f"The database {db.name} is ready.")
+    click.echo(f"The database {library.init_db(**options)} is ready.")
 
 
 @click.command()
@@ -116,7 +107,7 @@ def database_status(database_url: str | None, as_json: bool) -> None:
     Every interaction but an impression counts as a click here.
     """
     with open_database(database_url, create=False) as db:
-        found = health.database_status(db)
+        found = library.database_status(db)
     rows = [(name.replace("_", " "), count) for name, count in found.counts.items()]
     rows += [(f"verdicts on {level}", count) for level, count in found.verdicts.items() if count]
     months = [(month.month, month.searches, month.clicks) for month in found.months]

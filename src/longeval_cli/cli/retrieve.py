@@ -1,10 +1,12 @@
 """The `retrieve` command."""
 
 from pathlib import Path
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
+import longeval_cli as library
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, POSITIVE, is_given
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.terminal import table
 
@@ -24,11 +26,11 @@ def _parameters(
 
 
 @click.command()
-@click.argument("snapshot_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("output_dir", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("snapshot_dir", type=FOLDER)
+@click.argument("output_dir", type=NEW_FOLDER)
 @click.option(
     "--engine",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="Ask the running search engine that this YAML file describes, in place of the baselines.",
 )
 @click.option(
@@ -47,7 +49,7 @@ def _parameters(
     callback=_parameters,
     help="A model's parameter, such as BM25.k1=0.9. Repeatable.",
 )
-@click.option("--depth", type=click.IntRange(min=1), default=1000, help="Documents per query.")
+@click.option("--depth", type=POSITIVE, default=1000, help="Documents per query.")
 @click.option(
     "--fields",
     metavar="A,B|C",
@@ -62,7 +64,7 @@ def _parameters(
 )
 @click.option(
     "--stopwords",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="Stop words, one a line, in place of the language's.",
 )
 @click.option(
@@ -72,7 +74,7 @@ def _parameters(
 )
 @click.option(
     "--embeddings",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=NEW_FOLDER,
     help="Keep embeddings here, not in OUTPUT_DIR, to share them between snapshots.",
 )
 @click.option("--skip-own-id", is_flag=True, help="Give no query the document of the same id.")
@@ -86,23 +88,7 @@ def _parameters(
 @click.option("--recompute", is_flag=True, help="Rebuild the index and runs even if current.")
 @json_option
 def retrieve(
-    snapshot_dir: Path,
-    output_dir: Path,
-    engine: Path | None,
-    models: tuple[str, ...],
-    parameters: dict[str, dict[str, float]],
-    depth: int,
-    fields: str,
-    language: str,
-    stemmer: str | None,
-    stopwords: Path | None,
-    dense_model: str | None,
-    embeddings: Path | None,
-    skip_own_id: bool,
-    metadata: bool,
-    backend: str,
-    recompute: bool,
-    as_json: bool,
+    snapshot_dir: Path, output_dir: Path, engine: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Run baseline retrieval models, or your own engine, on a snapshot.
 
@@ -111,31 +97,23 @@ def retrieve(
     unless its last run is unfinished.
     """
     if engine:
-        _ask_engine(snapshot_dir, output_dir, engine, depth, metadata, recompute, as_json)
-        return
-    from longeval_cli.indexing.analysis import Analysis, read_stopwords
-    from longeval_cli.retrieval import baselines
+        _ask_engine(snapshot_dir, output_dir, engine, options, as_json)
+    else:
+        _run_baselines(snapshot_dir, output_dir, options, as_json)
 
-    analysis = Analysis(
-        language=language.lower(),
+
+def _run_baselines(snapshot: Path, output: Path, options: dict[str, Any], as_json: bool) -> None:
+    from longeval_cli.indexing.analysis import read_stopwords
+
+    stemmer, stopwords = options.pop("stemmer"), options.pop("stopwords")
+    options["models"] = options["models"] or None
+    analysis = library.Analysis(
+        language=options.pop("language").lower(),
         stemmer=stemmer and stemmer.lower(),
         stopwords=read_stopwords(stopwords) if stopwords else None,
-        fields=tuple(name.strip() for name in fields.split(",") if name.strip()),
+        fields=tuple(filter(None, map(str.strip, options.pop("fields").split(",")))),
     )
-    result = baselines.retrieve(
-        snapshot_dir,
-        output_dir,
-        models=models or None,
-        parameters=parameters,
-        dense_model=dense_model,
-        embeddings=embeddings,
-        skip_own_id=skip_own_id,
-        analysis=analysis,
-        depth=depth,
-        backend=backend,
-        metadata=metadata,
-        recompute=recompute,
-    )
+    result = library.retrieve(snapshot, output, analysis=analysis, **options)
     rows = [
         (name, "reused" if name in result.reused else "written", path)
         for name, path in result.runs.items()
@@ -152,28 +130,19 @@ def retrieve(
 
 
 def _ask_engine(
-    snapshot: Path,
-    output: Path,
-    engine: Path,
-    depth: int,
-    metadata: bool,
-    anew: bool,
-    as_json: bool,
+    snapshot: Path, output: Path, engine: Path, options: dict[str, Any], as_json: bool
 ) -> None:
-    from longeval_cli.retrieval.live import retrieve_engine
-
-    context = click.get_current_context()
-    given = {
-        option.opts[0]
-        for option in context.command.params
-        if isinstance(option, click.Option)
-        and context.get_parameter_source(option.name or "") == ParameterSource.COMMANDLINE
-    }
-    if others := given - {"--engine", "--depth", "--metadata", "--recompute", "--json"}:
+    unused = options.keys() - {"depth", "metadata", "recompute"}
+    known = click.get_current_context().command.params
+    if others := [each.opts[0] for each in known if each.name in unused and is_given(each.name)]:
         raise click.UsageError(f"{min(others)} is for the baselines. Run them without --engine.")
-    chosen = depth if "--depth" in given else None
-    result = retrieve_engine(
-        snapshot, output, engine, depth=chosen, metadata=metadata, resume=not anew
+    result = library.retrieve_engine(
+        snapshot,
+        output,
+        engine,
+        depth=options["depth"] if is_given("depth") else None,
+        metadata=options["metadata"],
+        resume=not options["recompute"],
     )
     empty = result.queries_without_results
     rows = [(name, path, len(empty[name])) for name, path in result.runs.items()]

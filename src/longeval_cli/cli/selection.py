@@ -10,14 +10,12 @@ from typing import Any
 
 import click
 
+import longeval_cli as library
 from longeval_cli.cli.logs import parser_option
 from longeval_cli.cli.options import FILTER, POSITIVE, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
-from longeval_cli.logs.reader import load_parser
-from longeval_cli.selection import aggregation, inspection
-from longeval_cli.selection.classifiers import classification
-from longeval_cli.selection.classifiers.registry import BUILT_IN, load_classifiers
+from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import Database
 from longeval_cli.support import terminal
@@ -30,7 +28,7 @@ from longeval_cli.support.terminal import notice
 @click.command()
 @click.option(
     "--classifier",
-    "names",
+    "classifiers",
     multiple=True,
     help=f"A Python file, a review sheet, or one of: {', '.join(BUILT_IN)}. Repeatable.",
 )
@@ -39,21 +37,14 @@ from longeval_cli.support.terminal import notice
 @click.option("--limit", type=POSITIVE, help="As a trial, give only this many verdicts each.")
 @json_option
 @with_database
-def classify(
-    db: Database,
-    names: tuple[str, ...],
-    snapshot_filter: Filter | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def classify(db: Database, as_json: bool, **options: Any) -> None:
     """Give the verdicts that a filter's rules test.
 
     With --filter alone, runs the built-in classifiers that its rules name.
     """
-    if not names and not snapshot_filter:
+    if not options["classifiers"] and not options["snapshot_filter"]:
         raise click.UsageError("Give --classifier, --filter, or both.")
-    classifiers = [classifier for name in names for classifier in load_classifiers(name)]
-    results = classification.classify(db, classifiers, snapshot_filter, **options)
+    results = library.classify(db, **options)
     rows = [(r.name, r.level, counted(r.commonest_labels), r.verdicts) for r in results]
     table = terminal.table(("classifier", "level", "commonest labels", "verdicts"), rows, left=3)
     show(results, as_json, table if results else "The filter names no built-in classifier to run.")
@@ -72,7 +63,7 @@ def classify(
 )
 @click.option(
     "--classifier",
-    "names",
+    "classifiers",
     multiple=True,
     help="A Python file with classifiers that the rules name. Repeatable.",
 )
@@ -82,24 +73,13 @@ def classify(
 @click.option("--max-errors", type=click.IntRange(0), help="Store nothing if more records are bad.")
 @json_option
 @with_database
-def aggregate(
-    db: Database,
-    paths: tuple[str, ...],
-    parser: str,
-    filters: tuple[Filter, ...],
-    names: tuple[str, ...],
-    as_json: bool,
-    **options: Any,
-) -> None:
+def aggregate(db: Database, as_json: bool, **options: Any) -> None:
     """Import, classify and filter on Spark, and store only the summary.
 
     PATHS are files, folders, patterns or URLs that Spark can read. Review, `train`, documents
     and `export snapshot` then go on as after `import` and `classify`.
     """
-    classifiers = [classifier for name in names for classifier in load_classifiers(name)]
-    result = aggregation.aggregate(
-        db, paths, load_parser(parser), filters, classifiers=classifiers, **options
-    )
+    result = library.aggregate(db, **options)
     read = result.read
     lines = [
         f"Read {read.records:,} records.",
@@ -137,7 +117,7 @@ def sql(
     """
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.")
-    result = inspection.sql(db, statement, snapshot_filter)
+    result = library.sql(db, statement, snapshot_filter)
     names = result.column_names
     if as_json and (twice := [name for name in names if names.count(name) > 1]):
         raise InputError(f"Two columns are named {twice[0]!r}. Rename one with AS.")

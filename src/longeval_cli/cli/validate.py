@@ -1,4 +1,4 @@
-"""The `validate` command."""
+"""validate and verify."""
 
 import sys
 from pathlib import Path
@@ -6,8 +6,12 @@ from typing import Any
 
 import click
 
-from longeval_cli.evaluation import validation
+import longeval_cli as library
+from longeval_cli.cli.options import FOLDER
+from longeval_cli.cli.output import json_option, show
 from longeval_cli.evaluation.trec.table import encode
+from longeval_cli.pipeline.commands import validate_each
+from longeval_cli.support.terminal import printable, table
 
 _SHOWN = 5  # findings of one code and file, in text
 
@@ -28,7 +32,7 @@ _SHOWN = 5  # findings of one code and file, in text
 @click.option(
     "--snapshot",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Check the run's ids against this snapshot, or BEIR or LongEval folder.",
 )
 @click.option(
@@ -53,30 +57,51 @@ _SHOWN = 5  # findings of one code and file, in text
 )
 @click.option("--expected-task", metavar="TASK", help="Require the line `# task: TASK` in a file.")
 def validate(
-    runs: tuple[str, ...], snapshot: Path | None, form: str, as_json: bool, **settings: Any
+    qrels: str | None, runs: tuple[str, ...], form: str, as_json: bool, **settings: Any
 ) -> None:
     """Find what is wrong with a run, qrels or both, before scoring.
 
     A file may be gzipped, or `-` for standard input. The exit status is 0 without errors, else 1.
     """
-    if len(runs) > 1 and settings["qrels"] == "-":
+    if len(runs) > 1 and qrels == "-":
         raise click.UsageError("With several runs, the qrels must be a file.")
-    if settings["qrels"] and Path(settings["qrels"]).is_dir():
-        from longeval_cli.snapshot.reader import qrels_in
-
-        settings["qrels"] = qrels_in(settings["qrels"])
-    if snapshot is not None:
-        from longeval_cli.snapshot.reader import read_documents, read_queries
-
-        settings["queries"] = read_queries(snapshot)
-        settings["documents"] = frozenset(document["id"] for document in read_documents(snapshot))
     as_json = as_json or form == "json"
-    output, ok = sys.stdout.buffer, True
-    for run in runs or [None]:
-        report = validation.validate(run=run, **settings, limit=None if as_json else _SHOWN)
+    output, ok, named = sys.stdout.buffer, True, runs or [None]
+    reports = validate_each(qrels, named, limit=None if as_json else _SHOWN, **settings)
+    for run, report in zip(named, reports, strict=True):
         if len(runs) > 1 and not as_json:
             output.write(encode(f"==> {run} <==\n"))
         output.writelines(map(encode, report.json() if as_json else report.lines()))
         ok &= report.ok
     output.flush()
     raise SystemExit(0 if ok else 1)
+
+
+@click.command()
+@click.argument("path", metavar="RELEASE|SNAPSHOT", type=FOLDER)
+@click.option(
+    "--withheld",
+    metavar="DIR",
+    type=FOLDER,
+    help="Check the withheld qrels too: the folder that was given to --withhold-qrels.",
+)
+@json_option
+def verify(path: Path, withheld: Path | None, as_json: bool) -> None:
+    """Check a release's checksums, counts, ids and time spans.
+
+    It names each fault. The exit status is 0 without faults, else 1.
+    """
+    result = library.verify(path, withheld=withheld)
+    rows = [
+        (printable(s.path), *("-" if n is None else n for n in (s.queries, s.labels, s.documents)))
+        for s in result.snapshots
+    ]
+    show(
+        result,
+        as_json,
+        table(("snapshot", "queries", "labels", "documents"), rows) + "\n" if rows else "",
+        *(f"Note: {note}" for note in result.notes),
+        *(f"Fault: {fault}" for fault in result.faults),
+        "No faults." if result.ok else f"Faults: {len(result.faults):,}.",
+    )
+    raise SystemExit(0 if result.ok else 1)

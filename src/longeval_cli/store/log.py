@@ -6,10 +6,21 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from longeval_cli.store import bulk, cache, segments, tables
-from longeval_cli.store.database import Database
+from longeval_cli.store.database import Database, open_database
 from longeval_cli.store.tables import unfinished_imports
 from longeval_cli.support.errors import InputError, StaleError, some
 from longeval_cli.support.query_ids import query_id
+
+
+def init_db(database_url: str | None = None, *, abandon_unfinished: bool = False) -> str:
+    """Make a database or upgrade its schema, as `open_database` does too, and return its name.
+
+    `abandon_unfinished` lets later stages run although an import was interrupted.
+    """
+    with open_database(database_url) as db:
+        if abandon_unfinished:
+            mark_finished(db, unfinished(db))
+        return db.name
 
 
 def is_aggregated(db: Database) -> bool:

@@ -1,4 +1,4 @@
-"""convert and verify."""
+"""convert."""
 
 from pathlib import Path
 from typing import Any
@@ -7,11 +7,9 @@ import click
 
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.snapshot import verification
 from longeval_cli.snapshot.converters import conversion
 from longeval_cli.snapshot.originals import LAYOUTS
-from longeval_cli.support import terminal
-from longeval_cli.support.terminal import printable, table
+from longeval_cli.support.terminal import table
 
 
 @click.command()
@@ -57,9 +55,7 @@ def convert(
     """
     settings = {key: value for key, value in settings.items() if value is not None}
     if layout and not to and not withheld:
-        from longeval_cli.snapshot.converters.conversion import import_collection
-
-        made = import_collection(source, output, layout=layout, **settings)
+        made = conversion.import_collection(source, output, layout=layout, **settings)
         counts = made.facts.counts
         row = {
             "snapshot": made.name,
@@ -80,33 +76,3 @@ def convert(
         for done in result.snapshots
     ]
     show(result, as_json, table(("snapshot", "qrels", "folder", "files"), rows, left=4))
-
-
-@click.command()
-@click.argument("path", metavar="RELEASE|SNAPSHOT", type=FOLDER)
-@click.option(
-    "--withheld",
-    metavar="DIR",
-    type=FOLDER,
-    help="Check the withheld qrels too: the folder that was given to --withhold-qrels.",
-)
-@json_option
-def verify(path: Path, withheld: Path | None, as_json: bool) -> None:
-    """Check a release's checksums, counts, ids and time spans.
-
-    It names each fault. The exit status is 0 without faults, else 1.
-    """
-    result = verification.verify(path, withheld=withheld)
-    rows = [
-        (printable(s.path), *("-" if n is None else n for n in (s.queries, s.labels, s.documents)))
-        for s in result.snapshots
-    ]
-    show(
-        result,
-        as_json,
-        terminal.table(("snapshot", "queries", "labels", "documents"), rows) + "\n" if rows else "",
-        *(f"Note: {note}" for note in result.notes),
-        *(f"Fault: {fault}" for fault in result.faults),
-        "No faults." if result.ok else f"Faults: {len(result.faults):,}.",
-    )
-    raise SystemExit(0 if result.ok else 1)
