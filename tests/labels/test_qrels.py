@@ -90,7 +90,7 @@ def test_every_query_and_pair_that_is_left_out_is_counted():
 @pytest.mark.parametrize(
     ("columns", "settings", "message"),
     [
-        ({"clicks": [3, 4]}, {"discretizer": "chapelle"}, "needs 30 clicks.* is 7. Lower --min-c"),
+        ({"clicks": [3, 4]}, {"discretizer": "chapelle"}, "needs 30 clicks.* is 7. Lower `min_c"),
         ({}, {"discretizer": "chapelle", "min_clicks": 5}, "no column `clicks`"),
         ({}, {"discretizer": "threshold", "thresholds": (0.6,)}, "Lower --thresholds"),
         ({}, {"discretizer": "threshold"}, "every pair the grade 1.*Choose --thresholds"),

@@ -2,6 +2,7 @@
 
 import io
 import json
+from hashlib import sha256
 
 import pyarrow as pa
 import pytest
@@ -14,7 +15,7 @@ from longeval_cli.logs import activity, links, steps
 from longeval_cli.logs.erasure import forget_user
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.reader import read_log
-from longeval_cli.logs.records import UNTIMED, FunctionParser, made_search_id, made_search_ids
+from longeval_cli.logs.records import UNTIMED, FunctionParser, made_search_ids
 from longeval_cli.selection.inspection import sql
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
@@ -181,7 +182,7 @@ def test_context_and_dwell_are_stored(tmp_path):
     assert (searches[1][7], [row[7] for row in interactions]) == (None, [3, 2.5, None])
 
 
-def test_a_made_id_is_the_same_by_row_and_by_column():
+def test_a_made_id_is_a_digest_of_the_user_the_time_and_the_query():
     columns = pa.array([7, None]), pa.array([MARCH * 10**6] * 2), pa.array(["tea"] * 2)
-    made = [made_search_id(who, "2025-03-01", "tea") for who in (7, None)]
+    made = [sha256(f"{who}\t{MARCH}000000\ttea".encode()).hexdigest()[:20] for who in (7, "")]
     assert made_search_ids(*columns).to_pylist() == made and made[0] != made[1]

@@ -1,1 +1,1 @@
-"""Filter and collection files, as frozen records."""
+"""Settings files as frozen records: filters, and the services that we call."""

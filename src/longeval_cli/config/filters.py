@@ -18,13 +18,11 @@ from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import Merge
 from longeval_cli.support.times import DAY, to_datetime, to_micros, to_text
 
-# ISO 8601 periods such as P3M.
-
 _PERIOD = re.compile(r"P(?:(\d{1,3})Y)?(?:(\d{1,4})M)?(?:(\d{1,4})W)?(?:(\d{1,5})D)?")
 
 
 def add_period(start: int, period: str, times: int = 1) -> int:
-    """Add calendar months first, clamping the day to the month's length, and then days."""
+    """Add an ISO 8601 period: months first, clamping the day to the month's length, then days."""
     found = _PERIOD.fullmatch(period)
     years, months, weeks, days = (int(n) for n in found.groups("0")) if found else (0, 0, 0, 0)
     if not (years or months or weeks or days):

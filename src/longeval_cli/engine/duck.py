@@ -14,10 +14,12 @@ import pyarrow as pa
 from filelock import FileLock
 
 from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.store.segments import LogView
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.terminal import bar
 
 MEMORY = "480MB"
+_IDLE_MEMORY = "32MB"
 _FOLDER = "longeval-engine-"
 _BATCH_ROWS = 122_880  # DuckDB's row group
 _PARAMETER = re.compile(r"\$([a-z_]\w*)")
@@ -83,6 +85,19 @@ class DuckDB:
             self.connection.register(name, source)
             self._kinds[name] = "ARROW"
 
+    def load(self, view: LogView, *names: str, prefixes: Sequence[str] = ("",)) -> None:
+        """Name the stored `searches`, `interactions` and `spellings`, or those of `names`."""
+        for name, files in view.files(self.folder, *names).items():
+            for prefix in prefixes:
+                self.table(prefix + name, files)
+
+    def join_as_written(self) -> None:
+        """DuckDB's guesses at row counts are far off for our rules, and it has none for a stream.
+
+        It would hold the rankings, where the plan lets them stream past the smaller side.
+        """
+        self.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+
     def run(self, step: Step, parameters: Parameters | None = None, *, keep: bool = False) -> None:
         self.drop(step.name)
         kind = "TABLE" if keep else "VIEW"
@@ -100,8 +115,17 @@ class DuckDB:
                 writer.from_arrow(made).insert_into(f'"{name}"')
 
     def gather(self, sql: str, function: BatchFunction, schema: pa.Schema) -> pa.Table:
-        made = self._mapped("counting", sql, function, schema)
-        return pa.concat_tables([schema.empty_table(), *made])
+        """The result waits on disk until DuckDB has given its own memory back."""
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            with pa.ipc.new_stream(file, schema) as writer:
+                for made in self._mapped("counting", sql, function, schema):
+                    writer.write_table(made)
+            limit = self.fetch("SELECT current_setting('memory_limit')")[0][0].as_py()
+            with suppress(duckdb.OutOfMemoryException):  # it spills what it can
+                self.connection.execute(f"SET memory_limit = '{_IDLE_MEMORY}'")
+            self.connection.execute(f"SET memory_limit = '{limit}'")
+            file.seek(0)
+            return pa.ipc.open_stream(file).read_all()
 
     def _mapped(
         self, name: str, sql: str, function: BatchFunction, schema: pa.Schema

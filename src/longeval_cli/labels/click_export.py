@@ -1,4 +1,4 @@
-"""A frozen copy of a selection's query sessions, to train on without the database."""
+"""Writing and reading a frozen copy of a selection's sessions, to train without the database."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -44,8 +44,6 @@ from longeval_cli.support.files import (
 )
 from longeval_cli.support.terminal import bar, notice
 
-# Reading what `export clicks` wrote, to train without the database.
-
 FORMAT, FORMAT_VERSION = "longeval-sci-query-sessions", 1
 
 _AGAIN = "Run `longeval-cli export clicks` again, or get a whole copy."
@@ -71,7 +69,7 @@ class _Shard(_File):
     records: int
 
 
-class _Counts(msgspec.Struct):
+class _Totals(msgspec.Struct):
     query_sessions: int
     items: int
     clicks: int
@@ -79,7 +77,7 @@ class _Counts(msgspec.Struct):
 
 class _Manifest(msgspec.Struct):
     selection: Json
-    counts: _Counts
+    counts: _Totals
     shards: list[_Shard]
     funnel: tuple[Step, ...] = ()
     draws: _File | None = None
@@ -116,7 +114,7 @@ class Export:
     def sessions(self) -> Iterator[QuerySessions]:
         """Batches whose `query` is a row of `summary.queries`."""
         queries, expected = Lookup(self._query_ids), self._manifest.counts
-        found = _Counts(0, 0, 0)
+        found = _Totals(0, 0, 0)
         with bar("Reading the export", "sessions", expected.query_sessions) as progress:
             for shard, batch in self._batches(_FIELDS):
                 sessions = self._sessions(shard, batch, queries, found.query_sessions)
@@ -196,10 +194,8 @@ def read_export(folder: Path | str) -> Export:
     if not path.is_file():
         raise InputError(f"{folder} holds no manifest.json, so it is no finished export. {_AGAIN}")
     content = read_json(path)
-    if (found := (content.get("format"), content.get("format_version"))) != (
-        FORMAT,
-        FORMAT_VERSION,
-    ):
+    found = content.get("format"), content.get("format_version")
+    if found != (FORMAT, FORMAT_VERSION):
         raise InputError(
             f"{path} has the format {found[0]}, version {found[1]}. Training needs what "
             f"`export clicks` writes: {FORMAT}, version {FORMAT_VERSION}."
@@ -215,10 +211,6 @@ def read_export(folder: Path | str) -> Export:
         if (actual := sha256(file)) != listed.sha256:
             raise InputError(f"{file} has the checksum {actual}, not {listed.sha256}. {_AGAIN}")
     return Export(folder, manifest)
-
-
-def summary_of_export(folder: Path | str) -> Summary:
-    return read_export(folder).summary
 
 
 _WARNING = "Not for publication: times and session numbers can tell who searched for what."

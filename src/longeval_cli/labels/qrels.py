@@ -31,8 +31,6 @@ from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, write_text
 from longeval_cli.support.terminal import notice
 
-# How scores become labels, as the command line and collection files say it.
-
 MIN_CLICKS = 30
 
 
@@ -159,8 +157,7 @@ def make_qrels(
     if (scores.model or {}).get("name") == CLICKS_ONLY and settings.discretizer != "any-click":
         raise InputError(
             f"{scores.path} is of a log without rankings, which does not tell what people passed "
-            "over. It can give only any-click labels: use --discretizer any-click, or "
-            "`labels: {discretizer: any-click}` in a collection file."
+            "over. It can give only any-click labels: use --discretizer any-click."
         )
     discretizer, query = settings.chosen(), scores.query
     column = settings.column(scores) or ""
@@ -250,8 +247,7 @@ def _apply_floor(scores: Scores, settings: LabelSettings) -> tuple[Flags, dict[i
     if clicks.max() < floor:
         raise InputError(
             f"{scores.path} gives no qrels: a query needs {floor:,} clicks, and the most that one "
-            f"has is {clicks.max():,.0f}. Lower --min-clicks (min_clicks in a collection file), "
-            "or use --discretizer any-click."
+            f"has is {clicks.max():,.0f}. Lower --min-clicks, or use --discretizer any-click."
         )
     above = clicks >= floor
     reach: dict[int, int] = {}

@@ -16,7 +16,7 @@ from longeval_cli.labels.models.base import Browsing, Fit, Sessions
 from longeval_cli.selection.summary import Summary
 from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, encode, numbers, run_starts
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.files import Json
+from longeval_cli.support.files import Json, is_gzip
 from longeval_cli.support.terminal import notice
 
 IDS = ("query_id", "doc_id")
@@ -136,6 +136,12 @@ def _from_memory(given: Any) -> pa.Table:
     ours = {theirs: name for theirs, name in _PYTERRIER.items() if name not in names}
     renamed = [ours.get(name, name) for name in names]
     return table.rename_columns(renamed).replace_schema_metadata(table.schema.metadata)
+
+
+def scores_path(path: Path | str) -> Path:
+    if is_gzip(path := Path(path)):
+        raise InputError(f"{path}: a scores file is compressed already. Name it *.parquet.")
+    return path
 
 
 def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, model: Json) -> bytes:

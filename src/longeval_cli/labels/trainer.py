@@ -1,4 +1,4 @@
-"""Fitting a click model to a selection, and keeping its scores."""
+"""Fitting a click model to a selection, judging it on held-out sessions, and keeping its scores."""
 
 import logging
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from longeval_cli.config.filters import AnyFilter, as_filter
 from longeval_cli.labels.clax import CLAX_MODELS
-from longeval_cli.labels.click_export import summary_of_export
+from longeval_cli.labels.click_export import read_export
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, WITHOUT_SAMPLE
 from longeval_cli.labels.models.base import ClickModel, Fit, Sessions, clipped
 from longeval_cli.labels.models.examination import fit_pbm, read_examination
@@ -23,6 +23,7 @@ from longeval_cli.labels.scores import (
     RAISED,
     gate_columns,
     scores_bytes,
+    scores_path,
     to_save,
 )
 from longeval_cli.labels.shrinkage import fit_factors
@@ -35,7 +36,7 @@ from longeval_cli.store.database import Database
 from longeval_cli.store.results import StoredRun, write_run
 from longeval_cli.support.columns import Floats, Ints, numbers, total_by
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.files import Json, fingerprint, is_gzip, write_bytes
+from longeval_cli.support.files import Json, fingerprint, write_bytes
 from longeval_cli.support.plugins import require
 from longeval_cli.support.terminal import logger, notice
 
@@ -233,8 +234,7 @@ def train(
     `check` also judges the model on held-out sessions, and `compare` all models of the engine.
     The scores come from all sessions either way. `examination` is a sheet of known position bias.
     """
-    _check_request(output := Path(output), model, engine)
-    known = known_examination(examination, model, engine)
+    output, known = _checked_request(output, model, engine, examination)
     summary = summarize(db, snapshot_filter := as_filter(snapshot_filter), need_clicks=True)
     judged = (check or compare) and summary.ranked
     held_out = _held_out(summary, model, engine, compare, known) if judged else None
@@ -262,9 +262,8 @@ def train_from_export(
     examination: Path | str | None = None,
 ) -> Training:
     """`train` on a folder that `export clicks` wrote, with no database."""
-    _check_request(output := Path(output), model, engine)
-    known = known_examination(examination, model, engine)
-    summary = summary_of_export(folder)
+    output, known = _checked_request(output, model, engine, examination)
+    summary = read_export(folder).summary
     if not numbers(summary.counts.cells["clicks"]).any():
         raise InputError(f"{folder} holds no click. Check the `click_types` of its filter.")
     held_out = _held_out(summary, model, engine, compare, known) if check or compare else None
@@ -310,8 +309,7 @@ def check_names(model: str, engine: str) -> None:
     for other, models in ENGINES.items():
         if model in models:
             raise InputError(
-                f"Only the {other} engine has the model {model}. "
-                f"Use --engine {other}, or `engine: {other}` in a collection file."
+                f"Only the {other} engine has the model {model}. Use --engine {other}."
             )
     raise InputError(f"There is no click model {model!r}. {one_of(model, ENGINES[engine])}")
 
@@ -328,11 +326,12 @@ def known_examination(path: Path | str | None, model: str, engine: str) -> Curve
     return read_examination(path)
 
 
-def _check_request(output: Path, model: str, engine: str) -> None:
+def _checked_request(
+    output: Path | str, model: str, engine: str, examination: Path | str | None
+) -> tuple[Path, Curve]:
     """Before the slow part."""
     _model_named(model, engine)
-    if is_gzip(output):
-        raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
+    return scores_path(output), known_examination(examination, model, engine)
 
 
 def _model_named(model: str, engine: str, known: Curve = ()) -> ClickModel:

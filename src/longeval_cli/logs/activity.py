@@ -88,8 +88,7 @@ def activity(db: Database, start: int, end: int, click_types: Collection[str]) -
     """Where no search has a ranking, no click is taken for one on a document not shown."""
     found = Activity()
     with open_duckdb() as engine:
-        for name, files in segments.view(db, start, end).files(engine.folder).items():
-            engine.table(name, files)
+        engine.load(segments.view(db, start, end))
         assemble_rankings(engine, start, end)
         engine.run(_FITS)
         found.searches = dict(sorted(rows(engine.fetch(_SEARCHES))))

@@ -1,4 +1,4 @@
-"""Running a parser over records. Pure: the local import and a cluster both use it."""
+"""Running a parser, on single records or on blocks of columns. A cluster uses it too."""
 
 import io
 from collections import Counter, deque
@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.json as pa_json
 from msgspec.structs import astuple, replace
 
-from longeval_cli.logs.checks import FIRST_TIME, LAST_TIME, Columns, checked
-from longeval_cli.logs.checks import micros as micros
+from longeval_cli.logs.checks import FIRST_TIME, LAST_TIME, Columns, checked, within
 from longeval_cli.logs.impressions import count_records, packed, sizes
 from longeval_cli.logs.logfiles import READ_ERRORS
 from longeval_cli.logs.records import (
@@ -73,6 +72,10 @@ class ParsedBatch:
     @property
     def accepted(self) -> int:
         return len(self.searches) + count_records(self.interactions)
+
+    def left_of(self, limit: int | None) -> int | None:
+        """How many records may still be accepted after these."""
+        return limit and max(limit - self.accepted, 0)
 
     @property
     def understood(self) -> bool:
@@ -140,7 +143,7 @@ def parse_batches(
         if not group.lines:
             return
         batch = group.batch(limit)
-        limit = limit and max(limit - batch.accepted, 0)
+        limit = batch.left_of(limit)
         yield batch
 
 
@@ -236,8 +239,6 @@ def _as_rejection(error: Exception, place: str, line: int) -> Rejection:
     return Rejection("parser-error", description[:300])
 
 
-# Parsing by columns: many records at once.
-
 BLOCK_BYTES = 2 * 2**20
 _THREADS = 2
 
@@ -289,10 +290,10 @@ def parse_blocks(
     for block, found, left in _in_threads(partial(_checked, task, place, kinds) for task in tasks):
         others = block.records(left[left < found.end(kinds, limit)])
         for batch in parse_batches(parser.parse, others, place, kinds, size, limit):
-            limit = limit and max(limit - batch.accepted, 0)
+            limit = batch.left_of(limit)
             yield batch
         yield (batch := found.batch(kinds, limit))
-        if (limit := limit and max(limit - batch.accepted, 0)) == 0:
+        if (limit := batch.left_of(limit)) == 0:
             return
 
 
@@ -333,7 +334,7 @@ def _columns(table: pa.Table) -> dict[str, pa.Array]:
     """As the checks take them, for which a number is seconds, and no rank is null."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if pa.types.is_integer((times := columns["time"]).type):
-        fit = pc.and_(pc.greater_equal(times, FIRST_TIME), pc.less_equal(times, LAST_TIME))
+        fit = within(FIRST_TIME, LAST_TIME, times)
         columns["time"] = pc.if_else(fit, times, None).cast(pa.timestamp("us", "UTC"))
     if "rank" in columns and pa.types.is_signed_integer((ranks := columns["rank"]).type):
         columns["rank"] = pc.if_else(pc.equal(ranks, -1), None, ranks)

@@ -26,7 +26,7 @@ from longeval_cli.logs.records import (
     Kind,
     Rejection,
 )
-from longeval_cli.store.segments import INTERACTIONS, SEARCHES
+from longeval_cli.store.segments import PARSED
 from longeval_cli.support.columns import Column, Flags, is_empty, numbers, text_bytes, whole
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.ids import MAX_ID_BYTES, document_id, document_ids
@@ -50,7 +50,7 @@ class _Field(NamedTuple):
 
 def checked(kind: Kind, columns: Columns) -> tuple[pa.Table, Bad]:
     """Every row in the stored schema, and those that are bad. Optional columns may be absent."""
-    schema, size = SEARCHES if kind == "searches" else INTERACTIONS, len(columns["time"])
+    schema, size = PARSED[kind], len(columns["time"])
     bad: Bad = {}
     made = {
         name: _column(field, columns.get(name, pa.nulls(size)), schema.field(name).type, bad)
@@ -121,7 +121,7 @@ def _where(fit: pa.Array, values: pa.Array) -> pa.Array:
     return values if fit.true_count == len(fit) else pc.if_else(fit, values, None)
 
 
-def _within(least: float, most: float, values: pa.Array) -> pa.Array:
+def within(least: float, most: float, values: pa.Array) -> pa.Array:
     return pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most))
 
 
@@ -130,7 +130,7 @@ def _plain_ids(ids: pa.Array, least: int = 0, most: int = MAX_ID_BYTES) -> pa.Ar
         return ids.cast(pa.string())
     if ids.type != pa.string():
         return None
-    fit, (data, _) = _within(least, most, pc.binary_length(ids)), text_bytes(ids)
+    fit, (data, _) = within(least, most, pc.binary_length(ids)), text_bytes(ids)
     if data.min(initial=0x21) < 0x21 or data.max(initial=0x7E) > 0x7E:
         fit = pc.and_(fit, pc.match_substring_regex(ids, "^[!-~]*$"))
     return _where(fit, ids)
@@ -164,7 +164,7 @@ def _type(value: object) -> str:
 def _plain_ranks(least: int, ranks: pa.Array) -> pa.Array | None:
     if not pa.types.is_signed_integer(ranks.type):
         return None
-    return _where(_within(least, MAX_RANK, ranks), ranks)
+    return _where(within(least, MAX_RANK, ranks), ranks)
 
 
 def _rank(least: int, what: str, value: object) -> int:
@@ -176,7 +176,7 @@ def _rank(least: int, what: str, value: object) -> int:
 def _plain_times(times: pa.Array) -> pa.Array | None:
     if pa.types.is_signed_integer(times.type):
         unit = pc.if_else(pc.less(times, FIRST_MILLISECOND), SECOND, 1000)
-        return _where(_within(0, LAST_MILLISECOND - 1, times), pc.multiply(times, unit))
+        return _where(within(0, LAST_MILLISECOND - 1, times), pc.multiply(times, unit))
     if times.type == pa.string():
         times = _where(pc.match_substring_regex(times, _ISO_TIME), times)
     elif not pa.types.is_timestamp(times.type):
@@ -195,7 +195,7 @@ def _time(value: object) -> int:
 def _plain_queries(queries: pa.Array) -> pa.Array | None:
     if queries.type != pa.string():
         return None
-    fit = _within(1, MAX_QUERY_CHARACTERS, pc.binary_length(queries))
+    fit = within(1, MAX_QUERY_CHARACTERS, pc.binary_length(queries))
     return _where(pc.and_not(fit, pc.match_substring_regex(queries, _UNTIDY)), queries)
 
 
@@ -274,7 +274,7 @@ def _dwell(value: object) -> float | None:
 
 
 def _plain_dwells(dwells: pa.Array) -> pa.Array | None:
-    return _where(_within(0, _LONGEST_DWELL, dwells), dwells) if dwells.type == "double" else None
+    return _where(within(0, _LONGEST_DWELL, dwells), dwells) if dwells.type == "double" else None
 
 
 def _as(reason: str, read: Callable[[Any], Any], value: object) -> Any:

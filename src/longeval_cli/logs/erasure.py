@@ -134,7 +134,7 @@ def _forget_aggregates(db: Database, user: str) -> Forgotten:
     """No aggregate tells whose searches it holds, so all go. Later ones leave the user out."""
     if user_digest(user) in forgotten_digests(db):
         return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
-    aggregates = len(cache.names(db, "summary/"))
+    aggregates = len(cache.names(db, cache.SUMMARIES))
     return Forgotten(0, 0, 0, _delete_computed(db), [], aggregates=aggregates)
 
 
@@ -148,8 +148,7 @@ def _delete_computed(db: Database) -> int:
 @contextmanager
 def _looking_for(db: Database, user: str) -> Iterator[Engine]:
     with open_duckdb() as engine:
-        for name, files in segments.view(db).files(engine.folder, *segments.STORED).items():
-            engine.table(name, files)
+        engine.load(segments.view(db), *segments.STORED)
         engine.run(_NEAR, {"user": user}, keep=True)
         yield engine
 

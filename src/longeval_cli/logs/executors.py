@@ -114,7 +114,7 @@ def _parse_lines(parser: BaseLogParser, tables: Tables) -> Tables:
             lines = table["value"].filter(pc.equal(table["file_path"], file)).to_pylist()
             stream = io.BufferedReader(io.BytesIO(b"\n".join(lines)))
             unpacked = PurePath(file).name.removesuffix(".gz")
-            # Whether any line can be read is a question for the whole file; see `tally`.
+            # Whether any line can be read is a question for the whole file, asked of the notes.
             for batch in read_log(stream, unpacked, parser, lambda _: None):
                 yield from _tables(batch, file, numbered=False)
 

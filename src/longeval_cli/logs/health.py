@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from longeval_cli.config.filters import LEVELS
+from longeval_cli.config.filters import LEVELS, iso
 from longeval_cli.engine.base import Engine
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import identify_queries, link
@@ -14,7 +14,6 @@ from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.store import cache, log, results, segments, tables
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import rows
-from longeval_cli.support.times import to_datetime
 
 _TOTALS = """
     SELECT min(time), max(time), count(DISTINCT nullif(session_id, '')),
@@ -96,8 +95,7 @@ def database_status(db: Database) -> Status:
     """What the database holds, and how well its clicks fit its searches."""
     view = segments.view(db)
     with open_duckdb() as engine:
-        for name, files in view.files(engine.folder).items():
-            engine.table(name, files)
+        engine.load(view)
         identify_queries(engine)
         link(engine)
         totals, months, ranks = (rows(engine.fetch(sql)) for sql in (_TOTALS, _MONTHS, _RANKS))
@@ -119,15 +117,15 @@ def database_status(db: Database) -> Status:
         counts,
         dict.fromkeys(LEVELS, 0) | results.verdict_counts(db),
         sorted({path for path, _ in log.unfinished(db)}),
-        None if first is None else to_datetime(first).isoformat(),
-        None if last is None else to_datetime(last).isoformat(),
+        iso(first),
+        iso(last),
         [Month(*row) for row in months],
         dict(types.most_common()),
         [Rank(rank, shown, clicked, clicked / shown) for rank, shown, clicked in ranks],
         clicks,
         clicks - linked,
         not_shown if ranked else 0,
-        cache.names(db, "summary/") if log.is_aggregated(db) else [],
+        cache.names(db, cache.SUMMARIES) if log.is_aggregated(db) else [],
         context,
         ranked,
     )

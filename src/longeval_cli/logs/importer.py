@@ -158,8 +158,7 @@ class _Reading:
             )
 
     def _stage(self, batch: ParsedBatch) -> None:
-        if self.limit is not None:
-            self.limit = max(self.limit - batch.accepted, 0)
+        self.limit = batch.left_of(self.limit)
         self._count(batch)
         self.merger.add("searches", batch.searches)
         self.merger.add("interactions", batch.interactions)

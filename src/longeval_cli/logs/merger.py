@@ -25,15 +25,13 @@ from longeval_cli.logs import impressions, steps
 from longeval_cli.logs.impressions import count_records, count_types
 from longeval_cli.store import bulk, log, segments, tables
 from longeval_cli.store.database import Database
-from longeval_cli.store.segments import WAITING, Segment
+from longeval_cli.store.segments import PARSED, WAITING, Segment
 from longeval_cli.support.columns import Flags, hash_text, is_empty, numbers
 from longeval_cli.support.errors import DatabaseError, InputError
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.terminal import bar
 from longeval_cli.support.times import DAY
-
-# Cutting rows into segments, in bounded memory. Small segments of one month are joined.
 
 SEGMENT_BYTES = 16 * 2**20
 _SMALL_BYTES = SEGMENT_BYTES // 4
@@ -49,7 +47,10 @@ def keys_of(rows: pa.Table | pa.RecordBatch) -> Hashes:
 
 
 class SegmentWriter:
-    """For use within a transaction. A segment is encoded while the next one is gathered."""
+    """Cuts rows into segments in bounded memory, and joins the small segments of one month.
+
+    It is for use within a transaction. A segment is encoded while the next one is gathered.
+    """
 
     def __init__(self, db: Database, engine: DuckDB, kind: str) -> None:
         self._db, self.kind = db, kind
@@ -126,7 +127,6 @@ class SegmentWriter:
         return Segment(digest, self.kind, period, rows.nbytes, days, types), parts
 
 
-_SCHEMAS = {"searches": segments.SEARCHES, "interactions": segments.INTERACTIONS}
 _RECORDS = {"searches": "1", "interactions": impressions.SIZE}
 _MEMORY = "350MB"
 _BATCH_ROWS = 16_384
@@ -184,7 +184,7 @@ class Merger:
         self._new, self._old = (
             {
                 kind: _Spool(stack.enter_context(tempfile.TemporaryFile()), schema)  # noqa: SIM115
-                for kind, schema in _SCHEMAS.items()
+                for kind, schema in PARSED.items()
             }
             for _ in range(2)
         )
@@ -204,7 +204,7 @@ class Merger:
         with db.writing(), open_duckdb(memory=_MEMORY) as engine, ExitStack() as stack:
             log.require_searches(db)  # a cluster's job may have ended meanwhile
             stored, forgotten = segments.view(db), forgotten_digests(db)
-            changing = [*_SCHEMAS] if self._new["searches"] or forgotten else ["interactions"]
+            changing = [*PARSED] if self._new["searches"] or forgotten else ["interactions"]
             writers = {k: stack.enter_context(SegmentWriter(db, engine, k)) for k in changing}
             if stored.segments:
                 ids = _sorted_keys(*self._new.values(), revisit, [_NO_ID])
@@ -212,21 +212,20 @@ class Merger:
                     self._take_out(segment, ids, writers.get(segment.kind), bool(revisit))
                 del ids
             self._name_records(engine)
-            if exclusive and any(_lacks(engine, kind, stored.count(kind)) for kind in _SCHEMAS):
+            if exclusive and any(_lacks(engine, kind, stored.count(kind)) for kind in PARSED):
                 raise OtherLogsError(f"{db.name} holds records that are not in these logs.")
             steps.clean(engine, forgotten)
             results = {"searches": "searches", "interactions": "linked"}
             written = {kind: _write(engine, results[kind], each) for kind, each in writers.items()}
             if times := self._new["interactions"].times + self._old["interactions"].times:
                 near = segments.view(db, min(times) - steps.VISIT, max(times) + 1)
-                for name, files in near.files(engine.folder, *_SCHEMAS).items():
-                    engine.table(f"stored_{name}", files)
+                engine.load(near, *PARSED, prefixes=["stored_"])
                 steps.adopt(engine, "stored_searches", "stored_interactions")
                 written["interactions"] += _write(engine, "adopted", writers["interactions"])
             if forgotten:
                 remember(db, engine.fetch(steps.MARKS)["mark"].to_pylist())
             merged = {k: self._account(engine, k, n, bool(forgotten)) for k, n in written.items()}
-            return dict.fromkeys(_SCHEMAS, Merged()) | merged
+            return dict.fromkeys(PARSED, Merged()) | merged
 
     def _take_out(
         self, segment: segments.Segment, ids: Hashes, writer: SegmentWriter | None, all_loose: bool
@@ -249,9 +248,8 @@ class Merger:
                 writer.add(rows.filter(~affected))
 
     def _name_records(self, engine: DuckDB) -> None:
-        # DuckDB cannot tell a spool's size, so it joins in the order that is written.
-        engine.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        for kind in _SCHEMAS:
+        engine.join_as_written()
+        for kind in PARSED:
             engine.connection.register(f"new_{kind}", self._new[kind])
             engine.connection.register(f"old_{kind}", self._old[kind])
             engine.run(Step(f"parsed_{kind}", f"FROM new_{kind} UNION ALL FROM old_{kind}"))

@@ -1,9 +1,9 @@
-"""From the bytes of one log file to checked rows. The local import and a cluster both use it."""
+"""Finding a parser, and reading one log file with it into checked rows. A cluster does so too."""
 
 import copy
-from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator
-from io import BufferedReader
+from contextlib import suppress
+from io import BufferedReader, BytesIO
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
@@ -54,17 +54,17 @@ def read_log(
         parquet = start.startswith(b"PAR1") and getattr(fresh, "reads_parquet", False)
         try:
             for batch in _batches(fresh, stream, place, name, parquet, kinds, size, limit):
-                limit = limit and max(limit - batch.accepted, 0)
+                limit = batch.left_of(limit)
                 first = first or next(iter(batch.rejects), None)
                 understood |= batch.understood
                 yield batch
         except InputError:
             if understood or parquet or not start.startswith((*_BINARY,)):
                 raise
-            report(_why_nothing_parsed(place, start))
+            report(_why_nothing_parsed(place, start, parser.encoding))
         else:
             if first and not understood:
-                report(f"{_why_nothing_parsed(place, start)} The first: {first}")
+                report(f"{_why_nothing_parsed(place, start, parser.encoding)} The first: {first}")
 
 
 def _batches(
@@ -84,14 +84,14 @@ def cut_short(file: object, error: BaseException) -> str:
     return f"{file} cannot be read to its end: {error}. Use a whole copy."
 
 
-def _why_nothing_parsed(place: str, start: bytes) -> str:
-    start = start.removeprefix(BOM_UTF8).replace(b"\r", b"")
+def _why_nothing_parsed(place: str, start: bytes, encoding: str) -> str:
+    if not start.startswith((*_BINARY,)):
+        with suppress(InputError):
+            start = transcoded(BytesIO(start), place, encoding).read(3).replace(b"\r", b"")
     causes = (cause for sign, cause in (_BINARY | _LAYOUTS).items() if start.startswith(sign))
     cause = next(causes, "it is in another format than --parser reads")
     return f"No line of {place} could be read. Most likely {cause}."
 
-
-# Finding the parser that `--parser` names.
 
 PARSERS: dict[str, type[BaseLogParser]] = {
     "longeval": LongEvalParser,

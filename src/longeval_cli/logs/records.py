@@ -1,4 +1,4 @@
-"""What a parser makes of a log, and the limits on it."""
+"""What a parser is, what it makes of a log, and the limits on that."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from longeval_cli.support.columns import Column, whole
 from longeval_cli.support.files import transcoded
 from longeval_cli.support.query_ids import query_id as query_id
 from longeval_cli.support.tabular import MAX_LINE
-from longeval_cli.support.times import Time, to_micros
+from longeval_cli.support.times import Time
 
 MAX_RANKING = 10_000
 MAX_RANK = 20_000
@@ -75,13 +75,8 @@ class Rejection(Exception):
         self.reason, self.detail, self.kind = reason, detail, kind
 
 
-def made_search_id(who: Id | None, time: Time, query: str) -> str:
-    """An id for a search that has none, from its user (or session), time and query."""
-    return _digest(f"{'' if who is None else who}\t{to_micros(time)}\t{query}")
-
-
 def made_search_ids(who: Column, micros: Column, queries: Column) -> pa.Array:
-    """`made_search_id` of each row, with times in microseconds."""
+    """Ids for searches that have none, from their user (or session), time and query."""
     parts = (column.cast(pa.string()).fill_null("") for column in (who, micros, queries))
     keys = whole(pc.binary_join_element_wise(*parts, "\t")).dictionary_encode()
     return pa.array(map(_digest, keys.dictionary.to_pylist()), pa.string()).take(keys.indices)
@@ -90,8 +85,6 @@ def made_search_ids(who: Column, micros: Column, queries: Column) -> pa.Array:
 def _digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:20]
 
-
-# What a parser is, and how a log's bytes become its records.
 
 _BLOCK = 2**16
 
@@ -115,7 +108,7 @@ class BaseLogParser:
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
         """(line number, what `parse` takes, or a rejection). By default, lines of text."""
-        return lines(as_text(stream, name))
+        return lines(text_of(stream, name))
 
 
 class FunctionParser(BaseLogParser):
@@ -124,7 +117,8 @@ class FunctionParser(BaseLogParser):
         self.stateless = getattr(function, "stateless", False)
 
 
-def as_text(stream: BinaryIO, name: str) -> TextIO:
+def text_of(stream: BinaryIO, name: str) -> TextIO:
+    """With every kind of line end as a line feed."""
     return io.TextIOWrapper(transcoded(stream, name, "utf-8"), "utf-8")
 
 

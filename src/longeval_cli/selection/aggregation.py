@@ -38,8 +38,8 @@ _NOTES = """
     QUALIFY row_number() OVER (
         PARTITION BY note ORDER BY list_contains($click_types, name) DESC, total DESC, name) <= 100
 """
-# A review sheet may know a merged query by any of its spellings.
 _DAYS = f"SELECT DISTINCT floor(time / {DAY})::BIGINT AS day FROM searches"
+# A review sheet may know a merged query by any of its spellings.
 _SPELLINGS = """
     SELECT min(struct_pack(t := time, s := spelling)).s AS query, min(time) AS time
     FROM identified SEMI JOIN chosen USING (query_id)
@@ -48,7 +48,7 @@ _SPELLINGS = """
 
 
 @dataclass(frozen=True)
-class Tally:
+class Totals:
     """What was read, repeats included."""
 
     records: int
@@ -68,7 +68,7 @@ class AggregatedSnapshot:
 
 @dataclass(frozen=True)
 class Aggregated:
-    read: Tally
+    read: Totals
     distinct_searches: int
     snapshots: list[AggregatedSnapshot]
 
@@ -112,7 +112,7 @@ def aggregate(
     with open_spark(master) as engine:
         logger.info("Parsing the logs")
         parse_logs(engine, paths, parser)
-        read = _tally(engine, filters, max_errors)
+        read = _totals(engine, filters, max_errors)
         clean(engine, forgotten, acted_on=True)
         for name in ("interactions", "searches"):  # or every later step would clean them again
             engine.run(SqlStep(name, f"SELECT * FROM {name}"), keep=True)
@@ -168,7 +168,7 @@ def _gate(snapshot_filter: Filter, given: Sequence[Classifier]) -> tuple[Filter,
     return up_to_gate(snapshot_filter, early), checks
 
 
-def _tally(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -> Tally:
+def _totals(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -> Totals:
     """Add up the parsers' notes, and refuse logs that the filters cannot be run on."""
     click_types = [kind for each in filters for kind in each.click_types]
     click_types += [kind for each in filters if each.strong for kind in each.strong.types]
@@ -192,7 +192,7 @@ def _tally(engine: Engine, filters: Sequence[Filter], max_errors: int | None) ->
     for each in filters:
         check_click_types(found["types"], each)
     read = found.pop("read")
-    return Tally(read.get("records", 0), read.get("searches", 0), **found, examples=examples)
+    return Totals(read.get("records", 0), read.get("searches", 0), **found, examples=examples)
 
 
 def _summarize(plan: Plan) -> tuple[Summary, pa.Table]:

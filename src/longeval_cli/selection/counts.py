@@ -4,7 +4,8 @@ This is the plan's last step, and it also counts a click export. It is a batch f
 takes several times as long to open every ranking.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -17,12 +18,14 @@ from longeval_cli.support.columns import (
     Flags,
     Ints,
     encode_sorted,
+    from_bytes,
     hash_text,
     inverse,
     is_empty,
     numbers,
     places_within,
     run_starts,
+    to_bytes,
     whole,
 )
 from longeval_cli.support.times import DAY
@@ -38,7 +41,7 @@ PARTS = pa.schema(
     | dict.fromkeys(("pairs", "cells", "sample", "volume", "viewers"), pa.binary())
 )
 _SESSIONS_PER_PART = 8000
-_PACKED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_CELLS_BEFORE_MERGING = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Counts:
     """All that a click model needs. Every table is sorted by its leading columns.
 
     pairs:  query, doc_id; and from the plan the users who were shown it, counted up to `min_users`,
-            and the filter's `visitors.SIGNALS`
+            and the filter's `people.SIGNALS`
     cells:  pair, rank, previous_click (the rank of the nearest click above, or 0), held_out;
             impressions, clicks
     sample: query, draw; and the lists pairs, ranks, clicks. A query's sessions with the
@@ -126,7 +129,8 @@ def in_parts(sessions: pa.Table, enough: int) -> pa.Table:
         counted, session, pair = _count(part)
         people = hash_text(sessions["person"][start:end])
         tables = (*vars(counted).values(), _viewers(pair, people, session, enough))
-        rows.append((query[start:end].min(), query[start:end].max(), *map(_to_bytes, tables)))
+        packed = (to_bytes(table).to_pybytes() for table in tables)
+        rows.append((query[start:end].min(), query[start:end].max(), *packed))
     return pa.table([*map(list, zip(*rows, strict=True))], schema=PARTS)
 
 
@@ -153,26 +157,21 @@ def _with_users(group: Sequence[Sequence[pa.Table]], enough: int) -> Counts:
 
 
 def from_parts(parts: pa.Table, enough: int) -> Counts:
-    """Add up what `in_parts` made of each batch."""
-    groups: list[list[int]] = []
+    """Add up what `in_parts` made of each batch. Each part is freed once it is added."""
+    groups: deque[list[list[pa.Buffer]]] = deque()
     reached = -1
     for row in np.argsort(numbers(parts["lowest"])).tolist():
         if parts["lowest"][row].as_py() > reached:
             groups.append([])
-        groups[-1].append(row)
+        groups[-1].append([column[row].as_buffer() for column in parts.columns[2:]])
         reached = max(reached, parts["highest"][row].as_py())
+    del parts
 
-    def tables(row: int) -> list[pa.Table]:
-        return [pa.ipc.open_stream(c[row].as_buffer()).read_all() for c in parts.columns[2:]]
+    def merged() -> Iterator[Counts]:
+        while groups:
+            yield _with_users([[*map(from_bytes, part)] for part in groups.popleft()], enough)
 
-    return _concatenate(_with_users([*map(tables, group)], enough) for group in groups)
-
-
-def _to_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=_PACKED) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
+    return _concatenate(merged())
 
 
 def count(sessions: QuerySessions) -> Counts:
@@ -246,9 +245,6 @@ def count_all(batches: Iterable[QuerySessions]) -> Counts:
     none = np.zeros(0, np.int64)
     empty = QuerySessions(none, none, none, none, pa.array([], pa.string()), none, none > 0)
     return merge(parts or [count(empty)])
-
-
-_CELLS_BEFORE_MERGING = 2_000_000
 
 
 def _concatenate(parts: Iterable[Counts]) -> Counts:

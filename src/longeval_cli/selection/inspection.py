@@ -75,9 +75,7 @@ def sql(db: Database, statement: str, snapshot_filter: AnyFilter | None = None) 
     with open_duckdb() as engine:
         if checks or named & {"searches", "interactions", "queries"}:
             view = view_for(db, chosen, (each for check in checks for each in check.classifiers))
-            for name, files in view.files(engine.folder).items():
-                engine.table(name, files)
-                engine.table(f"stored_{name}", files)
+            engine.load(view, prefixes=("", "stored_"))
         if "verdicts" in named:
             _verdicts(db, engine, chosen, checks)
         if named & {"searches", "interactions", "queries"}:

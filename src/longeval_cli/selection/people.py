@@ -1,4 +1,4 @@
-"""The plan's steps about people: who searched, who repeated a search, and how most spelled it.
+"""The plan's steps about people: who searched, repeated, spelled, and acted on a result.
 
 Distinct users are counted by two GROUP BYs, which can spill.
 """

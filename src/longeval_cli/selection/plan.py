@@ -207,8 +207,8 @@ class Plan:
             clicked = people.clicked_pairs(self.engine, self._parameters, Strong())
             counted = people.without_rankings(self.engine, self._parameters, clicked)
             return selected.with_counts(counted)
-        parts = self.engine.gather(_BY_QUERY, partial(counts.in_parts, enough=enough), counts.PARTS)
-        counted = counts.from_parts(parts, enough)
+        count = partial(counts.in_parts, enough=enough)
+        counted = counts.from_parts(self.engine.gather(_BY_QUERY, count, counts.PARTS), enough)
         if strong:
             clicked = people.clicked_pairs(self.engine, self._parameters, strong)
             counted = people.with_signals(counted, clicked, strong)

@@ -1,4 +1,4 @@
-"""A filter's rules, each with the verdicts that it tests or the classifiers that give them."""
+"""A filter's rules, each with the verdicts that it tests, and its conditions on the context."""
 
 import json
 from collections.abc import Collection, Iterable

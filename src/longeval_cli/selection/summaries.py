@@ -14,7 +14,6 @@ from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.summary import Selection, Summary, describe, with_least_users
 from longeval_cli.selection.verdicts import (
-    SUMMARIES,
     before_gate,
     gate_digest,
     load_check,
@@ -55,8 +54,8 @@ def require_capped(summary: Summary, snapshot_filter: Filter) -> None:
 
 def gate_summary(db: Database, early: Filter) -> Summary:
     """Of a filter from `before_gate`: the stored summary if nothing has changed, else a new one."""
-    digest = gate_digest(db, early)
-    entry, cap = cache.get(db, SUMMARIES + early.snapshot, digest), early.max_searches_per_user
+    digest, cap = gate_digest(db, early), early.max_searches_per_user
+    entry = cache.get(db, cache.SUMMARIES + early.snapshot, digest)
     if entry and entry.details["selection"].get(CAP, cap) == cap:
         funnel = tuple(Step(**step) for step in entry.details["funnel"])
         counts = Counts(*(entry.parts[field.name] for field in fields(Counts)))
@@ -83,7 +82,7 @@ def keep_summary(db: Database, early: Filter, digest: str, summary: Summary) -> 
     with db.writing():
         if gate_digest(db, early) != digest:
             raise StaleError("The log changed while it was being read. Run this command again.")
-        cache.put(db, SUMMARIES + early.snapshot, digest, details, parts)
+        cache.put(db, cache.SUMMARIES + early.snapshot, digest, details, parts)
 
 
 def save_aggregate(db: Database, early: Filter, summary: Summary) -> None:
@@ -111,10 +110,8 @@ def open_plan(
     from longeval_cli.engine.duck import open_duckdb  # slow to load, and a kept summary needs none
 
     with open_duckdb() as engine:
-        # Its guesses at how many rows pass a rule are far too low, so it would hold the rankings.
-        engine.connection.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        for name, files in view.files(engine.folder).items():
-            engine.table(name, files)
+        engine.join_as_written()
+        engine.load(view)
         yield Plan(engine, snapshot_filter, checks)
 
 

@@ -25,7 +25,6 @@ from longeval_cli.support.files import fingerprint
 from longeval_cli.support.query_ids import merged_id, query_id
 from longeval_cli.support.terminal import notice
 
-SUMMARIES = "summary/"
 ALL_DATES = [None, None]
 
 _INPUTS = {
@@ -46,7 +45,8 @@ def before_gate(db: Database, snapshot_filter: Filter) -> Filter:
     on_the_log |= IN_PLAN.keys() - {found.name for found in declared}
     # The summary cannot depend on verdicts that are computed from it.
     on_the_log -= {found.name for found in declared if "summary" in found.basis}
-    if log.is_aggregated(db) and (made := cache.peek(db, SUMMARIES + snapshot_filter.snapshot)):
+    key = cache.SUMMARIES + snapshot_filter.snapshot
+    if log.is_aggregated(db) and (made := cache.peek(db, key)):
         on_the_log |= made.details["selection"]["classifiers"].keys()
     return up_to_gate(snapshot_filter, on_the_log)
 
@@ -96,7 +96,7 @@ def load_check(db: Database, snapshot_filter: Filter, rule: Rule) -> Check:
         tested = "label" if rule.labels else "value"
         verdicts = pa.concat_tables(read_verdicts(db, found, "subject", tested) for found in stored)
         if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
-            verdicts = first_of_each(verdicts, ["subject"])
+            verdicts = first_of_each(verdicts, "subject")
         matched = matching(rule, verdicts)
         if rule.level == "queries" and snapshot_filter.merge_queries:
             # One spelling is enough to drop a merged query, whichever kind of rule does it.

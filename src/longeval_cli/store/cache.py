@@ -13,10 +13,12 @@ import sqlalchemy as sa
 from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import blobs, cache
+from longeval_cli.support.columns import from_bytes, to_bytes
 from longeval_cli.support.files import Json, fingerprint
 
 Parts = Mapping[str, pa.Table]
 
+SUMMARIES = "summary/"  # before a snapshot's name
 BUILD = "build/"  # begins the keys of a build's steps, which hold digests and nothing of the log
 
 
@@ -43,7 +45,7 @@ def get(db: Database, key: str, digest: str) -> Entry | None:
             return None
         owners = db.execute(sa.select(blobs.c.owner).where(_parts_of(key)).distinct()).scalars()
         parts = {
-            owner.removeprefix(f"{key}/"): pa.ipc.open_stream(bulk.read_blob(db, owner)).read_all()
+            owner.removeprefix(f"{key}/"): from_bytes(bulk.read_blob(db, owner))
             for owner in owners.all()
         }
     return Entry(digest, found.details, parts)
@@ -60,11 +62,7 @@ def put(db: Database, key: str, digest: str, details: Json, parts: Parts | None 
         _drop(db, key)
         db.execute(cache.insert(), key=key, digest=digest, details=details)
         for name, table in (parts or {}).items():
-            sink = pa.BufferOutputStream()
-            options = pa.ipc.IpcWriteOptions(compression="lz4")
-            with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-                writer.write_table(table)
-            bulk.write_blob(db, f"{key}/{name}", memoryview(sink.getvalue()))
+            bulk.write_blob(db, f"{key}/{name}", memoryview(to_bytes(table)))
     return Entry(digest, details, parts or {})
 
 

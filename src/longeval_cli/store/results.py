@@ -1,4 +1,4 @@
-"""Training runs, with their scores."""
+"""What is computed and kept: training runs with their scores, and classifiers' verdicts."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
@@ -46,8 +46,6 @@ def delete_runs(db: Database) -> int:
     db.execute(training_runs.delete())
     return len(runs)
 
-
-# Classifiers' verdicts, and the record of what each set was computed from.
 
 VERDICTS = bulk.schema(list(verdicts.columns)[1:])
 

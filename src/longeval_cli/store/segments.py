@@ -45,6 +45,7 @@ INTERACTIONS = pa.schema(
         "dwell": pa.float64(),  # seconds, or null
     }
 )
+PARSED = {"searches": SEARCHES, "interactions": INTERACTIONS}
 SPELLINGS = pa.schema({"query": pa.string(), "time": pa.int64()})
 
 # `searched` is the time of an interaction's search, and null while that is unknown. One that is

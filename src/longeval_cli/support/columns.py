@@ -1,4 +1,4 @@
-"""Small bridges between Arrow columns and numpy arrays."""
+"""Small bridges between Arrow columns and numpy arrays, and arithmetic on them."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -96,10 +96,10 @@ def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
     return np.diff(np.append(totals[starts[1:] - 1], totals[-1:]), prepend=values.dtype.type(0))
 
 
-def first_of_each(table: pa.Table, keys: Sequence[str], then: Sequence[str] = ()) -> pa.Table:
-    """One row per value of `keys`, in key order: the least by the columns `then`."""
-    ordered = table.sort_by([(name, "ascending") for name in (*keys, *then)])
-    return ordered.filter(run_starts(*(ordered[name] for name in keys)))
+def first_of_each(table: pa.Table, key: str) -> pa.Table:
+    """The first row with each value of `key`, in the order of those."""
+    ordered = table.sort_by(key)
+    return ordered.filter(run_starts(ordered[key]))
 
 
 def places_within(lengths: Ints) -> Ints:
@@ -114,10 +114,29 @@ def total_by(groups: Ints, values: NDArray[Any], size: int) -> Ints:
     return np.bincount(groups, values, size).astype(np.int64)
 
 
+def wilson(hits: NDArray[Any], tries: NDArray[Any], z: float) -> tuple[Floats, Floats]:
+    """The ends of Wilson's interval for each share, `z` standard errors to either side."""
+    centre, reach = hits + z**2 / 2, z * np.sqrt(hits * (1 - hits / tries) + z**2 / 4)
+    return (centre - reach) / (tries + z**2), (centre + reach) / (tries + z**2)
+
+
 def rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     """The table's rows as tuples, converted a batch at a time."""
     for batch in table.to_batches(ROWS_AT_ONCE):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def to_bytes(table: pa.Table) -> pa.Buffer:
+    """Arrow's own stream format, compressed."""
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
 
 
 class Lookup:

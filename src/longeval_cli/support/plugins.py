@@ -1,4 +1,4 @@
-"""Loading users' Python files, and pointing at the place when one fails."""
+"""Loading users' Python files and optional extras, and pointing at the place when one fails."""
 
 import sys
 import traceback
@@ -58,9 +58,6 @@ def guard() -> Iterator[None]:
         if message := describe(error):
             raise PluginError(message) from error
         raise
-
-
-# Optional dependencies.
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -23,7 +23,6 @@ ABSENT = msgspec.UNSET  # a field that a record lacks, as opposed to one that is
 
 Record = dict[str, Any]
 
-_BOM = b"\xef\xbb\xbf"
 _BATCH_BYTES = 2**18
 _RECORDS_LISTED = 200
 _STEP = re.compile(r"\.|\[([^][=]+)=([^][]*)\]")
@@ -52,8 +51,8 @@ def is_null(value: object) -> bool:
 class Table:
     """(line or row number, record) for a file, whose first bytes tell its format.
 
-    `stream` must be buffered. Columns that none of `fields` needs are left out of the records,
-    unless `every_column`. Once reading has begun, `columns` names them all (JSON has none).
+    `stream` is buffered Parquet, or `transcoded` text. Columns that none of `fields` needs are left
+    out, unless `every_column`. Once reading has begun, `columns` names them all (JSON has none).
     """
 
     def __init__(
@@ -78,7 +77,7 @@ class Table:
         if start.startswith(b"PAR1"):
             return "parquet"
         is_json = self._name.lower().endswith((".json", ".jsonl", ".ndjson"))
-        is_json |= not start or start.removeprefix(_BOM).lstrip().startswith(b"{")
+        is_json |= not start or start.lstrip().startswith(b"{")
         return "json" if is_json else "sheet"
 
     def names(self) -> list[str]:
@@ -109,7 +108,7 @@ class Table:
                 while (rest := read()) and not rest.endswith(b"\n"):
                     pass
                 rows.append((number, Unreadable("line-too-long", f"over {MAX_LINE // 2**20} MiB")))
-            elif line := line.removeprefix(_BOM).strip():
+            elif line := line.strip():
                 rows.append((number, record := _decode(line)))
                 if len(self._sample) < _RECORDS_LISTED and isinstance(record, dict):
                     self._sample.append(record)

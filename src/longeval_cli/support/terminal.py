@@ -1,4 +1,4 @@
-"""How the library talks while it works: notices through `logging`, and bars on a terminal."""
+"""Talking to a person: notices through `logging`, progress bars, and text tables."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -24,9 +24,6 @@ def bar(description: str, unit: str, total: int | None = None) -> "tqdm[Any]":
         leave=False,
         delay=0.5,
     )
-
-
-# Text for the terminal.
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> str:

@@ -14,16 +14,21 @@ from flax import nnx
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
-from longeval_cli.labels.clax.loaders import LEAST, LEAST_EXAMINED, Batch, as_batch, padded
-from longeval_cli.labels.models.base import Browsing, Fit, Sessions, Showings, clipped
+from longeval_cli.labels.clax.loaders import LEAST, Batch, as_batch, padded
+from longeval_cli.labels.models.base import (
+    LEAST_EXAMINED,
+    Browsing,
+    Fit,
+    Sessions,
+    Showings,
+    clipped,
+)
 from longeval_cli.labels.models.examination import estimate_examination
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Flags, Floats, Ints, numbers, places_within
 from longeval_cli.support.errors import LongevalError
 from longeval_cli.support.terminal import bar, notice
-
-# CLAX's model classes: how to build each one, and how to read what it has learnt.
 
 _BY_RANK = {
     "pbm": clax.PositionBasedModel,

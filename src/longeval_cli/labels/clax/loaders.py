@@ -1,4 +1,4 @@
-"""Training and validation batches for CLAX's `Trainer`. Nothing here needs JAX."""
+"""Batches for CLAX's `Trainer`, and the scores of what it trained. Only the scores need JAX."""
 
 import tempfile
 from collections import defaultdict
@@ -17,14 +17,15 @@ from numpy.typing import NDArray
 
 from longeval_cli.config.filters import AnyFilter
 from longeval_cli.labels.click_export import read_export
-from longeval_cli.labels.scores import gate_columns, scores_bytes
+from longeval_cli.labels.models.base import LEAST_EXAMINED
+from longeval_cli.labels.scores import gate_columns, scores_bytes, scores_path
 from longeval_cli.selection.counts import QuerySessions, unpacked
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, places_within, rows, whole
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import is_gzip, write_bytes
+from longeval_cli.support.files import write_bytes
 from longeval_cli.support.plugins import require
 from longeval_cli.support.terminal import notice
 
@@ -35,7 +36,6 @@ Rows = NDArray[np.void]
 
 # CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts.
 LEAST = 2
-LEAST_EXAMINED = 1e-4  # share of a pair's impressions
 
 
 def row_type(width: int) -> np.dtype[np.void]:
@@ -58,8 +58,6 @@ def as_batch(rows: Rows) -> Batch:
     mask = batch["query_doc_ids"] > 0
     return batch | {"mask": mask, "n": mask.sum(axis=1, dtype=np.int16)}
 
-
-# The numbers by which a CLAX model knows (query, document) pairs.
 
 _SCHEMA = pa.schema({"query_id": pa.string(), "doc_id": pa.string()})
 
@@ -214,8 +212,6 @@ def _keys(query: pa.Array, doc_id: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(query.cast(pa.string()), doc_id, " ")
 
 
-# The scores file for a CLAX model that the user trained.
-
 _SESSIONS_AT_ONCE = 32_768
 
 
@@ -225,8 +221,7 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
     A pair's score is the mean of exp(`model.predict_relevance`) over its showings. The file also
     says how often the model takes each pair to be examined, if it can tell.
     """
-    if is_gzip(output := Path(output)):
-        raise InputError(f"{output}: a scores file is compressed already. Name it *.parquet.")
+    output = scores_path(output)
     summary = loader.summary
     if ids != QueryDocIdMap.of(summary):
         raise InputError(

@@ -1,4 +1,4 @@
-"""What a click model takes and gives."""
+"""What a click model takes and gives. Each is a case of `Browsing`, so one function predicts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, run_sums, whole
 from longeval_cli.support.files import Json
 
-# Whole sessions, as flat arrays.
+LEAST_EXAMINED = 1e-4  # share of a pair's impressions
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,6 @@ class Sessions:
         latest = np.r_[-1, np.maximum.accumulate(np.where(self.clicked, place, -1))[:-1]]
         within = latest >= np.repeat(self.starts, self.length)
         return np.where(within, self.rank - self.rank[latest], 0)
-
-
-# How users read a ranking. Every click model is a special case, so one function predicts.
 
 
 @dataclass(frozen=True)

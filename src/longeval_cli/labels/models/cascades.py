@@ -6,13 +6,18 @@ from itertools import pairwise
 import numpy as np
 
 from longeval_cli.labels import shrinkage  # as a module, since it imports this package
-from longeval_cli.labels.models.base import Browsing, Fit, Sessions, Showings, clipped
+from longeval_cli.labels.models.base import (
+    LEAST_EXAMINED,
+    Browsing,
+    Fit,
+    Sessions,
+    Showings,
+    clipped,
+)
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
-
-# Fitting the models whose users read from the top, and stop.
 
 USUAL_PERSEVERANCE = 0.9
 
@@ -153,9 +158,6 @@ def _newton_step(onward: float, gradient: float, information: float) -> float:
     return float(np.clip(step, -_LONGEST_STEP, min(_LONGEST_STEP, -np.log(onward))))
 
 
-_LEAST_EXAMINED = 1e-4  # share of a pair's impressions
-
-
 def fit_cm(counts: Counts) -> Fit:
     """The cascade model: users read down to their first click, and leave.
 
@@ -215,7 +217,7 @@ def _fit(counts: Counts, *, by_rank: bool, tiring: bool) -> tuple[Fit, Chain]:
 def _scored(
     counts: Counts, totals: dict[str, Ints], share: Floats, curve: Floats, parameters: Json
 ) -> Fit:
-    examinations = totals["query_sessions"] * np.clip(share, _LEAST_EXAMINED, 1)
+    examinations = totals["query_sessions"] * np.clip(share, LEAST_EXAMINED, 1)
     fit = shrinkage.shrink(counts, totals, examinations)
     examination = {"curve": curve.tolist(), "source": "implied"}
     return replace(fit, parameters={"examination": examination, **parameters, **fit.parameters})

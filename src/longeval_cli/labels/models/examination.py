@@ -1,4 +1,4 @@
-"""Position bias: how often each rank is examined, relative to the first.
+"""The models of position bias, pbm and ubm: how often a rank is examined, relative to the first.
 
 Only a pair that was shown at several ranks separates position from attraction. The estimate is
 drawn towards a power law, and that towards 1/rank, as far as such pairs are scarce.
@@ -21,6 +21,9 @@ from longeval_cli.support.files import Json
 from longeval_cli.support.sheets import read_sheet
 from longeval_cli.support.terminal import notice
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _LEAST_CLICKS = 30  # informative ones, to estimate anything
 _AMPLE_CLICKS = 3000  # from here on the power law hardly matters
 _EXPONENTS = np.arange(61) / 20
@@ -28,6 +31,9 @@ _EXPONENT_SPREAD = 0.5  # of a normal prior around 1
 _PRIOR_CLICKS = 30.0  # per rank: the weight of the power law
 _MOST_ROUNDS = 300
 _TOLERANCE = 1e-5
+_DISTANCES = 11  # no click above, 1 to 9 ranks below one, and further
+_UBM_ROUNDS = 200
+_UBM_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,6 @@ def estimate_examination(showings: Showings) -> Examination:
     return Examination(np.minimum(curve / curve[0], 1), source, exponent, informative)
 
 
-# The position-based model: a click needs an examined rank and an attractive document.
-
-
 def fit_pbm(counts: Counts, known: Sequence[float] = ()) -> Fit:
     """Attraction, corrected for position and shrunk where there is little evidence.
 
@@ -143,16 +146,6 @@ def fit_pbm(counts: Counts, known: Sequence[float] = ()) -> Fit:
     fit = shrinkage.shrink(counts, showings.totals(), examinations)
     parameters = {"examination": examination.describe(), **fit.parameters}
     return replace(fit, parameters=parameters, browsing=Browsing(fit.score, examination.curve))
-
-
-# The user browsing model: examination depends on the rank, and on the nearest click above.
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-_DISTANCES = 11  # no click above, 1 to 9 ranks below one, and further
-_UBM_ROUNDS = 200
-_UBM_TOLERANCE = 1e-4
 
 
 def fit_ubm(counts: Counts) -> Fit:

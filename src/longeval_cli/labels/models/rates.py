@@ -4,6 +4,7 @@ import numpy as np
 
 from longeval_cli.labels.models.base import Browsing, Fit, Showings
 from longeval_cli.selection.counts import Counts
+from longeval_cli.support.columns import wilson
 
 _Z = 1.6448536269514722  # of a two-sided 90% interval
 
@@ -16,11 +17,11 @@ def fit_dctr(counts: Counts) -> Fit:
     totals = Showings.of(counts).totals()
     clicks, shown = totals["clicks"], totals["query_sessions"].astype(np.float64)
     score = clicks / shown
-    centre, reach = clicks + _Z**2 / 2, _Z * np.sqrt(clicks * (1 - score) + _Z**2 / 4)
+    low, high = wilson(clicks, shown, _Z)
     evidence = totals | {
         "examinations": shown,
-        "score_low": np.clip((centre - reach) / (shown + _Z**2), 0, score),
-        "score_high": np.clip((centre + reach) / (shown + _Z**2), score, 1),
+        "score_low": np.clip(low, 0, score),
+        "score_high": np.clip(high, score, 1),
     }
     return Fit(score, evidence, {}, Browsing((clicks + clicks.sum() / shown.sum()) / (shown + 1)))
 

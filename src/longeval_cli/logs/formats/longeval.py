@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.logs.batches import Block, ColumnParser, Rows, json_blocks, micros, read_json
+from longeval_cli.logs.batches import Block, ColumnParser, Rows, json_blocks, read_json
+from longeval_cli.logs.checks import micros
 from longeval_cli.logs.records import Interaction, Parsed, Rejection, Search
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import shorten

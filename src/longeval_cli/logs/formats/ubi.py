@@ -19,8 +19,8 @@ from longeval_cli.logs.records import (
     Parsed,
     Rejection,
     Search,
-    as_text,
     lines,
+    text_of,
 )
 from longeval_cli.support.tabular import MAX_LINE
 
@@ -87,7 +87,7 @@ class UbiParser(BaseLogParser):
     """Not stateless: a response can span lines, and `_reconciled` compares records."""
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
-        return _reconciled(_stretches(_documents(lines(as_text(stream, name)))))
+        return _reconciled(_stretches(_documents(lines(text_of(stream, name)))))
 
     def parse(self, line: Parsed) -> Parsed:
         return line

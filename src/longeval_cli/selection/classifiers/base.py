@@ -1,4 +1,4 @@
-"""What a classifier is."""
+"""What a classifier is, and what it sees: the rows of a level, the summary, the documents."""
 
 import json
 import math
@@ -136,9 +136,6 @@ def views(level: Level, rows: pa.Table) -> Iterator[Any]:
 def subject_column(level: Level) -> str:
     """The field that a verdict is stored under."""
     return "version" if level == "documents" else "id"
-
-
-# What classifiers read: the log within a filter's dates, its summary, and the documents.
 
 
 @dataclass(frozen=True)

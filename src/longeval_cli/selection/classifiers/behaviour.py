@@ -82,8 +82,6 @@ class SearchBurstClassifier(SqlClassifier):
         """
 
 
-# Queries whose volume bursts.
-
 _WEEK = 7
 _WINDOWS = (1, 3, _WEEK)  # in days
 

@@ -121,7 +121,7 @@ class _Run:
             trial = self.limit is not None and not classifier.accumulates
             if old and (trial or classifier.accumulates):
                 table = pa.concat_tables([table, read_verdicts(db, old)])
-            table = first_of_each(table, ["subject"])
+            table = first_of_each(table, "subject")
             new = replace(new, complete=is_current or not trial, digest=_digest(table))
             with db.writing():  # or a user who was just forgotten could come back
                 if verdicts.inputs_digest(db, self.filter, new) != inputs:
@@ -162,7 +162,7 @@ class _Run:
             digest = verdicts.gate_digest(db, early)
         except StaleError:  # a plug-in has yet to run
             digest = None
-        kept = cache.peek(db, verdicts.SUMMARIES + early.snapshot)
+        kept = cache.peek(db, cache.SUMMARIES + early.snapshot)
         if digest and early.snapshot and not self.limit and not (kept and kept.digest == digest):
             return verdicts.load_rules(db, early, *SEARCH_LEVELS, "queries"), digest
         return verdicts.load_rules(db, early, *SEARCH_LEVELS) if on_queries else [], None

@@ -19,7 +19,7 @@ from longeval_cli.selection.classifiers.base import (
     verdict_table,
 )
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import numbers, run_starts, total_by
+from longeval_cli.support.columns import numbers, run_starts, total_by, wilson
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 
@@ -71,8 +71,6 @@ class AbstractLengthClassifier(RowClassifier):
         length = len((row.abstract or "").strip())
         return Classification("short" if length < self.min_chars else "long", value=length)
 
-
-# Finding words and phrases in a query.
 
 _APOSTROPHE = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
 _WORD = re.compile(r"\w+")
@@ -160,7 +158,7 @@ class IntentClassifier(SummaryClassifier):
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
         queries = scope.summary.queries
         clicks, on_favourite, by_position = _favourites(scope.summary.counts, queries.num_rows)
-        low, high = _wilson(on_favourite, np.maximum(clicks, 1))
+        low, high = wilson(on_favourite, np.maximum(clicks, 1), _STANDARD_ERRORS)
         enough = clicks >= max(self.min_clicks, 1)
         beyond = low * (1 - by_position) > _ODDS_BEYOND_POSITION * by_position * (1 - low)
         one_target, spread = enough & (low > 2 / 3) & beyond, enough & (high < 1 / 2)
@@ -196,14 +194,6 @@ def _favourites(counts: Counts, queries: int) -> NDArray[np.float64]:
     found[1, query[favourite]] = clicks[favourite]
     found[2, query[favourite]] = due[favourite] / np.bincount(query, due)[query[favourite]]
     return found
-
-
-def _wilson(hits: NDArray[np.float64], tries: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The lower and upper ends of Wilson's interval for a share."""
-    z = _STANDARD_ERRORS
-    centre, margin = hits + z**2 / 2, z * np.sqrt(hits * (tries - hits) / tries + z**2 / 4)
-    ends: NDArray[np.float64] = np.array([centre - margin, centre + margin]) / (tries + z**2)
-    return ends
 
 
 # Which time a query asks about, seen from the day it was searched.

@@ -127,7 +127,7 @@ def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
             yield Batch(np.arange(first, first + len(batch)), batch)
             first += len(batch)
     elif table.format == "sheet":
-        yield from _SheetReader(table, io.TextIOWrapper(stream, "utf-8-sig"))
+        yield from _SheetReader(table, io.TextIOWrapper(stream, "utf-8"))
     else:
         for rows in table.json_batches(BATCH_BYTES // 2):
             good = [(line, row) for line, row in rows if not isinstance(row, Unreadable)]

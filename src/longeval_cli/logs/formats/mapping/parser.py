@@ -39,7 +39,7 @@ from longeval_cli.logs.records import (
     Rejection,
     made_search_ids,
 )
-from longeval_cli.store.segments import INTERACTIONS, SEARCHES
+from longeval_cli.store.segments import PARSED
 from longeval_cli.support.columns import (
     Flags,
     Floats,
@@ -54,11 +54,9 @@ from longeval_cli.support.columns import (
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.tabular import Table
 
-# Which sections of a mapping a file's records belong to, and whether their fields exist.
-
 
 class Router:
-    """Routes the records of one file."""
+    """Which sections of a mapping one file's records belong to, and whether their fields exist."""
 
     def __init__(self, sections: Iterable[Section], name: str) -> None:
         self._name = name
@@ -137,7 +135,6 @@ def _is_named(name: str, pattern: str) -> bool:
 
 
 CLICK = "click"
-_SCHEMAS = {"searches": SEARCHES, "interactions": INTERACTIONS}
 
 Columns = dict[str, pa.Array]
 # Records of a kind, the row that gave each, and the columns that have a value per record. The
@@ -246,14 +243,14 @@ def _numbered(found: dict[Kind, list[tuple[pa.Table, Ints]]], others: Others) ->
 
 def _table(kind: Kind, sources: Ints, by_row: Columns, own: dict[str, Any]) -> pa.Table:
     columns = []
-    for field in _SCHEMAS[kind]:
+    for field in PARSED[kind]:
         value = own.get(field.name)
         if value is None and field.name in by_row:
             value = by_row[field.name].take(sources)
         elif value is None or isinstance(value, str | int):
             value = pa.repeat(pa.scalar(value, field.type), len(sources))
         columns.append(value)
-    return pa.table(columns, names=_SCHEMAS[kind].names).cast(_SCHEMAS[kind])
+    return pa.table(columns, names=PARSED[kind].names).cast(PARSED[kind])
 
 
 def _search_columns(section: Searches | Results, cells: Cells) -> Columns:
