@@ -67,12 +67,13 @@ class Evaluator:
         _check_settings(qrels_format, level, depth, collection_size)
         gains = gain_map(global_gains or "")
         self._format, self._complete, self._only_topic = qrels_format, complete, only_topic
+        self._unsuited = [r.measure for r in self._rows if qrels_format not in r.measure.formats]
         self._depth = LARGEST if depth is None else min(depth, LARGEST)
         self.qrels = read(qrels, QRELS_FORMATS[qrels_format], queries)
         self.graded_by = self.qrels.origin.graded_by
         self._matcher = Matcher(self.qrels)
-        topics = self.qrels.topics  # a dict may hold an empty one
-        self._has_qrels = np.bincount(topics.codes, minlength=len(topics.names)) > 0
+        self._has_qrels = self.qrels.topics.sizes > 0  # a dict may hold an empty topic
+        self._judged_topics = self._names(self._has_qrels)
         self._judge: Grader | Comparer
         if qrels_format in PREFERENCE_FORMATS:
             from longeval_cli.evaluation.measures import preferences
@@ -96,7 +97,8 @@ class Evaluator:
         if not len(rows):
             self._notice_nothing_judged(table, codes)
         outcome = self._judge.judge(table, codes, rows, judged, scored, self._depth)
-        return self._names(scored), outcome
+        everything = scored is self._has_qrels
+        return self._judged_topics.copy() if everything else self._names(scored), outcome
 
     def score(self, tag: str, topics: list[str], outcome: "Rankings | Preferences") -> Result:
         values, mean = {}, {}
@@ -108,25 +110,26 @@ class Evaluator:
         return Result(tag, topics, values, mean, self._rows)
 
     def _check_format(self) -> None:
-        for measure in (row.measure for row in self._rows):
-            if self._format not in measure.formats:
-                raise ScoringError(
-                    f"{measure.name} needs -R {' or '.join(measure.formats)}, but "
-                    f"{self.qrels.source} is read as {self._format}. Change -R, or choose "
-                    f"measures such as -m {DEFAULT_GROUPS[self._format]}."
-                )
+        for measure in self._unsuited:
+            raise ScoringError(
+                f"{measure.name} needs -R {' or '.join(measure.formats)}, but "
+                f"{self.qrels.source} is read as {self._format}. Change -R, or choose "
+                f"measures such as -m {DEFAULT_GROUPS[self._format]}."
+            )
 
     def _names(self, topics: Mask) -> list[str]:
         return [*compress(self.qrels.topics.names, topics.tolist())]
 
     def _topics_to_score(self, run: Table, codes: Ints) -> Mask:
         qrels = self.qrels
+        if len(codes) and run.topics.names == self._judged_topics and self._only_topic is None:
+            return self._has_qrels
         retrieved = np.zeros(len(self._has_qrels) + 1, bool)  # the last takes the code -1
         retrieved[codes] = True
         shared = retrieved[:-1] & self._has_qrels
         if not np.count_nonzero(shared):
             raise NoCommonTopicError(
-                f"No topic is in both {qrels.source} ({some(self._names(self._has_qrels))}) and "
+                f"No topic is in both {qrels.source} ({some(self._judged_topics)}) and "
                 f"{run.source} ({some(run.topics.names)}). {qrels.origin.advice}"
             )
         if self._only_topic is not None:

@@ -61,5 +61,5 @@ def read_rankings(path: Source) -> dict[str, list[str]]:
     """Each topic's documents by falling score, ties by falling id. Topics are in byte order."""
     run = read(path, RUN)
     order = np.lexsort((ranks_of(run, np.arange(len(run))), run.topics.codes))
-    rankings = np.split(order, np.cumsum(np.bincount(run.topics.codes))[:-1])
+    rankings = np.split(order, run.topics.sizes.cumsum()[:-1])
     return dict(zip(run.topics.names, map(run.documents.texts, rankings), strict=True))

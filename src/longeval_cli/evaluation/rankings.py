@@ -1,17 +1,20 @@
 """What every measure is computed on: where the judged documents are, for all topics at once."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import repeat
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from itertools import chain, repeat
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, places, spans
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, spans
 from longeval_cli.evaluation.trec.table import Strings, Table
 
 Gains = Mapping[int | str, float]  # by grade; a key that is text is another setting
+_RANKS = np.array(2**32, np.int64)  # more than any ranking has
+_Value = TypeVar("_Value")
 
 
 @dataclass(eq=False)
@@ -34,14 +37,18 @@ class Ranked:
     @cached_property
     def ordinal(self) -> Ints:
         """Each document's place among these documents of its topic, from 1."""
-        return places(self.counts) + 1
+        return np.arange(1, len(self.topic) + 1) - self.topic.searchsorted(self.topic)
 
     def count(self, where: Mask) -> Ints:
         return np.bincount(self.topic[where], minlength=self.topic_count)
 
-    def total(self, terms: Reals) -> Reals:
+    def total(self, terms: Reals, cutoff: float = math.inf) -> Reals:
         """Each topic's sum, added one by one down the ranking, so it rounds as trec_eval's does."""
-        return np.bincount(self.topic, terms, self.topic_count).astype(np.float64, copy=False)
+        topic = self.topic
+        if cutoff < math.inf:
+            top = (self.rank <= cutoff).nonzero()[0]
+            topic, terms = topic[top], terms[top]
+        return np.bincount(topic, terms, self.topic_count).astype(np.float64, copy=False)
 
     def running(self, terms: Reals) -> Reals:
         """`total` as it stands at each document."""
@@ -56,8 +63,7 @@ class Ranked:
 
     @property
     def keys(self) -> Ints:
-        """Numbers that sort by topic and rank."""
-        return self.topic.astype(np.int64) << 32 | self.rank
+        return _keys(self.topic, self.rank)
 
     def joined(self, other: "Ranked") -> "Ranked":
         """Both's documents, not sorted."""
@@ -72,6 +78,23 @@ class Ranked:
     def closed_up(self) -> "Ranked":
         """The ranking that holds these documents and no others."""
         return Ranked(self.topic_count, self.topic, self.ordinal, self.grade)
+
+
+def _keys(topics: Ints, ranks: Ints) -> Ints:
+    """Numbers that sort by topic and rank."""
+    return topics * _RANKS + ranks
+
+
+def of_qrels(function: Callable[..., _Value]) -> Callable[..., _Value]:
+    """For a function of `Rankings` that does not look at the run: it is computed once for all."""
+
+    @wraps(function)
+    def once(rankings: "Rankings", *arguments: object) -> _Value:
+        if (value := rankings.known.get(key := (function, arguments))) is None:
+            value = rankings.known[key] = function(rankings, *arguments)
+        return cast(_Value, value)
+
+    return once
 
 
 @dataclass(eq=False)
@@ -90,6 +113,7 @@ class Rankings:
     gains: Gains  # for the measures that list none of their own
     collection_size: int
     owner: Ints  # the topic that each judgment group belongs to
+    known: dict[object, Any] = field(default_factory=dict, init=False)  # for `of_qrels`
 
     @property
     def topic_count(self) -> int:
@@ -100,7 +124,8 @@ class Rankings:
         """The relevant documents retrieved."""
         return self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]
 
-    @cached_property
+    @property
+    @of_qrels
     def relevant(self) -> Ints:
         """How many relevant documents each topic has, retrieved or not."""
         return self.ideal.count(self.ideal.grade >= self.level) if self.level else self.judged
@@ -149,8 +174,10 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
         places, scores = _places_in(order, rows), scores[order]
     ranks: Ints = places + (1 - starts)[run.topics.codes[rows]]
 
+    if not np.count_nonzero(equal := scores[1:] == scores[:-1]):
+        return ranks
     level = np.zeros(len(scores) + 1, bool)  # whether a place ties with the one before it
-    level[1:-1] = scores[1:] == scores[:-1]
+    level[1:-1] = equal
     level[starts] = False
     tied = (level[places] | level[1:][places]).nonzero()[0]
     if not len(tied):
@@ -172,7 +199,7 @@ def top_rows(run: Table, depth: int) -> tuple[Ints, Ints]:
     """The rows ranked down to `depth`, and their ranks."""
     topics, scores = run.topics.codes, run.values
     order, starts = _order(run)
-    sizes = np.bincount(topics, minlength=len(starts))
+    sizes = run.topics.sizes
     lasts = (starts + np.minimum(sizes, depth) - 1)[sizes > 0]
     lowest = np.zeros(len(starts))
     lowest[sizes > 0] = scores[lasts if order is None else order[lasts]]
@@ -184,6 +211,8 @@ def top_rows(run: Table, depth: int) -> tuple[Ints, Ints]:
 def _order(run: Table) -> tuple[Ints | None, Ints]:
     """The rows by topic and falling score, or None if they stand so, and each topic's start."""
     topics, scores, count = run.topics.codes, run.values, len(run.topics.names)
+    if count == 1:
+        return scores.argsort()[::-1], np.zeros(1, np.intp)
     new_topic = topics[1:] != topics[:-1]
     rises_within = (scores[1:] > scores[:-1]) > new_topic
     if not np.count_nonzero(rises_within) and np.count_nonzero(new_topic) < count:
@@ -191,15 +220,20 @@ def _order(run: Table) -> tuple[Ints | None, Ints]:
         starts[topics[heads]] = heads
         if np.count_nonzero(starts) == len(heads) and not starts[topics[:1]].any():
             return None, starts
-    order, sizes = scores.argsort()[::-1], np.bincount(topics, minlength=count)
+    sizes = run.topics.sizes
+    starts = sizes.cumsum() - sizes
+    if isinstance(run.documents, Strings) and sizes.min() == sizes.max():
+        within = scores.reshape(count, -1).argsort()[:, ::-1]  # many short sorts are quicker
+        return (within + starts[:, None]).ravel(), starts
+    order = scores.argsort()[::-1]
     # numpy sorts integers of up to 16 bits by radix, which is several times faster.
     narrow = topics.astype(np.min_scalar_type(count))
-    return order[narrow[order].argsort(kind="stable")], sizes.cumsum() - sizes
+    return order[narrow[order].argsort(kind="stable")], starts
 
 
 def _places_in(order: Ints, rows: Ints) -> Ints:
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
+    places = np.empty(len(order), np.intp)
+    places[order] = np.arange(len(order))
     return places[rows]
 
 
@@ -215,22 +249,23 @@ class Matcher:
         names = run.topics.names
         if names == self._qrels.topics.names:
             return np.arange(len(names))
-        return np.fromiter(map(self._topics.get, names, repeat(-1)), np.intp, len(names))
+        return array_of(map(self._topics.get, names, repeat(-1)), "q", len(names))
 
     def match(self, run: Table, topics: Ints) -> tuple[Ints, Ints]:
         """The rows of the run and of the qrels that hold the same topic and document."""
         if not isinstance(run.documents, Strings) or "group" in self._qrels.labels:
             return self._by_hash.match(run, topics)
-        known = self._by_text[topics][run.topics.codes].tolist()
-        found = map(dict.get, known, run.documents.all, repeat(-1))
-        judged = np.fromiter(found, np.intp, len(known))
+        known = map(self._by_text.__getitem__, topics.tolist())
+        by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
+        found = map(dict.get, by_row, run.documents.all, repeat(-1))
+        judged = array_of(found, "q", len(run))
         rows = (judged >= 0).nonzero()[0]
         return rows, judged[rows]
 
     @cached_property
-    def _by_text(self) -> NDArray[np.object_]:
+    def _by_text(self) -> list[dict[str, int]]:
         """Each topic's rows by document, and last none, for the code -1."""
-        return np.array([*self._qrels.by_topic(np.arange(len(self._qrels))), {}], object)
+        return [*self._qrels.by_topic(np.arange(len(self._qrels))), {}]
 
     @cached_property
     def _by_hash(self) -> "_HashIndex":
@@ -277,6 +312,7 @@ class Grader:
         self._level, self._judged_only = level, judged_only
         self._gains, self._collection_size = gains, collection_size
         self._groups, self._owner = _groups(qrels)
+        self._known: dict[object, Any] = {}
         self._grades = qrels.values.astype(np.intp)
         pooled = Ranked(len(self._owner), self._groups, self._grades, self._grades)
         self._judged = pooled.count(pooled.grade >= 0)
@@ -290,13 +326,15 @@ class Grader:
 
         `codes` are the qrels' numbers for the run's topics, and `judged` their rows for `rows`.
         """
-        ranks = ranks_of(run, rows)
-        retrieved = Ranked(len(self._owner), self._groups[judged], ranks, self._grades[judged])
+        groups, ranks = self._groups[judged], ranks_of(run, rows)
+        order = _keys(groups, ranks).argsort()
+        grades = self._grades[judged[order]]
+        retrieved = Ranked(len(self._owner), groups[order], ranks[order], grades)
         lengths = np.zeros(len(scored) + 1, np.intp)  # the last takes the topics of the code -1
-        lengths[codes] = np.bincount(run.topics.codes, minlength=len(codes))
+        lengths[codes] = run.topics.sizes
         rankings = Rankings(
             lengths[self._owner],
-            retrieved[retrieved.keys.argsort()],
+            retrieved,
             self._ideal,
             self._judged,
             self._level,
@@ -304,6 +342,7 @@ class Grader:
             self._collection_size,
             self._owner,
         )
+        rankings.known = self._known
         if np.count_nonzero(scored) < len(scored):
             rankings = rankings.of_topics(scored)
         if depth < len(run) and depth < rankings.lengths.max():

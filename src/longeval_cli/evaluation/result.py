@@ -19,7 +19,7 @@ class Interval(NamedTuple):
     upper: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Result:
     """Scores by row name, such as `map` or `P_10`."""
 

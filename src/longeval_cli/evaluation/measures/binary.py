@@ -55,13 +55,13 @@ def r_precision(rankings: Rankings) -> Reals:
 def average_precision(rankings: Rankings, cutoff: float = math.inf) -> Reals:
     """The sum of the precision at each relevant document down to the cutoff, over R."""
     hits = rankings.hits
-    return divide(hits.total(hits.ordinal / hits.rank * (hits.rank <= cutoff)), rankings.relevant)
+    return divide(hits.total(hits.ordinal / hits.rank, cutoff), rankings.relevant)
 
 
 def reciprocal_rank(rankings: Rankings, cutoff: float = math.inf) -> Reals:
     """One over the rank of the first relevant document; 0 if there is none down to the cutoff."""
     hits = rankings.hits
-    return hits.total(((hits.ordinal == 1) & (hits.rank <= cutoff)) / hits.rank)
+    return hits.total((hits.ordinal == 1) / hits.rank, cutoff)
 
 
 def bpref(rankings: Rankings) -> Reals:

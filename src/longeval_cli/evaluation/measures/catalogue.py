@@ -96,7 +96,7 @@ _DECLARED = (
     Measure(
         "num_rel",
         "The number of relevant documents, R.",
-        lambda rankings: rankings.relevant,
+        lambda rankings: rankings.relevant.copy(),  # which later runs share
         aggregate=total,
     ),
     Measure(

@@ -3,12 +3,13 @@
 DCG is the sum of gain / log2(rank + 1). The ideal ranking holds the m documents of positive gain.
 """
 
+import math
 from functools import cache
 
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide, log2, places
-from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings
+from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings, of_qrels
 
 _Gained = tuple[Ranked, Reals]  # documents and their gains
 
@@ -59,8 +60,8 @@ def _discounts(bits: int) -> Reals:
     return log2(np.arange(2**bits) + 1)
 
 
-def _dcg(documents: Ranked, gains: Reals) -> Reals:
-    return documents.total(_discounted(gains, documents.rank))
+def _dcg(documents: Ranked, gains: Reals, cutoff: float = math.inf) -> Reals:
+    return documents.total(_discounted(gains, documents.rank), cutoff)
 
 
 def _ndcg_at(actual: _Gained, ideal: _Gained, stops: Ranked) -> Reals:
@@ -87,15 +88,12 @@ def ndcg(rankings: Rankings, own: Gains) -> Reals:
 
 def ndcg_cut(rankings: Rankings, cutoff: int) -> Reals:
     """`ndcg` with both rankings cut."""
-    actual, best = (
-        _dcg_cut(*gained, cutoff) for gained in (_actual(rankings, {}), _ideal(rankings, {}))
-    )
-    return divide(actual, best)
+    return divide(_dcg(*_actual(rankings, {}), cutoff), _ideal_dcg_cut(rankings, cutoff))
 
 
-def _dcg_cut(documents: Ranked, gains: Reals, cutoff: int) -> Reals:
-    top = (documents.rank <= cutoff).nonzero()[0]
-    return _dcg(documents[top], gains[top])
+@of_qrels
+def _ideal_dcg_cut(rankings: Rankings, cutoff: int) -> Reals:
+    return _dcg(*_ideal(rankings, {}), cutoff)
 
 
 def original_ndcg(rankings: Rankings, own: Gains) -> Reals:

@@ -121,7 +121,8 @@ def total(values: Values) -> float:
 
 def mean(values: Values) -> float:
     """Adds one by one, as trec_eval does: means often fall right on a rounding boundary."""
-    return float(np.add.accumulate(values)[-1]) / len(values)
+    added = values if len(values) == 1 else values.cumsum()
+    return float(added[-1]) / len(values)
 
 
 def logarithms(values: Values) -> Values:

@@ -308,9 +308,10 @@ def in_memory(source: Source, layout: Layout) -> Table:
 
 def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = None) -> Table:
     """The table of a file, nested dicts or a data frame, in which no document repeats."""
+    if isinstance(source, Mapping):
+        return from_nested(source, layout)
     if not is_path(source):
-        table = in_memory(source, layout)
-        return table if isinstance(source, Mapping) else _without_repeats(table, layout, "rows")
+        return _without_repeats(in_memory(source, layout), layout, "rows")
     scanner = Scanner(name_of(source), layout)
     table = scanner.read(source, queries)
     for fault in sorted(scanner.faults.values(), key=lambda fault: (not fault.fatal, fault.line)):

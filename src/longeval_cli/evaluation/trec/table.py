@@ -1,16 +1,17 @@
 """A run or qrels in columns, however it was given."""
 
+import struct
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import methodcaller
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes, places, spans
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, changes, places, spans
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.layouts import Layout
 from longeval_cli.support.errors import shorten, some
@@ -139,9 +140,12 @@ class Ids:
         return np.array([keys[name] for name in ids], np.uint64)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Strings:
-    """Ids that came as Python's strings. Packing them costs more than a look-up in a dict."""
+    """Ids that came as Python's strings, since packing them costs more than a look-up in a dict.
+
+    A table that has these is sorted by topic.
+    """
 
     all: list[str]
 
@@ -159,7 +163,7 @@ class Strings:
         """As `Ids.ranks`."""
         ids = self.texts(rows)
         places = {name: place for place, name in enumerate(in_byte_order(ids))}
-        keys = groups * len(ids) + np.fromiter(map(places.__getitem__, ids), np.intp, len(ids))
+        keys = groups * len(ids) + array_of(map(places.__getitem__, ids), "q", len(ids))
         order = keys.argsort()
         ranks = np.empty_like(order)
         ranks[order] = keys[order].searchsorted(keys[order])
@@ -212,17 +216,21 @@ class Origin:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Labels:
     """A column with few distinct values: those in byte order, and each row's place among them."""
 
     names: list[str]
     codes: Ints
+    sizes: Ints = field(init=False)  # how many rows have each name
+
+    def __post_init__(self) -> None:
+        self.sizes = np.bincount(self.codes, minlength=len(self.names))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Table:
-    """The rows in the order given."""
+    """A file's rows are in the order given."""
 
     source: str  # what messages call it
     labels: dict[str, Labels]
@@ -260,14 +268,12 @@ class Table:
 
     def by_topic(self, values: NDArray[Any]) -> list[dict[str, Any]]:
         """For each topic, its documents with their rows' `values`."""
-        codes, documents = self.topics.codes, self.documents
-        if isinstance(documents, Strings) and (codes[1:] >= codes[:-1]).all():
-            pairs = zip(documents.all, values.tolist(), strict=True)
+        if isinstance(self.documents, Strings):
+            pairs = zip(self.documents.all, values.tolist(), strict=True)
         else:
-            order = codes.argsort(kind="stable")
-            pairs = zip(documents.texts(order), values[order].tolist(), strict=True)
-        sizes = np.bincount(codes, minlength=len(self.topics.names))
-        return [dict(islice(pairs, size)) for size in sizes.tolist()]
+            order = self.topics.codes.argsort(kind="stable")
+            pairs = zip(self.documents.texts(order), values[order].tolist(), strict=True)
+        return [*map(dict, map(islice, repeat(pairs), self.topics.sizes.tolist()))]
 
     def nested(self, values: NDArray[Any]) -> dict[str, dict[str, Any]]:
         return dict(zip(self.topics.names, self.by_topic(values), strict=True))
@@ -281,7 +287,7 @@ def topic_keys(topics: Ids) -> Hashes:
 def from_nested(nested: Nested, layout: Layout) -> Table:
     """The table of `{topic: {document: number}}`, held to the same rules as a file."""
     source = f"the {layout.name}"
-    topics = in_byte_order(_checked(nested, source))
+    topics = in_byte_order(_checked([*nested], source))
     parts = [*map(nested.__getitem__, topics)]
     plain = {*map(type, parts)} <= {dict}
     for topic, part in () if plain else zip(topics, parts, strict=True):
@@ -289,9 +295,9 @@ def from_nested(nested: Nested, layout: Layout) -> Table:
             raise FormatError(
                 f"In {source}, topic {shorten(topic)} should map documents to {layout.value}s."
             )
-    codes = np.arange(len(parts)).repeat(np.fromiter(map(len, parts), np.intp, len(parts)))
+    codes = np.arange(len(parts)).repeat(array_of(map(len, parts), "q", len(parts)))
     values = chain.from_iterable(map(dict.values if plain else methodcaller("values"), parts))
-    return _table(Labels(topics, codes), [*chain.from_iterable(parts)], [*values], layout)
+    return _table(Labels(topics, codes), [*chain.from_iterable(parts)], tuple(values), layout)
 
 
 def from_frame(frame: DataFrame, layout: Layout) -> Table:
@@ -301,9 +307,10 @@ def from_frame(frame: DataFrame, layout: Layout) -> Table:
     places = dict.fromkeys(_checked(topics, source), 0)
     names = in_byte_order(places)
     places.update(zip(names, range(len(names)), strict=True))
-    codes = np.fromiter(map(places.__getitem__, topics), np.intp, len(topics))
+    codes = array_of(map(places.__getitem__, topics), "q", len(topics))
     values = _column(frame, "score" if layout.value == "score" else "grade", source)
-    return _table(Labels(names, codes), documents, values, layout)
+    table = _table(Labels(names, codes), documents, values, layout)
+    return table.take(codes.argsort(kind="stable"))
 
 
 def _column(frame: DataFrame, part: str, source: str) -> list[Any]:
@@ -325,15 +332,14 @@ def _as_ids(column: list[Any]) -> list[Any]:
     return [str(name) if type(name) is int else name for name in column]
 
 
-def _table(topics: Labels, documents: list[str], given: list[Any], layout: Layout) -> Table:
+def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: Layout) -> Table:
     source = f"the {layout.name}"
-    ids = Strings(documents)
-    _checked(documents, source)
+    ids = Strings(_checked(documents, source))
     try:
-        values = np.fromiter(given, np.float64, len(given))
-    except (TypeError, ValueError, OverflowError):
+        values = array_of(given, "d", len(given))
+    except struct.error:
         values = np.fromiter(map(_real, given), np.float64, len(given))
-    if not (sound := layout.accepts(values)).all():
+    if np.count_nonzero(sound := layout.accepts(values)) < len(values):
         row = int(sound.argmin())
         raise FormatError(
             f"In {source}, topic {shorten(topics.names[topics.codes[row]])}, document "
@@ -342,7 +348,7 @@ def _table(topics: Labels, documents: list[str], given: list[Any], layout: Layou
     return Table(source, {"topic": topics}, ids, values, np.arange(1, len(values) + 1))
 
 
-def _checked(ids: Collection[str], source: str) -> Collection[str]:
+def _checked(ids: list[str], source: str) -> list[str]:
     if not _are_ids(ids):
         name = next(name for name in ids if not _are_ids([name]))
         raise FormatError(
