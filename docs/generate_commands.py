@@ -114,9 +114,8 @@ def entry(name: str) -> str:
     if isinstance(node, ast.FunctionDef):
         kind = inspect.unwrap(value).__globals__.get(ast.unparse(node.returns))
         if hasattr(kind, "to_table"):
-            parts.append(
-                f"`to_table()` of the result: {inspect.getdoc(kind.to_table) or 'a table.'}"
-            )
+            about = (inspect.getdoc(kind.to_table) or "an Arrow table.").split("\n\n")[0]
+            parts.append(f"`to_table()` of the result: {about[0].lower()}{about[1:]}")
     return "\n\n".join(filter(None, parts))
 
 

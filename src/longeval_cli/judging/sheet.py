@@ -18,8 +18,6 @@ from statistics import median_low
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
-from jinja2 import Environment, StrictUndefined
-
 from longeval_cli.indexing.analysis import ENGLISH
 from longeval_cli.judging.design import Pair
 from longeval_cli.support.errors import InputError, shorten, some
@@ -312,6 +310,8 @@ def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
         "unmarked": sorted(ENGLISH),
         "pairs": [_pair(header, row, fields) for row in rows],
     }
+    from jinja2 import Environment, StrictUndefined  # those who only read sheets need none
+
     style, script = _template("page.css"), _template("page.js")
     page = Environment(autoescape=True, undefined=StrictUndefined, keep_trailing_newline=True)
     with write_text(path) as stream:

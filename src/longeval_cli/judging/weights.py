@@ -41,7 +41,7 @@ class Estimator:
         if others := [r.name for r in rows if r.name not in whole and r.measure.name not in cut]:
             raise InputError(
                 f"{', '.join(others)} cannot be estimated from a sample. Choose from map, map@K, "
-                "P@K, ndcg and ndcg@K, or judge a pool (sample --pool-depth)."
+                "P@K, ndcg and ndcg@K, or judge a pool (`sample --pool-depth`)."
             )
         return {
             row.name: whole.get(row.name) or _cut(cut[row.measure.name], *row.arguments)

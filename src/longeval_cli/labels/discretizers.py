@@ -255,7 +255,7 @@ def _evidence(scores: Scores) -> Evidence:
     if missing := [name for name in names if not scores.has(name)]:
         raise InputError(
             f"{scores.path} lacks what the posterior discretizer works from: {', '.join(missing)}. "
-            "Run `longeval-cli train --model pbm`, or choose another --discretizer."
+            "Train the model pbm, or choose another --discretizer."
         )
     shown, clicks, examinations, rank = map(scores.column, names)
     for name, fits, rule in (

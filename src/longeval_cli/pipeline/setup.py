@@ -31,7 +31,7 @@ from longeval_cli.selection.summaries import summarize
 from longeval_cli.store import log, segments
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support.columns import numbers
-from longeval_cli.support.errors import EmptySelectionError, InputError, some
+from longeval_cli.support.errors import EmptySelectionError, InputError, some, worded
 from longeval_cli.support.files import Json, checked_encoding, read_text, write_text
 from longeval_cli.support.query_ids import Merge, merged_form, normal_form
 from longeval_cli.support.times import DAY, to_datetime, to_micros, to_text
@@ -253,7 +253,8 @@ class _Setup:
         status = found.status = database_status(db)
         (found.examples, shown), found.merges = look(db), merges(db)
         if problem := self._problem(status):
-            found.questions.append(f"{problem} Check {found.parser}, or name another --parser.")
+            advice = worded(f"Check {found.parser}, or name another --parser.")
+            found.questions.append(f"{problem} {advice}")
             return
         source = self._source(shown)
         about = "The rules for every snapshot: see docs/filters.md"

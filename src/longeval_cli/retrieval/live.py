@@ -119,7 +119,7 @@ def _resumed(journal: Path) -> dict[_Task, str]:
     except (FileNotFoundError, ValueError):
         return {}
     if answers:
-        notice(f"Resuming with {len(answers):,} answers. If the engine has changed, --recompute.")
+        notice(f"Resuming with {len(answers):,} answers. To ask anew, delete {journal}.")
     return answers
 
 

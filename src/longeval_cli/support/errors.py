@@ -55,6 +55,7 @@ KEYWORDS = {
     "--classifier": "classifiers",
     "--filter": "snapshot_filter",
     "--from": "layout",
+    "--labels-from": "snapshot",
     "--model": "models",
     "--param": "parameters",
     "--query-label": "query_labels",
@@ -63,9 +64,10 @@ KEYWORDS = {
 }
 _VALUES = "all|any-click|clax|clicks|native|new|permutation|shared|threshold|tira|zero"
 _OPTION = re.compile(
-    r"""`[^`\n]*`|(?<!\w)'[^'\n]*'|"[^"\n]*"|longeval-cli .*"""
+    r"""`[^`\n]*`|(?<!\w)'[^'\n]*'|"[^"\n]*"|(?:longeval-cli|RUN\.\.\.) .*"""
     r"|(?<![^\s(])(?P<option>--[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
-    rf"(?: (?:(?P<slot>DIR|FILE|NAME|TEXT|URL|[KN])|(?P<value>{_VALUES}|[A-Z]\w+))\b)?"
+    # What follows it: a placeholder, which goes, or a value. A last word without a stop is one.
+    rf"(?: (?:DIR|FILE|NAME|TEXT|URL|[KN]|(?P<value>{_VALUES}|[A-Z]\w+|\S*\w$))\b)?"
 )
 
 # Not context variables, which the threads that fetch and retrieve would not inherit.
@@ -91,9 +93,11 @@ def _as_keys(message: str, keys: Mapping[str, str]) -> str:
     def as_key(found: re.Match[str]) -> str:
         if not (key := keys.get(found["option"])):
             return found[0]
-        *above, key = key.split(".")
-        setting = f"`{key}: {found['value']}`" if found["value"] else f"`{key}`"
-        return " under ".join([setting, *(f"`{each}`" for each in above)])
+        if not found["value"]:
+            return f"`{key}`"
+        section, _, name = key.rpartition(".")
+        setting = f"{name}: {found['value']}"
+        return f"`{section}: {{{setting}}}`" if section else f"`{setting}`"
 
     return _OPTION.sub(as_key, message)
 

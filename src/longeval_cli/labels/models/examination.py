@@ -110,7 +110,7 @@ def estimate_examination(showings: Showings) -> Examination:
     if informative < _LEAST_CLICKS:
         notice(
             "Too few clicked results were shown at several ranks to estimate position bias. "
-            "Examination is assumed to be 1/rank. If you know it, see `train --examination`."
+            "Examination is assumed to be 1/rank. If you know it, give it as --examination."
         )
         return Examination(1 / ranks, "assumed", 1.0, informative)
     rank_clicks = np.bincount(place, showings.clicks[rows], len(ranks))
