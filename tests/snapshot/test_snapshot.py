@@ -10,9 +10,7 @@ from support import MARCH, click, search, write_log
 
 from longeval_cli import (
     LabelSettings,
-    LongevalError,
     export_snapshot,
-    load_filter,
     open_database,
     open_snapshot,
     query_id,
@@ -183,16 +181,11 @@ def test_the_manifest_depends_on_the_scores_and_not_on_their_bytes(export):
     assert contents("release") == contents("same") != contents("other")
 
 
-def test_a_revision_from_the_log_can_be_staged_elsewhere(export):
+def test_python_takes_text_for_paths_and_defaults_for_settings(export):
     export()
-    old = open_snapshot("release/one")
-    write_scores((QUOTED, "9", 0.95), (QUOTED, "10", 0.0))
     with open_database(None) as db:
         labels = LabelSettings(discretizer="threshold")
-        inputs = db, load_filter(Path("f.yaml")), Path("staged"), Path("s.parquet"), labels
-        new = export_snapshot(*inputs, revises=(old, "A user left"), siblings=[old.folder]).path
-        with pytest.raises(LongevalError, match="named one already"):
-            export_snapshot(*inputs, siblings=[old.folder])
-    assert open_snapshot(new).facts.revises.changes == ["qrels changed"]
-    new.rename("release/one.v2")
-    assert verify("release").faults == []
+        export_snapshot(db, "f.yaml", "again", "s.parquet", labels, withhold_qrels="hidden")
+        export_snapshot(db, "f.yaml", "table", pq.read_table("s.parquet"), labels)
+    qrels = open_snapshot("release/one").qrels
+    assert open_snapshot("again/one", "hidden").qrels == open_snapshot("table/one").qrels == qrels

@@ -14,6 +14,7 @@ from longeval_cli.evaluation.trec.reader import Source
 if TYPE_CHECKING:
     from longeval_cli.config.filters import AnyFilter
     from longeval_cli.labels.qrels import LabelSettings
+    from longeval_cli.labels.scores import AnyScores
     from longeval_cli.snapshot.export import ExportedSnapshot
     from longeval_cli.snapshot.reader import Snapshot
     from longeval_cli.store.database import Database
@@ -75,7 +76,7 @@ def export_snapshot(
     db: "Database",
     snapshot_filter: "AnyFilter",
     root: Path | str,
-    scores: Path | str,
+    scores: "AnyScores",
     settings: "LabelSettings | None" = None,
     *,
     judgments: Source | Iterable[Source] | None = None,
@@ -89,18 +90,13 @@ def export_snapshot(
     """
     from longeval_cli.config.filters import as_filter
     from longeval_cli.judging.judgments import read_judgments, read_model_grades
-    from longeval_cli.labels.qrels import LabelSettings
     from longeval_cli.snapshot import export
 
     snapshot_filter = as_filter(snapshot_filter)
     name = snapshot_filter.named()
-    return export.export_snapshot(
-        db,
-        snapshot_filter,
-        Path(root),
-        Path(scores),
-        settings or LabelSettings(),
+    contents = export.SnapshotSettings(
         judgments=None if judgments is None else read_judgments(judgments, name).grades,
         model_grades=None if model_grades is None else read_model_grades(model_grades),
         **options,
     )
+    return export.export_snapshot(db, snapshot_filter, root, scores, settings, contents)

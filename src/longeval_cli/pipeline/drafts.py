@@ -20,7 +20,7 @@ from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import recipe_of
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.verdicts import rules_state, view_for
-from longeval_cli.snapshot.export import export_snapshot, release_texts
+from longeval_cli.snapshot.export import SnapshotSettings, export_snapshot, release_texts
 from longeval_cli.snapshot.manifest import MANIFEST, QUERIES
 from longeval_cli.snapshot.query_labels import label_sources
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
@@ -245,12 +245,7 @@ class Drafting:
         collection, output, name = self.collection, self.output, snapshot_filter.snapshot
         withheld = self.plan.withheld(name)
         hidden = withheld and output.scratch / "withheld"
-        staged = export_snapshot(
-            self.db,
-            snapshot_filter,
-            output.scratch / "release",
-            scores,
-            collection.labels,
+        settings = SnapshotSettings(
             documents=True,
             drop_missing_documents=collection.documents.drop_missing,
             name=collection.name,
@@ -262,6 +257,14 @@ class Drafting:
             judgments=grades.judgments or None,
             model_grades=grades.model_grades or None,
             judgment_scale=grades.scale if grades.judgments else None,
+        )
+        staged = export_snapshot(
+            self.db,
+            snapshot_filter,
+            output.scratch / "release",
+            scores,
+            collection.labels,
+            settings,
             siblings=self._earlier(name),
             held_out=held,
         ).path

@@ -24,7 +24,7 @@ from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.registry import load_classifiers
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.snapshot.archives import write_upload
-from longeval_cli.snapshot.export import export_snapshot
+from longeval_cli.snapshot.export import SnapshotSettings, export_snapshot
 from longeval_cli.snapshot.manifest import MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.snapshot.revision import revise_snapshot
@@ -296,13 +296,14 @@ def _recompute(release: _Release, old: Snapshot, database_url: str | None) -> Sn
         summary = summarize(db, snapshot_filter, need_clicks=True)
         scores, _ = labelling.label(snapshot_filter, summary)
         absent = set(summary.queries["query_id"].to_pylist()) - old.queries.keys()
+        query_labels = [name for name in collection.query_labels if name in old.query_labels]
         exported = export_snapshot(
             db,
             snapshot_filter,
             output.scratch / "recomputed",
             scores,
             collection.labels,
-            query_labels=[name for name in collection.query_labels if name in old.query_labels],
+            SnapshotSettings(query_labels=query_labels),
             available=[document["id"] for document in old.documents()],
             held_out=collection.held_out(old.name, absent),  # what is published stays
         )

@@ -10,10 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.config.filters import Filter
+from longeval_cli.config.filters import AnyFilter, Filter, as_filter
 from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
-from longeval_cli.labels.scores import IDS, Scores, gated, read_scores
+from longeval_cli.labels.scores import IDS, AnyScores, Scores, gated, read_scores
 from longeval_cli.selection.funnel import Step
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
@@ -26,12 +26,12 @@ from longeval_cli.snapshot.documents import (
 from longeval_cli.snapshot.generators import topic_writer
 from longeval_cli.snapshot.manifest import folder_name, imprint
 from longeval_cli.snapshot.query_labels import label_sources, release_labels
-from longeval_cli.snapshot.reader import Snapshot, read_queries
+from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, pairs
 from longeval_cli.snapshot.timeline import check_fits, read_spans, span_of
 from longeval_cli.snapshot.topics import TopicGenerator
 from longeval_cli.snapshot.withheld import notice_hints, withheld_folder
-from longeval_cli.snapshot.writer import Draft, log_statistics, next_version, write_snapshot
+from longeval_cli.snapshot.writer import Draft, log_statistics, write_snapshot
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import among, rows
 from longeval_cli.support.errors import InputError, StaleError, some
@@ -52,83 +52,92 @@ class ExportedSnapshot:
     model_grades: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class SnapshotSettings:
+    """What a snapshot holds besides its queries and qrels: the options of `export snapshot`.
+
+    With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>`.
+    """
+
+    name: str | None = None
+    licence: str | None = None
+    documents: bool = False
+    drop_missing_documents: bool = False
+    document_shard_size: int = 1000
+    withhold_qrels: Path | str | None = None
+    topics: bool = False
+    topic_generator: TopicGenerator | Path | str | None = None
+    topic_cache: Path | str | None = None
+    query_labels: Sequence[str] = ()
+    judgments: Grades | None = None
+    judgment_scale: Scale | None = None
+    model_grades: ModelGrades | None = None
+
+    def __post_init__(self) -> None:
+        if self.drop_missing_documents and not self.documents:
+            raise InputError("--drop-missing-documents needs --documents.")
+        if (self.topics or self.topic_generator) and not self.documents:
+            raise InputError("Topics are made from released documents. Add --documents.")
+
+
 def export_snapshot(
     db: Database,
-    snapshot_filter: Filter,
-    root: Path,
-    scores: Path,
-    settings: LabelSettings,
+    snapshot_filter: AnyFilter,
+    root: Path | str,
+    scores: AnyScores,
+    labels: LabelSettings | None = None,
+    settings: SnapshotSettings | None = None,
     *,
-    documents: bool = False,
-    drop_missing_documents: bool = False,
-    document_shard_size: int = 1000,
-    name: str | None = None,
-    licence: str | None = None,
-    withhold_qrels: Path | None = None,
-    topics: bool = False,
-    topic_generator: TopicGenerator | Path | None = None,
-    topic_cache: Path | None = None,
-    query_labels: Iterable[str] = (),
-    judgments: Grades | None = None,
-    judgment_scale: Scale | None = None,
-    model_grades: ModelGrades | None = None,
-    revises: tuple[Snapshot, str] | None = None,
-    siblings: Iterable[Path] | None = None,
+    siblings: Iterable[Path | str] | None = None,
     available: Iterable[str] | None = None,
     held_out: Sequence[str] = (),
-    replace: bool = False,
 ) -> ExportedSnapshot:
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
 
-    With `withhold_qrels`, all that reveals the labels goes to `withhold_qrels/<snapshot>` instead.
-    `revises`, a snapshot and a reason, makes it that one's next version. `siblings` are the
-    release's other snapshots, by default those in `root`.
-    A query keeps the spelling that they have. With `available`, only those documents get labels.
+    A query keeps the spelling that it has in `siblings`, the release's other snapshots, which by
+    default are those in `root`. With `available`, only those documents get labels.
     No file has the queries `held_out`.
     """
-    if not settings.discretizer:
+    snapshot_filter, root = as_filter(snapshot_filter), Path(root)
+    labels, settings = labels or LabelSettings(), settings or SnapshotSettings()
+    if not labels.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
-    if drop_missing_documents and not documents:
-        raise InputError("--drop-missing-documents needs --documents.")
-    if (topics or topic_generator) and not documents:
-        raise InputError("Topics are made from released documents. Add --documents.")
     span = span_of(snapshot_filter)
-    if revises and revises[0].name != span.snapshot:
-        raise InputError(f"{span.snapshot} cannot revise {revises[0].name}, as their names differ.")
-    target = root / folder_name(span.snapshot, next_version(revises))
-    chosen = imprint(name, licence)
-    withheld = withhold_qrels and withheld_folder(root, withhold_qrels, target.name)
+    target = root / folder_name(span.snapshot, 1)
+    chosen = imprint(settings.name, settings.licence)
+    hidden = settings.withhold_qrels
+    withheld = withheld_folder(root, Path(hidden), target.name) if hidden else None
+    scored = read_scores(scores)
     writer = None
-    if topics or topic_generator:
-        cache = topic_cache or scores.parent / "topic-cache"
-        writer = topic_writer(topic_generator, cache, root, withheld)
-    others = {
-        path: other
-        for path, other in read_spans(
-            sorted(root.glob("[!.]*")) if siblings is None else siblings
-        ).items()
-        if path != target and not (revises and other.snapshot == span.snapshot)
-    }
+    if (generator := settings.topic_generator) or settings.topics:
+        cache = Path(settings.topic_cache or Path(scored.path).parent / "topic-cache")
+        generator = Path(generator) if isinstance(generator, str) else generator
+        writer = topic_writer(generator, cache, root, withheld)
+    folders = sorted(root.glob("[!.]*")) if siblings is None else map(Path, siblings)
+    others = {path: other for path, other in read_spans(folders).items() if path != target}
     check_fits(span, list(others.values()), root)
     summary = summarize(db, snapshot_filter)
     require_capped(summary, snapshot_filter)
-    sources = label_sources(db, snapshot_filter, query_labels)
-    scored = read_scores(scores)
+    sources = label_sources(db, snapshot_filter, settings.query_labels)
     _check_scores(scored, summary, snapshot_filter)
-    collection = read_collection(db, snapshot_filter) if documents else None
-    if collection and drop_missing_documents:
+    collection = read_collection(db, snapshot_filter) if settings.documents else None
+    if collection and settings.drop_missing_documents:
         available = collection.versions
-    qrels = _qrels(gated(scored, summary), settings, collection, available, held_out)
+    qrels = _qrels(gated(scored, summary), labels, collection, available, held_out)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)
     held = collection.versions if collection else None
     grading = Grading(click_labels).extended(
-        judgments, judgment_scale, model_grades, held, drop_missing=drop_missing_documents
+        settings.judgments,
+        settings.judgment_scale,
+        settings.model_grades,
+        held,
+        drop_missing=settings.drop_missing_documents,
     )
     released = summary.queries.filter(among(summary.queries["query_id"], qrels.table["query_id"]))
-    queries = release_texts(released, [*others, *([revises[0].folder] if revises else [])])
-    labels, makers = release_labels(db, sources, released)
+    queries = release_texts(released, others)
+    query_labels, makers = release_labels(db, sources, released)
     manifest = {
         **chosen,
         "snapshot": span.snapshot,
@@ -138,19 +147,19 @@ def export_snapshot(
         "selection": summary.selection,
         "funnel": [vars(step) for step in summary.funnel],
         "relevance": {
-            "scores": {"path": scores.name, "rows_sha256": _digest(scored.table)},
+            "scores": {"path": Path(scored.path).name, "rows_sha256": _digest(scored.table)},
             "model": scored.model,
-            **settings.describe(scored),
+            **labels.describe(scored),
         },
         "counts": {"queries_passing_filter": summary.queries.num_rows, **vars(qrels.counts)},
         "statistics": log_statistics(summary, released, span),
         "query_labels": makers,
         "topics": writer and {"generator": asdict(writer.origin)},
     }
-    pack = partial(_pack, db, collection, document_shard_size) if collection else None
+    pack = partial(_pack, db, collection, settings.document_shard_size) if collection else None
     describe = partial(writer.topics, queries, grading.qrels) if writer else None
-    draft = Draft(manifest, queries, grading, labels, pack, describe, revises)
-    write_snapshot(draft, target, withheld, replace)
+    draft = Draft(manifest, queries, grading, query_labels, pack, describe, None)
+    write_snapshot(draft, target, withheld)
     size, steps = (len(collection.versions), collection.steps) if collection else (None, ())
     if withheld:
         notice_hints(grading.qrels, size, others)

@@ -48,12 +48,13 @@ from longeval_cli.support.files import (
 )
 from longeval_cli.support.times import DAY, to_text
 
-# A manifest's `statistics`: sums over the queries that passed the privacy gate, naming none.
+T = TypeVar("T")
 
 _MOST_BINS = 30
 
 
 def log_statistics(summary: Summary, released: pa.Table, span: Span) -> Json:
+    """Sums over the queries that passed the privacy gate, naming none."""
     return {
         "days": _days(summary.counts.volume, span),
         "ranks": _ranks(summary.counts.cells) if summary.ranked else [],
@@ -115,9 +116,6 @@ def _histogram(values: Ints, edges: Sequence[int]) -> list[Json]:
     return [each for each in bins if each["max"] >= values.min()]
 
 
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class Draft:
     """All that goes into a snapshot. The queries are those of the qrels."""
@@ -137,14 +135,12 @@ def next_version(revises: tuple[Snapshot, str] | None) -> int:
     return revises[0].version + 1 if revises else 1
 
 
-def write_snapshot(
-    draft: Draft, target: Path, withheld: Path | None, replace: bool = False
-) -> None:
+def write_snapshot(draft: Draft, target: Path, withheld: Path | None) -> None:
     """Write `target` whole or not at all, with all that reveals the labels in `withheld`."""
     grading = draft.grading
     with ExitStack() as stack:
-        folder = stack.enter_context(write_folder(target, replace=replace))
-        hidden = withheld and stack.enter_context(write_folder(withheld, replace=replace))
+        folder = stack.enter_context(write_folder(target))
+        hidden = withheld and stack.enter_context(write_folder(withheld))
         labels = hidden or folder
         _write(folder / QUERIES, [QUERIES_HEADER, *map("\t".join, draft.queries.items())])
         if draft.query_labels:
