@@ -252,7 +252,7 @@ def test_a_summary_equals_counting_with_loops(engine):
     assert found == cells
     assert {(ids[q], day): n for q, day, n, _ in rows(summary.counts.volume)} == volume
     assert [(ids[row[0]], row[1]) for row in rows(summary.counts.sample)] == sample
-    assert summary.left_out["empty_ranking"] == summary.total("searches") - volume.total() > 0
+    assert summary.total("empty_ranking") == summary.total("searches") - volume.total() > 0
 
 
 @pytest.mark.parametrize("by_query", [True, False])

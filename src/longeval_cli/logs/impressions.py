@@ -61,7 +61,7 @@ def packed(rows: pa.Table) -> pa.Table:
     return pa.concat_tables([pages, rows.filter(~fit)]).combine_chunks()
 
 
-def unpacked(rows: str, others: str = _OTHERS) -> str:
+def by_document(rows: str, others: str = _OTHERS) -> str:
     """A SELECT with a row for each document."""
     return f"""
         SELECT {others}, unnest(docs) AS doc_id,
@@ -79,7 +79,7 @@ def repack(engine: Engine, interactions: str, precedence: str) -> str:
         HAVING {differ} OR count(*) > 1 AND (max(alternative) > 0 OR count(dwell) > 0)
         """
     engine.run(Step("in_parts", in_parts), keep=True)
-    parts = unpacked(f"(SELECT * FROM {shown} s SEMI JOIN in_parts USING (search_id, time))")
+    parts = by_document(f"(SELECT * FROM {shown} s SEMI JOIN in_parts USING (search_id, time))")
     repacked = f"""
         WITH single AS (
             SELECT * FROM ({parts}) u QUALIFY

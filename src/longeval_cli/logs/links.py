@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from longeval_cli.engine.base import Engine, Step
-from longeval_cli.logs.impressions import SIZE, unpacked
+from longeval_cli.logs.impressions import SIZE, by_document
 from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED
 from longeval_cli.support.query_ids import merged_id
 
@@ -48,7 +48,7 @@ IMPRESSED = Step(
 SHOWN = Step(
     "shown",
     f"""
-    SELECT * FROM ({unpacked("(SELECT * FROM impressed WHERE NOT whole)", "search_id, time")}) u
+    SELECT * FROM ({by_document("(SELECT * FROM impressed WHERE NOT whole)", "search_id, time")}) u
     QUALIFY row_number() OVER (PARTITION BY search_id, doc_id ORDER BY time, rank) = 1
     """,
 )

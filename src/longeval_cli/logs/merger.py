@@ -317,7 +317,7 @@ def _lacks(engine: DuckDB, kind: str, stored: int) -> bool:
     missing = "FROM unmatched"
     if kind == "interactions":  # the new impressions may be packed differently
         sides = "unmatched", "(FROM new_interactions SEMI JOIN unmatched USING (search_id))"
-        missing = " EXCEPT ".join(map(impressions.unpacked, sides))
+        missing = " EXCEPT ".join(map(impressions.by_document, sides))
     fewer = f"(SELECT count(*) FROM old_{kind}) < {stored}"
     return bool(engine.fetch(f"SELECT {fewer} OR EXISTS ({missing})")[0][0].as_py())
 

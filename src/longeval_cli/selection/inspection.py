@@ -7,7 +7,7 @@ import pyarrow as pa
 from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, as_filter
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
-from longeval_cli.logs.impressions import unpacked
+from longeval_cli.logs.impressions import by_document
 from longeval_cli.logs.links import identify_queries
 from longeval_cli.logs.records import UNTIMED
 from longeval_cli.selection.plan import Plan
@@ -41,7 +41,7 @@ INTERACTIONS = Step(
     SELECT search_id, make_timestamp(nullif(i.time, {UNTIMED})) AS time, doc_id, type,
         nullif(rank, -1) AS rank, nullif(user_id, '') AS user_id, alternative > 0 AS alternative,
         dwell
-    FROM ({unpacked("stored_interactions", _STORED)}) i WHERE {_DATED.format("searched")}
+    FROM ({by_document("stored_interactions", _STORED)}) i WHERE {_DATED.format("searched")}
     """,
 )
 QUERIES = Step(

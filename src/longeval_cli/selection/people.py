@@ -147,8 +147,8 @@ SIGNALS = {
 
 _KEYS = ["query", "doc_id"]
 # With the gate off, searches without a user need not pass for one person's.
-_VISITS = Step(
-    "result_visits",
+_CLICKERS = Step(
+    "clickers_of_results",
     """
     SELECT number AS query, doc_id, person,
         count(DISTINCT CASE WHEN is_click THEN search_id END) AS clicks,
@@ -165,10 +165,10 @@ _PAIRS = """
     SELECT * FROM (
         SELECT query, doc_id, sum(clicks)::INT AS clicks, count(*) AS visitors,
             sum(acted)::INT AS acted, count(stayed) AS timed, sum(stayed)::INT AS stayed
-        FROM result_visits GROUP BY query, doc_id) p
+        FROM clickers_of_results GROUP BY query, doc_id) p
     JOIN (SELECT query, count(DISTINCT CASE WHEN acted = 1 THEN person END) AS acted_on_query,
               count(DISTINCT CASE WHEN stayed = 1 THEN person END) AS stayed_on_query
-          FROM result_visits GROUP BY query) q USING (query)
+          FROM clickers_of_results GROUP BY query) q USING (query)
 """
 _VOLUME = f"""
     SELECT number AS query, floor(time / {DAY})::INT AS day, count(*) AS sessions,
@@ -184,7 +184,7 @@ _VOLUME = f"""
 def clicked_pairs(engine: Engine, parameters: Parameters, strong: Strong) -> pa.Table:
     """Of the `chosen` queries: query, doc_id, clicks, and the columns of `SIGNALS`."""
     signals = {"strong_types": [*strong.types] or [""], "dwell": strong.dwell or 0.0}
-    engine.run(_VISITS, {**parameters, **signals}, keep=True)
+    engine.run(_CLICKERS, {**parameters, **signals}, keep=True)
     pairs = engine.fetch(_PAIRS)
     types = dict.fromkeys(pairs.column_names, pa.int32()) | {"doc_id": pa.string()}
     return _sorted(pairs.cast(pa.schema(types)))

@@ -34,7 +34,7 @@ def export_queries(
     queries = summary.queries.sort_by([("searches", "descending"), ("users", "descending")])
     sheet = queries.select(["query_id", "query"])
     if verdicts:
-        for name, labels in query_labels(db, snapshot_filter, queries).items():
+        for name, labels in _verdict_columns(db, snapshot_filter, queries).items():
             sheet = sheet.append_column(name, labels)
     for name in ("searches", "users"):
         sheet = sheet.append_column(name, queries[name])
@@ -42,7 +42,7 @@ def export_queries(
     return ExportedQueries(sheet.num_rows, summary.funnel)
 
 
-def query_labels(
+def _verdict_columns(
     db: Database, snapshot_filter: Filter, queries: pa.Table
 ) -> dict[str, columns.Column]:
     """By classifier, each query's current label or null. The snapshot's own come first."""

@@ -94,11 +94,6 @@ class Summary(Selection):
         enough: Flags = numbers(table[column]) >= self.min_users
         return enough
 
-    @property
-    def left_out(self) -> dict[str, int]:
-        """By reason: the selected searches' interactions that are no click, and empty rankings."""
-        return {reason: self.total(reason) for reason in (*_NO_CLICKS, "empty_ranking")}
-
     def to_table(self) -> pa.Table:
         """query_id, query, doc_id, rank, impressions and clicks, in the order of the ids and ranks.
 

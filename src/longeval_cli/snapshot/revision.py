@@ -16,7 +16,7 @@ from longeval_cli.snapshot.withheld import withheld_folder
 from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, read_text, sha256, write_json, write_text
-from longeval_cli.support.query_ids import query_id
+from longeval_cli.support.query_ids import merged_id
 from longeval_cli.support.terminal import notice
 
 NOT_REMOVED = "not removed by a revision"
@@ -59,7 +59,8 @@ def revise_snapshot(
     held = {document["id"] for document in old.documents()} if old.has_documents else None
     named = {doc for kind in (old.qrels, old.model_grades) for of in kind.values() for doc in of}
     unwanted = _known(old, "documents", remove_documents, named if held is None else held)
-    ids = (key if key in old.queries else query_id(key) for key in remove_queries)
+    ways = old.facts.selection.merge_queries if old.facts.selection else ()
+    ids = (key if key in old.queries else merged_id(key, ways) for key in remove_queries)
     wanted = old.queries.keys() - _known(old, "queries", ids, old.queries)
     wanted &= source.queries.keys()
     grading = grading.extended(judgments, judgment_scale, model_grades, held, drop_missing=True)
