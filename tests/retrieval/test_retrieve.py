@@ -67,7 +67,11 @@ def test_queries_in_any_form_give_the_same_table(retrieve):
 
     Path("mine.tsv").write_text("7\tdogs\n8\tbirds fish\n")
     frame = pd.DataFrame({"id": [[], 1], "qid": [7, 8], "query": ["dogs", "birds\nfish"]})
+    frame.to_csv("mine.csv")
+    frame.drop(columns="id").to_parquet("mine.parquet")
     forms = [
+        "mine.csv",
+        Path("mine.parquet"),
         "mine.tsv",
         {"7": "dogs", 8: "birds fish"},
         pa.table({"query_id": ["7", "8"], "text": ["dogs", "birds fish"]}),
@@ -97,8 +101,8 @@ def test_queries_in_any_form_give_the_same_table(retrieve):
         ({float("nan"): "cat"}, "row 1: expected an id and a text"),
         ({1e17: "cat"}, "row 1: expected an id and a text"),
         (pa.table({"qid": ["1"], "query": [None]}), "found '1' and None"),
-        (pa.table({"topic": ["1"], "title": ["cat"]}), "with the columns 'topic', 'title'"),
-        (["cat"], "a list with no columns"),
+        (pa.table({"topic": ["1"], "title": ["cat"]}), "found the columns 'topic', 'title'"),
+        (["cat"], "found a list"),
         ("cat", "cat does not exist"),
     ],
 )

@@ -16,6 +16,7 @@ import msgspec
 from longeval_cli.snapshot.topics import Origin, Topic, one_line
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, lines_within, read_text
+from longeval_cli.support.sheets import Sheet, from_text
 
 # TREC's tagged text: documents and topics. It is SGML, which XML parsers refuse.
 
@@ -100,6 +101,7 @@ def _records(
 
 _ID_NAMES = ("_id", "query_id", "query id", "query-id", "queryid", "qid", "id")  # best first
 _TEXT_NAMES = ("query", "text")
+_COLUMNS = "the columns qid and query, or query_id and text"
 _SORTED_AT_ONCE, _BATCH = 2**26, 64  # in bytes, and in documents
 _MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
 
@@ -117,14 +119,22 @@ MAKERS = {
 
 
 def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """Query texts by id, in the file's order, from a table or JSON lines."""
-    rows = (_json_queries if _is_json(path) else _table_queries)(path, encoding)
-    return distinct_queries(path, rows)
+    """Query texts by id, in the file's order: tab-separated, JSON lines, CSV or Parquet."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".parquet":
+        import pyarrow.parquet as pq
+
+        try:
+            return queries_of(pq.read_table(path), str(path))
+        except ValueError as error:
+            raise InputError(f"{path} is not a whole Parquet file: {error}") from error
+    read = {".jsonl": _json_queries, ".csv": _csv_queries}.get(suffix, _table_queries)
+    return distinct_queries(path, read(path, encoding))
 
 
-def queries_of(given: Any) -> dict[str, str]:
+def queries_of(given: Any, source: str = "`queries`") -> dict[str, str]:
     """Query texts by id, from a mapping, an Arrow table or a data frame."""
-    pairs = given.items() if isinstance(given, Mapping) else _query_columns(given)
+    pairs = given.items() if isinstance(given, Mapping) else _query_columns(given, source)
 
     def rows() -> Iterator[tuple[int, str, str]]:
         for number, (key, text) in enumerate(pairs, 1):
@@ -132,22 +142,19 @@ def queries_of(given: Any) -> dict[str, str]:
             whole = isinstance(key, Real) and abs(key) < 2**53 and key % 1 == 0
             if not (whole or isinstance(key, str | Integral)) or not isinstance(text, str):
                 raise InputError(
-                    f"`queries`, row {number}: expected an id and a text, "
+                    f"{source}, row {number}: expected an id and a text, "
                     f"but found {shorten(key)} and {shorten(text)}."
                 )
             yield number, str(int(key) if whole else key), one_line(text)
 
-    return distinct_queries("`queries`", rows(), "row")
+    return distinct_queries(source, rows(), "row")
 
 
-def _query_columns(table: Any) -> Iterator[tuple[Any, Any]]:
+def _query_columns(table: Any, source: str) -> Iterator[tuple[Any, Any]]:
     names = list(getattr(table, "column_names", getattr(table, "columns", ())))
     if not (places := _query_places(map(str, names))):
-        raise InputError(
-            "`queries` should be a path, texts by id, or a table with the columns qid and query, "
-            f"or query_id and text. It is a {type(table).__name__} with "
-            + (f"the columns {some(names, 10)}." if names else "no columns.")
-        )
+        found = f"the columns {some(names, 10)}" if names else f"a {type(table).__name__}"
+        raise InputError(f"{source}: expected texts by id, or {_COLUMNS}, but found {found}.")
     columns = (table[names[place]] for place in places)
     return zip(*(c.to_pylist() if hasattr(c, "to_pylist") else c for c in columns), strict=True)
 
@@ -179,6 +186,16 @@ def _json_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, 
         if not ids or type(ids[0]) not in (str, int) or not isinstance(text, str):
             raise InputError(f'{path}, line {number}: the query needs an "_id" and a "text".')
         yield number, str(ids[0]), one_line(text)
+
+
+def _csv_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
+    with read_text(path, encoding) as stream:
+        sheet = Sheet(stream, str(path), [*_ID_NAMES, *_TEXT_NAMES], enough=2)
+        if not (places := _query_places(sheet.columns)):
+            raise InputError(f"{path}: expected {_COLUMNS}, but found {some(sheet.header, 10)}.")
+        key, text = (sheet.columns[place] for place in places)
+        for number, row in sheet.rows():
+            yield number, row[key], one_line(from_text(row[text]))
 
 
 def _table_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
