@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 import longeval_cli
+from longeval_cli.analysis import settings
 from longeval_cli.cli import main
 
 PAGE, PYTHON_PAGE = (Path(__file__).with_name(name) for name in ("commands.md", "python.md"))
@@ -29,7 +30,7 @@ PYTHON_INTRODUCTION = """\
 - Paths may be text or `Path`. A filter, parser, classifier or source may be an object or its file.
 - `db` is the database that `with open_database(url) as db:` gives.
 - Queries, qrels, runs and scores may be files, dicts, Arrow tables or data frames, with
-  PyTerrier's or ir_measures' column names. `validate` checks files only.
+  PyTerrier's or ir_measures' column names.
 - `to_table()` of a result gives an Arrow table, and `.to_pandas()` of that a data frame. pandas is
   optional.
 - An expected failure is a `LongevalError`, and notices go to the logger `longeval_cli`. Both name
@@ -55,8 +56,8 @@ FUNCTIONS = {
 
 def contexts(context: click.Context | None = None) -> Iterator[click.Context]:
     """Of a command, by default `longeval-cli` itself, and of all below it."""
-    settings = {"terminal_width": 100, **main.context_settings}
-    yield (context := context or click.Context(main, None, main.name, **settings))
+    layout = {"terminal_width": 100, **main.context_settings}
+    yield (context := context or click.Context(main, None, main.name, **layout))
     if isinstance(group := context.command, click.Group):
         for name in group.list_commands(context):
             child = group.get_command(context, name)
@@ -102,8 +103,8 @@ def members(node: ast.ClassDef, source: list[str]) -> Iterator[str]:
                 yield signature(each, f".{each.name}", "    ")
 
 
-def entry(name: str) -> str:
-    value = getattr(longeval_cli, name)
+def entry(name: str, home: object = longeval_cli) -> str:
+    value = getattr(home, name)
     source = textwrap.dedent(inspect.getsource(value))
     (node,) = ast.parse(source).body
     if isinstance(node, ast.ClassDef):
@@ -130,6 +131,8 @@ def render_python() -> str:
     parts = [
         "\n".join([PYTHON_INTRODUCTION, *rows]),
         *map(entry, stages),
+        "## The keywords of compare",
+        entry("Settings", settings),
         "## Other functions",
         *(entry(name) for name in others if name.islower()),
         "## Classes",

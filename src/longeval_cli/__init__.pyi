@@ -88,6 +88,7 @@ from .snapshot.converters.conversion import convert as convert
 from .snapshot.converters.conversion import import_collection as import_collection
 from .snapshot.datasets import as_ir_dataset as as_ir_dataset
 from .snapshot.documents import export_documents as export_documents
+from .snapshot.export import SnapshotSettings as SnapshotSettings
 from .snapshot.reader import Snapshot as Snapshot
 from .snapshot.reader import open_release as open_release
 from .snapshot.reader import open_snapshot as open_snapshot

@@ -262,12 +262,29 @@ def documents(
 @json_option
 @with_database
 def snapshot(
-    db: "library.Database", judgments: tuple[Path, ...], as_json: bool, **options: Any
+    db: "library.Database",
+    snapshot_filter: Filter,
+    root: Path,
+    scores: Path,
+    settings: LabelSettings,
+    judgments: tuple[Path, ...],
+    model_grades: Path | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
     from longeval_cli.snapshot.documents import steps_table
 
-    result = library.export_snapshot(db, judgments=judgments or None, **options)
+    result = library.export_snapshot(
+        db,
+        snapshot_filter,
+        root,
+        scores,
+        settings,
+        library.SnapshotSettings(**options),
+        judgments=judgments or None,
+        model_grades=model_grades,
+    )
     show(
         result,
         as_json,
@@ -275,7 +292,7 @@ def snapshot(
         f"{steps_table(result.document_steps)}\n" if result.documents else "",
         describe_labels(result.labels),
         f"Judgments in the qrels: {result.judgments:,}." if judgments else "",
-        f"Model grades beside them: {result.model_grades:,}." if options["model_grades"] else "",
+        f"Model grades beside them: {result.model_grades:,}." if model_grades else "",
         f"Wrote {result.path}{'' if result.documents else ', without documents'}.",
         f"The qrels are withheld in {result.withheld}." if result.withheld else "",
     )

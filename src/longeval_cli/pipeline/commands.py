@@ -5,17 +5,18 @@ The other stages load on use, so that `eval` and `validate` start without Arrow 
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from longeval_cli.evaluation import Evaluator, Result, validation
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.trec.reader import Source, Sources
 
 if TYPE_CHECKING:
     from longeval_cli.config.filters import AnyFilter
     from longeval_cli.labels.qrels import LabelSettings
     from longeval_cli.labels.scores import AnyScores
-    from longeval_cli.snapshot.export import ExportedSnapshot
+    from longeval_cli.snapshot.export import ExportedSnapshot, SnapshotSettings
     from longeval_cli.snapshot.reader import Snapshot
     from longeval_cli.store.database import Database
 
@@ -39,13 +40,13 @@ def evaluate(
 
 
 def validate(
-    qrels: Path | str | None = None,
-    run: Path | str | None = None,
+    qrels: Source | None = None,
+    run: Source | None = None,
     *,
     snapshot: "Snapshot | Path | str | None" = None,
     **settings: Any,
 ) -> validation.Report:
-    """Check a file of qrels, a run or both. What is wrong with them is a finding, not an exception.
+    """Check qrels, a run or both. What is wrong with them is a finding, not an exception.
 
     The run must keep to the ids of `snapshot`, or to `queries` and `documents`. The other settings
     are `require_query_coverage`, `require_judged`, `strict_ranks`, `allow_float_grades` and
@@ -55,8 +56,8 @@ def validate(
 
 
 def validate_each(
-    qrels: Path | str | None,
-    runs: Iterable[Path | str | None],
+    qrels: Source | None,
+    runs: Iterable[Source | None],
     *,
     snapshot: "Snapshot | Path | str | None" = None,
     **settings: Any,
@@ -77,26 +78,24 @@ def export_snapshot(
     snapshot_filter: "AnyFilter",
     root: Path | str,
     scores: "AnyScores",
-    settings: "LabelSettings | None" = None,
+    labels: "LabelSettings | None" = None,
+    settings: "SnapshotSettings | None" = None,
     *,
-    judgments: Source | Iterable[Source] | None = None,
+    judgments: Sources | None = None,
     model_grades: Source | None = None,
-    **options: Any,
 ) -> "ExportedSnapshot":
     """Write `root/<snapshot>`, whole or not at all. Equal inputs give equal bytes.
 
-    `judgments` are filled sheets or qrels. The `options` are the command's, with underscores, such
-    as `documents=True`, `query_labels=["frequency"]`, `withhold_qrels="secret"` and `licence`.
+    `judgments` and `model_grades` may be files too, and replace those of `settings`.
     """
     from longeval_cli.config.filters import as_filter
     from longeval_cli.judging.judgments import read_judgments, read_model_grades
     from longeval_cli.snapshot import export
 
-    snapshot_filter = as_filter(snapshot_filter)
-    name = snapshot_filter.named()
-    contents = export.SnapshotSettings(
-        judgments=None if judgments is None else read_judgments(judgments, name).grades,
-        model_grades=None if model_grades is None else read_model_grades(model_grades),
-        **options,
-    )
-    return export.export_snapshot(db, snapshot_filter, root, scores, settings, contents)
+    snapshot_filter, settings = as_filter(snapshot_filter), settings or export.SnapshotSettings()
+    if judgments is not None:
+        judged = read_judgments(judgments, snapshot_filter.named())
+        settings = replace(settings, judgments=judged.grades)
+    if model_grades is not None:
+        settings = replace(settings, model_grades=read_model_grades(model_grades))
+    return export.export_snapshot(db, snapshot_filter, root, scores, labels, settings)
