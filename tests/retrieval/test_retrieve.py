@@ -112,6 +112,12 @@ def test_unusable_queries_are_named(retrieve, queries, message):
     assert not Path("out").exists()
 
 
+def test_a_stray_line_of_a_csv_file_is_no_query(tmp_path):
+    (path := tmp_path / "queries.csv").write_text("qid,query\n1,cats\nTotal\n")
+    with pytest.raises(InputError, match="line 3: 'Total' has no query"):
+        read_queries(path)
+
+
 def test_lists_in_a_field_are_indexed(retrieve):
     assert retrieve("--fields", "title,authors")["queries_without_results"] == []
 

@@ -5,7 +5,7 @@ import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -139,7 +139,7 @@ def queries_of(given: Any, source: str = "`queries`") -> dict[str, str]:
     def rows() -> Iterator[tuple[int, str, str]]:
         for number, (key, text) in enumerate(pairs, 1):
             # A data frame holds whole numbers as floats once one was missing.
-            whole = isinstance(key, Real) and abs(key) < 2**53 and key % 1 == 0
+            whole = isinstance(key, float) and key.is_integer() and abs(key) < 2**53
             if not (whole or isinstance(key, str | Integral)) or not isinstance(text, str):
                 raise InputError(
                     f"{source}, row {number}: expected an id and a text, "
@@ -195,6 +195,8 @@ def _csv_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, s
             raise InputError(f"{path}: expected {_COLUMNS}, but found {some(sheet.header, 10)}.")
         key, text = (sheet.columns[place] for place in places)
         for number, row in sheet.rows():
+            if not row[text]:
+                raise InputError(f"{path}, line {number}: {shorten(row[key])} has no query.")
             yield number, row[key], one_line(from_text(row[text]))
 
 
