@@ -20,7 +20,7 @@ from support import EXAMPLE, ROOT, write_log
 from test_docs import blocks, shell
 
 from longeval_cli import evaluate, open_snapshot, retrieve_engine
-from longeval_cli.retrieval.engine_file import Engine
+from longeval_cli.retrieval.engine_file import EngineFile
 from longeval_cli.support.errors import InputError
 
 TEXTS = {"a": "oak lamp", "b": "oak table", "c": "brass lamp", "d": "this or that", "e": "rug"}
@@ -280,7 +280,7 @@ variants:
   plain:
   heavy: {{values: {{w: 1.5}}}}
 """)
-    engine = Engine("engine.yaml")
+    engine = EngineFile("engine.yaml")
     service.answer = lambda request: []
     (client,) = engine.connects().values()
     assert [each.body["weight"] for each in engine.variants.values()] == [1, 1.5]
@@ -323,7 +323,7 @@ def test_a_bad_engine_file_is_refused(tmp_path, kind, lines, message):
         f"type: {kind}\nurl: http://127.0.0.1\nindex: x\n{lines}"
     )
     with pytest.raises(InputError, match=message):
-        Engine(path)
+        EngineFile(path)
 
 
 def test_baselines_and_variants_keep_apart(cli, service):
@@ -404,4 +404,4 @@ def test_the_page_leads_from_a_log_to_a_failing_job_and_its_queries(opensearch, 
     assert opened.queries[worst] in (tmp_path / "changes.html").read_text("utf-8")
     for text in others:
         (tmp_path / "other.yaml").write_text(text)
-        assert list(Engine(tmp_path / "other.yaml").variants) == ["other"]
+        assert list(EngineFile(tmp_path / "other.yaml").variants) == ["other"]

@@ -24,7 +24,7 @@ from longeval_cli.labels.trainer import (
 from longeval_cli.logs.reader import PARSERS
 from longeval_cli.pipeline.record import Record
 from longeval_cli.pipeline.series import Series, load_series, now
-from longeval_cli.retrieval.engine_file import Engine
+from longeval_cli.retrieval.engine_file import EngineFile
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
@@ -135,7 +135,7 @@ class Collection:
     labels: LabelSettings
     documents: DocumentSettings
     baselines: tuple[str, ...]
-    systems: tuple[Engine, ...]
+    systems: tuple[EngineFile, ...]
     analysis: Analysis  # of the baselines and the `retrieved` pool
     dense_model: str | Path | None
     licence: str | None
@@ -229,7 +229,7 @@ def load_collection(path: Path, *, building: bool = True) -> Collection:
     if dense and baselines and not {DENSE, HYBRID}.intersection(baselines):
         raise file.error(("dense_model",), f"is not used. Add {DENSE} to `baselines`.")
     dense_model = file.beside(dense) if dense and file.beside(dense).is_dir() else dense
-    systems = tuple(Engine(existing("systems", name)) for name in as_tuple(written.systems))
+    systems = tuple(EngineFile(existing("systems", name)) for name in as_tuple(written.systems))
     runs = [name.casefold() for each in systems for name in each.variants]
     if twice := [n for n in runs if runs.count(n) > 1 or n in map(str.casefold, BASELINES)]:
         raise file.error(("systems",), f"another run is called {twice[0]!r}. Rename that variant.")

@@ -41,7 +41,7 @@ class _Variant(Settings, frozen=True, kw_only=True):
     values: dict[str, Any] = {}
 
 
-class _EngineFile(Account, frozen=True, kw_only=True):
+class _EngineSettings(Account, frozen=True, kw_only=True):
     type: str
     index: str | None = None
     path: str | None = None
@@ -77,7 +77,7 @@ class Template:
         )
 
 
-class Engine:
+class EngineFile:
     """An engine file, checked. Its secret is not needed until it `connects`."""
 
     def __init__(self, path: str | Path) -> None:
@@ -87,7 +87,7 @@ class Engine:
         if self.kind not in _TYPES:
             raise file.error(("type",), f"should name the engine. {one_of(self.kind, _TYPES)}")
         names = [*file.keys_under("variants")] or [file.path.stem]  # one may have no keys
-        settings = self.settings = file.read(_EngineFile)
+        settings = self.settings = file.read(_EngineSettings)
         for name in names:
             twins = [other for other in names if other.casefold() == name.casefold()]
             if len(twins) > 1 or not re.fullmatch(r"\w[\w.+-]{0,99}", name):

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking, check_depth
-from longeval_cli.retrieval.engine_file import Engine
+from longeval_cli.retrieval.engine_file import EngineFile
 from longeval_cli.retrieval.runs import RUN_FORMAT, Runs, save_run, write_run
 from longeval_cli.snapshot.reader import (
     Queries,
@@ -49,7 +49,7 @@ class EngineRuns(Runs):
 def retrieve_engine(
     snapshot: str | Path | Snapshot,
     output: str | Path,
-    engine: str | Path | Engine,
+    engine: str | Path | EngineFile,
     *,
     queries: Queries | None = None,
     depth: int | None = None,
@@ -64,7 +64,7 @@ def retrieve_engine(
     `queries` replace the snapshot's: a file, texts by id, an Arrow table or a data frame.
     """
     snapshot, folder = folder_of(snapshot), Path(output) / "runs"
-    engine = engine if isinstance(engine, Engine) else Engine(engine)
+    engine = engine if isinstance(engine, EngineFile) else EngineFile(engine)
     check_depth(depth := engine.settings.depth if depth is None else depth)
     queries = read_queries(snapshot if queries is None else queries)
     templates = {name: astuple(each) for name, each in engine.variants.items()}
@@ -124,7 +124,7 @@ def _resumed(journal: Path) -> dict[_Task, str]:
 
 
 def _ask(
-    engine: Engine,
+    engine: EngineFile,
     queries: dict[str, str],
     depth: int,
     due: list[_Task],
