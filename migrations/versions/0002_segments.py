@@ -78,7 +78,7 @@ def screen_aggregate(db: Database, key: str, old: str) -> str | None:
     queries = tables.pop("queries")
     keep = ~personal_data.personal(queries["query"])
     *before, gate = entry.details["funnel"]
-    steps = tuple(funnel.Step(**step) for step in before)
+    steps = tuple(funnel.Remaining(**step) for step in before)
     kept = summary.Summary({}, steps, queries, counts.Counts(**tables)).narrowed(gate["step"], keep)
     digest = fingerprint(described, personal_data.VERSION)
     details = entry.details | {"funnel": [*map(vars, kept.funnel)]}

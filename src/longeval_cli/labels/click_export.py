@@ -17,7 +17,7 @@ from longeval_cli import __version__
 from longeval_cli.config.filters import AnyFilter
 from longeval_cli.logs.records import MAX_RANK, MAX_RANKING
 from longeval_cli.selection.counts import FOLDS, QuerySessions, count_all, unpacked
-from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
@@ -79,7 +79,7 @@ class _Manifest(msgspec.Struct):
     selection: Json
     counts: _Totals
     shards: list[_Shard]
-    funnel: tuple[Step, ...] = ()
+    funnel: tuple[Remaining, ...] = ()
     draws: _File | None = None
     users: _File | None = None
 
@@ -220,7 +220,7 @@ _WARNING = "Not for publication: times and session numbers can tell who searched
 class ExportedClicks:
     counts: Json
     shards: int
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
 
 
 def export_clicks(

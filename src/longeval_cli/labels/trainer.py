@@ -28,7 +28,7 @@ from longeval_cli.labels.scores import (
 )
 from longeval_cli.labels.shrinkage import fit_factors
 from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
-from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.people import SIGNALS
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
@@ -212,7 +212,7 @@ class HeldOut:
 @dataclass(frozen=True)
 class Training:
     run: str | None  # its key in the database
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
     model: Json  # the name, and what was fitted or assumed
     pairs: int
     held_out: HeldOut | None  # None if it was not asked for, or the log is too small

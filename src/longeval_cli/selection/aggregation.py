@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, as_filter
-from longeval_cli.engine.base import Engine
-from longeval_cli.engine.base import Step as SqlStep
+from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.logfiles import Paths, listed
 from longeval_cli.logs.merger import forgotten_digests
 from longeval_cli.logs.reader import AnyParser, as_parser
@@ -18,7 +17,7 @@ from longeval_cli.selection.classifiers.registry import (
     as_classifiers,
     built_ins_for,
 )
-from longeval_cli.selection.funnel import Step, require_some
+from longeval_cli.selection.funnel import Remaining, require_some
 from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.rules import Check, up_to_gate
 from longeval_cli.selection.summaries import check_click_types, require_click_types, save_aggregate
@@ -62,7 +61,7 @@ class Totals:
 @dataclass(frozen=True)
 class AggregatedSnapshot:
     snapshot: str
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
     later_rules: list[str]  # applied in the database, once their verdicts are there
 
 
@@ -115,7 +114,7 @@ def aggregate(
         read = _totals(engine, filters, max_errors)
         clean(engine, forgotten, acted_on=True)
         for name in ("interactions", "searches"):  # or every later step would clean them again
-            engine.run(SqlStep(name, f"SELECT * FROM {name}"), keep=True)
+            engine.run(Step(name, f"SELECT * FROM {name}"), keep=True)
         engine.run(SPELLINGS, keep=True)
         distinct = engine.fetch("SELECT count(*) AS n FROM searches")["n"][0].as_py()
         if choose:

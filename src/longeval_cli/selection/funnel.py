@@ -19,28 +19,34 @@ _COUNTED = ("queries", "searches", "clicks")
 
 
 @dataclass(frozen=True)
-class Step:
+class Remaining:
+    """What is left after one step of the funnel."""
+
     step: str
     queries: int
     searches: int
     clicks: int  # repeated clicks on one result count once
 
 
-def from_losses(names: Sequence[str], losses: pa.Table) -> tuple[Step, ...]:
+def from_losses(names: Sequence[str], losses: pa.Table) -> tuple[Remaining, ...]:
     """`losses` counts the queries, searches and clicks by the last step that they `passed`."""
     rows = losses.to_pylist()
     return tuple(
-        Step(name, *(sum(row[what] for row in rows if row["passed"] >= n) for what in _COUNTED))
+        Remaining(
+            name, *(sum(row[what] for row in rows if row["passed"] >= n) for what in _COUNTED)
+        )
         for n, name in enumerate(names)
     )
 
 
-def funnel_table(funnel: Sequence[Step]) -> str:
+def funnel_table(funnel: Sequence[Remaining]) -> str:
     rows = (vars(step).values() for step in funnel)
     return terminal.table(("remaining after", *_COUNTED), map(list, rows))
 
 
-def require_some(funnel: Sequence[Step], snapshot_filter: Filter, what: str = "queries") -> None:
+def require_some(
+    funnel: Sequence[Remaining], snapshot_filter: Filter, what: str = "queries"
+) -> None:
     """Refuse a selection without queries, or without clicks, naming the setting to change."""
     culprit = next((step.step for step in funnel if not getattr(step, what)), None)
     if culprit is None:

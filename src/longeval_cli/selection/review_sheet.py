@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.config.filters import AnyFilter, Filter, as_filter
-from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.store.database import Database
@@ -20,7 +20,7 @@ from longeval_cli.support.terminal import notice
 @dataclass(frozen=True)
 class ExportedQueries:
     queries: int
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
 
 
 def export_queries(

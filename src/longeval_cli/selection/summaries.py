@@ -9,7 +9,7 @@ from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, Strong
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.counts import Counts
-from longeval_cli.selection.funnel import CAP, Step, require_some
+from longeval_cli.selection.funnel import CAP, Remaining, require_some
 from longeval_cli.selection.plan import Plan
 from longeval_cli.selection.rules import Check
 from longeval_cli.selection.summary import Selection, Summary, describe, with_least_users
@@ -57,7 +57,7 @@ def gate_summary(db: Database, early: Filter) -> Summary:
     digest, cap = gate_digest(db, early), early.max_searches_per_user
     entry = cache.get(db, cache.SUMMARIES + early.snapshot, digest)
     if entry and entry.details["selection"].get(CAP, cap) == cap:
-        funnel = tuple(Step(**step) for step in entry.details["funnel"])
+        funnel = tuple(Remaining(**step) for step in entry.details["funnel"])
         counts = Counts(*(entry.parts[field.name] for field in fields(Counts)))
         summary = Summary(entry.details["selection"], funnel, entry.parts["queries"], counts)
         if "clickers" not in summary.queries.column_names:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import UNKNOWN_RANK, Counts
-from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.people import SIGNALS
 from longeval_cli.support.columns import (
     Flags,
@@ -41,7 +41,7 @@ class Selection:
     """
 
     selection: Json
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
     queries: pa.Table
 
     @property
@@ -56,7 +56,7 @@ class Selection:
         queries = self.queries.filter(keep)
         totals = (int(numbers(queries[name]).sum()) for name in ("searches", "clicks"))
         return replace(
-            self, funnel=(*self.funnel, Step(step, len(queries), *totals)), queries=queries
+            self, funnel=(*self.funnel, Remaining(step, len(queries), *totals)), queries=queries
         )
 
     def with_counts(self, counts: Counts) -> "Summary":

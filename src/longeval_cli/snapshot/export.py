@@ -14,7 +14,7 @@ from longeval_cli.config.filters import AnyFilter, Filter, as_filter
 from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
 from longeval_cli.labels.scores import IDS, AnyScores, Scores, gated, read_scores
-from longeval_cli.selection.funnel import Step
+from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.documents import (
@@ -43,7 +43,7 @@ from longeval_cli.support.times import to_text
 class ExportedSnapshot:
     snapshot: str
     path: Path
-    funnel: tuple[Step, ...]
+    funnel: tuple[Remaining, ...]
     labels: LabelCounts
     documents: int | None  # None if they were not packed
     document_steps: tuple[DocumentStep, ...]
