@@ -181,3 +181,27 @@ def test_a_file_whose_text_would_be_left_out_is_refused(tmp_path):
     source = load_source(write_log(tmp_path / "d.jsonl", [{"id": "a", "body": "B"}]))
     with pytest.raises(InputError, match="no title, abstract or fullText, but: body"):
         source.fetch_batch(["a"])
+
+
+@pytest.mark.parametrize(
+    ("mapping", "records", "message"),
+    [
+        (MAPPING.replace("name", "nmae"), ROWS, "field 'nmae'"),
+        (MAPPING, [*ROWS, ROWS[0]], "line 3: the id '007' occurs twice, first in .*line 1"),
+        ("type: local\npath: d.jsonl", [{"id": "a", "body": "B"}], "no title, abstract"),
+    ],
+)
+def test_reading_only_some_documents_still_checks_the_files(tmp_path, mapping, records, message):
+    write_log(tmp_path / "d.jsonl", records)
+    source = mapped(tmp_path, "d.jsonl", mapping)
+    for read in (source.all_ids, lambda: source.narrowed(["8"])):
+        with pytest.raises(InputError, match=message):
+            read()
+
+
+def test_a_narrowed_source_leaves_the_whole_one_as_it_is(tmp_path):
+    records = [{"ID": 1, "title": "T"}, {"ID": 2, "Title": "U"}, {"ID": 3, "notes": "n"}]
+    source = load_source(write_log(tmp_path / "d.jsonl", records))
+    assert source.narrowed(["2.0"]).fetch_batch(["1", "2.0"]) == [DocumentRecord("2", "U")]
+    assert source.all_ids() == ["1", "2", "3"]
+    assert source.fetch_batch(["1"]) == [DocumentRecord("1", "T")]

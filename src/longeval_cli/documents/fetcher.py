@@ -103,12 +103,12 @@ def fetch_documents(
     with bar("Fetching", "documents", len(due)) as progress:
         if not isinstance(source, LocalSource):
             fetch_all(source, due, receive, max_workers)
-        else:
+        elif due:
+            files = source.narrowed(due)
             for part in chunks(due, _LOCAL_PER_COMMIT):
-                source.load()  # before other writers are locked out
                 with db.writing():
                     for batch in chunks(part, source.batch_size):
-                        receive(batch, source.fetch_batch(batch))
+                        receive(batch, files.fetch_batch(batch))
     for name in names:
         documents.inherit_lost(db, name)
         if isinstance(source, LocalSource):

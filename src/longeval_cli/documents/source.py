@@ -38,8 +38,9 @@ class DocumentRecord:
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
             raise ValueError(f"a document's id should be non-empty text, not {shorten(self.id)}")
-        for name in ("title", "abstract", "full_text"):
-            if (text := getattr(self, name)) is not None and not isinstance(text, str):
+        texts = ("title", self.title), ("abstract", self.abstract), ("full_text", self.full_text)
+        for name, text in texts:
+            if text is not None and not isinstance(text, str):
                 raise ValueError(f"`{name}` should be text, not {shorten(text)}")
         when = self.published_at
         if when is not None and not (isinstance(when, datetime) and when.tzinfo):

@@ -110,8 +110,6 @@ class Corpus:
                     )
             elif not whole:
                 collect_document_candidates(db, snapshot_filter, self.source, qrels=qrels)
-            elif isinstance(whole, LocalSource) and not listed:
-                whole.load()  # once, for the ids and the texts
             selected = select_documents(
                 db,
                 snapshot_filter,

@@ -1,12 +1,13 @@
 """Documents from local files, which may be larger than memory."""
 
+import copy
 import io
 import re
 import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
@@ -57,9 +58,12 @@ _SAMPLE = 100  # records whose field names a message may offer
 
 
 def read_documents(
-    paths: Sequence[Path], fields: Fields, quotes: bool, encoding: str
-) -> Iterator[tuple[str, DocumentRecord]]:
-    """(place for messages, document). If `fields` names no text, the usual names apply."""
+    paths: Sequence[Path], fields: Fields, quotes: bool, encoding: str, only: Set[str] | None
+) -> Iterator[tuple[str, str, DocumentRecord | None]]:
+    """(place for messages, id, document). If `fields` names no text, the usual names apply.
+
+    Given `only`, other ids come without their documents, which takes half the time.
+    """
     mapper = Mapper(fields)
     id_field, is_mapped = fields.id or "id", bool(fields.texts)
     present: set[str] = set()
@@ -75,16 +79,20 @@ def read_documents(
             if (count := count + 1) <= _SAMPLE:
                 present.update(field_names(record), table.columns)
             try:
-                if is_mapped:
-                    doc_id = _id(mapper.value(record, id_field), id_field, present)
-                    yield place, mapper.document(doc_id, record)
-                else:
-                    document = _usual(record, present, left_out)
-                    if fields.details:
-                        named = mapper.document(document.id, record).details
-                        document = replace(document, details={**document.details, **named})
+                given = mapper.value(record, id_field) if is_mapped else _usual_id(record)
+                doc_id = _id(given, id_field, present)
+                is_wanted = only is None or doc_id in only
+                # The checks below need each field, and some text, to have been seen once.
+                if is_wanted or mapper.unseen or not has_text:
+                    if is_mapped:
+                        document = mapper.document(doc_id, record)
+                    else:
+                        document = _usual(doc_id, record, left_out)
+                        if fields.details:
+                            named = mapper.document(doc_id, record).details
+                            document = replace(document, details={**document.details, **named})
                     has_text = has_text or any(_texts(document).values())
-                    yield place, document
+                yield place, doc_id, document if is_wanted else None
             except ValueError as error:
                 raise InputError(f"{place}: {error}. Mend or remove it.") from None
     where = paths[0] if len(paths) == 1 else f"{paths[0]} and the other files"
@@ -103,10 +111,11 @@ def read_documents(
                 f"{where} has no title, abstract or fullText, but: {listed}. "
                 "Name its text under `fields` in a source file: see docs/sources.md."
             )
-        notice(
-            f"These fields of {where} are not released: {listed}. To release one, name it in a "
-            "source file, as in `fields: {details: [NAME]}`. See docs/sources.md."
-        )
+        if only is None or only:
+            notice(
+                f"These fields of {where} are not released: {listed}. To release one, name it in "
+                "a source file, as in `fields: {details: [NAME]}`. See docs/sources.md."
+            )
 
 
 def is_usual_detail(name: str) -> bool:
@@ -167,14 +176,18 @@ def _layout(keys: tuple[str, ...]) -> _Layout:
     return _Layout(doc_id, texts, [*details.items()], date_values(details), {*rest} - {*details})
 
 
-def _usual(record: Any, present: set[str], left_out: set[str]) -> DocumentRecord:
-    id_key, (title, abstract, full_text), details, dates, others = _layout(tuple(record))
+def _usual_id(record: Any) -> object:
+    return record["id"] if "id" in record else record.get(_layout(tuple(record)).id)
+
+
+def _usual(doc_id: str, record: Any, left_out: set[str]) -> DocumentRecord:
+    _, (title, abstract, full_text), details, dates, others = _layout(tuple(record))
     left_out |= others
     published = None
     for key in dates:
         published = published or to_date(record[key])
     return DocumentRecord(
-        _id(record.get(id_key), "id", present),
+        doc_id,
         to_text(record.get(title)),
         to_text(record.get(abstract)),
         to_text(record.get(full_text)),
@@ -228,14 +241,14 @@ class LocalSource(BaseDocumentSource):
         if encoding != "utf-8":
             self._recipe.append(encoding)
 
-    def load(self) -> _Copy:
-        """Read the files, unless that is done."""
-        with self._lock:
-            self._copy = self._copy or self._copied()
-            return self._copy
+    def narrowed(self, document_ids: Iterable[str]) -> "LocalSource":
+        """A source that has read the files, and need have no other documents than these."""
+        narrow = copy.copy(self)
+        narrow._copy = self._copy or narrow._copied(set(map(normal_form, document_ids)))
+        return narrow
 
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
-        file, offsets, _ = self.load()
+        file, offsets, _ = self._whole()
         with self._lock:
             found = []
             for doc_id in dict.fromkeys(map(normal_form, document_ids)):
@@ -245,11 +258,11 @@ class LocalSource(BaseDocumentSource):
             return found
 
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
-        _, ids, dates = self.load()
+        _, ids, dates = self._whole()
         return [doc for doc, date in zip(ids, dates, strict=True) if date and start <= date < end]
 
     def all_ids(self) -> list[str]:
-        return list(self._copy.offsets) if self._copy else [doc.id for _, doc in self._checked()]
+        return list(self._copy.offsets if self._copy else self._ids)
 
     def search(self, query: str, depth: int) -> list[str]:
         (ranking,) = search(self._index, [query], depth=depth)
@@ -263,32 +276,42 @@ class LocalSource(BaseDocumentSource):
         fields = self._fields
         return not (fields.texts or detail in fields.detail_fields or is_usual_detail(detail))
 
-    def _checked(self) -> Iterator[tuple[str, DocumentRecord]]:
+    def _whole(self) -> _Copy:
+        with self._lock:
+            self._copy = self._copy or self._copied(None)
+            return self._copy
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return [doc_id for _, doc_id, _ in self._checked(set())]
+
+    def _checked(self, only: Set[str] | None) -> Iterator[tuple[str, str, DocumentRecord | None]]:
         read = partial(read_documents, self.paths, self._fields, self._quotes, self._encoding)
         seen: set[str] = set()
         with bar("Reading", "documents") as progress:
-            for place, document in read():
-                if document.id in seen:
-                    first = next(where for where, each in read() if each.id == document.id)
+            for place, doc_id, document in read(only):
+                if doc_id in seen:
+                    first = next(where for where, other, _ in read(set()) if other == doc_id)
                     raise InputError(
-                        f"{place}: the id {shorten(document.id)} occurs twice, first in {first}. "
+                        f"{place}: the id {shorten(doc_id)} occurs twice, first in {first}. "
                         "Keep one."
                     )
-                seen.add(document.id)
+                seen.add(doc_id)
                 if not len(seen) % _STEP:
                     progress.update(_STEP)
-                yield place, document
+                yield place, doc_id, document
 
-    def _copied(self) -> _Copy:
+    def _copied(self, only: Set[str] | None) -> _Copy:
         offsets, dates, size = {}, [], 0
         try:
             file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, file.close)
             writer = io.BufferedWriter(file, _WRITE_BUFFER)
-            for place, document in self._checked():  # noqa: B007
-                offsets[document.id] = size
-                dates.append(document.published_at)
-                size += writer.write(_encode(document) + b"\n")
+            for place, doc_id, document in self._checked(only):  # noqa: B007
+                if document:
+                    offsets[doc_id] = size
+                    dates.append(document.published_at)
+                    size += writer.write(_encode(document) + b"\n")
             writer.detach()
         except UnicodeEncodeError:
             raise InputError(
@@ -305,7 +328,7 @@ class LocalSource(BaseDocumentSource):
     def _index(self) -> Index:
         folder = Path(tempfile.mkdtemp(prefix="longeval-index-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        file = self.load().file
+        file = self._whole().file
         with self._lock:
             file.seek(0)
             texts = ((doc.id, self._text(doc)) for doc in map(_decode, file))
