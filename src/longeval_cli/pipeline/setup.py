@@ -329,6 +329,7 @@ class _Setup:
             }
             path = self._write(self.root / "source.yaml", "See docs/sources.md", content)
         if not found.questions and isinstance(source := load_source(path), LocalSource):
+            source.fetch_batch([])  # checks every field of every document
             missing = shown.difference(source.all_ids())
             found.missing_documents = len(missing)
             if len(missing) > _MAY_BE_LOST * len(shown):
