@@ -203,7 +203,7 @@ def test_the_best_case_is_the_evaluators_on_qrels_with_those_holes_filled(qrels,
                 filled[topic][document] = 1
     x, y = (evaluate(filled, run, measures).values for run in (first, second))
     for measure in measures:
-        assert holes.best_lead(0, 1, measure) == approx(x[measure] - y[measure])
+        assert next(holes.best_leads(0, 1, measure)) == approx(x[measure] - y[measure])
 
 
 def test_the_standard_error_follows_rubins_rules():

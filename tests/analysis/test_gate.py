@@ -15,7 +15,14 @@ from pytest import approx
 from releases import write_snapshot
 from scipy.stats import ttest_rel
 
-from longeval_cli import LongevalError, Significance, compare, compare_release, evaluate
+from longeval_cli import (
+    LongevalError,
+    Significance,
+    compare,
+    compare_release,
+    evaluate,
+    format_comparison,
+)
 
 GATE = "--fail-if-worse"
 GRADES = {"hit": 1, "a": 0, "b": 0, "c": 0}
@@ -85,6 +92,25 @@ def test_a_few_holes_in_judgments_do_not_fail_a_system():
     new = old | {f"q{n}": ["hole", "hit", *rest] for n in range(20)}
     runs = {"old": scored(old), "new": scored(new)}
     assert compare(dict.fromkeys(old, grades), runs, fail_if_worse=True).status == 3
+
+
+@pytest.mark.parametrize(
+    ("measure", "depth"), [("map", 10), ("ndcg", 10), ("map", 150), ("recall.200", 150)]
+)
+def test_holes_count_as_deep_as_the_measure_looks(measure, depth):
+    bad = [f"d{n}" for n in range(depth)]
+    old = {f"q{n}": [*bad, "hit"] for n in range(9)}
+    qrels = dict.fromkeys(old, {"hit": 1} | dict.fromkeys([*bad, "x", "y"], 0))
+
+    def verdict(*tail):
+        runs = {"old": scored(old), "new": scored(dict.fromkeys(old, (*bad, *tail)))}
+        return compare(qrels, runs, measure, fail_if_worse=True)
+
+    assert verdict("x", "y").status == 1
+    result = verdict("hole", "another")  # if they are relevant, it finds two where old finds one
+    assert result.status == 3
+    assert f"--pool-depth {depth + 2}" in result.settle
+    assert "add their grades to the qrels" in format_comparison(result)
 
 
 def test_the_statuses_on_click_labels(cli, campaign):

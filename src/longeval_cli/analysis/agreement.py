@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from longeval_cli.analysis.scores import MEASURES, kendall_tau, score_runs
 from longeval_cli.evaluation import read_qrels
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.judging.judgments import is_model_labelled, read_judgments, read_model_grades
 from longeval_cli.judging.pool import Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
@@ -16,7 +18,8 @@ from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.terminal import notice
 
-# Two sets of labels counted against each other, and Cohen's kappa of the counts.
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Qrels = Mapping[str, Mapping[str, int]]
 Grade = int | None  # None is unjudged
@@ -118,6 +121,16 @@ class Agreement:
     kappa: Kappa
     orderings: dict[str, Ordering]  # by measure
 
+    def to_table(self) -> "pa.Table":
+        """The confusion matrix, as a row for each two grades. Null is unjudged."""
+        matrix = self.confusion
+        rows = (
+            (a, b, count)
+            for a, counts in zip(matrix.rows, matrix.counts, strict=True)
+            for b, count in zip(matrix.columns, counts, strict=True)
+        )
+        return arrow_table(["grade_a", "grade_b", "pairs"], rows)
+
 
 @dataclass(frozen=True)
 class _Side:
@@ -146,7 +159,7 @@ def agreement(
     regrade_a: Mapping[int, int] | None = None,
     regrade_b: Mapping[int, int] | None = None,
 ) -> Agreement:
-    """Compare two sets of labels, given as paths of qrels or sheets, or as nested dicts.
+    """Compare two sets of labels, given as filled sheets, or as qrels in any form.
 
     `regrade_a` and `regrade_b` replace grades, all at once, before anything is computed. A grade
     that is negative after that is unjudged, as in `evaluate`. `level` is the lowest relevant grade.
@@ -177,7 +190,7 @@ def agreement(
 
 
 def _labels(source: Source, other: Source) -> Qrels:
-    if isinstance(source, Mapping):
+    if not is_path(source):
         return read_qrels(source)
     if is_model_labelled(path := Path(source)):
         return _whole(path, read_model_grades(path))
@@ -194,7 +207,7 @@ def _whole(path: Path, scores: Mapping[str, Mapping[str, float]]) -> Qrels:
 
 def _query_texts(source: Source) -> dict[str, str] | None:
     """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
-    if isinstance(source, Mapping):
+    if not is_path(source):
         return None
     if is_sheet(path := Path(source)):
         rows = read_pairs(path).values()
@@ -203,7 +216,7 @@ def _query_texts(source: Source) -> dict[str, str] | None:
 
 
 def _read(letter: str, source: Source, other: Source, regrade: Mapping[int, int]) -> _Side:
-    name = f"qrels {letter}" if isinstance(source, Mapping) else str(source)
+    name = str(source) if is_path(source) else f"qrels {letter}"
     qrels, negatives = {}, 0
     for query, grades in _labels(source, other).items():
         kept = {doc: new for doc, old in grades.items() if (new := regrade.get(old, old)) >= 0}

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longeval_cli.analysis.evidence import score_labels
+from longeval_cli.analysis.evidence import score_labels, without_estimate
 from longeval_cli.analysis.gate import STATUSES, Gate, QueryChange, Verdict, deciding, gravest
 from longeval_cli.analysis.scores import (
     MEASURES,
@@ -24,11 +24,15 @@ from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation import Interval
 from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.judging.pool import Runs, name_runs
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.terminal import notice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _MANY_MORE_HOLES = 0.1  # as a share of the top 10
 
@@ -85,6 +89,12 @@ class Comparison:
         """The exit status of `--fail-if-worse`."""
         return status_of([self])
 
+    def to_table(self) -> "pa.Table":
+        """The rows of the CSV: by system and measure or, with `per_query`, by system and query."""
+        from longeval_cli.analysis.tables import as_rows  # which imports this module
+
+        return arrow_table(*as_rows(self))
+
     def ranking(self) -> list[str]:
         """The best system first, if there is an estimate to go by."""
         if (measure := self.ordered_by) is None:
@@ -99,9 +109,10 @@ def compare(
 ) -> Comparison:
     """Score runs on every judged topic, and test each against the baseline. See `Settings`.
 
-    `runs` are paths, or paths or dicts by name. `baseline` is one's name or path, by default the
-    first. `level` is the lowest relevant grade. A snapshot's folder, or a filled sheet of `sample`,
-    can stand for `qrels`. Click labels get estimates, which `judgments` and `model_grades` improve.
+    `runs` is a list, or a dict by name. Runs and qrels take any form that `evaluate` does, and a
+    snapshot's folder or a filled sheet of `sample` can stand for `qrels`. `baseline` is a run's
+    name or path, by default the first. Click labels get estimates, which `judgments` and
+    `model_grades` improve.
     """
     chosen = Settings(**settings)
     scores, baseline = score_chosen(qrels, runs, measures, chosen)
@@ -138,11 +149,15 @@ def with_details(
         grave = gravest(verdicts)
         listed = chosen.per_query or chosen.output
         changes = gate.changes(grave.measure if grave else measures[0]) if listed else ()
-        is_open = any(verdict.outcome == "open" for verdict in verdicts)
-        settle = gate.scores.basis.settle if is_open else results[name].settle
-        results[name] = replace(
-            results[name], verdicts=tuple(verdicts), per_query=tuple(changes), settle=settle
-        )
+        result = replace(results[name], verdicts=tuple(verdicts), per_query=tuple(changes))
+        if any(verdict.outcome == "open" for verdict in verdicts):
+            scored = gate.scores
+            unestimated = without_estimate(scored.holes.rows) if scored.holes else ()
+            plain = tuple(measure for measure in unestimated if measure in measures)
+            result = replace(
+                result, settle=scored.basis.settle, unestimated=result.unestimated or plain
+            )
+        results[name] = result
     if chosen.output:
         from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
 
@@ -189,7 +204,7 @@ def name_of(baseline: str, runs: Mapping[str, Source]) -> str:
     if baseline in runs:
         return baseline
     for name, run in runs.items():
-        if isinstance(run, str | os.PathLike) and os.path.abspath(run) == os.path.abspath(baseline):
+        if is_path(run) and os.path.abspath(run) == os.path.abspath(baseline):
             return name
     raise no_such_baseline(baseline, runs)
 
@@ -317,8 +332,8 @@ def _could_turn(scores: Scores, measure: str, first: int, second: int) -> bool:
         lead: Reals = scores.values[measure][run] - scores.values[measure][rival]
         more_holes = (_judged(scores, rival) or 0) - (_judged(scores, run) or 0)
         if mean(lead) <= TIE and (scores.basis.clicks or more_holes >= _MANY_MORE_HOLES - TIE):
-            best = mean(scores.holes.best_lead(run, rival, measure))
-            if best >= -TIE and best > mean(lead) + TIE:
+            cases = map(mean, scores.holes.best_leads(run, rival, measure))
+            if any(best >= -TIE and best > mean(lead) + TIE for best in cases):
                 return True
     return False
 

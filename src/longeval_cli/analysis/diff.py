@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from heapq import merge
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from longeval_cli.analysis.agreement import Confusion, Grade, confusion, count_cells, paired
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.snapshot.relevance import ModelGrades
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import bar
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,18 @@ class Diff:
     labels: Labels | None  # of the qrels
     kinds: dict[str, Changes]  # click labels, judgments and model grades, where there are several
     not_compared: dict[str, str]  # for each part that is None, the reason
+
+    def to_table(self) -> "pa.Table":
+        """A row for each query, document and label that was added, removed or changed."""
+        rows: list[tuple[object, ...]] = []
+        for change in ("added", "removed", "changed"):
+            queries = getattr(self.queries, change)
+            rows += [("query", change, query, None, None, None) for query in queries]
+            documents = getattr(self.documents, change, ())
+            rows += [("document", change, None, document, None, None) for document in documents]
+            moves = getattr(self.labels, change, ())
+            rows += [("label", change, m.query_id, m.document, m.a, m.b) for m in moves]
+        return arrow_table(["part", "change", "query_id", "doc_id", "grade_a", "grade_b"], rows)
 
 
 def diff(

@@ -13,11 +13,12 @@ import numpy as np
 from longeval_cli.analysis.scores import MEASURES, Basis, Holes, Scores, depth_of, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.measures.measure import Row
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
 from longeval_cli.judging.design import Pair
 from longeval_cli.judging.judgments import (
     is_model_labelled,
     known_judgments,
+    lists_only_relevant,
     read_judgments,
     read_model_grades,
     source_name,
@@ -40,8 +41,8 @@ _LONGEST_TEXT = 2000
 class Evidence(TypedDict, total=False):
     """What a comparison may know beyond its qrels, and whether to count `holes` as `zero`."""
 
-    judgments: Source | Sequence[Source]
-    model_grades: Source | Sequence[Source]
+    judgments: Sources
+    model_grades: Sources
     holes: str
 
 
@@ -57,11 +58,8 @@ class _Sources:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if (holes := evidence.get("holes", HOLES[0])) not in HOLES:
             raise InputError(f"Holes cannot be {holes!r}. {one_of(holes, HOLES)}")
-        given = evidence.get("judgments", ()), evidence.get("model_grades", ())
-        judgments, grades = (
-            [each] if isinstance(each, str | os.PathLike | Mapping) else list(each)
-            for each in given
-        )
+        judgments = listed(evidence.get("judgments", ()))
+        grades = listed(evidence.get("model_grades", ()))
         if holes == "zero" and (judgments or grades):
             raise InputError("Judgments and model grades serve the estimates. Drop --holes zero.")
         return cls(judgments, grades, holes != "zero")
@@ -77,7 +75,7 @@ def score_labels(
 ) -> Scores:
     """`labels` are a snapshot's folder, qrels, or a filled sheet."""
     named, given = name_runs(runs), _Sources.of(evidence)
-    if isinstance(labels, Mapping):
+    if not is_path(labels):
         return _score_qrels(labels, named, measures, level, given)
     path = Path(labels)
     if path.is_dir():
@@ -145,22 +143,19 @@ def score_snapshots(
         )
         basis = replace(scores.basis, snapshot=snapshot, judged=judgments[snapshot].grades)
         scores = replace(scores, basis=basis, holes=scores.holes if given.with_holes else None)
-        if (
-            snapshot.is_imported
-            and scores.holes
-            and _is_complete(scores.holes, snapshot.name, given)
-        ):
-            scores = replace(scores, holes=None)
+        found, clicks = judgments[snapshot], not snapshot.is_imported
+        listing = not clicks and lists_only_relevant(basis.qrels)
+        if listing and not found.grades:
+            scores = _as_complete(scores, snapshot.name, given)
         if holes := scores.holes:
-            found = judgments[snapshot]
             settle = _settling(named, holes, snapshot, found.used, found.seen)
-            clicks = not snapshot.is_imported
             scores = replace(scores, basis=replace(scores.basis, clicks=clicks, settle=settle))
         if holes and (clicks or given.judgments or given.model_grades):
-            labels = snapshot.click_labels if snapshot.has_judgments else holes.qrels
+            apart = snapshot.has_judgments and not listing
+            labels = snapshot.click_labels if apart else holes.qrels
             own = snapshot.model_grades if snapshot.has_qrels else {}
             graded = [own, *models] if own and own not in models else models
-            scores = _estimated(scores, holes, level, labels, found.grades, graded, snapshot)
+            scores = _estimated(scores, holes, level, labels, found.grades, graded, listing)
         scored[snapshot.name] = scores
     return scored
 
@@ -180,34 +175,47 @@ def _score_qrels(
     name = name or source_name(qrels)
     withheld = Path(name).with_name(LABELS).is_file()
     clicks = holes.qrels.graded_by == "clicks" or withheld
-    if not clicks and _is_complete(holes, name, given):
-        return replace(scores, holes=None)
+    listing = not clicks and lists_only_relevant(holes.qrels)
+    if listing:  # `sample` is told of them as judgments, so they may come here as such too
+        others = [each for each in given.judgments if not _is_same(each, qrels)]
+        given = replace(given, judgments=others)
+    if listing and not given.judgments:
+        return _as_complete(scores, name, given)
     done = [*([] if clicks else [name]), *map(source_name, given.judgments)]
     settle = _settling(runs, holes, None, done, {})
     scores = replace(scores, basis=replace(scores.basis, clicks=clicks, settle=settle))
     if not (clicks or given.judgments or given.model_grades):
         return scores
-    labels: Grades = holes.qrels if clicks else {}
-    judged: list[Source] = [] if clicks else [holes.qrels]
+    labels: Grades = holes.qrels if clicks or listing else {}
+    judged: list[Source] = [] if clicks or listing else [holes.qrels]
     graded = given.model_grades
     if withheld and (beside := Path(name).with_name(JUDGMENTS)).is_file():
         labels, judged = read_qrels(beside.with_name(CLICK_LABELS)), [beside]
     if withheld and (beside := Path(name).with_name(MODEL_GRADES)).is_file():
         graded = [beside, *graded]
     judgments = read_judgments([*judged, *given.judgments]).grades
-    models = _model_grades(graded, dict.fromkeys(scores.topics, ""))
-    return _estimated(scores, holes, level, labels, judgments, models, None)
-
-
-def _is_complete(holes: Holes, name: str, given: _Sources) -> bool:
-    """Judgments that list only relevant documents leave no holes."""
-    complete = all(grade > 0 for each in holes.qrels.values() for grade in each.values())
-    if complete and (given.judgments or given.model_grades):
+    if listing and judgments.keys().isdisjoint(scores.topics):
         raise InputError(
-            f"{name} lists only relevant documents, so it counts as complete, and nothing is "
-            "left to estimate. Add the judgments to it, those of grade 0 too."
+            f"The judgments grade no query of {name}. Fill them in, or leave them out."
         )
-    return complete
+    models = _model_grades(graded, dict.fromkeys(scores.topics, ""))
+    return _estimated(scores, holes, level, labels, judgments, models, listing)
+
+
+def _is_same(first: Source, second: Source) -> bool:
+    if is_path(first) and is_path(second):
+        return Path(first).resolve() == Path(second).resolve()
+    return first is second
+
+
+def _as_complete(scores: Scores, name: str, given: _Sources) -> Scores:
+    """Qrels that list only relevant documents leave no holes, until some of the rest is judged."""
+    if given.model_grades:
+        raise InputError(
+            f"{name} lists only relevant documents, so it counts as complete, and a model's grades "
+            "cannot be weighed. Have a sample judged, and add it with --judgments."
+        )
+    return replace(scores, holes=None)
 
 
 def _model_grades(sources: Sequence[Source], queries: Mapping[str, str]) -> list[Grades]:
@@ -229,9 +237,9 @@ def _estimated(
     labels: Grades,
     judgments: Grades,
     models: Sequence[Grades],
-    snapshot: Snapshot | None,
+    certain: bool,
 ) -> Scores:
-    """`scores`, with an estimate after each measure that can have one."""
+    """`scores`, with an estimate after each measure that can have one. See `estimates.Evidence`."""
     from longeval_cli.judging import estimates  # loads scipy and Arrow
 
     wanted = {row.name: (row, found) for row in holes.rows if (found := _estimable(row))}
@@ -240,9 +248,9 @@ def _estimated(
         d: holes.tops.pool(d, labels, judgments) for d in {depth_of(r) for r, _ in wanted.values()}
     }
     queries, texts = {}, {}
-    if snapshot and pools:
+    if (snapshot := scores.basis.snapshot) and pools:
         queries, texts = snapshot.queries, _texts(snapshot, pools[max(pools)].documents)
-    evidence = estimates.Evidence(labels, judgments, models, queries, texts)
+    evidence = estimates.Evidence(labels, judgments, models, queries, texts, certain)
     results: dict[tuple[str, int], estimates.Estimated] = {}
     for depth, pool in pools.items():
         chosen = list({found for row, found in wanted.values() if depth_of(row) == depth})
@@ -256,11 +264,15 @@ def _estimated(
             if (drawn := results[found].draws) is not None:
                 draws[name] = drawn
     count = sum(map(len, judgments.values())) if plain else 0
-    others = tuple(row.name for row in holes.rows if row.name not in wanted)
+    others = without_estimate(holes.rows)
     basis = replace(
         scores.basis, judgments=count, judged=judgments, estimates=plain, unestimated=others
     )
     return replace(scores, values=values, draws=draws, basis=basis)
+
+
+def without_estimate(rows: Iterable[Row]) -> tuple[str, ...]:
+    return tuple(row.name for row in rows if not _estimable(row))
 
 
 def _estimable(row: Row) -> tuple[str, int] | None:
@@ -292,12 +304,15 @@ def _settling(
 ) -> str:
     """The `sample` command for the next round of judging."""
     options: list[object] = [part for name in judgments for part in ("--judgments", name)]
+    depth = holes.tops.depth
+    if not any(len(holes.within(run, depth)[0]) for run in range(len(runs))):
+        depth = holes.depth
     if snapshot is None:
-        options += ["--pool-depth", holes.tops.depth, "--output", f"round-{len(judgments) + 1}.tsv"]
+        options += ["--pool-depth", depth, "--output", f"round-{len(judgments) + 1}.tsv"]
     else:
         left = sum(d not in seen.get(topic, ()) for topic, d in holes.tops.pool(TOP).pairs())
         budget = min(_FIRST_BUDGET[0] * len(holes.kept), _FIRST_BUDGET[1], left)
-        size = ("--budget", budget) if budget < left else ("--pool-depth", holes.tops.depth)
+        size = ("--budget", budget) if budget < left else ("--pool-depth", depth)
         page = f"{snapshot.name}-round-{len(judgments) + 1}.html"
         options = ["--snapshot", snapshot.folder, *options, *size, "--output", page]
     return f"longeval-cli sample {_as_typed(runs)} {shlex.join(map(str, options))}"
@@ -305,7 +320,7 @@ def _settling(
 
 def _as_typed(runs: Mapping[str, Source]) -> str:
     """The paths for a shell, as one pattern if there is one that matches just them."""
-    paths = [os.fspath(run) for run in runs.values() if not isinstance(run, Mapping)]
+    paths = [os.fspath(run) for run in runs.values() if is_path(run)]
     if len(paths) < len(runs):
         return "RUN..."
     parts = zip(*(Path(path).parts for path in paths), strict=False)

@@ -122,10 +122,9 @@ class Gate:
         if (holes := self.scores.holes) is None:
             return []
         rows, base = self._rows()
-        return [
-            without_noise([holes.best_lead(row, base, measure) for row in rows]),
-            without_noise([-holes.best_lead(base, row, measure) for row in rows]),
-        ]
+        best = zip(*(holes.best_leads(row, base, measure) for row in rows), strict=True)
+        worst = zip(*(holes.best_leads(base, row, measure) for row in rows), strict=True)
+        return [*map(without_noise, best), *(-without_noise(case) for case in worst)]
 
     def _worse(self, leads: Reals, errors: Reals | None = None) -> Mask:
         return self._large(leads) & self._significant(leads, errors)

@@ -3,18 +3,23 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from longeval_cli.analysis.comparison import Comparison, compare_scores, score_chosen
 from longeval_cli.analysis.persistence import score_release
 from longeval_cli.analysis.scores import MEASURES, Scores
 from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
+from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.judging.pool import Runs
 from longeval_cli.snapshot.contents import BANDS
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
 from longeval_cli.support.errors import InputError, one_of, shorten
 from longeval_cli.support.terminal import notice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,16 @@ class Breakdown:
     queries: str
     snapshots: dict[str, list[Group]]  # earliest first
 
+    def to_table(self) -> "pa.Table":
+        """As for a `Comparison`, by snapshot and the label's value."""
+        from longeval_cli.analysis.tables import as_rows  # which imports this module
+
+        return arrow_table(*as_rows(self))
+
 
 def compare_by(
     label: str,
-    qrels: str | Path,
+    qrels: Source,
     runs: Runs,
     measures: Iterable[str] = MEASURES,
     *,
@@ -41,19 +52,22 @@ def compare_by(
 ) -> Breakdown:
     """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
     chosen = _settings(settings)
-    home = Path(qrels) if Path(qrels).is_dir() else Path(qrels).parent
-    if snapshot is None and not is_snapshot(home):
+    name = qrels if is_path(qrels) else "the table of qrels"
+    if snapshot is None and is_path(qrels):
+        home = Path(qrels) if Path(qrels).is_dir() else Path(qrels).parent
+        snapshot = home if is_snapshot(home) else None
+    if snapshot is None:
         raise InputError(
-            f"{qrels} does not lie in a snapshot, so its queries have no labels. "
+            f"{name} does not lie in a snapshot, so its queries have no labels. "
             "Name the snapshot with --labels-from (in Python, snapshot=)."
         )
-    opened = open_snapshot(snapshot or home)
+    opened = open_snapshot(snapshot)
     _require(label, [opened])
     scores, baseline = score_chosen(qrels, runs, measures, chosen)
     if foreign := set(scores.topics) - opened.queries.keys():
         raise InputError(
             f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "
-            f"{qrels}. Take the labels from the snapshot that these qrels judge."
+            f"{name}. Take the labels from the snapshot that these qrels judge."
         )
     groups = _groups(scores, opened.query_labels[label], baseline, chosen.testing)
     return Breakdown(label, chosen.queries, {opened.name: groups})

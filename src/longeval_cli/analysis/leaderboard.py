@@ -1,10 +1,10 @@
 """A campaign's submissions in their places, by snapshot and over time, by the rule of `compare`."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,14 @@ from longeval_cli.analysis.scores import Basis, Holes, Scores, mean_rows
 from longeval_cli.analysis.settings import new_queries
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.arrays import Reals
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.judging.submissions import Submission, open_campaign
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.terminal import notice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MEASURES = ("ndcg_cut.10",)
 
@@ -46,6 +50,12 @@ class Leaderboard:
     submissions: list[Submission]
     snapshots: dict[str, Board]  # earliest first
     over_time: Board | None
+
+    def to_table(self) -> "pa.Table":
+        """The rows of the CSV: by snapshot, kind of queries, submission and measure."""
+        from longeval_cli.analysis.report.leaderboard import as_rows  # which imports this module
+
+        return arrow_table(*as_rows(self))
 
 
 def leaderboard(
@@ -162,14 +172,14 @@ class _Parts:
     def of(self, arrays: Iterable[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
         return self.mean([a[rows] for a, rows in zip(arrays, self.rows, strict=True)], weighted)
 
-    def best_lead(self, run: int, rival: int, measure: str) -> Reals:
-        """As `Holes` gives it."""
-        leads = [
-            cast(Holes, part.holes).best_lead(rows[run], rows[rival], measure)[None]
+    def best_leads(self, run: int, rival: int, measure: str) -> Iterator[Reals]:
+        """As `Holes` gives them."""
+        by_part = [
+            cast(Holes, part.holes).best_leads(rows[run], rows[rival], measure)
             for part, rows in zip(self.parts, self.rows, strict=True)
         ]
-        lead: Reals = self.mean(leads)[0]
-        return lead
+        for leads in zip(*by_part, strict=True):
+            yield self.mean([lead[None] for lead in leads])[0]
 
 
 def _mean_of(parts: Sequence[Scores], systems: list[str]) -> Scores:

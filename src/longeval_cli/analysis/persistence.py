@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from longeval_cli.analysis.scores import MEASURES, TIE, Scores, kendall_tau, wit
 from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.rankings import Matcher, ranks_of
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import read
 from longeval_cli.evaluation.trec.table import Table
@@ -31,6 +32,9 @@ from longeval_cli.judging.pool import find_runs
 from longeval_cli.snapshot.reader import Snapshot, open_release
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.terminal import notice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Rank-biased overlap of two runs (Webber, Moffat and Zobel, 2010).
 
@@ -51,8 +55,8 @@ def rank_biased_overlap(first: Table, second: Table) -> dict[str, float]:
     matcher, topics = Matcher(first), len(first.topics.names)
     codes = matcher.topics(second)
     lengths = np.zeros((2, topics), np.intp)
-    lengths[0] = np.bincount(first.topics.codes, minlength=topics)
-    lengths[1, codes[codes >= 0]] = np.bincount(second.topics.codes)[codes >= 0]
+    lengths[0] = first.topics.sizes
+    lengths[1, codes[codes >= 0]] = second.topics.sizes[codes >= 0]
     short, long = np.sort(lengths.clip(1, DEPTH), axis=0)
 
     in_second, in_first = matcher.match(second, codes)
@@ -116,6 +120,12 @@ class ReleaseComparison:
     def status(self) -> int:
         """The exit status of `--fail-if-worse`: the gravest of any snapshot."""
         return status_of(self.snapshots.values())
+
+    def to_table(self) -> "pa.Table":
+        """As for a `Comparison`, by snapshot, and with the changes since the first."""
+        from longeval_cli.analysis.tables import as_rows  # which imports this module
+
+        return arrow_table(*as_rows(self))
 
 
 @dataclass(frozen=True)

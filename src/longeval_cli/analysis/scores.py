@@ -1,75 +1,95 @@
 """From qrels and named runs to per-topic scores, and the summaries that every analysis shares."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from longeval_cli.evaluation import Evaluator, Interval, Qrels
-from longeval_cli.evaluation.arrays import Floats, Ints, Mask, Reals
+from longeval_cli.evaluation.arrays import Floats, Ints, Reals, places, spans
 from longeval_cli.evaluation.inputs import as_qrels
-from longeval_cli.evaluation.measures.measure import Row, mean
+from longeval_cli.evaluation.measures.measure import LARGEST, Row, mean
 from longeval_cli.evaluation.measures.requests import choose
 from longeval_cli.evaluation.rankings import Ranked, Rankings, top_rows
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import Source, read
 from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.judging.pool import TOP, Grades, Pool, Runs, Tops, name_runs
+from longeval_cli.judging.pool import TOP, Grades, Runs, Tops, name_runs
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError
+from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.terminal import notice
-
-# How far the results that have no label, the holes, could plausibly move a difference.
 
 DEEPEST = 100
 
 
-def depth_of(row: Row) -> int:
-    """How deep a measure's holes are looked at: to its cutoff, or else the top 10."""
+def cutoff_of(row: Row) -> int:
     cutoff = row.arguments[0] if row.arguments else None
-    return int(np.clip(cutoff, TOP, DEEPEST)) if isinstance(cutoff, int) else TOP
+    return cutoff if isinstance(cutoff, int) else LARGEST
+
+
+def depth_of(row: Row) -> int:
+    """How deep a measure's results are pooled: to its cutoff, or else the top 10."""
+    return TOP if (cutoff := cutoff_of(row)) == LARGEST else min(max(cutoff, TOP), DEEPEST)
 
 
 @dataclass(eq=False)
 class Holes:
-    """The runs in the order of `tops` and `rankings`.
+    """How far the results that have no label, the holes, could plausibly move a difference.
 
     The best plausible case for a run is that each hole which it ranks above its rival is as good as
-    the relevant labels are, and that no other hole is relevant.
+    the relevant labels are, and that no other hole is relevant. There is one case for the holes
+    near the top, and one for all that the measure sees.
     """
 
     tops: Tops
-    rankings: Sequence[Rankings]
+    rankings: Sequence[Rankings]  # by run, as `keys` and `tops` are
+    keys: Sequence[Hashes]  # of the results down to `depth`, by topic and rank
+    depth: int
     qrels: Qrels
     rows: Sequence[Row]
     kept: Ints  # the topics to answer for
-    _pools: dict[int, tuple[Pool, Mask]] = field(default_factory=dict)
-    _leads: dict[tuple[int, int], dict[str, Reals]] = field(default_factory=dict)
+    _leads: dict[tuple[int, int, int], dict[str, Reals]] = field(default_factory=dict)
 
-    def best_lead(self, run: int, rival: int, measure: str) -> Reals:
-        """By topic: the run's score less its rival's, in the best plausible case for the run."""
-        if (run, rival) not in self._leads:
-            filled = {d: self._filled(run, rival, d) for d in set(map(depth_of, self.rows))}
-            self._leads[run, rival] = {
-                row.name: np.subtract(*(_score(row, each) for each in filled[depth_of(row)]))
-                for row in self.rows
-            }
-        return self._leads[run, rival][measure][self.kept]
+    def best_leads(self, run: int, rival: int, measure: str) -> Iterator[Reals]:
+        """By topic: the run's score less its rival's, in each best plausible case for the run."""
+        for depth in self._depths(next(row for row in self.rows if row.name == measure)):
+            if (run, rival, depth) not in self._leads:
+                ours, theirs = self._filled(run, rival, depth)
+                self._leads[run, rival, depth] = {
+                    row.name: _score(row, ours) - _score(row, theirs)
+                    for row in self.rows
+                    if depth in self._depths(row)
+                }
+            yield self._leads[run, rival, depth][measure][self.kept]
+
+    def _depths(self, row: Row) -> list[int]:
+        top, cutoff = depth_of(row), cutoff_of(row)
+        return [min(depth, self.depth) for depth in ([top, cutoff] if cutoff > top else [top])]
+
+    def within(self, run: int, depth: int) -> tuple[Hashes, Ints, Ints]:
+        """The keys, topics and ranks of a run's holes down to `depth`."""
+        found = self.rankings[run].retrieved
+        lengths = np.minimum(self.rankings[run].lengths, self.depth)
+        starts, sizes = lengths.cumsum() - lengths, np.minimum(lengths, depth)
+        topics, ranks = np.arange(len(sizes)).repeat(sizes), places(sizes) + 1
+        judged = found[(found.grade >= 0) & (found.rank <= depth)]
+        is_hole = np.ones(len(ranks), bool)
+        is_hole[(sizes.cumsum() - sizes)[judged.topic] + judged.rank - 1] = False
+        return self.keys[run][spans(starts, sizes)[is_hole]], topics[is_hole], ranks[is_hole]
 
     def _filled(self, run: int, rival: int, depth: int) -> list[Rankings]:
-        if depth not in self._pools:
-            pool = self.tops.pool(depth)
-            self._pools[depth] = pool, ~(pool.values(self.qrels) >= 0)
-        pool, is_hole = self._pools[depth]
-        ours, theirs = pool.ranks(run), pool.ranks(rival)
-        pairs = np.flatnonzero(is_hole & (ours > 0) & ((ours < theirs) | (theirs == 0)))
-        grades = self._relevant_grades(len(pairs))
+        keys, topics, ours = self.within(run, depth)
+        their_keys, _, their_ranks = self.within(rival, depth)
+        _, here, there = np.intersect1d(keys, their_keys, assume_unique=True, return_indices=True)
+        theirs = np.zeros_like(ours)
+        theirs[here] = their_ranks[there]
+        ahead = (ours < theirs) | (theirs == 0)
+        count, grades = len(self.tops.topics), self._relevant_grades(int(ahead.sum()))
         return [
-            self.rankings[each].with_relevant(
-                Ranked(len(pool.topics), pool.topic[pairs], ranks[pairs], grades)
-            )
+            self.rankings[each].with_relevant(Ranked(count, topics[ahead], ranks[ahead], grades))
             for each, ranks in ((run, ours), (rival, theirs))
         ]
 
@@ -170,7 +190,8 @@ def score_runs(
     evaluator = Evaluator(
         qrels, [*requests, *_COVERAGE], complete=True, level=level, queries=queries
     )
-    results, rankings, tops = [], [], None
+    results, rankings, keys, tops = [], [], [], None
+    deepest = max(TOP, *map(cutoff_of, rows))
     for name, run in named.items():
         table = read(run, RUN)
         topics, outcome = evaluator.judge(table)
@@ -179,6 +200,7 @@ def score_runs(
             tops = tops or Tops(topics, max(map(depth_of, rows)))
             tops.add(table)
             rankings.append(outcome)
+            keys.append(_keys_by_rank(table, topics, deepest))
             if not isinstance(run, Mapping) and (count := _reordered(table, tops.depth)):
                 notice(
                     f"Tied scores reorder the top {tops.depth} of {name} in {count:,} of its "
@@ -195,8 +217,20 @@ def score_runs(
     scores = Scores(list(named), topics, values, retrieved, judged)
     if tops is None:
         return scores
-    holes = Holes(tops, rankings, as_qrels(evaluator.qrels), rows, np.arange(len(topics)))
+    depth = min(deepest, max(int(each.lengths.max()) for each in rankings))
+    everything = np.arange(len(topics))
+    holes = Holes(tops, rankings, keys, depth, as_qrels(evaluator.qrels), rows, everything)
     return replace(scores, holes=holes, basis=Basis(tops=tops, qrels=holes.qrels))
+
+
+def _keys_by_rank(run: Table, topics: Sequence[str], depth: int) -> Hashes:
+    """`topics` are in byte order, as the run's are."""
+    rows, ranks = top_rows(run, depth)
+    wanted = set(topics)
+    sizes = np.minimum(run.topics.sizes, depth)
+    keys = np.empty(len(rows), np.uint64)
+    keys[(sizes.cumsum() - sizes)[run.topics.codes[rows]] + ranks - 1] = run.keys[rows]
+    return keys[np.repeat([name in wanted for name in run.topics.names], sizes)]
 
 
 def _reordered(run: Table, depth: int) -> int:

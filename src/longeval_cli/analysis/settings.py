@@ -9,7 +9,7 @@ from pathlib import Path
 from longeval_cli.analysis.evidence import HOLES, Evidence
 from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.trec.reader import Sources
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.query_ids import query_id
@@ -27,8 +27,8 @@ class Settings:
     level: int = 1
     withheld: str | Path | None = None
     queries: str = "all"
-    judgments: Source | Sequence[Source] = ()
-    model_grades: Source | Sequence[Source] = ()
+    judgments: Sources = ()
+    model_grades: Sources = ()
     holes: str = HOLES[0]
     per_query: bool = False
     output: str | Path | None = None

@@ -50,7 +50,7 @@ def format_comparison(result: Result, format: str = "text") -> str:
     if format == "json":
         return json.dumps(asdict(result), indent=2, allow_nan=False)
     if format == "csv":
-        return _csv(result)
+        return formats.comma_separated(*as_rows(result))
     if isinstance(result, Comparison):
         tables = [
             score_table(result, result.systems),
@@ -280,9 +280,14 @@ def _untested(result: Comparison) -> Iterator[str]:
 
 
 def _next_step(results: Iterable[Comparison]) -> list[str]:
-    command = next((result.settle for result in results if result.settle), None)
-    advice = "To settle what is open, have these pairs judged, and add the sheet with --judgments:"
-    return [advice, command] if command else []
+    for result in results:
+        if result.settle:
+            unsettled = {v.measure for v in result.verdicts if v.outcome == "open"}
+            how = "add the sheet with --judgments"
+            if plain := ", ".join(sorted(unsettled.intersection(result.unestimated))):
+                how = f"add their grades to the qrels, since {plain} cannot use --judgments"
+            return [f"To settle what is open, have these pairs judged, and {how}:", result.settle]
+    return []
 
 
 def _contrasts(result: Comparison) -> Table:
@@ -315,7 +320,7 @@ def _p(value: float | None) -> str:
     return "<0.0001" if value is not None and value < 0.0001 else _figure(value)
 
 
-def _csv(result: Result) -> str:
+def as_rows(result: Result) -> tuple[Sequence[str], list[list[object]]]:
     """One table, so that a spreadsheet can sort it. What a row lacks is undefined."""
     header: tuple[str, ...]
     records: list[Record] = [
@@ -338,7 +343,7 @@ def _csv(result: Result) -> str:
     else:
         header = ("snapshot", *COLUMNS, "shared_topics", *_CHANGES, "tau")
         records = list(_release_records(result))
-    return formats.comma_separated(header, ([*map(r.get, header)] for r in records))
+    return header, [[*map(record.get, header)] for record in records]
 
 
 def _release_records(result: ReleaseComparison) -> Iterator[Record]:

@@ -2,16 +2,21 @@
 
 import io
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.rankings import ranks_of
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reader import Source, read
 from longeval_cli.evaluation.trec.table import GradedBy, Table
 from longeval_cli.support.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Qrels(dict[str, dict[str, int]]):
@@ -19,6 +24,10 @@ class Qrels(dict[str, dict[str, int]]):
 
     graded_by: GradedBy = None  # "model" or "clicks", where an export says so
     scale: int = 1  # 1000 where an export's fractional ratings became thousandths
+
+    def to_table(self) -> "pa.Table":
+        rows = ((topic, *judged) for topic, grades in self.items() for judged in grades.items())
+        return arrow_table(["query_id", "doc_id", "relevance"], rows)
 
 
 def read_qrels(path: Source, queries: Mapping[str, str] | None = None) -> Qrels:

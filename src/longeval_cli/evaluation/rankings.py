@@ -197,9 +197,10 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
 
 def top_rows(run: Table, depth: int) -> tuple[Ints, Ints]:
     """The rows ranked down to `depth`, and their ranks."""
-    topics, scores = run.topics.codes, run.values
+    topics, scores, sizes = run.topics.codes, run.values, run.topics.sizes
+    if depth >= sizes.max(initial=0):
+        return (rows := np.arange(len(run))), ranks_of(run, rows)
     order, starts = _order(run)
-    sizes = run.topics.sizes
     lasts = (starts + np.minimum(sizes, depth) - 1)[sizes > 0]
     lowest = np.zeros(len(starts))
     lowest[sizes > 0] = scores[lasts if order is None else order[lasts]]

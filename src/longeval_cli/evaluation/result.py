@@ -1,7 +1,7 @@
 """The scores of one run, and trec_eval's way of printing them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,10 +42,9 @@ class Result:
 
     def to_table(self) -> "pa.Table":
         """A row for each topic: its `query_id`, and a column for each name in `per_topic`."""
-        import pyarrow as pa  # `eval` starts without it
-
-        values = {row.name: self.values[row.name] for row in self.rows if row.measure.per_topic}
-        return pa.table({"query_id": self.topics} | values)
+        names = [row.name for row in self.rows if row.measure.per_topic]
+        columns = (self.values[name].tolist() for name in names)
+        return arrow_table(["query_id", *names], zip(self.topics, *columns, strict=True))
 
     def terms(self, row: Row) -> Values:
         """What the row's summary adds up: its values, or for a geometric mean their logarithms."""
@@ -102,6 +101,14 @@ class Result:
     def _line(self, name: str, topic: str, value: float | str, note: str = "") -> str:
         mark = "Z" if self.standardised and not isinstance(value, str) else ""
         return f"{mark}{name:<22}\t{topic}\t{_shown(value)}{note}\n"
+
+
+def arrow_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> "pa.Table":
+    """What the results' `to_table` return. None is null."""
+    import pyarrow as pa  # `eval` starts without it
+
+    columns = [*zip(*rows, strict=True)] or [()] * len(header)
+    return pa.table(dict(zip(header, map(list, columns), strict=True)))
 
 
 def _shown(value: float | str) -> str:

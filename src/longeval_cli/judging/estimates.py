@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array, hstack
 
-from longeval_cli.evaluation.arrays import Floats, Ints, Reals
+from longeval_cli.evaluation.arrays import Floats, Ints, Mask, Reals
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.judging.pool import Grades, Pool
 from longeval_cli.judging.regression import Parameters, Posterior, Prior
@@ -130,6 +130,7 @@ class Evidence:
     model_grades: Sequence[Grades]
     queries: Mapping[str, str]
     texts: Mapping[str, str]  # by document
+    certain: bool = False  # whether a labelled pair is known to be relevant, if not how much
 
 
 @dataclass(frozen=True)
@@ -149,15 +150,18 @@ class _Belief:
     parameters: Parameters
     known: Ints  # a place in `scale`
     trust: Reals
+    relevant: Mask  # the regression only chooses among their grades above 0
 
     def reaching(self, pool: Pool, pairs: slice) -> Iterator[Floats]:
         """For each grade above 0, the chance of at least that grade, by pair and draw."""
         given = self.parameters
         logits = self.features[pairs] @ given.coefficients + given.topics[pool.topic[pairs]]
         odds_against = np.exp(-logits.clip(-30, 30).astype(np.float32))
-        trust, chance = self.trust[pairs, None].astype(np.float32), np.float32(1)
+        trust, chance = self.trust[pairs, None].astype(np.float32), np.ones((1, 1), np.float32)
         for below, step in enumerate(np.exp(-given.steps).astype(np.float32)):
             chance = chance / (1 + odds_against * step)
+            if not below:
+                chance[self.relevant[pairs]] = 1
             yield chance * (1 - trust) + trust * (self.known[pairs, None] > below)
 
 
@@ -229,7 +233,8 @@ def _belief(pool: Pool, evidence: Evidence, draws: int, random: np.random.Genera
     if models:
         features, prior = _with_models(pool, features, prior, np.column_stack(models), grades)
     scale, known, posterior = _fit(pool, features, grades, prior)
-    return _Belief(scale, features, posterior.draw(draws, random), known, 1.0 - np.isnan(grades))
+    trust, relevant = 1.0 - np.isnan(grades), labelled & evidence.certain
+    return _Belief(scale, features, posterior.draw(draws, random), known, trust, relevant)
 
 
 def _with_models(
@@ -261,7 +266,8 @@ def _from_labels(pool: Pool, labels: Reals, found: Features, models: list[Reals]
     scale, known, posterior = _fit(
         pool, features, labels, Prior(np.array([0.7]), np.array([1e-3]), 1e-3)
     )
-    return _Belief(scale, features, posterior.mode(), known, _LABEL_SHARE * ~np.isnan(labels))
+    trust = _LABEL_SHARE * ~np.isnan(labels)
+    return _Belief(scale, features, posterior.mode(), known, trust, np.zeros(len(pool), bool))
 
 
 def _fit(

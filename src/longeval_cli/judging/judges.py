@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from longeval_cli.config.chat import CachedModel, Chat, RefusedError
 from longeval_cli.config.settings import Settings, SettingsFile
-from longeval_cli.judging.judgments import is_replaceable, write_model_grades
+from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.judging.judgments import is_replaceable, read_model_grades, write_model_grades
 from longeval_cli.judging.sheet import GRADES, read_pairs
 from longeval_cli.snapshot.topics import cut, public_name
 from longeval_cli.support.errors import InputError, shorten
@@ -16,6 +17,9 @@ from longeval_cli.support.files import Json, fingerprint
 from longeval_cli.support.http import HttpError
 from longeval_cli.support.plugins import require
 from longeval_cli.support.terminal import bar, logger, notice
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _LONGEST_FIELD = 4000  # characters
 _BATCH = 256  # pairs between two steps of the progress bar
@@ -42,6 +46,12 @@ class Graded:
     graded: int
     refused: int
     without_text: int
+
+    def to_table(self) -> "pa.Table":
+        """A row for each graded pair, as the file has it."""
+        grades = read_model_grades(self.path) if self.graded else {}
+        rows = ((query, *graded) for query in grades for graded in grades[query].items())
+        return arrow_table(["query_id", "doc_id", "model_grade"], rows)
 
 
 class _Texts(NamedTuple):

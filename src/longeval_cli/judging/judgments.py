@@ -1,4 +1,9 @@
-"""People's judgments from any number of sheets and qrels, as one grade a pair."""
+"""People's judgments from any number of sheets and qrels, as one grade a pair, and model grades.
+
+A model's grades or scores are evidence for an estimate, and never a judgment. The table that
+`judge` writes is neither qrels nor a judging sheet, so no reader of those takes it. Spreadsheets
+turn ids into numbers or dates, so each of its rows ends in a key that holds both exactly.
+"""
 
 import math
 import os
@@ -11,22 +16,18 @@ from math import prod
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-import numpy as np
-
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.errors import NoCommonTopicError
 from longeval_cli.evaluation.trec.fields import blocks
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN, Layout
-from longeval_cli.evaluation.trec.reader import Source, read
+from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed, read
+from longeval_cli.evaluation.trec.table import column_names
+from longeval_cli.judging.pool import Grades
 from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.sheets import read_sheet, write_sheet
 from longeval_cli.support.terminal import notice
-
-# A model's grades or scores: evidence for an estimate, and never a judgment. The table that `judge`
-# writes is neither qrels nor a judging sheet, so no reader of those takes it. Spreadsheets turn ids
-# into numbers or dates, so each row ends in a key that holds both exactly.
 
 _GRADE, _KEY = "model_grade", "pair_key"
 _COLUMNS = ["query_id", "doc_id", _GRADE, "model", _KEY]
@@ -63,27 +64,18 @@ def is_replaceable(path: Path) -> bool:
 def read_model_grades(
     source: Source, queries: Mapping[str, str] | None = None
 ) -> dict[str, dict[str, float]]:
-    """By query and document, from `judge`'s output, TREC qrels, a TREC run's scores or a dict.
+    """By query and document, from `judge`'s output, or from qrels or a run in any form.
 
     `queries` are texts by id, for an export that names its queries by text.
     """
-    if isinstance(source, Mapping):
-        table = read(source, _FRACTIONAL_QRELS)
+    if not is_path(source):
+        table = read(source, RUN if "score" in column_names(source) else _FRACTIONAL_QRELS)
     elif is_model_labelled(path := Path(source)):
         return _read_labelled(path)
     else:
         table = read(source, _layout_of(path), queries)
-    grades: dict[str, dict[str, float]] = {}
-    documents = table.documents.texts(np.arange(len(table)))
-    rows = zip(
-        table.topics.codes.tolist(),
-        documents,
-        (table.values / table.origin.scale).tolist(),
-        strict=True,
-    )
-    for topic, document, grade in rows:
-        grades.setdefault(table.topics.names[topic], {})[document] = grade
-    return grades
+    nested = table.nested(table.values / table.origin.scale)
+    return {topic: grades for topic, grades in nested.items() if grades}
 
 
 def _layout_of(path: Path) -> Layout:
@@ -127,7 +119,7 @@ _SUSPICIOUS, _EVIDENT = 0.05, 1e-4
 @dataclass(frozen=True)
 class Judgments:
     grades: dict[str, dict[str, int]]  # by query and document
-    passed: dict[str, set[str]]  # pairs that were only marked "cannot judge"
+    passed: dict[str, set[str]]  # pairs without a grade that need none, as with "cannot judge"
     used: tuple[str, ...] = ()  # the `source_name` of each source with a row for the snapshot
 
     @property
@@ -140,22 +132,24 @@ class Judgments:
 
 
 def source_name(source: Source) -> str:
-    return "the judgments" if isinstance(source, Mapping) else os.fspath(source)
+    return os.fspath(source) if is_path(source) else "the judgments"
 
 
-def read_judgments(sources: Iterable[Source], snapshot: Snapshot | str | None = None) -> Judgments:
-    """Read filled sheets, qrels or `{query: {document: grade}}`, all on one scale.
+def lists_only_relevant(qrels: Grades) -> bool:
+    return all(grade > 0 for grades in qrels.values() for grade in grades.values())
+
+
+def read_judgments(sources: Sources, snapshot: Snapshot | str | None = None) -> Judgments:
+    """Read filled sheets, or qrels in any form, all on one scale.
 
     A pair with several grades gets their median, or the lower of the middle two. Blank and negative
     grades are no judgments. Given a `snapshot`, only its queries count, and no sheet of another.
     One that is not written yet is given by its name.
     """
-    if isinstance(sources, str | os.PathLike | Mapping):
-        sources = [sources]
     files: dict[object, tuple[str, list[Mark]]] = {}
     used = []
-    for source in sources:
-        identity = id(source) if isinstance(source, Mapping) else Path(source).resolve()
+    for source in (sources := listed(sources)):
+        identity = Path(source).resolve() if is_path(source) else id(source)
         if identity not in files:
             files[identity] = source_name(source), _marks(source, snapshot)
         if files[identity][1]:
@@ -177,10 +171,14 @@ def read_judgments(sources: Iterable[Source], snapshot: Snapshot | str | None = 
     return judgments
 
 
-def known_judgments(sources: Sequence[Source], snapshot: Snapshot | None) -> Judgments:
+def known_judgments(sources: Sequence[Source], snapshot: Snapshot) -> Judgments:
     """`read_judgments`, with those that the snapshot releases for the pairs that they lack."""
     found = read_judgments(sources, snapshot)
-    if snapshot is None or not (snapshot.has_judgments and snapshot.has_qrels):
+    if not (snapshot.has_judgments and snapshot.has_qrels):
+        return found
+    if snapshot.is_imported and lists_only_relevant(snapshot.judgments):
+        for query, grades in snapshot.judgments.items():  # no sample, so they stay apart
+            found.passed.setdefault(query, set()).update(grades)
         return found
     both = {f"the judgments in {snapshot.name}": snapshot.judgments, some(found.used): found.grades}
     _check_scales((name, _as_marks(grades)) for name, grades in both.items())
@@ -191,9 +189,9 @@ def known_judgments(sources: Sequence[Source], snapshot: Snapshot | None) -> Jud
 
 def _marks(source: Source, snapshot: Snapshot | str | None) -> list[Mark]:
     name = source_name(source)
-    if not isinstance(source, Mapping) and is_model_labelled(Path(source)):
+    if is_path(source) and is_model_labelled(Path(source)):
         raise _model_labelled(name)
-    if not isinstance(source, Mapping) and is_sheet(Path(source)):
+    if is_path(source) and is_sheet(Path(source)):
         marks = read_marks(Path(source))
     else:
         marks = _from_qrels(source, None if isinstance(snapshot, str) else snapshot)

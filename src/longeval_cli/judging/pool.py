@@ -1,4 +1,4 @@
-"""The top results of several runs, as one numbered list of query-document pairs."""
+"""Several runs: finding and naming them, and their top results as one numbered list of pairs."""
 
 import os
 from collections import Counter
@@ -13,7 +13,7 @@ import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.evaluation.rankings import top_rows
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.trec.reader import Source, is_path, listed
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.terminal import notice
@@ -99,12 +99,6 @@ class Pool:
         none: dict[str, float] = {}
         return np.array([grades.get(t, none).get(d, np.nan) for t, d in self.pairs()], np.float64)
 
-    def ranks(self, run: int) -> Ints:
-        """Each pair's rank in a run, or 0."""
-        ranks = np.zeros(len(self) + 1, np.intp)
-        ranks[self.slots[run]] = np.arange(1, self.slots.shape[2] + 1)
-        return ranks[:-1]
-
     def distinct(self) -> tuple[Self, Ints]:
         """Equal runs once, in an order that their results decide, and each run's place there."""
         keys = [run.tobytes() for run in self.slots]
@@ -158,29 +152,29 @@ class Pool:
             yield slice(first, end), slice(self.bounds[first], self.bounds[end])
 
 
-# Finding the runs of several systems, and naming them.
-
 _ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
 _RUN_FILES = ("run.txt", "run.txt.gz")
 
-Runs = Mapping[str, Source] | Iterable[str | os.PathLike[str]]
+Runs = Mapping[str, Source] | Iterable[Source] | Source
 
 
 def name_runs(runs: Runs) -> dict[str, Source]:
-    """Name each path by its file, and `run.txt` by its folder.
+    """Name each path by its file, `run.txt` by its folder, and any other run by its place.
 
     Equal names get as many of the folders above them as tell them apart.
     """
     if isinstance(runs, Mapping):
         return dict(runs)
-    paths = [Path(runs)] if isinstance(runs, str | os.PathLike) else [Path(run) for run in runs]
-    whole = [Path(os.path.abspath(path)) for path in paths]
+    sources = {f"run {place}": run for place, run in enumerate(listed(runs), 1)}
+    paths = {place: Path(run) for place, run in sources.items() if is_path(run)}
+    whole = [Path(os.path.abspath(path)) for path in paths.values()]
     if repeated := [str(path) for path, count in Counter(whole).items() if count > 1]:
         raise InputError(f"The run {repeated[0]} is given twice. Name each run once.")
-    choices = [_names_for(path) for path in whole]
+    known = dict(zip(paths, map(_names_for, whole), strict=True))
+    choices = [known.get(place, [place]) for place in sources]
     while clashes := {n for n, count in Counter(c[0] for c in choices).items() if count > 1}:
         choices = [names[1:] or names if names[0] in clashes else names for names in choices]
-    return {names[0]: path for names, path in zip(choices, paths, strict=True)}
+    return {c[0]: run for c, run in zip(choices, (sources | paths).values(), strict=True)}
 
 
 def _names_for(path: Path) -> list[str]:

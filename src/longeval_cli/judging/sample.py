@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from longeval_cli.evaluation import read_rankings
-from longeval_cli.evaluation.trec.reader import Source
+from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
 from longeval_cli.judging.design import Frame, Pair, Rankings, draw
-from longeval_cli.judging.judgments import known_judgments, source_name
-from longeval_cli.judging.pool import name_runs
+from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
+from longeval_cli.judging.pool import Runs, name_runs
 from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades, write_page
 from longeval_cli.judging.submissions import open_campaign
 from longeval_cli.snapshot.manifest import has_manifest
@@ -28,6 +30,9 @@ from longeval_cli.support.files import Json, write_text
 from longeval_cli.support.sheets import write_sheet
 from longeval_cli.support.terminal import notice
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 FIELDS = ("title", "abstract")
 _BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown
 _FEW = 15  # pairs a query; see docs/benchmarks.md
@@ -35,7 +40,7 @@ _LONGEST = 16_000  # characters; an Excel cell holds 32,767 UTF-16 units
 _WORKERS = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Written:
     path: Path  # the first, if there are several
     queries: int
@@ -44,10 +49,19 @@ class Written:
     lowest_probability: float
     files: dict[str, int]  # how many rows each has
     snapshot: str | None  # the name of the released one that the pairs are for
+    drawn: InitVar[Sequence[Pair]]  # no field, so that it is not printed with them
+
+    def __post_init__(self, drawn: Sequence[Pair]) -> None:
+        self._drawn = drawn
+
+    def to_table(self) -> "pa.Table":
+        """A row for each pair, with its probability of being drawn."""
+        rows = sorted((pair.topic, pair.document, pair.probability) for pair in self._drawn)
+        return arrow_table(["query_id", "doc_id", "probability"], rows)
 
 
 def sample(
-    runs: Sequence[str | Path],
+    runs: Runs,
     output: str | Path,
     *,
     budget: int | None = None,
@@ -56,7 +70,7 @@ def sample(
     snapshot: str | Path | None = None,
     source: str | Path | None = None,
     fields: Sequence[str] | None = None,
-    judgments: Sequence[Source] = (),
+    judgments: Sources = (),
     assessors: int = 1,
     overlap: float = 0,
 ) -> Written:
@@ -69,7 +83,7 @@ def sample(
     """
     if (budget is None) == (pool_depth is None):
         raise InputError("Choose either --budget N for a sample, or --pool-depth K for a pool.")
-    if not runs or (pool_depth is not None and pool_depth < 1):
+    if not (named := name_runs(runs)) or (pool_depth is not None and pool_depth < 1):
         raise InputError("Name at least one run, and a depth of at least 1.")
     if assessors < 1 or not 0 <= overlap <= 1 or (overlap and assessors == 1):
         raise InputError("--overlap takes a share from 0 to 1, and needs --assessors 2 or more.")
@@ -81,10 +95,10 @@ def sample(
     folder = None if snapshot is None else Path(snapshot)
     released = _released(folder)
     queries = released.queries if released else read_queries(folder) if folder else None
-    seen = _seen(judgments, released)
+    seen = _seen(listed(judgments), released)
     with ExitStack() as stack:
-        files, submitted = _run_files(runs, released, not source, stack)
-        rankings = (_rankings(run, queries) for run in (*files, *submitted))
+        files, submitted = _run_files(named, released, not source, stack)
+        rankings = (_rankings(*run, queries) for run in (files | submitted).items())
         if budget is not None:
             pairs = _drawn(rankings, budget, seed, released, seen)
         elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
@@ -150,9 +164,14 @@ def _released(folder: Path | None) -> Snapshot | None:
 
 
 def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
-    sources = [sources] if isinstance(sources, str | Path | Mapping) else sources
+    if snapshot is None:  # one may be the qrels, whose scale need not be that of the others
+        seen: dict[str, set[str]] = {}
+        for source in sources:
+            for query, documents in read_judgments(source).seen.items():
+                seen.setdefault(query, set()).update(documents)
+        return seen
     judgments = known_judgments(sources, snapshot)
-    if snapshot and (unused := [n for n in map(source_name, sources) if n not in judgments.used]):
+    if unused := [name for name in map(source_name, sources) if name not in judgments.used]:
         raise InputError(
             f"{unused[0]} has no judgment for {snapshot.name}: it was drawn for another snapshot, "
             "or has other queries. Leave it out."
@@ -161,16 +180,14 @@ def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set
 
 
 def _run_files(
-    runs: Sequence[str | Path], snapshot: Snapshot | None, check_documents: bool, stack: ExitStack
-) -> tuple[list[Source], list[Path]]:
+    runs: Mapping[str, Source], snapshot: Snapshot | None, check_documents: bool, stack: ExitStack
+) -> tuple[dict[str, Source], dict[str, Source]]:
     """The runs that are named, and the submitted ones, which may last only as long as `stack`."""
-    files: list[Source] = []
-    submitted: list[Path] = []
-    for run in name_runs(runs).values():
-        if isinstance(run, Mapping) or not (
-            Path(run).is_dir() or Path(run).suffix.lower() == ".zip"
-        ):
-            files.append(run)
+    files: dict[str, Source] = {}
+    submitted: dict[str, Source] = {}
+    for name, run in runs.items():
+        if not is_path(run) or not (Path(run).is_dir() or Path(run).suffix.lower() == ".zip"):
+            files[str(run) if is_path(run) else name] = run
             continue
         if snapshot is None:
             raise InputError(f"To take the submissions in {run}, name a released --snapshot.")
@@ -182,20 +199,20 @@ def _run_files(
                 notice(f"{each.name} is left out. {each.fault}")
         if not campaign.runs[snapshot]:
             raise InputError(f"{run} holds no valid run of {snapshot.name}.")
-        submitted += campaign.runs[snapshot].values()
+        submitted |= {str(path): path for path in campaign.runs[snapshot].values()}
     return files, submitted
 
 
-def _rankings(run: Source, queries: Collection[str] | None) -> Rankings:
+def _rankings(name: str, run: Source, queries: Collection[str] | None) -> Rankings:
     rankings = read_rankings(run)
     try:
         for topic, documents in rankings.items():
             "".join([topic, *documents]).encode()
     except UnicodeEncodeError as error:
-        raise InputError(f"{run} has ids that are not UTF-8. Save it as UTF-8.") from error
+        raise InputError(f"{name} has ids that are not UTF-8. Save it as UTF-8.") from error
     if queries is not None and (missing := [topic for topic in rankings if topic not in queries]):
         raise InputError(
-            f"The snapshot lacks {len(missing):,} of the queries of {run} ({some(missing)}). "
+            f"The snapshot lacks {len(missing):,} of the queries of {name} ({some(missing)}). "
             "Name the snapshot that the runs were made on."
         )
     return rankings
@@ -241,11 +258,15 @@ def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) ->
         min(probabilities),
         {str(path): rows for path, rows in files.items()},
         snapshot or None,
+        pairs,
     )
 
 
 def _look_up(
-    wanted: set[str], snapshot: Snapshot | Path, source: str | Path | None, runs: Sequence[Source]
+    wanted: set[str],
+    snapshot: Snapshot | Path,
+    source: str | Path | None,
+    runs: Mapping[str, Source],
 ) -> dict[str, Json]:
     """A document that has left the source too gets no fields, as it must not stop the judging."""
     if isinstance(snapshot, Snapshot):
@@ -255,8 +276,12 @@ def _look_up(
     missing = sorted(wanted - found.keys())
     if missing and not source:
         lacked = set(missing)
-        wrong = [r for r in runs if not all(map(lacked.isdisjoint, read_rankings(r).values()))]
-        whose = f"They are in {some(map(source_name, wrong), 20, 200)}. " * bool(wrong)
+        wrong = [
+            name
+            for name, run in runs.items()
+            if not all(map(lacked.isdisjoint, read_rankings(run).values()))
+        ]
+        whose = f"They are in {some(wrong, 20, 200)}. " * bool(wrong)
         raise InputError(
             f"The snapshot lacks {len(missing):,} of the documents to judge ({some(missing)}). "
             f"{whose}"

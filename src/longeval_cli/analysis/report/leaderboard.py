@@ -1,7 +1,7 @@
 """A leaderboard as tables, as a page, and as a file of findings for each team."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,8 +22,7 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
     if format == "json":
         return json.dumps(asdict(result), indent=2, allow_nan=False)
     if format == "csv":
-        header = ("snapshot", "queries", "best_place", "worst_place", *tables.COLUMNS)
-        return formats.comma_separated(header, ([*map(r.get, header)] for r in _records(result)))
+        return formats.comma_separated(*as_rows(result))
     boards = [(name, board, _table(result, name, board)) for name, board in _boards(result)]
     if format == "html":
         boards.sort(key=lambda each: each[1] is not result.over_time or each[0] in result.snapshots)
@@ -102,10 +101,12 @@ def _verdicts(result: Leaderboard) -> Table:
     return Table(title, ["submission", "valid runs", "errors"], rows, names=3)
 
 
-def _records(result: Leaderboard) -> Iterator[tables.Record]:
+def as_rows(result: Leaderboard) -> tuple[Sequence[str], list[list[object]]]:
+    header = ("snapshot", "queries", "best_place", "worst_place", *tables.COLUMNS)
+    rows = []
     for name, board in _boards(result):
         for queries, ranking in (("all", board.all), ("new", board.new)):
             for record in tables.records_of(ranking.comparison, ranking.places) if ranking else ():
                 best, worst = (ranking or board.all).places[str(record["system"])]
-                place = {"best_place": best, "worst_place": worst}
-                yield {**record, **place, "snapshot": name, "queries": queries}
+                rows.append([name, queries, best, worst, *map(record.get, tables.COLUMNS)])
+    return header, rows

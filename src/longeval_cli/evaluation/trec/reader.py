@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeGuard, cast
@@ -38,7 +38,7 @@ from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import notice
 
 Source = FilePath | Nested | DataFrame
-Sources = Source | Sequence[Source]
+Sources = Source | Iterable[Source]
 
 UNQUOTE = "Save the file without quotes around its cells."
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
@@ -287,11 +287,7 @@ def is_source(given: object) -> TypeGuard[Source]:
 
 def listed(sources: Sources) -> list[Source]:
     """One source or several, as a list."""
-    return [sources] if is_source(sources) else list(cast(Sequence[Source], sources))
-
-
-def source_name(source: Source, otherwise: str) -> str:
-    return os.fspath(source) if is_path(source) else otherwise
+    return [sources] if is_source(sources) else list(cast(Iterable[Source], sources))
 
 
 def in_memory(source: Source, layout: Layout) -> Table:
@@ -311,7 +307,7 @@ def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = Non
     if isinstance(source, Mapping):
         return from_nested(source, layout)
     if not is_path(source):
-        return _without_repeats(in_memory(source, layout), layout, "rows")
+        return _without_repeats(in_memory(source, layout), layout)
     scanner = Scanner(name_of(source), layout)
     table = scanner.read(source, queries)
     for fault in sorted(scanner.faults.values(), key=lambda fault: (not fault.fatal, fault.line)):
@@ -321,7 +317,7 @@ def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = Non
         notice(message)
     if not len(table):
         raise FormatError(f"{table.source} holds no {layout.name} rows.")
-    return _without_repeats(table, layout, "lines")
+    return _without_repeats(table, layout)
 
 
 def repeats(table: Table) -> tuple[Ints, Ints]:
@@ -340,7 +336,7 @@ def repeats(table: Table) -> tuple[Ints, Ints]:
     return rows[rows != earlier], earlier[rows != earlier]
 
 
-def _without_repeats(table: Table, layout: Layout, unit: str) -> Table:
+def _without_repeats(table: Table, layout: Layout) -> Table:
     again, first = repeats(table)
     if not len(again):
         return table
@@ -348,11 +344,12 @@ def _without_repeats(table: Table, layout: Layout, unit: str) -> Table:
     if conflict := layout.may_repeat and differs.any():
         again, first = again[differs], first[differs]
     topic = table.topics.names[table.topics.codes[again[0]]]
+    (document,) = table.documents.texts(again[:1])
     repeat = (
-        f"{table.source}, {unit} {table.lines[first[0]]} and {table.lines[again[0]]}: topic "
-        f"{shorten(topic)} has the document {shorten(table.documents.texts(again[:1])[0])} twice"
+        f"{table.source}, {table.unit}s {table.lines[first[0]]} and {table.lines[again[0]]}: "
+        f"topic {shorten(topic)} has the document {shorten(document)} twice"
     )
-    in_all = _in_all(len(again), unit)
+    in_all = _in_all(len(again), table.unit)
     if not layout.may_repeat:
         raise DuplicateError(f"{repeat}. Keep one.{in_all}")
     if conflict:
@@ -365,5 +362,5 @@ def _without_repeats(table: Table, layout: Layout, unit: str) -> Table:
     return table.take(np.delete(np.arange(len(table)), again))
 
 
-def _in_all(count: int, unit: str = "lines") -> str:
-    return f" ({count:,} such {unit} in all)" if count > 1 else ""
+def _in_all(count: int, unit: str = "line") -> str:
+    return f" ({count:,} such {unit}s in all)" if count > 1 else ""

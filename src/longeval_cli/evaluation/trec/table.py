@@ -248,6 +248,11 @@ class Table:
     def topics(self) -> Labels:
         return self.labels["topic"]
 
+    @property
+    def unit(self) -> str:
+        """What `lines` counts."""
+        return "row" if isinstance(self.documents, Strings) else "line"
+
     @cached_property
     def keys(self) -> Hashes:
         """A hash of each row's topic and document. A match must be confirmed on the ids."""
@@ -313,8 +318,12 @@ def from_frame(frame: DataFrame, layout: Layout) -> Table:
     return table.take(codes.argsort(kind="stable"))
 
 
+def column_names(frame: object) -> list[str]:
+    return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+
+
 def _column(frame: DataFrame, part: str, source: str) -> list[Any]:
-    present = list(getattr(frame, "column_names", frame.columns))
+    present = column_names(frame)
     found = [name for name in present if name in _COLUMNS[part]]
     if part == "grade" and not found:  # as in BEIR
         found = [name for name in present if name == "score" and "corpus-id" in present]

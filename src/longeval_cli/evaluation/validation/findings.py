@@ -3,11 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import astuple, dataclass, field, fields
+from typing import TYPE_CHECKING, Literal
 
 from longeval_cli.evaluation.arrays import Ints
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.support.errors import shorten
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Severity = Literal["error", "warning"]
 
@@ -100,8 +104,6 @@ class Tally:
         return cases if self._limit is None else min(cases, max(self._limit - seen, 0))
 
 
-# The outcome of a validation, and its text and JSON forms, which are necs-validate's.
-
 _LONGEST_ID = 200  # shown whole in text
 _ISSUE_KEYS = ("code", "document_id", "file", "line", "message", "query_id", "severity")
 
@@ -118,6 +120,8 @@ class FileSummary:
 
 @dataclass(frozen=True)
 class Report:
+    """The outcome of a validation. Its text and JSON forms are necs-validate's."""
+
     qrels: FileSummary
     run: FileSummary
     findings: list[Finding]
@@ -135,6 +139,10 @@ class Report:
     @property
     def ok(self) -> bool:
         return not self.errors
+
+    def to_table(self) -> "pa.Table":
+        """A row for each finding."""
+        return arrow_table([each.name for each in fields(Finding)], map(astuple, self.findings))
 
     def lines(self) -> Iterator[str]:
         """Three header lines, a line per finding, and a line per code that has more."""

@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Mask, Reals
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.fields import FilePath, Rows, name_of
-from longeval_cli.evaluation.trec.layouts import RUN, Layout
-from longeval_cli.evaluation.trec.reader import UNQUOTE, Growing, Scanner, repeats
+from longeval_cli.evaluation.trec.layouts import RUN, Layout, is_whole
+from longeval_cli.evaluation.trec.reader import (
+    UNQUOTE,
+    Growing,
+    Scanner,
+    Source,
+    in_memory,
+    is_path,
+    repeats,
+)
 from longeval_cli.evaluation.trec.table import Table, decode
 from longeval_cli.evaluation.validation.findings import FileSummary, Tally
 from longeval_cli.support.errors import shorten
@@ -28,8 +36,44 @@ class Checked:
     ranks: Reals
 
 
-def check_file(
-    path: FilePath, layout: Layout, tally: Tally, queries: Mapping[str, str] | None = None
+def check_source(
+    source: Source, layout: Layout, tally: Tally, queries: Mapping[str, str] | None = None
+) -> Checked:
+    if is_path(source):
+        checked = _check_file(source, layout, tally, queries)
+    else:
+        checked = _check_in_memory(source, layout, tally)
+    if (table := checked.table) is None or not len(table):
+        checked = replace(checked, table=None)
+    else:
+        ranks = checked.ranks
+        if (kept := _first_occurrences(table, layout, tally)) is not None:
+            table, ranks = table.take(np.flatnonzero(kept)), ranks[kept] if len(ranks) else ranks
+        summary = replace(checked.summary, queries=len(table.topics.names), rows=len(table))
+        checked = Checked(summary, table, ranks)
+    tally.end_section()
+    return checked
+
+
+def _check_in_memory(source: Source, layout: Layout, tally: Tally) -> Checked:
+    name = f"the {layout.name}"
+    if isinstance(source, Mapping):
+        source = {t: rows for t, rows in source.items() if not isinstance(rows, Mapping) or rows}
+    try:
+        table = in_memory(source, replace(layout, whole=False))
+    except FormatError as error:
+        tally.one("malformed_row", str(error), file=name)
+        return Checked(FileSummary(name), None, np.zeros(0))
+    if not len(table):
+        tally.one(f"empty_{layout.name}", "There is no row.", file=name)
+    for value in table.values[~layout.accepts(table.values)].tolist():
+        code = "non_integer_relevance" if is_whole(np.trunc(value)) else "invalid_relevance"
+        tally.one(code, _sentence(layout.bad_value(value)), file=name)
+    return Checked(FileSummary(name), table, np.zeros(len(table)))
+
+
+def _check_file(
+    path: FilePath, layout: Layout, tally: Tally, queries: Mapping[str, str] | None
 ) -> Checked:
     source = name_of(path)
     scanner = _Inspector(source, layout, tally)
@@ -47,16 +91,7 @@ def check_file(
     if not scanner.has_rows and not scanner.is_export:
         message = f"The file has no {layout.name} row: {' '.join(layout.columns)}."
         tally.one(f"empty_{layout.name}", message, file=source, stage=_WHOLE_FILE)
-    ranks = scanner.ranks.array()
-    if table is None or not len(table):
-        checked = Checked(FileSummary(source, metadata=scanner.metadata), None, ranks)
-    else:
-        if (kept := _first_occurrences(table, layout, tally)) is not None:
-            table, ranks = table.take(np.flatnonzero(kept)), ranks[kept] if len(ranks) else ranks
-        summary = FileSummary(source, len(table.topics.names), len(table), scanner.metadata)
-        checked = Checked(summary, table, ranks)
-    tally.end_section()
-    return checked
+    return Checked(FileSummary(source, metadata=scanner.metadata), table, scanner.ranks.array())
 
 
 def _first_occurrences(table: Table, layout: Layout, tally: Tally) -> Mask | None:
@@ -69,8 +104,8 @@ def _first_occurrences(table: Table, layout: Layout, tally: Tally) -> Mask | Non
     for row, earlier, document in zip(rows, first, table.documents.texts(rows), strict=False):
         tally.add(
             code,
-            f"Line {table.lines[earlier]} has this pair already, with the {layout.value} "
-            f"{table.values[earlier]:.15g}. Keep one.",
+            f"{table.unit.capitalize()} {table.lines[earlier]} has this pair already, with the "
+            f"{layout.value} {table.values[earlier]:.15g}. Keep one.",
             file=table.source,
             line=int(table.lines[row]),
             query=table.topics.names[table.topics.codes[row]],

@@ -6,8 +6,8 @@ import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes
 from longeval_cli.evaluation.errors import ParameterError
-from longeval_cli.evaluation.trec.fields import FilePath
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.evaluation.validation import coverage
 from longeval_cli.evaluation.validation.findings import (
@@ -18,13 +18,11 @@ from longeval_cli.evaluation.validation.findings import (
     Report,
     Tally,
 )
-from longeval_cli.evaluation.validation.rows import Checked, check_file
+from longeval_cli.evaluation.validation.rows import Checked, check_source
 from longeval_cli.support.errors import shorten
 
-# The checks on each topic's ranks and scores.
 
-
-class Rankings:
+class _Order:
     """A run's rows, topic after topic in the order in which the file first names them."""
 
     def __init__(self, run: Table, tally: Tally) -> None:
@@ -75,7 +73,7 @@ class Rankings:
         scores, given = run.values[rows], ranks[rows]
 
         def names(at: int) -> str:
-            return f"lines {run.lines[rows[at]]} and {run.lines[rows[at + 1]]}"
+            return f"{run.unit}s {run.lines[rows[at]]} and {run.lines[rows[at + 1]]}"
 
         self._list(
             "rank_score_mismatch",
@@ -155,8 +153,8 @@ _ABSENT = Checked(FileSummary(), None, np.zeros(0))
 
 
 def validate(
-    qrels: FilePath | None = None,
-    run: FilePath | None = None,
+    qrels: Source | None = None,
+    run: Source | None = None,
     *,
     queries: Collection[str] | None = None,
     documents: Collection[str] | None = None,
@@ -169,6 +167,9 @@ def validate(
 ) -> Report:
     """Check qrels, a run or both. Whatever is wrong with them is a finding, not an exception.
 
+    Dicts and data frames are checked as `evaluate` reads them, so without ranks, and up to their
+    first bad id or number.
+
     `queries` and `documents` are a snapshot's ids, which the run must keep to. If `queries` maps
     them to texts, those match the queries of a Quepid or Workbench export. `limit` is the most
     findings to list for one code and file; all are counted.
@@ -178,11 +179,11 @@ def validate(
     """
     if qrels is None and run is None:
         raise ParameterError("Name the qrels, a run or both: --qrels FILE, --run FILE.")
-    if qrels == run == "-":
+    if is_path(qrels) and is_path(run) and qrels == run == "-":
         raise ParameterError("Only one of the files can be standard input.")
     if run is None and (queries is not None or documents is not None or strict_ranks):
         raise ParameterError("--snapshot and --strict-ranks check a run. Name one with --run.")
-    if require_judged and None in (qrels, run):
+    if require_judged and (qrels is None or run is None):
         raise ParameterError("--require-judged needs both --qrels and --run.")
     if require_query_coverage and (run is None or (qrels is None and queries is None)):
         raise ParameterError("--require-query-coverage needs --run, and --qrels or --snapshot.")
@@ -194,8 +195,8 @@ def validate(
     tally = Tally(warnings, limit)
 
     texts = queries if isinstance(queries, Mapping) else None
-    judged = _ABSENT if qrels is None else check_file(qrels, QRELS, tally, texts)
-    ranked = _ABSENT if run is None else check_file(run, RUN, tally)
+    judged = _ABSENT if qrels is None else check_source(qrels, QRELS, tally, texts)
+    ranked = _ABSENT if run is None else check_source(run, RUN, tally)
     if ranked.table is not None:
         relevant = np.zeros(len(ranked.table), bool)
         if judged.table is not None:
@@ -204,8 +205,9 @@ def validate(
             coverage.check_snapshot_queries(ranked.table, queries, tally)
         if documents is not None:
             coverage.check_snapshot_documents(ranked.table, documents, tally)
-        rankings = Rankings(ranked.table, tally)
-        rankings.check_ranks(ranked.ranks)
+        rankings = _Order(ranked.table, tally)
+        if is_path(run):
+            rankings.check_ranks(ranked.ranks)
         rankings.check_scores(ranked.ranks, relevant)
     if judged.table is not None:
         coverage.check_relevant(judged.table, tally)
