@@ -23,7 +23,7 @@ from longeval_cli.indexing.models import (
 from longeval_cli.indexing.search import DEPTH, check_depth
 from longeval_cli.retrieval.builtin import Builtin
 from longeval_cli.retrieval.dense import Encoder, default_model
-from longeval_cli.retrieval.runs import RUN_FORMAT, Runs, save_run
+from longeval_cli.retrieval.runs import RUN_FORMAT, RunFiles, save_run
 from longeval_cli.retrieval.tira import Tira
 from longeval_cli.snapshot.reader import Queries, Snapshot, folder_of, read_queries
 from longeval_cli.support import terminal
@@ -66,7 +66,7 @@ class RetrievalSettings:
 
 
 @dataclass(frozen=True)
-class Baselines(Runs):
+class Baselines(RunFiles):
     """What `retrieve` left in its output folder. Runs are named by their model."""
 
     reused: tuple[str, ...]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking, check_depth
 from longeval_cli.retrieval.engine_file import EngineFile
-from longeval_cli.retrieval.runs import RUN_FORMAT, Runs, save_run, write_run
+from longeval_cli.retrieval.runs import RUN_FORMAT, RunFiles, save_run, write_run
 from longeval_cli.snapshot.reader import (
     Queries,
     Snapshot,
@@ -38,7 +38,7 @@ _Task = tuple[str, str]  # a query's id and a variant
 
 
 @dataclass(frozen=True)
-class EngineRuns(Runs):
+class EngineRuns(RunFiles):
     """What `retrieve_engine` left in its output folder, by variant."""
 
     queries: int

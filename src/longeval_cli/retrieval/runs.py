@@ -26,7 +26,7 @@ _COLUMNS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Runs:
+class RunFiles:
     """TREC files, by the name of their system."""
 
     runs: dict[str, Path]
