@@ -1,74 +1,111 @@
-"""The documentation's commands run, its links lead somewhere, and its examples load."""
+"""The manual's examples run and do what it says of them, and its links lead somewhere."""
 
 import csv
-import os
+import json
 import re
 import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from importlib.util import find_spec
 
+import openpyxl
 import pytest
+from manual import DOCS, PAGES, blocks, follow
+from stand_in import completion, sent, serving
 from support import EXAMPLE, ROOT
 
-from longeval_cli import load_filter, query_id
+from longeval_cli import load_filter, open_snapshot, query_id, verify
 from longeval_cli.evaluation import Evaluator
 from longeval_cli.pipeline.collection import load_collection
 
-DOCS = ROOT / "docs"
-PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.glob("*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+# What a block of `sh` may need, and so not be run for.
+EXEMPT = r"^(make|pip install) |spark-submit|spark://|CORE_API_KEY"
+CLAIMS = {}
 
 
-def blocks(page, language):
-    """Commands fenced as `bash` are run. Those fenced as `sh` install or test, and are not."""
-    found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-    assert found, f"{page} has no {language} block"
-    return found
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-def shell(script, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script],
-        cwd=folder,
-        env=os.environ | {"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def claims(page):
+    """Registers a check of what the page printed, and of the folder `work` that it left."""
+    return lambda check: CLAIMS.setdefault(page, check)
 
 
-def follow(page, folder):
-    """Run a page's commands in a copy of the example, and return what they print."""
-    shutil.copytree(EXAMPLE, folder / EXAMPLE.relative_to(ROOT))
-    before = set(folder.rglob("*"))
-    printed = shell("\n".join(blocks(page, "bash")), folder)
-    written = set(folder.rglob("*")) - before
-    assert {path.relative_to(folder).parts[0] for path in written} == {"work"}
-    return printed
+def runnable(page):
+    """Its blocks, but for those that need outside data or OpenSearch: other tests follow those."""
+    if page.name == "your-engine.md":
+        return []
+    return [block for block in blocks(page) if "shared" not in block.needs]
 
 
-def test_the_readme_builds_and_scores_the_example(tmp_path):
-    printed = follow(ROOT / "README.md", tmp_path)
+def cases():
+    for page in PAGES:
+        if any(block.language in ("bash", "python") for block in runnable(page)):
+            marks = [pytest.mark.xdist_group("spark")] * (page.name == "scaling.md")
+            yield pytest.param(page, marks=marks, id=name_of(page))
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """What `make demo` builds, by the real executable."""
+    folder = tmp_path_factory.mktemp("demo")
+    program = shutil.which("longeval-cli", path=sys.exec_prefix + "/bin") or "longeval-cli"
+    command = [program, "build", EXAMPLE / "collection.yaml", "--output", folder]
+    return folder, subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def grade(request):
+    query, *texts = map(str, sent(request).values())
+    return completion(json.dumps({"grade": 2 * (query in " ".join(texts))}))
+
+
+@pytest.mark.parametrize("page", list(cases()))
+def test_the_examples_run(page, tmp_path, request, monkeypatch):
+    steps = runnable(page)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    built = ""
+    if any("demo/" in block.text or "work/demo" in block.text for block in steps):
+        folder, built = request.getfixturevalue("demo")
+        shutil.copytree(folder, tmp_path / "work/demo")
+    needs = {name for block in steps for name in block.needs}
+    if "pyspark" in needs:
+        request.getfixturevalue("spark")
+    absent = {name for name in needs if not find_spec(name)}
+    monkeypatch.setenv("JUDGE_API_KEY", "stand-in")
+    with serving(grade) as server:
+        present = [block for block in steps if not absent & {*block.needs}]
+        printed = follow(present, tmp_path, {"http://localhost:8000": server.url})
+    if check := CLAIMS.get(name_of(page)):
+        check(built + printed, tmp_path / "work")
+    if page.name == "README.md":
+        assert {path.name for path in tmp_path.iterdir()} == {"examples", "work"}
+        assert len([*(tmp_path / "examples").rglob("*.*")]) == len([*ROOT.glob("examples/**/*.*")])
+    if absent:
+        pytest.skip(f"needs: all ran but the examples for {', '.join(sorted(absent))}")
+
+
+@claims("README.md")
+def eval_agrees_with_the_table_of_build(printed, work):
     score = re.search(r"^ndcg_cut_10\s+all\s+(\S+)$", printed, re.M)
-    assert score[1] in printed[: score.start()], "eval and the table of build disagree"
+    assert re.search(rf"^snapshot-1 +BM25 .* {score[1]} ", printed, re.M)
 
 
-def test_the_tutorial_leads_to_scores_and_a_report(tmp_path):
-    printed = follow(EXAMPLE / "README.md", tmp_path)
-    assert blocks(DOCS / "filters.md", "text")[0] in printed
-    qrels = (tmp_path / "work/tutorial/qrels.trec").read_text().splitlines()
+@claims("examples/minimal-example/README.md")
+def the_tutorial_leads_to_scores_and_a_report(printed, work):
+    [funnel] = [block.text for block in blocks(DOCS / "filters.md") if block.language == "text"]
+    assert funnel in printed
+    qrels = (work / "tutorial/qrels.trec").read_text().splitlines()
     assert len({line.split()[0] for line in qrels}) == 23
     score = re.search(r"^ndcg_cut_10\s+all\s+(0\.[1-9]\d*)$", printed, re.M)
     assert re.search(rf"^BM25 .* {score[1]}", printed[score.end() :], re.M), "compare disagrees"
-    report = (tmp_path / "work/tutorial/report.html").read_text("utf-8")
+    report = (work / "tutorial/report.html").read_text("utf-8")
     assert "Hiemstra_LM" in report and "thesaurus</bdi> is best" in report
     before, after = printed.split("from 115 judgments")
     assert re.search(r"^thesaurus +\S+ +\S+ \*", before, re.M)
     assert re.search(r"^newest +\S+ +\S+ \?", before, re.M)
-    truth = true_scores(tmp_path / "work/tutorial", {line.split()[0] for line in qrels})
+    truth = true_scores(work / "tutorial", {line.split()[0] for line in qrels})
     for system in ("thesaurus", "newest"):
         ends = re.search(rf"^{system} .*\[(\S+), (\S+)\] \*", after, re.M).groups()
         assert float(ends[0]) < truth[system] - truth["BM25"] < float(ends[1])
@@ -86,47 +123,128 @@ def true_scores(work, queries):
     return {run.parent.name: evaluator.evaluate(run).mean["ndcg_cut_10"] for run in runs}
 
 
-def test_the_command_reference_is_current():
+@claims("docs/comparing.md")
+def judgments_end_the_provisional_order(printed, work):
+    assert printed.index("provisional") < printed.index("from 120 judgments")
+
+
+@claims("docs/shared-task.md")
+def the_task_ends_in_a_final_leaderboard(printed, work):
+    assert "prefix 'doc-' only in the run" in printed
+    provisional, final = (
+        part.split("\n\n")[1].splitlines()[1:] for part in printed.split("Over time")[1:3]
+    )
+    assert provisional[0].split()[:2] == ["1–2", "alder/thesaurus"]
+    assert final[0].split()[:2] == ["1", "alder/thesaurus"]
+    new = {row.split()[1]: row.split()[-4] for row in final}
+    assert new["cedar/copy"] == new["birch/newest"] and "fir/prefixed" not in new
+    assert "\n(1, 1)\n" in printed
+    page = (work / "task/board/leaderboard.html").read_text("utf-8")
+    assert "alder/thesaurus</bdi> is first" in page
+
+
+@claims("docs/collections.md")
+def revisions_remove_a_query_and_add_judgments(printed, work):
+    assert load_collection(work / "papers/collection.yaml").baselines == ("BM25", "PL2")
+    first, last = (
+        open_snapshot(work / "papers/out/release" / name)
+        for name in ("snapshot-1.v2", "snapshot-3.v3")
+    )
+    assert "groundwater depletion" not in first.queries.values()
+    assert list(last.judgments.values()) == [{"1484": 3}] and not last.is_withheld
+
+
+@claims("docs/logs.md")
+def the_parser_and_the_statements_work(printed, work):
+    assert printed.count(": 1 new") == 4  # a search and a click, from each of two files
+    assert re.search(r"^query +users\n\w.* \d+\n", printed, re.M)
+    assert re.search(r"^peak +sessions\n1.0 +\d+\n", printed, re.M)
+    assert "date(2025, 1, 1)" in printed
+
+
+@claims("docs/filters.md")
+def the_filters_and_the_classifiers_work(printed, work):
+    rules = load_filter(work / "filters/quarter.yaml").rules
+    assert {rule.kind for rule in rules} == {"require", "min", "max", "exclude"}
+    assert [*load_filter(work / "filters/context.yaml").context]
+    assert re.search(r"is-question .* 0: \d+.*\nsearches .*: \d", printed)
+
+
+@claims("docs/sources.md")
+def the_source_finds_its_one_document(printed, work):
+    assert "Fetched 1 " in printed
+
+
+@claims("docs/snapshots.md")
+def an_imported_collection_verifies(printed, work):
+    assert verify(work / "use/imported").ok
+
+
+@claims("docs/judging.md")
+def the_sheets_have_their_sizes(printed, work):
+    def lines(name):
+        return len((work / "judge" / name).read_text("utf-8").splitlines())
+
+    assert "from 120 judgments" in printed and re.search(r"missing\nthesaurus ", printed)
+    assert "provisional" in printed and "est_ndcg_cut_10" in printed
+    assert lines("weighted-qrels.tsv") == 1 + 48
+    assert lines("grades.tsv") == lines("pool.tsv") > 240
+    books = map(openpyxl.load_workbook, work.glob("judge/team-?.xlsx"))
+    assert sum(book.active.max_row - 1 for book in books) == 36
+
+
+@claims("docs/baselines.md")
+def a_later_snapshot_embeds_only_what_is_new(printed, work):
+    if find_spec("sentence_transformers"):
+        first, second = (open_snapshot(work / f"demo/release/snapshot-{n}") for n in (1, 2))
+        counts = [first.document_count, second.document_count - first.document_count]
+        assert re.findall(r"New embeddings: (\d+)", printed) == [*map(str, counts)]
+    keys = (work / "baselines/baseline-keys.yaml").read_text()
+    path = work.parent / EXAMPLE.relative_to(ROOT) / "collection.yaml"
+    path.write_text(path.read_text() + keys.replace(", Dense, Hybrid", ""))
+    assert load_collection(path).analysis.language == "french"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_example_escapes_the_tests(page):
+    users = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    users += "".join(block.text for block in blocks(page) if block.language == "bash")
+    for block in blocks(page):
+        if block.name:
+            assert block.name in users, "No command or test uses this file."
+        elif block.language == "sh":
+            assert re.search(EXEMPT, block.text, re.M), block.text
+        else:
+            assert block.language in ("bash", "python", "text", ""), block.text
+
+
+def test_the_generated_pages_are_current():
     generator = runpy.run_path(str(DOCS / "generate_commands.py"))
     assert generator["PAGE"].read_text("utf-8") == generator["render"](), "Run: make docs"
 
 
-def test_the_documented_filter_loads(tmp_path):
-    path = tmp_path / "filter.yaml"
-    path.write_text(blocks(DOCS / "filters.md", "yaml")[0])
-    assert {rule.kind for rule in load_filter(path).rules} == {"require", "min", "max", "exclude"}
+def assert_exists(target, anchor):
+    assert target.exists(), target
+    if anchor:
+        prose = re.sub(r"(?ms)^```.*?^```", "", target.read_text("utf-8").lower())
+        headings = re.findall(r"^#+ (.*)", prose, re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-def test_the_documented_collection_loads(tmp_path):
-    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "collection.yaml").write_text(blocks(DOCS / "collections.md", "yaml")[0])
-    assert load_collection(tmp_path / "collection.yaml").baselines == ("BM25", "PL2")
-
-
-def test_the_documented_plug_ins_work(cli, tmp_path):
-    for name, code in zip("pcs", blocks(DOCS / "plugins.md", "python"), strict=True):
-        (tmp_path / f"{name}.py").write_text(code)
-    (tmp_path / "log.tsv").write_text(
-        "search\t2025-01-01\ts1\tu1\twhy tides?\td1,d2\nclick\t2025-01-01\ts1\td2\n"
-    )
-    for command in ("import-queries", "import-clicks"):
-        assert ": 1 new" in cli(command, "log.tsv", "--parser", "p.py", "--strict").stdout
-    verdicts = cli("classify", "--classifier", "c.py").stdout
-    assert re.search(r"is-question .* 1: 1 .*\nsearches .* 1: 1 ", verdicts)
-    (tmp_path / "papers").mkdir()
-    (tmp_path / "papers/d1.txt").write_text("Tides\nThe moon pulls.")
-    (tmp_path / "ids").write_text("d1\nd2\n")
-    assert "Fetched 1 " in cli("fetch-documents", "--source", "s.py", "--ids", "ids").stdout
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+        assert_exists(page.parent / name if name else page, anchor)
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [path for top in ("src", "examples", "benchmarks") for path in (ROOT / top).rglob("*")]
+    kinds = (".py", ".pyi", ".yaml", ".sql", ".html")
+    source = "".join(path.read_text("utf-8") for path in files if path.suffix in kinds)
+    named = set(re.findall(r"docs/([\w-]+\.md)#?([\w-]*)", source))
+    assert named
+    for name, anchor in named:
+        assert_exists(DOCS / name, anchor)
 
 
 def test_the_readme_lists_every_page():

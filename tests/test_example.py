@@ -1,19 +1,15 @@
-"""The example, from its generator to its baselines, and the pages on judging that use it."""
+"""The example, from its generator to its baselines."""
 
 import csv
 import gzip
 import json
-import re
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from stand_in import completion, sent, serving
 from support import EXAMPLE
-from test_docs import DOCS, blocks, shell
 
 from longeval_cli import query_id
 from longeval_cli.cli import main
@@ -116,52 +112,3 @@ def test_the_baselines_differ_and_are_neither_lost_nor_perfect(built, cli, snaps
     assert len(printed) == len(MODELS)  # by query, since two means can tie by chance
     scores = [float(each.split()[-1]) for each in printed]
     assert 0.4 < min(scores) < max(scores) < 0.9
-
-
-@pytest.fixture
-def follow(built, tmp_path):
-    """Runs a page's commands on the built example. The assessor fills each sheet that is drawn."""
-    shutil.copytree(built / "release", tmp_path / "release")
-    shutil.copytree(built / "retrieval/snapshot-1/runs", tmp_path / "runs")
-    shutil.copy(EXAMPLE / "documents.jsonl", tmp_path)
-    shell(f"python '{EXAMPLE}/systems.py' release/snapshot-1 runs", tmp_path)
-
-    def run(page, assess=True):
-        printed = ""
-        for command in "".join(blocks(DOCS / page, "bash")).splitlines():
-            before = set(tmp_path.iterdir())
-            printed += shell(command, tmp_path)
-            if assess and command.split()[1] == "sample":
-                if command.endswith(".html"):  # what the page saves: see test_page_browser.py
-                    shell(command.removesuffix("html") + "tsv", tmp_path)
-                new = [p.name for p in set(tmp_path.iterdir()) - before if p.suffix != ".html"]
-                shell(f"python '{EXAMPLE}/assessor.py' snapshot-1 {' '.join(new)}", tmp_path)
-        return printed
-
-    return run
-
-
-def test_the_commands_for_comparing(follow):
-    assert "provisional" in follow("comparing.md")
-
-
-def test_the_commands_for_sampling(follow, tmp_path):
-    assert "est_ndcg_cut_10" in follow("sampling.md")
-    assert len(text(tmp_path / "weighted-qrels.tsv").splitlines()) == 1 + 48
-
-
-def test_the_commands_for_the_judging_page(follow):
-    printed = follow("judging-page.md")
-    assert "from 120 judgments" in printed and re.search(r"missing\nthesaurus ", printed)
-
-
-def test_the_commands_for_a_model_judge(follow, tmp_path):
-    def grade(request):
-        query, *texts = map(str, sent(request).values())
-        return completion(json.dumps({"grade": 2 * (query in " ".join(texts))}))
-
-    with serving(grade) as server:
-        (tmp_path / "judge.yaml").write_text(f"url: {server.url}/v1\nmodel: stand-in\n")
-        assert "provisional" in follow("model-judges.md", assess=False)
-    pool, grades = (text(tmp_path / name).splitlines() for name in ("pool.tsv", "grades.tsv"))
-    assert len(grades) == len(pool) > 240

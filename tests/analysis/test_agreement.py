@@ -2,17 +2,14 @@
 
 import json
 import math
-import os
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from manual import PAGES, blocks, follow
 from scipy.stats import kendalltau
-from support import ROOT, SHARED
+from support import SHARED
 
 from longeval_cli import LongevalError, agreement
 
@@ -133,16 +130,6 @@ def test_broken_qrels_are_refused_as_by_eval(cli, text, status):
 
 @pytest.mark.shared("data/trec-session-2013")
 def test_the_documented_figures(tmp_path):
-    page = (ROOT / "docs/agreement.md").read_text("utf-8")
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S))
+    steps = [block for page in PAGES for block in blocks(page) if "shared" in block.needs]
     (tmp_path / "session").symlink_to(SHARED / "data/trec-session-2013")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-euc", blocks["bash"]],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path, "LONGEVAL_DATABASE_URL": "sqlite:///log.sqlite3"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith(blocks["text"])
+    assert follow(steps, tmp_path).endswith(steps[-1].text)

@@ -7,14 +7,12 @@ import json
 import os
 import random
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 from releases import write_snapshot
 from scipy.stats import ttest_1samp
-from test_docs import DOCS, blocks, follow, shell
 
 from longeval_cli import compare, leaderboard, write_leaderboard
 from longeval_cli.judging import submissions
@@ -271,19 +269,3 @@ def test_the_page_keeps_names_as_text_and_fits_a_phone(campaign):
             assert page.evaluate("document.documentElement.scrollWidth") == width
             wider = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
             assert page.locator(".scroll").evaluate_all(wider) == 0
-
-
-def test_the_organisers_page_leads_to_a_final_leaderboard(tmp_path):
-    page, task = DOCS / "shared-task.md", tmp_path / "work/task"
-    printed = follow(page, tmp_path)
-    assert "prefix 'doc-' only in the run" in printed
-    provisional, final = (
-        part.split("\n\n")[1].splitlines()[1:] for part in printed.split("Over time")[1:]
-    )
-    assert provisional[0].split()[:2] == ["1–2", "alder/thesaurus"]
-    assert final[0].split()[:2] == ["1", "alder/thesaurus"]
-    new = {row.split()[1]: row.split()[-4] for row in final}
-    assert new["cedar/copy"] == new["birch/newest"] and "fir/prefixed" not in new
-    (task / "shown.py").write_text(blocks(page, "python")[0])
-    assert shell(f"{sys.executable} shown.py", task).startswith("(1, 1)\n")
-    assert "alder/thesaurus</bdi> is first" in (task / "board/leaderboard.html").read_text("utf-8")

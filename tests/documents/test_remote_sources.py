@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import shown
 from stand_in import serving
 from support import MARCH, ROOT, click, load, search, write_filter, write_log
 
@@ -340,12 +341,11 @@ def test_the_example_builds_and_notices_a_changed_source(cli, works):
 
 
 def test_the_documented_source_files_load(engine, monkeypatch):
-    page = (ROOT / "docs" / "sources.md").read_text("utf-8")
-    local, *remote = re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S)
+    local = shown("local-source.yaml")
+    remote = map(shown, ("opensearch-source.yaml", "solr-source.yaml", "core-source.yaml"))
     Path("products.parquet").touch()
     Path("source.yaml").write_text(local)
     assert load_source("source.yaml").paths == [Path("products.parquet")]
-    assert len(remote) == 3
     for variable in ("SEARCH_PASSWORD", "CORE_API_KEY"):
         monkeypatch.setenv(variable, SECRET)
     for text in remote:

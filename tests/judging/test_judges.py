@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import shown
 from stand_in import completion, sent, serving
-from support import ROOT, write_log
+from support import write_log
 
 import longeval_cli
 from longeval_cli import LongevalError
@@ -217,8 +218,7 @@ def test_a_cross_encoder_by_name_or_folder(judge):
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    page = (ROOT / "docs/model-judges.md").read_text("utf-8")
-    Path("judge.yaml").write_text(re.search("cross_encoder: .*", page)[0])
+    Path("judge.yaml").write_text(shown("cross-encoder.yaml"))
     assert f"Scoring 3 pairs with {RERANKER}" in judge().stderr
     scores = read_model_grades("grades.tsv")["q1"]
     assert max(scores, key=scores.get) == "007"

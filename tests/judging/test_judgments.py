@@ -1,8 +1,6 @@
 """Rounds, assessors, "cannot judge" and sources, from `sample` to one grade a pair."""
 
 import json
-import re
-import shlex
 from collections import Counter
 from itertools import combinations
 from pathlib import Path
@@ -267,16 +265,3 @@ def test_the_files_of_0_1_0_open(cli, name):
     }
     result = json.loads(cli("compare", OLD / name, OLD / "run.txt", "-m", "P.5", "--json").stdout)
     assert result["systems"]["sampling"]["measures"]["est_P_5"]["mean"] == (1 + 1 + 2) / 5
-
-
-def test_the_documented_commands(cli, draw):
-    Path("documents.jsonl").write_text(json.dumps(DOCUMENTS[0]))
-    page = (ROOT / "docs/sampling.md").read_text("utf-8")
-    commands = re.findall(r"^longeval-cli (.*)", page, re.M)
-    assert len(commands) == 8
-    for command in commands:
-        result = cli(*shlex.split(command.replace("runs/*/run.txt", " ".join(RUNS))), "--json")
-        for name in json.loads(result.stdout)["files"] if command.startswith("sample ") else ():
-            if not name.endswith(".html"):
-                fill(name)
-    assert sum(len(ids(f"team-{n}.xlsx")) for n in (1, 2, 3)) == 36

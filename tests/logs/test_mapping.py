@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import pickle
-import re
 import tarfile
 import tempfile
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from manual import shown
 from support import MARCH, sessions, stored, write_filter
 
 from longeval_cli import import_logs, load_parser
@@ -29,9 +29,9 @@ from longeval_cli.support.errors import InputError
 from longeval_cli.support.tabular import Table, Unreadable
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs" / "mapping.md").read_text()
-[SELECT] = re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL)
-PER_SEARCH, PER_RESULT, TWO_TABLES = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
+SELECT = shown("select.sql")
+PER_SEARCH, PER_RESULT = shown("per-search.yaml"), shown("per-result.yaml")
+TWO_TABLES = shown("two-tables.yaml")
 
 PAGES = [("s1", "cats, big", ["a", "b", "c"], ["b"]), ("s2", "dogs", ["c", "d"], [])]
 CLICKS = [[0, 1, 0], [0, 0]]

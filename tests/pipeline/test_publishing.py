@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 from small_site import die_at, edit, write_collection, write_documents, write_month, write_site
-from support import MARCH, ROOT, click, contents, search, write_log
-from test_docs import follow
+from support import MARCH, click, contents, search, write_log
 
 from longeval_cli import open_snapshot, query_id
 from longeval_cli.pipeline.record import Record
@@ -209,16 +208,6 @@ def test_a_decision_on_an_unplaced_user_does_not_dismiss_a_review(cli, published
     edit("review.csv", "keep", "remove")
     cli("forget-user", "ann", "--collection", "c.yaml", *OUT)
     assert "Still to revise: a review sheet" in cli(*revise("march", "--unchanged")).stdout
-
-
-def test_the_documented_life(tmp_path):
-    follow(ROOT / "docs/publishing.md", tmp_path)
-    first, last = (
-        open_snapshot(tmp_path / "work/task/out/release" / name)
-        for name in ("snapshot-1.v2", "snapshot-3.v3")
-    )
-    assert "groundwater depletion" not in first.queries.values()
-    assert list(last.judgments.values()) == [{"1484": 3}] and not last.is_withheld
 
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from manual import DOCS, blocks, follow
 from releases import write_snapshot
 from stand_in import serving
-from support import EXAMPLE, ROOT, write_log
-from test_docs import blocks, shell
+from support import EXAMPLE, write_log
 
 from longeval_cli import evaluate, open_snapshot, retrieve_engine
 from longeval_cli.retrieval.engine_file import EngineFile
@@ -371,7 +371,6 @@ def as_ubi(row):
 
 
 def test_the_page_leads_from_a_log_to_a_failing_job_and_its_queries(opensearch, tmp_path):
-    page = ROOT / "docs" / "your-engine.md"
     for line in (EXAMPLE / "documents.jsonl").read_text("utf-8").splitlines():
         record = json.loads(line)
         opensearch.ask("PUT", f"/papers/_doc/{record.pop('id')}", record)
@@ -381,14 +380,9 @@ def test_the_page_leads_from_a_log_to_a_failing_job_and_its_queries(opensearch, 
         january = [row for row in whole if "1735689600" <= str(row["date"]) < "1738368000"]
     (tmp_path / "ubi").mkdir()
     write_log(tmp_path / "ubi" / "all.jsonl", [as_ubi(row) for row in january if row.get("uid")])
-    source, engine, *others = blocks(page, "yaml")
-    for text in (source, engine):
-        path = tmp_path / text.split()[1]
-        path.write_text(text.replace("http://localhost:9200", opensearch.url))
-    script = "\n".join(blocks(page, "bash")).rstrip() + ' || echo "exit $?"'
-    printed = shell(script, tmp_path)
+    steps = blocks(DOCS / "your-engine.md")
+    printed = follow(steps, tmp_path, {"http://localhost:9200": opensearch.url})
     opensearch.ask("DELETE", "/papers")
-    assert printed.endswith("exit 1\n")
     folder = max((tmp_path / "search/build/release").iterdir())
     opened, scores = open_snapshot(folder), {}
     for name in ("production", "candidate"):
@@ -402,6 +396,5 @@ def test_the_page_leads_from_a_log_to_a_failing_job_and_its_queries(opensearch, 
     )
     assert re.search(rf"difference\n{opened.queries[worst]} +(head|torso|tail) ", printed)
     assert opened.queries[worst] in (tmp_path / "changes.html").read_text("utf-8")
-    for text in others:
-        (tmp_path / "other.yaml").write_text(text)
-        assert list(EngineFile(tmp_path / "other.yaml").variants) == ["other"]
+    for name in ("solr-engine.yaml", "json-engine.yaml"):
+        assert list(EngineFile(tmp_path / name).variants) == [Path(name).stem]

@@ -1,7 +1,6 @@
 """RM3 against its formula, and the dense and hybrid baselines against the real model."""
 
 import json
-import re
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,14 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from small_site import edit, write_collection, write_documents, write_month, write_site
-from support import ROOT, write_log
+from support import write_log
 
 from longeval_cli import retrieve
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.indexing.index import build_index
 from longeval_cli.indexing.models import MODELS
 from longeval_cli.indexing.search import search, search_with_feedback
-from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.retrieval import dense
 from longeval_cli.support.columns import hash_text
 
@@ -205,16 +203,3 @@ def test_build_takes_language_and_fields_for_the_baselines_and_the_pool(cli, whe
 def test_a_collections_bad_settings(cli, keys, message):
     write_site("march", keys=keys, baselines="BM25")
     assert message in cli("build", "c.yaml", "--output", "out", status=1).stderr
-
-
-@neural
-def test_the_manuals_commands_and_settings(cli):
-    page = (ROOT / "docs/baselines.md").read_text("utf-8")
-    write_snapshot("release/snapshot-1", TITLES)
-    write_snapshot("release/snapshot-2", TITLES | {"new": "Owls at night"})
-    commands = re.findall(r"^longeval-cli (retrieve (?!.*tira).*)", page, re.M)
-    printed = "".join(cli(*command.split()).stdout for command in commands)
-    assert re.findall(r"New embeddings: (\d+)", printed) == ["5", "1"]
-    write_site("march")
-    edit("c.yaml", "baselines: []", re.search(r"```yaml\n(.*?)```", page, re.S)[1])
-    assert load_collection(Path("c.yaml")).analysis.language == "french"

@@ -3,13 +3,11 @@
 import csv
 import io
 import json
-import re
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 from support import MARCH, click, load, search, write_filter
-from test_docs import DOCS, blocks, follow
 
 from longeval_cli import open_database, query_id, sql
 
@@ -122,13 +120,3 @@ def test_it_only_reads_the_views(ask, cli, statement, reason):
     assert not list(Path().glob("new.*"))
     with open_database() as db:
         assert sql(db, "FROM searches").num_rows == 4
-
-
-def test_the_documented_examples_run(tmp_path, monkeypatch, capsys):
-    page = DOCS / "sql.md"
-    printed = follow(page, tmp_path)
-    assert re.search(r"^query +users\n\w.* \d+\n", printed, re.M)
-    assert re.search(r"^peak +sessions\n1.0 +\d+\n", printed, re.M)
-    monkeypatch.chdir(tmp_path)
-    exec(blocks(page, "python")[0])
-    assert "date(2025, 1, 1)" in capsys.readouterr().out

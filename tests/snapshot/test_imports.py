@@ -10,7 +10,6 @@ from math import log2
 
 import ir_measures
 import pytest
-from support import ROOT
 
 from longeval_cli import convert, import_collection, open_release, open_snapshot, verify
 from longeval_cli.evaluation import read_qrels
@@ -262,14 +261,3 @@ def test_eval_reads_a_folder_without_arrow(tmp_path, runs):
     subprocess.run(
         [sys.executable, "-c", code, lay_out(tmp_path / "a", "beir"), runs[0]], check=True
     )
-
-
-def test_the_documented_commands_run(cli, tmp_path):
-    lay_out(tmp_path / "scifact", "beir")
-    lay_out(tmp_path / "disks", "trec")
-    section = (ROOT / "docs/loading.md").read_text("utf-8").split("## Existing collections")[1]
-    commands = re.findall(r"^longeval-cli (.*)", section.split("\n## ")[0], re.M)
-    assert len(commands) > 4
-    for command in commands:
-        cli(*command.split())
-    assert verify(tmp_path / "robust").ok

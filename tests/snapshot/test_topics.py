@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from manual import shown
 from stand_in import completion, sent, serving
 from support import MARCH, ROOT, click, contents, search, write_filter, write_log
 
@@ -308,8 +309,7 @@ def test_mistakes_are_refused_before_anything_is_sent(export, endpoint):
 
 
 def test_a_python_generator(build):
-    page = (ROOT / "docs/topics.md").read_text("utf-8")
-    code = re.search(r"```python\n(.*?)```", page, re.S)[1]
+    code = shown("titles.py")
 
     def run(code, status=0):
         Path("g.py").write_text(code)
