@@ -128,7 +128,7 @@ def _from_python(path: Path) -> BaseDocumentSource:
     if not isinstance(source, BaseDocumentSource):
         raise PluginError(
             f"{path}: `source` should be an instance of a BaseDocumentSource subclass, "
-            "as in `source = MySource()`. See docs/plugins.md."
+            "as in `source = MySource()`. See docs/sources.md."
         )
     for name in ("batch_size", "attempts"):
         if not isinstance(value := getattr(source, name), int) or value < 1:

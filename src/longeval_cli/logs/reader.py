@@ -131,5 +131,5 @@ def load_parser(name: str | Path) -> BaseLogParser:
         return FunctionParser(parser)
     raise PluginError(
         f"{path}: `parser` should be a function of one line, or a BaseLogParser with a `parse` "
-        "method. See docs/plugins.md."
+        "method. See docs/logs.md."
     )

@@ -166,7 +166,7 @@ def _sample(files: Sequence[Path], encoding: str) -> list[_Group]:
     if not groups:
         raise InputError(
             f"{files[0]} has no JSON lines, and no rows below a header. For other text, write a "
-            "SELECT, and name that with --parser: see docs/mapping.md."
+            "SELECT, and name that with --parser: see docs/logs.md."
         )
     return sorted(groups.values(), key=lambda group: -len(group.rows))
 

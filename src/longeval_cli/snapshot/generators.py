@@ -46,7 +46,7 @@ def load_topic_generator(path: Path | str | None = None) -> TopicGenerator:
     if not isinstance(generator, TopicGenerator) or not callable(generator.write):
         raise PluginError(
             f"{path}: `generator` should be a TopicGenerator with a function, as in "
-            '`generator = TopicGenerator("my-model", write)`. See docs/topics.md.'
+            '`generator = TopicGenerator("my-model", write)`. See docs/snapshots.md.'
         )
     return replace(generator, version=fingerprint(generator.version, sha256(path)))
 

@@ -28,7 +28,7 @@ def load(path: Path, name: str) -> object:
         line = getattr(error, "lineno", None) or 1
         raise PluginError(f"{path}, line {line}: not valid Python: {error.args[0]}") from error
     if not hasattr(module, name):
-        raise PluginError(f"{path} must define a top-level `{name}`. See docs/plugins.md.")
+        raise PluginError(f"{path} must define a top-level `{name}`. See docs/glossary.md.")
     return getattr(module, name)
 
 

@@ -1,1 +1,1 @@
-"""The parser that a mapping file describes. See docs/mapping.md."""
+"""The parser that a mapping file describes. See docs/logs.md."""

@@ -119,7 +119,7 @@ def load_mapping(path: Path) -> Mapping:
         file.content["timezone"] = zones[zone.casefold()]
     mapping = file.read(Mapping)
     if not mapping.sections():
-        raise file.error((), "needs `searches`, `results` or `clicks`. See docs/mapping.md.")
+        raise file.error((), "needs `searches`, `results` or `clicks`. See docs/logs.md.")
     if mapping.time_format is not None and not _holds_a_date(mapping.time_format):
         problem = 'should be a strptime format with year, month and day, such as "%d/%m/%Y %H:%M".'
         raise file.error(("time_format",), problem)
