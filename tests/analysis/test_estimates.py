@@ -18,7 +18,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import log_expit
 
-from longeval_cli import LongevalError, Significance, compare, evaluate, sample
+from longeval_cli import LongevalError, Significance, compare, evaluate, import_collection, sample
 from longeval_cli.analysis.scores import score_runs, standard_error
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.judging.design import draw
@@ -246,3 +246,40 @@ def test_a_snapshots_draw_has_the_probabilities_that_it_states():
     assert len(counts) == 17
     for pair, count in counts.items():
         assert count == approx(3000 * pair.probability, abs=4 * math.sqrt(3000 * pair.probability))
+
+
+@pytest.mark.parametrize("imported", [True, False])
+def test_qrels_of_only_relevant_documents_take_what_sample_advises(cli, imported):
+    campaign = Campaign()
+    Path("beir/qrels").mkdir(parents=True)
+    found = {
+        t: next(d for d in ds if campaign.truth[t][d])
+        for t, ds in campaign.rankings["engine"].items()
+    }
+    files = {
+        "corpus.jsonl": (
+            json.dumps({"_id": d, "text": d}) for t in TOPICS for d in campaign.truth[t]
+        ),
+        "queries.jsonl": (json.dumps({"_id": t, "text": f"about {t}"}) for t in TOPICS),
+        "qrels/test.tsv": ["query-id\tcorpus-id\tscore", *(f"{t}\t{found[t]}\t1" for t in TOPICS)],
+    }
+    for name, lines in files.items():
+        Path("beir", name).write_text("\n".join(lines) + "\n")
+    labels = "beir/qrels/test.tsv"
+    if imported:
+        labels = str(import_collection("beir", "imported", layout="beir").folder)
+    known = ["--snapshot" if imported else "--judgments", labels]
+    drawn = cli("sample", *campaign.runs, *known, "--budget", 400, "--output", "one.tsv")
+    campaign.assess("one.tsv")
+    advice = drawn.stdout.splitlines()[-1].replace("RUN...", " ".join(campaign.runs))
+    arguments = shlex.split(advice.replace("SNAPSHOT", labels))[1:]
+    systems = json.loads(cli(*arguments, "-m", "P.10", "--json").stdout)["systems"]
+    for run in campaign.runs:
+        estimate = systems[run.removesuffix(".txt")]["measures"]["est_P_10"]["mean"]
+        assert estimate == approx(evaluate(campaign.truth, run, "P.10").mean["P_10"], abs=0.08)
+    again = ["--judgments", "one.tsv", "--pool-depth", 10, "--output", "two.tsv"]
+    cli("sample", *campaign.runs, *known, *again)
+    sheets = ["one.tsv", campaign.assess("two.tsv")]
+    for run, system in compare(labels, campaign.runs, "P.10", judgments=sheets).systems.items():
+        truth = evaluate(campaign.truth, f"{run}.txt", "P.10").mean["P_10"]
+        assert system.measures["est_P_10"].mean == approx(truth)

@@ -81,7 +81,8 @@ def test_what_convert_writes_reads_back(cli, seed):
         cli("convert", "s", target, "--to", target)
     for name in ("ratings.csv", "ratings.json", "book.json", "judgments.json"):
         [path] = Path().rglob(name)
-        assert read_qrels(path, snapshot.queries) == qrels
+        unfit = ["q0"] * (name == "ratings.csv")  # Quepid's CSV takes no comma beside a quote
+        assert read_qrels(path, snapshot.queries) == {q: qrels[q] for q in qrels if q not in unfit}
 
 
 def test_a_run_on_a_snapshot_needs_no_option_and_other_ids_need_their_texts(cli, save):

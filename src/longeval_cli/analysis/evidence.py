@@ -31,7 +31,7 @@ from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, one_of, some
 from longeval_cli.support.terminal import notice
 
-HOLES = ("estimate", "zero")
+HOLES: tuple[str, ...] = ("estimate", "zero")
 PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
 _SAMPLED = ("map", "P.10", "ndcg_cut.10")
 _FIRST_BUDGET = 5, 1000  # pairs a query, and at most in all
@@ -173,7 +173,7 @@ def _score_qrels(
     if (holes := scores.holes) is None or not given.with_holes:
         return replace(scores, holes=None)
     name = name or source_name(qrels)
-    withheld = Path(name).with_name(LABELS).is_file()
+    withheld = is_path(qrels) and Path(qrels).with_name(LABELS).is_file()
     clicks = holes.qrels.graded_by == "clicks" or withheld
     listing = not clicks and lists_only_relevant(holes.qrels)
     if listing:  # `sample` is told of them as judgments, so they may come here as such too

@@ -59,7 +59,7 @@ def compare_by(
     if snapshot is None:
         raise InputError(
             f"{name} does not lie in a snapshot, so its queries have no labels. "
-            "Name the snapshot with --labels-from (in Python, snapshot=)."
+            "Name the snapshot with --labels-from."
         )
     opened = open_snapshot(snapshot)
     _require(label, [opened])

@@ -36,8 +36,6 @@ from longeval_cli.support.terminal import notice
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Rank-biased overlap of two runs (Webber, Moffat and Zobel, 2010).
-
 PERSISTENCE = 0.95
 DEPTH = 1000
 
@@ -48,7 +46,7 @@ _WEIGHTS = np.append(0, np.cumsum(_POWERS[1:] / np.arange(1, DEPTH + 1)))
 
 
 def rank_biased_overlap(first: Table, second: Table) -> dict[str, float]:
-    """By topic of either run, and 0 for one that the other lacks.
+    """Webber, Moffat and Zobel (2010). By topic of either run, and 0 if the other lacks it.
 
     It is extrapolated past the rankings' ends, so equal rankings score 1 however short they are.
     """

@@ -22,7 +22,10 @@ from longeval_cli.support.errors import InputError
 from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.terminal import notice
 
-DEEPEST = 100
+MEASURES = ("map", "recip_rank", "ndcg_cut.10")
+TIE = 1e-12  # scores this close differ only by rounding
+DEEPEST = 100  # of a pool for estimates
+_COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
 
 
 def cutoff_of(row: Row) -> int:
@@ -107,11 +110,6 @@ class Holes:
 def _score(row: Row, rankings: Rankings) -> Reals:
     assert row.measure.function is not None  # only `runid` has none, and it is no mean
     return row.measure.function(rankings, *row.arguments)
-
-
-MEASURES = ("map", "recip_rank", "ndcg_cut.10")
-TIE = 1e-12  # scores this close differ only by rounding
-_COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
 
 
 @dataclass(frozen=True)
@@ -228,9 +226,9 @@ def _keys_by_rank(run: Table, topics: Sequence[str], depth: int) -> Hashes:
     rows, ranks = top_rows(run, depth)
     wanted = set(topics)
     sizes = np.minimum(run.topics.sizes, depth)
-    keys = np.empty(len(rows), np.uint64)
+    keys: Hashes = np.empty(len(rows), np.uint64)
     keys[(sizes.cumsum() - sizes)[run.topics.codes[rows]] + ranks - 1] = run.keys[rows]
-    return keys[np.repeat([name in wanted for name in run.topics.names], sizes)]
+    return keys.compress(np.repeat([name in wanted for name in run.topics.names], sizes))
 
 
 def _reordered(run: Table, depth: int) -> int:

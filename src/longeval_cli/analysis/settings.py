@@ -46,7 +46,7 @@ class Settings:
         if self.output and Path(self.output).suffix.lower() not in (".html", ".htm"):
             raise InputError(
                 f"--output writes a web page, so {self.output} should end in .html. "
-                "For a table in a file, use --format and redirect what is printed."
+                "For a table in a file, redirect what `compare --format` prints."
             )
 
     @property

@@ -43,8 +43,9 @@ def changes(*columns: NDArray[Any]) -> Mask:
 def divide(above: NDArray[Any], below: NDArray[Any]) -> Reals:
     """The quotients, with 0 where the divisor is 0."""
     if np.count_nonzero(below) == len(below):
-        return above / below
-    quotients: Reals = np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
+        quotients: Reals = above / below
+    else:
+        quotients = np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
     return quotients
 
 

@@ -37,7 +37,8 @@ class Ranked:
     @cached_property
     def ordinal(self) -> Ints:
         """Each document's place among these documents of its topic, from 1."""
-        return np.arange(1, len(self.topic) + 1) - self.topic.searchsorted(self.topic)
+        places = np.arange(1, len(self.topic) + 1)
+        return places if self.topic_count == 1 else places - self.topic.searchsorted(self.topic)
 
     def count(self, where: Mask) -> Ints:
         return np.bincount(self.topic[where], minlength=self.topic_count)
@@ -113,16 +114,15 @@ class Rankings:
     gains: Gains  # for the measures that list none of their own
     collection_size: int
     owner: Ints  # the topic that each judgment group belongs to
+    hits: Ranked = field(init=False)  # the relevant documents retrieved
     known: dict[object, Any] = field(default_factory=dict, init=False)  # for `of_qrels`
+
+    def __post_init__(self) -> None:
+        self.hits = self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]
 
     @property
     def topic_count(self) -> int:
         return int(self.owner[-1]) + 1
-
-    @cached_property
-    def hits(self) -> Ranked:
-        """The relevant documents retrieved."""
-        return self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]
 
     @property
     @of_qrels
@@ -172,7 +172,9 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
     places, scores = rows, run.values
     if order is not None:
         places, scores = _places_in(order, rows), scores[order]
-    ranks: Ints = places + (1 - starts)[run.topics.codes[rows]]
+    ranks: Ints = places + 1
+    if len(starts) > 1:
+        ranks -= starts[run.topics.codes[rows]]
 
     if not np.count_nonzero(equal := scores[1:] == scores[:-1]):
         return ranks
@@ -328,7 +330,7 @@ class Grader:
         `codes` are the qrels' numbers for the run's topics, and `judged` their rows for `rows`.
         """
         groups, ranks = self._groups[judged], ranks_of(run, rows)
-        order = _keys(groups, ranks).argsort()
+        order = (_keys(groups, ranks) if len(self._owner) > 1 else ranks).argsort()
         grades = self._grades[judged[order]]
         retrieved = Ranked(len(self._owner), groups[order], ranks[order], grades)
         lengths = np.zeros(len(scored) + 1, np.intp)  # the last takes the topics of the code -1

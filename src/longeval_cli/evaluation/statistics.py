@@ -1,4 +1,4 @@
-"""Confidence intervals of means, by the percentile bootstrap over topics."""
+"""Confidence intervals by the percentile bootstrap over topics, and trec_eval's z-scores."""
 
 import math
 import os
@@ -88,8 +88,6 @@ class Bootstrap:
             yield start, drawn.astype(np.intp).reshape(-1, topics)
 
 
-# trec_eval's `-Z`: scores as standard deviations from a given mean for each topic.
-
 UNDEFINED = -1_000_000.0  # trec_eval's mark for a z-score that cannot be computed
 
 
@@ -100,7 +98,10 @@ class ZScoreFileError(InputError):
 
 
 class ZScores:
-    """Reads rows of `topic measure mean deviation` once, to standardise any number of results."""
+    """trec_eval's `-Z`: scores as standard deviations from a given mean for each topic.
+
+    Reads rows of `topic measure mean deviation` once, to standardise any number of results.
+    """
 
     def __init__(self, path: FilePath) -> None:
         self._source = name_of(path)

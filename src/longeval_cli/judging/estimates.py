@@ -16,17 +16,24 @@ from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.judging.pool import Grades, Pool
 from longeval_cli.judging.regression import Parameters, Posterior, Prior
 
-# What speaks for a pair's relevance before anyone has judged it.
-# Runs and texts agree partly for a shallow reason: they share the query's words. That part is taken
-# out of the votes and the likenesses, or the most literal system would always seem the best.
-
 _PAIRS_AT_ONCE = 20_000
 _TEXTS_AT_ONCE = 20_000
+_DRAWS, _FEWEST_DRAWS = 1000, 40
+_DRAWN_SCORES = 20_000_000  # for a measure; past that, there are fewer draws
+_CELLS_AT_ONCE = 1_000_000
+_MOST_STEPS = 10
+_LABEL_SHARE = 0.5  # of a labelled pair's relevance, while no judgment tells what labels are worth
+_RUN_DEVIATION = 0.7
+_TOPIC_DEVIATION = 0.8
 
 
 @dataclass(frozen=True)
 class Features:
-    """Each has a value for every pair, with mean 0 and deviation 1, or is all 0."""
+    """What speaks for each pair's relevance, with mean 0 and deviation 1, or all 0.
+
+    Runs and texts agree partly for a shallow reason: they share the query's words. That part is
+    taken out of the votes and the likenesses, or the most literal system would always seem best.
+    """
 
     votes: Reals  # the runs rank it high
     like_clicked: Reals  # it resembles the query's documents with high labels
@@ -112,15 +119,6 @@ def _cosines(pool: Pool, vectors: csr_array, pairs: slice, weights: Reals) -> Re
     typical = others(np.ones((len(topic), 1))) / np.maximum(np.bincount(local) - 1, 1)[local, None]
     # A pair's own weight is left out, and counts as a typical cosine.
     return np.column_stack((others(weights) + typical * weights, documents @ query))
-
-
-_DRAWS, _FEWEST_DRAWS = 1000, 40
-_DRAWN_SCORES = 20_000_000  # for a measure; past that, there are fewer draws
-_CELLS_AT_ONCE = 1_000_000
-_MOST_STEPS = 10
-_LABEL_SHARE = 0.5  # of a labelled pair's relevance, while no judgment tells what labels are worth
-_RUN_DEVIATION = 0.7
-_TOPIC_DEVIATION = 0.8
 
 
 @dataclass(frozen=True)

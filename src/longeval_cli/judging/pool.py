@@ -13,8 +13,9 @@ import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.evaluation.rankings import top_rows
+from longeval_cli.evaluation.trec.fields import FilePath
 from longeval_cli.evaluation.trec.reader import Source, is_path, listed
-from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.evaluation.trec.table import DataFrame, Table
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.terminal import notice
 
@@ -155,7 +156,7 @@ class Pool:
 _ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
 _RUN_FILES = ("run.txt", "run.txt.gz")
 
-Runs = Mapping[str, Source] | Iterable[Source] | Source
+Runs = Mapping[str, Source] | Iterable[Source] | FilePath | DataFrame
 
 
 def name_runs(runs: Runs) -> dict[str, Source]:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -49,10 +49,7 @@ class Written:
     lowest_probability: float
     files: dict[str, int]  # how many rows each has
     snapshot: str | None  # the name of the released one that the pairs are for
-    drawn: InitVar[Sequence[Pair]]  # no field, so that it is not printed with them
-
-    def __post_init__(self, drawn: Sequence[Pair]) -> None:
-        self._drawn = drawn
+    _drawn = cast(Sequence[Pair], ())  # no field, so that it is not printed with them
 
     def to_table(self) -> "pa.Table":
         """A row for each pair, with its probability of being drawn."""
@@ -250,7 +247,7 @@ def _share_out(rows: int, assessors: int, overlap: float) -> list[list[int]]:
 
 def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) -> Written:
     probabilities = [pair.probability for pair in pairs]
-    return Written(
+    written = Written(
         next(iter(files)),
         len({pair.topic for pair in pairs}),
         len(pairs),
@@ -258,8 +255,9 @@ def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) ->
         min(probabilities),
         {str(path): rows for path, rows in files.items()},
         snapshot or None,
-        pairs,
     )
+    written._drawn = pairs
+    return written
 
 
 def _look_up(

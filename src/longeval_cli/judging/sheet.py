@@ -1,4 +1,4 @@
-"""The sheet that assessors fill in.
+"""The sheet that assessors fill in, as a table or as a page that is graded in a browser.
 
 Spreadsheets turn ids into numbers or dates, and round probabilities. So each row has a key that
 they leave alone, which holds both exactly, and tells how many rows there were.
@@ -25,8 +25,6 @@ from longeval_cli.support.files import fingerprint, is_gzip, write_text
 from longeval_cli.support.sheets import from_text, read_sheet, sheet_line
 from longeval_cli.support.terminal import notice
 
-# The grades that assessors and model judges are offered. Files may use any other scale.
-
 CANNOT_JUDGE = "?"  # in a sheet's grade column
 
 
@@ -35,7 +33,7 @@ class Grade(NamedTuple):
     meaning: str
 
 
-GRADES = (
+GRADES = (  # that assessors and model judges are offered; files may use any other scale
     Grade("Not relevant", "It does not help with what the searcher wants."),
     Grade("Marginal", "It touches on the subject, but the searcher would keep looking."),
     Grade("Relevant", "It gives much of what the searcher wants."),
@@ -290,9 +288,6 @@ def _check_ids(
                 f"{path}, line {line}: the {column} is {shorten(shown)}, but the {_KEY} is that of "
                 f"{shorten(name)}. Were some columns sorted without the others? Undo that."
             )
-
-
-# The judging page: a sheet as one HTML file, which is graded in a browser and saved as TSV.
 
 
 def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

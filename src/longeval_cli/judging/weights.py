@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Reals, changes
+from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide
 from longeval_cli.evaluation.measures.requests import choose
 from longeval_cli.judging.design import Pair
 from longeval_cli.support.errors import InputError
@@ -73,14 +73,14 @@ class Estimator:
         above = weight * _before(weight, topic) + mates * (self._weight_together[found] - weight**2)
         precisions = np.zeros(len(ranks))
         precisions[found] = (weight + above) / ranks[found]
-        return _ratio(self._total(precisions), self._total(self._count * self._relevant))
+        return divide(self._total(precisions), self._total(self._count * self._relevant))
 
     def ndcg(self, ranks: Reals, cutoff: float = np.inf) -> Reals:
         """An unbiased DCG, over that of an ideal ranking with the estimated count of each grade."""
         gains = self._weight * self._grade * (ranks <= cutoff) / np.log2(ranks + 1)
         if cutoff not in self._ideals:
             self._ideals[cutoff] = self._ideal_dcg(cutoff)
-        return _ratio(self._total(gains), self._ideals[cutoff])
+        return divide(self._total(gains), self._ideals[cutoff])
 
     def _ideal_dcg(self, cutoff: float) -> Reals:
         """A pair fills as many ranks as it stands for, and the last of them in part."""
@@ -121,8 +121,3 @@ def _before(values: Reals, *groups: Ints) -> Reals:
     sums, firsts = np.cumsum(values) - values, changes(*groups)
     within: Reals = sums - sums[firsts][np.cumsum(firsts) - 1]
     return within
-
-
-def _ratio(above: Reals, below: Reals) -> Reals:
-    ratio: Reals = np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
-    return ratio

@@ -13,16 +13,18 @@ from longeval_cli.analysis.evidence import PREFIX, Evidence, score_snapshots
 from longeval_cli.analysis.persistence import own_run
 from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.significance import Significance
+from longeval_cli.evaluation.trec.reader import listed
 from longeval_cli.judging.pool import find_runs
 from longeval_cli.snapshot.manifest import MANIFEST, Step
 from longeval_cli.snapshot.reader import Snapshot, open_release
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import sha256
 
-# Where systems stand on a snapshot, by the rule of `compare`. The report and `build` show it.
-
 MEASURE = "ndcg_cut_10"
 ESTIMATE = PREFIX + MEASURE
+
+Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Standing:
+    """Where systems stand on a snapshot, by the rule of `compare`. `build` shows it too."""
+
     scores: dict[str, Score]  # the highest estimate first
     judgments: int = 0  # without any, the estimates are provisional
     best: str | None = None  # only if its lead over every other earns a star
@@ -104,12 +108,6 @@ def score(
     return {each.name: Scored(list(runs[each]), found.get(each.name)) for each in runs}
 
 
-Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
-
-
-T = TypeVar("T")
-
-
 class Remember(Protocol):
     """Gives what `compute` gave for these inputs, perhaps without calling it again."""
 
@@ -158,7 +156,8 @@ class Release:
             runs = find_runs(runs, [each.name for each in snapshots])
         release, runs = cls(snapshots, {}, remember), runs or {}
         public = [each for each in release.labelled if runs.get(each.name)]
-        if not public and any(evidence.values()):
+        given = evidence.get("judgments", ()), evidence.get("model_grades", ())
+        if not public and any(map(listed, given)):
             raise InputError(
                 "Judgments and model grades serve to score runs. Name runs with --runs, for a "
                 "snapshot whose labels are public."

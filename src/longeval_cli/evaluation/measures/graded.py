@@ -23,7 +23,7 @@ def _listed(rankings: Rankings, own: Gains) -> dict[int, float]:
 
 
 def _gains(grades: Ints, listed: dict[int, float]) -> Reals:
-    gains = np.maximum(grades, 0).astype(np.float64)
+    gains = np.maximum(grades.astype(np.float64), 0.0)
     for grade, gain in listed.items():
         if grade >= 0:
             gains[grades == grade] = gain
@@ -50,7 +50,7 @@ def _ideal(rankings: Rankings, own: Gains) -> _Gained:
 
 
 def _discounted(gains: Reals, ranks: Ints) -> Reals:
-    deepest = int(ranks[ranks.argmax()]) if len(ranks) else 0
+    deepest = ranks.item(ranks.argmax()) if len(ranks) else 0
     return gains / _discounts(deepest.bit_length())[ranks]
 
 

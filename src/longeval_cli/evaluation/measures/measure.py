@@ -1,4 +1,8 @@
-"""What a measure declares, and how its topics' values become one."""
+"""What a measure declares: its parameters, and how its topics' values become one.
+
+A `Kind` turns the lists that follow the dot in `NAME.PARAMETERS` into rows: a suffix for the name,
+and the argument of the measure's function. Numbers are read as leniently as trec_eval reads them.
+"""
 
 import math
 import re
@@ -11,10 +15,6 @@ from numpy.typing import NDArray
 
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.support.errors import shorten
-
-# The kinds of parameter that follow the dot in `NAME.PARAMETERS`.
-# Each kind turns the lists given for a measure into rows: a suffix for the name, and the
-# arguments for the measure's function. Numbers are read as leniently as trec_eval reads them.
 
 Kind = Callable[[Sequence[str]], dict[str, object]]
 _Number = TypeVar("_Number", int, float)
@@ -122,7 +122,7 @@ def total(values: Values) -> float:
 def mean(values: Values) -> float:
     """Adds one by one, as trec_eval does: means often fall right on a rounding boundary."""
     added = values if len(values) == 1 else values.cumsum()
-    return float(added[-1]) / len(values)
+    return float(added.item(-1)) / len(values)
 
 
 def logarithms(values: Values) -> Values:

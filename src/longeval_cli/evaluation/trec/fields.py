@@ -1,4 +1,4 @@
-"""Splitting a block of lines into fields, and reading fields as ids or numbers."""
+"""From a file or a pipe, gzipped or not, to blocks of lines, and fields as ids or numbers."""
 
 import codecs
 import gzip
@@ -19,6 +19,15 @@ from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.table import Ids, decode
 from longeval_cli.support.hashing import first_bytes, words_of
 
+FilePath = str | os.PathLike[str]
+
+MAX_LINE_BYTES = 1 << 16
+BLOCK_BYTES = 1 << 19  # small enough for a block's arrays to stay in the processor's cache
+_GZIP = b"\x1f\x8b"
+_NOT_TEXT = {
+    (b"PK\x03\x04",): "is a zip archive or a workbook. Unpack it, or save it as plain text.",
+    (b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY"): "is compressed, but not with gzip. Unpack it.",
+}
 _TAB, _LF, _CR, _SPACE = b"\t\n\r "
 _TAB_AS_SPACE = bytes.maketrans(b"\t", b" ")
 _EXACT_DIGITS = 15  # any whole number of this many digits is exact as a double
@@ -174,19 +183,6 @@ def _split_any(text: bytes, gaps: Ints) -> tuple[Rows, Ints]:
     lines = np.flatnonzero(widths)
     rows = Rows(text, gaps[fields], gaps[fields + 1], firsts[lines], widths[lines], lines)
     return rows, gaps[breaks]
-
-
-# A file, pipe or standard input, gzipped or not, as blocks of whole lines.
-
-FilePath = str | os.PathLike[str]
-
-MAX_LINE_BYTES = 1 << 16
-BLOCK_BYTES = 1 << 19  # small enough for a block's arrays to stay in the processor's cache
-_GZIP = b"\x1f\x8b"
-_NOT_TEXT = {
-    (b"PK\x03\x04",): "is a zip archive or a workbook. Unpack it, or save it as plain text.",
-    (b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY"): "is compressed, but not with gzip. Unpack it.",
-}
 
 
 def name_of(path: FilePath) -> str:

@@ -116,7 +116,7 @@ class _GrowingLabels:
     def labels(self) -> Labels:
         names = in_byte_order(self._seen)
         places = np.argsort([self._seen[name] for name in names]).astype(np.int32)
-        return Labels(names, places[self._codes.array()])
+        return Labels.of(names, places[self._codes.array()])
 
 
 class Scanner:

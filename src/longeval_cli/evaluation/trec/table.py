@@ -1,8 +1,8 @@
 """A run or qrels in columns, however it was given."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
 from operator import methodcaller
@@ -165,7 +165,7 @@ class Strings:
         places = {name: place for place, name in enumerate(in_byte_order(ids))}
         keys = groups * len(ids) + array_of(map(places.__getitem__, ids), "q", len(ids))
         order = keys.argsort()
-        ranks = np.empty_like(order)
+        ranks: Ints = np.empty_like(order)
         ranks[order] = keys[order].searchsorted(keys[order])
         return ranks
 
@@ -222,10 +222,14 @@ class Labels:
 
     names: list[str]
     codes: Ints
-    sizes: Ints = field(init=False)  # how many rows have each name
+    sizes: Ints  # how many rows have each name
 
-    def __post_init__(self) -> None:
-        self.sizes = np.bincount(self.codes, minlength=len(self.names))
+    @classmethod
+    def of(cls, names: list[str], codes: Ints) -> Self:
+        return cls(names, codes, np.bincount(codes, minlength=len(names)))
+
+    def take(self, rows: Ints) -> Self:
+        return self.of(self.names, self.codes[rows])
 
 
 @dataclass(eq=False)
@@ -264,7 +268,7 @@ class Table:
     def take(self, rows: Ints) -> "Table":
         return replace(
             self,
-            labels={name: Labels(old.names, old.codes[rows]) for name, old in self.labels.items()},
+            labels={name: labels.take(rows) for name, labels in self.labels.items()},
             documents=self.documents.take(rows),
             values=self.values[rows],
             lines=self.lines[rows],
@@ -300,9 +304,11 @@ def from_nested(nested: Nested, layout: Layout) -> Table:
             raise FormatError(
                 f"In {source}, topic {shorten(topic)} should map documents to {layout.value}s."
             )
-    codes = np.arange(len(parts)).repeat(array_of(map(len, parts), "q", len(parts)))
-    values = chain.from_iterable(map(dict.values if plain else methodcaller("values"), parts))
-    return _table(Labels(topics, codes), [*chain.from_iterable(parts)], tuple(values), layout)
+    sizes = array_of(map(len, parts), "q", len(parts))
+    labels = Labels(topics, np.arange(len(parts)).repeat(sizes), sizes)
+    values_of: Callable[..., Iterable[float]] = dict.values if plain else methodcaller("values")
+    values = chain.from_iterable(map(values_of, parts))
+    return _table(labels, [*chain.from_iterable(parts)], tuple(values), layout)
 
 
 def from_frame(frame: DataFrame, layout: Layout) -> Table:
@@ -314,7 +320,7 @@ def from_frame(frame: DataFrame, layout: Layout) -> Table:
     places.update(zip(names, range(len(names)), strict=True))
     codes = array_of(map(places.__getitem__, topics), "q", len(topics))
     values = _column(frame, "score" if layout.value == "score" else "grade", source)
-    table = _table(Labels(names, codes), documents, values, layout)
+    table = _table(Labels.of(names, codes), documents, values, layout)
     return table.take(codes.argsort(kind="stable"))
 
 

@@ -1,4 +1,4 @@
-"""The checks of a run's ids against the qrels, and against a snapshot."""
+"""The checks of a run's ids against the qrels, and against a snapshot, with likely causes."""
 
 import unicodedata
 from collections import Counter
@@ -13,11 +13,11 @@ from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.evaluation.validation.findings import Tally
 from longeval_cli.support.errors import shorten, some
 
-# Guessing why two lists of ids that should match do not.
-
 Group = tuple[Sequence[str], Sequence[str]]  # the unmatched ids of the run, and of the other side
 
 SAMPLE = 2000  # ids of one side that are worth taking apart
+_TOPICS_SAMPLED = 20
+_CHUNK = 1 << 16  # ids held as Python strings at once
 _LONGEST_AFFIX = 40
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "letter case": str.casefold,
@@ -87,10 +87,6 @@ def _stems(names: Sequence[str]) -> tuple[str, set[str]]:
     length = next((n for n, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low))
     prefix = low[:length].rstrip("0123456789")
     return prefix, {name[len(prefix) :] for name in names}
-
-
-_TOPICS_SAMPLED = 20
-_CHUNK = 1 << 16  # ids held as Python strings at once
 
 
 def check_relevant(qrels: Table, tally: Tally) -> None:
