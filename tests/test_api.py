@@ -19,6 +19,7 @@ from longeval_cli.analysis.settings import Settings
 from longeval_cli.evaluation import validation
 from longeval_cli.pipeline.collection import KEYS, _CollectionFile
 from longeval_cli.support.errors import InputError, in_keys, in_options, worded
+from longeval_cli.support.terminal import notice
 
 PACKAGE = ROOT / "src/longeval_cli"
 GENERATOR = runpy.run_path(str(ROOT / "docs/generate_commands.py"))
@@ -109,10 +110,12 @@ def test_evaluate_needs_only_numpy():
         ["See `sql --help`, not 'a --gmax b' or a/--gmax or --gmax.txt."] * 3,
     ],
 )
-def test_a_message_is_in_its_callers_terms(message, in_python, in_a_build):
+def test_a_message_is_in_its_callers_terms(message, in_python, in_a_build, caplog):
     assert str(InputError(message)) == in_python
     with pytest.raises(InputError) as raised, in_keys(KEYS):
+        notice(message)
         raise InputError(message)
+    assert caplog.messages == [in_a_build]
     assert str(raised.value) == in_a_build
     with in_options():
         assert str(InputError(message)) == message

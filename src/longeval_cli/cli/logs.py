@@ -24,6 +24,9 @@ from longeval_cli.store.database import Database, open_database
 from longeval_cli.support import terminal
 from longeval_cli.support.errors import shorten, some
 
+_MONTHS_SHOWN = 36
+_ROWS_SHOWN = 10
+
 parser_option = click.option(
     "--parser",
     required=True,
@@ -80,10 +83,6 @@ import_queries = _import_command("import-queries", ("searches",), "Import a log'
 import_clicks = _import_command(
     "import-clicks", ("interactions",), "Import a log's clicks, before or after their searches."
 )
-
-
-_MONTHS_SHOWN = 36
-_ROWS_SHOWN = 10
 
 
 @click.command()

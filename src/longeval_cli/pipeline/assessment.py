@@ -19,6 +19,7 @@ from longeval_cli.support.files import sha256
 from longeval_cli.support.terminal import logger, notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
+Means = dict[str, dict[str, float]]  # by system and measure
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class BuiltSnapshot:
     queries: int
     qrels_pairs: int
     documents: int
-    scores: dict[str, dict[str, float]]  # by baseline and measure
+    scores: Means
     estimates: dict[str, float]  # of nDCG@10, the highest first; they are provisional
     best: str | None  # only if its lead survives the holes
     settle: str | None  # the command that draws pairs to judge, if the lead is open
@@ -136,7 +137,7 @@ class Assessment:
         order = sorted(standing.scores.items(), key=lambda each: (-each[1].mean, each[0]))
         return replace(standing, scores=dict(order))
 
-    def _systems(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+    def _systems(self, snapshot: Snapshot) -> Means:
         name, output = snapshot.name, self.output
         runs: dict[str, Path] = {}
         folder = output.root / "retrieval" / name
@@ -152,14 +153,9 @@ class Assessment:
         if not runs:
             return {}
         self.runs.setdefault(name, {}).update(runs)
-        return self.steps.figures(
-            f"{name}: means of systems",
-            (sha256(snapshot.folder / MANIFEST), {each: sha256(run) for each, run in runs.items()}),
-            dict[str, dict[str, float]],
-            partial(_means, snapshot, runs),
-        )
+        return self._means("means of systems", snapshot, runs)
 
-    def _baselines(self, snapshot: Snapshot) -> dict[str, dict[str, float]]:
+    def _baselines(self, snapshot: Snapshot) -> Means:
         name, models = snapshot.name, self.collection.baselines
         variants = [each for engine in self.collection.systems for each in engine.variants]
         self.output.remove_runs(name, keep=(*models, *variants))
@@ -190,15 +186,15 @@ class Assessment:
                 new = f"; new embeddings: {found.embedded:,}" if found.embedded else ""
                 logger.info(f"{name}: indexed {fields} as {analysis.language}{new}")
             self.steps.mark_done(f"{name}: retrieve", inputs, state())
-        return self.steps.figures(
-            f"{name}: means",
-            (inputs, [*map(sha256, self.runs[name].values())]),
-            dict[str, dict[str, float]],
-            partial(_means, snapshot, self.runs[name]),
-        )
+        return self._means("means", snapshot, self.runs[name])
+
+    def _means(self, step: str, snapshot: Snapshot, runs: dict[str, Path]) -> Means:
+        inputs = sha256(snapshot.folder / MANIFEST), {n: sha256(run) for n, run in runs.items()}
+        compute = partial(_evaluate, snapshot, runs)
+        return self.steps.figures(f"{snapshot.name}: {step}", inputs, Means, compute)
 
 
-def _means(snapshot: Snapshot, runs: dict[str, Path]) -> dict[str, dict[str, float]]:
+def _evaluate(snapshot: Snapshot, runs: dict[str, Path]) -> Means:
     if not any(run.stat().st_size for run in runs.values()):  # an empty run cannot be scored
         return {model: dict.fromkeys(MEASURES, 0.0) for model in runs}
     evaluator = Evaluator(snapshot.qrels_path, MEASURES, complete=True)

@@ -38,7 +38,7 @@ _Positive = Annotated[int, msgspec.Meta(ge=1)]
 _Names = str | tuple[str, ...]
 
 # The key for each option that a stage's message may name.
-KEYS = {
+KEYS: dict[str, str] = {
     "--classifier": "classifiers",
     "--dense-model": "dense_model",
     "--discretizer": "labels.discretizer",

@@ -16,11 +16,11 @@ from longeval_cli.support.errors import some
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.query_ids import query_id
 
-# A collection's judgments and model grades, for one snapshot.
-
 
 @dataclass(frozen=True)
 class Grades:
+    """A collection's judgments and model grades, for one snapshot."""
+
     judgments: dict[str, dict[str, int]]
     model_grades: dict[str, dict[str, float]]
     scale: dict[int, int] | None

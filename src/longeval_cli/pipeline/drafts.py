@@ -32,10 +32,9 @@ from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.files import fingerprint, sha256, write_text
 from longeval_cli.support.terminal import notice
 
-# One line on how a snapshot differs from the one that it replaces.
-
 
 def describe_changes(old: Snapshot, new: Snapshot) -> str:
+    """One line on how a snapshot differs from the one that it replaces."""
     found = diff(old, new)
     parts = []
     for name in ("queries", "labels", "documents"):

@@ -1,4 +1,7 @@
-"""From the log to a snapshot's scores, for a draft and for a revision alike."""
+"""From the log to a snapshot's scores, for a draft and for a revision alike.
+
+A build's review sheets hold all of their labels, so that a fresh build releases the same.
+"""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -25,8 +28,6 @@ from longeval_cli.store.results import VERDICTS, read_verdicts, verdict_sets, wr
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.sheets import write_sheet
-
-# A build's review sheets hold all of their labels, so that a fresh build releases the same.
 
 
 class _Sheet(manual.ManualLabelsClassifier):

@@ -28,6 +28,8 @@ from longeval_cli.support.sheets import read_sheet
 from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import DAY, to_text
 
+_EXAMPLES = 3
+
 
 class Logs:
     """`may_clear` is for a database that is the build's own."""
@@ -174,12 +176,9 @@ def restore_log(db: Database, collection: Collection, output: Output, forgotten:
         logs.import_new(db, output.steps(db, own_database=True), output)
 
 
-# A line for each draft on what became of its records, and a stop if too many were lost.
-
-_EXAMPLES = 3
-
-
 class Accounts:
+    """A line for each draft on what became of its records, and a stop if too many were lost."""
+
     def __init__(self, db: Database, collection: Collection, steps: Steps, rejects: Path) -> None:
         self.db, self.collection, self.steps, self.rejects = db, collection, steps, rejects
         self.tolerance = collection.tolerance

@@ -1,4 +1,7 @@
-"""A build's output folder. Only what we wrote, and nobody has changed since, is ever replaced."""
+"""A build's output folder, and its steps.
+
+Only what we wrote, and nobody has changed since, is ever replaced.
+"""
 
 import errno
 import os
@@ -31,13 +34,15 @@ from longeval_cli.support.files import (
 )
 from longeval_cli.support.terminal import logger
 
-# A build's steps, in the database's cache. Their results are files, or other tables.
-
+INVENTORY = ".longeval-build.json"
 T = TypeVar("T")
 
 
 class Steps:
-    """`scope` keeps apart the builds that share a database. `done` names what was redone."""
+    """Noted in the database's cache. Their results are files, or other tables.
+
+    `scope` keeps apart the builds that share a database. `done` names what was redone.
+    """
 
     def __init__(self, db: Database, scope: str = "") -> None:
         self._db, self._scope = db, scope
@@ -98,9 +103,6 @@ def checksums(path: Path) -> dict[str, str]:
             if not litter and os.path.isfile(file := os.path.join(folder, parts[-1])):
                 found["/".join(parts)] = sha256(file)
     return dict(sorted(found.items()))
-
-
-INVENTORY = ".longeval-build.json"
 
 
 class Draft(msgspec.Struct):

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
@@ -21,7 +21,7 @@ from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.health import Status, database_status
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.logs.links import identify_queries, link
-from longeval_cli.logs.logfiles import READ_ERRORS, find_files
+from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files, listed
 from longeval_cli.logs.reader import PARSERS, load_parser, read_log
 from longeval_cli.pipeline.columns import Columns, ids_in, read_rows
 from longeval_cli.pipeline.logs import searches_by_day
@@ -35,8 +35,6 @@ from longeval_cli.support.errors import EmptySelectionError, InputError, some, w
 from longeval_cli.support.files import Json, checked_encoding, read_text, write_text
 from longeval_cli.support.query_ids import Merge, merged_form, normal_form
 from longeval_cli.support.times import DAY, to_datetime, to_micros, to_text
-
-# What a log holds once it is imported, and which period its traffic can fill.
 
 ANY_CLICK, GRADED = 1, 30  # clicks that a query needs
 FLOORS = (ANY_CLICK, 10, GRADED, 100)
@@ -68,7 +66,7 @@ class Period:
     queries: dict[int, int]  # in the snapshot with the fewest searches, by floor of clicks
 
 
-def look(db: Database) -> tuple[list[Json], set[str]]:
+def _look(db: Database) -> tuple[list[Json], set[str]]:
     """The first few searches with a click, and the ids of all documents that were shown."""
     with open_duckdb() as engine:
         for name, files in segments.view(db).files(engine.folder).items():
@@ -79,7 +77,7 @@ def look(db: Database) -> tuple[list[Json], set[str]]:
         return engine.fetch(_EXAMPLES).to_pylist(), shown
 
 
-def merges(db: Database) -> dict[str, int]:
+def _merges(db: Database) -> dict[str, int]:
     """How many queries each way of `merge_queries` would merge into others."""
     texts = set(map(normal_form, log.read_spellings(db)["query"].to_pylist()))
     return {
@@ -87,7 +85,7 @@ def merges(db: Database) -> dict[str, int]:
     }
 
 
-def count_periods(db: Database, template: Filter) -> Iterator[Period]:
+def _count_periods(db: Database, template: Filter) -> Iterator[Period]:
     """By week, month, quarter and year, as far as the log completes any, and then all of it."""
     searches = Counter({d: n for d, n in searches_by_day(db).items() if d * DAY <= now()})
     if not searches:
@@ -185,7 +183,7 @@ class Initialized:
 
 
 def init(
-    logs: Path | str | Iterable[Path | str],
+    logs: Paths,
     documents: Path | str,
     output: Path | str,
     *,
@@ -198,7 +196,7 @@ def init(
     A file that is there is used, and never replaced. What cannot be told is written as `???` and
     returned among `questions`: answer it in the file, and call this again.
     """
-    paths = [Path(logs)] if isinstance(logs, str | Path) else [*map(Path, logs)]
+    paths = [*map(Path, listed(logs))]
     setup = _Setup(paths, Path(documents), Path(output), encoding, documents_encoding)
     setup.run(parser)
     return setup.found
@@ -251,7 +249,7 @@ class _Setup:
     def _survey(self, db: Database, parser: str) -> None:
         found = self.found
         status = found.status = database_status(db)
-        (found.examples, shown), found.merges = look(db), merges(db)
+        (found.examples, shown), found.merges = _look(db), _merges(db)
         if problem := self._problem(status):
             advice = worded(f"Check {found.parser}, or name another --parser.")
             found.questions.append(f"{problem} {advice}")
@@ -262,7 +260,7 @@ class _Setup:
         if found.questions:
             return
         template = load_filter(rules)
-        found.click_types, found.periods = template.click_types, [*count_periods(db, template)]
+        found.click_types, found.periods = template.click_types, [*_count_periods(db, template)]
         if not (choice := choose(found.periods, ranked=status.searches_with_ranking > 0)):
             found.questions.append(
                 f"No query has clicks from {template.privacy.min_users} users, as the privacy gate "

@@ -52,6 +52,7 @@ class MissingExtraError(LongevalError):
 
 # The options whose keyword is not simply their name with underscores.
 KEYWORDS = {
+    "--by": "label",
     "--classifier": "classifiers",
     "--filter": "snapshot_filter",
     "--from": "layout",
