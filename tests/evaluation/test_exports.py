@@ -79,10 +79,12 @@ def test_what_convert_writes_reads_back(cli, seed):
     snapshot = open_snapshot(write_snapshot("s", queries=queries, qrels=qrels))
     for target in ("quepid", "workbench"):
         cli("convert", "s", target, "--to", target)
+    # Quepid's CSV takes no comma beside a quote, and the Workbench neither a quote nor a #.
+    unfit = {"ratings.csv": ["q0"], "judgments.json": ["q0", "q2"]}
     for name in ("ratings.csv", "ratings.json", "book.json", "judgments.json"):
         [path] = Path().rglob(name)
-        unfit = ["q0"] * (name == "ratings.csv")  # Quepid's CSV takes no comma beside a quote
-        assert read_qrels(path, snapshot.queries) == {q: qrels[q] for q in qrels if q not in unfit}
+        expected = {key: qrels[key] for key in qrels if key not in unfit.get(name, ())}
+        assert read_qrels(path, snapshot.queries) == expected
 
 
 def test_a_run_on_a_snapshot_needs_no_option_and_other_ids_need_their_texts(cli, save):
