@@ -264,16 +264,21 @@ def record_fetch(
     take_latest = (
         f"UPDATE {members.name} SET outdated = false, version = "
         f"(SELECT version FROM {fetches.name} WHERE doc_id = {members.name}.doc_id) "
-        "WHERE (version IS NULL OR outdated OR version = ?) AND snapshot = ? AND doc_id IN "
+        "WHERE (version IS NULL OR outdated OR version = ?) AND snapshot = ? "
+        "AND doc_id BETWEEN ? AND ? AND doc_id IN "
     )
     gap = MISSING if fill_gaps else None
     with db.writing():
+        if not db.is_sqlite:
+            # Its statistics lag behind a fetch. Without this and the range of ids, it would take
+            # the tables for small, and read them whole for each batch.
+            db.execute("SET LOCAL enable_seqscan = off")
         _store(db, found)
         update = "(doc_id) DO UPDATE SET status = excluded.status, version = excluded.version"
         _insert(db, fetches, answers, update)
-        for page in bulk.chunks((answer[0] for answer in answers), _PAGE):
+        for page in bulk.chunks(sorted(answer[0] for answer in answers), _PAGE):
             for name in names:
-                _run(db, take_latest + _marks(len(page)), [gap, name, *page])
+                _run(db, take_latest + _marks(len(page)), [gap, name, page[0], page[-1], *page])
 
 
 def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
