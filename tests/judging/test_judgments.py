@@ -97,8 +97,8 @@ def test_grades_that_no_person_gave_are_refused(cli):
     for kind in ("LLM", "UBI"):
         Path(kind).write_text(json.dumps({"type": f"{kind}_JUDGMENT", "judgmentRatings": ratings}))
     for name, message in (
-        ("grades.tsv", "--model-grades"),
-        ("LLM", "--model-g"),
+        ("grades.tsv", "`model_grades=`"),
+        ("LLM", "`model_grades=`"),
         ("UBI", "clicks"),
     ):
         with pytest.raises(LongevalError, match=message):
@@ -181,7 +181,7 @@ def test_refusals_write_nothing(cli, draw):
     assert "too few" in draw("y.tsv", "--budget", 9, "--assessors", 10, status=1).stderr
     other = snapshot("other", queries={"q1": "tides"}, qrels={"q1": {"d00": 1}})
     assert "lacks 2 of the queries" in draw("x.tsv", "--budget", 9, folder=other, status=1).stderr
-    with pytest.raises(LongevalError, match="page needs --snapshot"):
+    with pytest.raises(LongevalError, match="page needs `snapshot=`"):
         sample(RUNS, "x.html", budget=9)
     assert [path.name for path in Path().glob("[xy]*")] == ["x-2.tsv"]
     draw("page.html", "--budget", 9)

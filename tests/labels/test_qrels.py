@@ -92,8 +92,8 @@ def test_every_query_and_pair_that_is_left_out_is_counted():
     [
         ({"clicks": [3, 4]}, {"discretizer": "chapelle"}, "needs 30 clicks.* is 7. Lower `min_c"),
         ({}, {"discretizer": "chapelle", "min_clicks": 5}, "no column `clicks`"),
-        ({}, {"discretizer": "threshold", "thresholds": (0.6,)}, "Lower --thresholds"),
-        ({}, {"discretizer": "threshold"}, "every pair the grade 1.*Choose --thresholds"),
+        ({}, {"discretizer": "threshold", "thresholds": (0.6,)}, "Lower `thresholds=`"),
+        ({}, {"discretizer": "threshold"}, "every pair the grade 1.*Choose `thresholds=`"),
         ({}, {"discretizer": "threshold", "thresholds": (1,), "keep_all_queries": True}, "grade 0"),
         ({"x": [0, 1.5]}, {"discretizer": "chapelle", "score_column": "x"}, "row 2.*x is 1.5"),
         ({}, {"discretizer": "chapelle", "score_column": "x"}, "needs one column 'x'"),
@@ -132,7 +132,7 @@ def test_a_bad_scores_file_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize("values", [[0.2, 0.9], [0.2, 3.0]])
 def test_chapelle_refuses_the_ratios_of_coec(values):
     ratios = Scores(Path("s"), table(values), model={"name": "coec"})
-    with pytest.raises(InputError, match=r"coec gives ratios.*--discretizer threshold"):
+    with pytest.raises(InputError, match=r'coec gives ratios.*discretizer="threshold"'):
         labels(ratios, discretizer="chapelle")
 
 
