@@ -65,7 +65,7 @@ def corpus(db, tmp_path, monkeypatch):
 
 
 def test_a_large_shard_is_still_one_gzip_file(db, corpus, monkeypatch):
-    monkeypatch.setattr("longeval_cli.snapshot.documents._MEMBER_BYTES", 10_000)
+    monkeypatch.setattr("longeval_cli.snapshot.documents._PACKED_AT_ONCE", 10_000)
     result = export_documents(db, "filter.yaml", "out", shard_size=1200)
     assert result.to_table()["remaining"].to_pylist() == [1204, 1203]
     first, last = (path.read_bytes() for path in sorted(Path("out").glob("*.gz")))

@@ -1,4 +1,4 @@
-"""What a document source implements, and what it returns."""
+"""What a document source implements, how it is asked, and how its fields become a document."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,6 +18,10 @@ from longeval_cli.support.sheets import column_key
 from longeval_cli.support.tabular import ABSENT, Record, Unreadable, is_null, picker
 from longeval_cli.support.times import to_datetime, to_micros
 from longeval_cli.support.workers import in_parallel, retried
+
+T = TypeVar("T")
+
+DATE_KEYS = ("publisheddate", "publishedat", "publicationdate")  # as `field_key` gives them
 
 
 class DocumentSourceError(LongevalError):
@@ -97,9 +101,6 @@ def recipe(source: BaseDocumentSource) -> str:
     return fingerprint(source._recipe)
 
 
-# Asking a source for batches on several threads. Nothing here touches the database.
-
-T = TypeVar("T")
 Reply = list[DocumentRecord] | DocumentSourceError
 
 
@@ -135,11 +136,6 @@ def _records(reply: object) -> list[DocumentRecord]:
         "The source's `fetch_batch` should return a list of DocumentRecord, "
         f"not {shorten(reply)}. Leave out the documents that are missing."
     )
-
-
-# Which fields of a record make a document.
-
-DATE_KEYS = ("publisheddate", "publishedat", "publicationdate")  # as `field_key` gives them
 
 
 class Fields(Settings, frozen=True):

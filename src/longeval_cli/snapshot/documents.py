@@ -26,7 +26,7 @@ from longeval_cli.support.times import to_text
 # libdeflate at level 1 takes a sixth of zlib's usual time, for files that are 5% larger.
 # ISA-L is faster still, but its bytes depend on where in memory it happens to work.
 _LEVEL = 1
-_MEMBER_BYTES = 2**26  # it packs whole buffers, so a larger shard becomes several gzip members
+_PACKED_AT_ONCE = 2**26  # bytes; a larger shard becomes several gzip members
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class DocumentStep:
 
 
 @dataclass(frozen=True)
-class Collection:
+class KeptDocuments:
     snapshot: str
     versions: dict[str, str]  # by document id, in order
     left_out: dict[str, str]  # by document id, the step that removed it
@@ -59,13 +59,13 @@ def export_documents(
     db: Database, snapshot_filter: AnyFilter, output: Path | str, *, shard_size: int = 1000
 ) -> ExportedDocuments:
     """Write the collection, sorted by id, to a folder that is new or empty."""
-    collection = read_collection(db, as_filter(snapshot_filter))
+    collection = kept_documents(db, as_filter(snapshot_filter))
     with write_folder(Path(output)) as folder:
         manifest = write_documents(db, collection, folder, shard_size)
     return ExportedDocuments(len(collection.versions), len(manifest["shards"]), collection.steps)
 
 
-def read_collection(db: Database, snapshot_filter: Filter) -> Collection:
+def kept_documents(db: Database, snapshot_filter: Filter) -> KeptDocuments:
     """Apply the filter to the selected documents, all of which the source must have answered."""
     snapshot, before = snapshot_filter.named(), snapshot_filter.published_to
     require_selected(db, snapshot)
@@ -111,10 +111,10 @@ def read_collection(db: Database, snapshot_filter: Filter) -> Collection:
         "selected": steps[0].remaining,
         "steps": [vars(step) for step in steps[1:]],
     }
-    return Collection(snapshot, kept, left_out, tuple(steps), selection)
+    return KeptDocuments(snapshot, kept, left_out, tuple(steps), selection)
 
 
-def write_documents(db: Database, collection: Collection, folder: Path, shard_size: int) -> Json:
+def write_documents(db: Database, collection: KeptDocuments, folder: Path, shard_size: int) -> Json:
     def released() -> Iterator[tuple[Json, bytes]]:
         with bar("Writing", "documents", len(collection.versions)) as progress:
             for page in chunks(read_versions(db, collection.versions.values()), 100):
@@ -149,7 +149,7 @@ def _write_lines(
         with open(path, "wb") as stream:
             member = bytearray()
             for document, line in chain([first], islice(lines, shard_size - 1)):
-                if len(member) >= _MEMBER_BYTES:
+                if len(member) >= _PACKED_AT_ONCE:
                     stream.write(deflate.gzip_compress(member, _LEVEL))
                     member.clear()
                 member += line

@@ -18,9 +18,9 @@ from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.documents import (
-    Collection,
     DocumentStep,
-    read_collection,
+    KeptDocuments,
+    kept_documents,
     write_documents,
 )
 from longeval_cli.snapshot.generators import topic_writer
@@ -120,14 +120,14 @@ def export_snapshot(
     require_capped(summary, snapshot_filter)
     sources = label_sources(db, snapshot_filter, settings.query_labels)
     _check_scores(scored, summary, snapshot_filter)
-    collection = read_collection(db, snapshot_filter) if settings.documents else None
-    if collection and settings.drop_missing_documents:
-        available = collection.versions
-    qrels = _qrels(gated(scored, summary), labels, collection, available, held_out)
+    kept = kept_documents(db, snapshot_filter) if settings.documents else None
+    if kept and settings.drop_missing_documents:
+        available = kept.versions
+    qrels = _qrels(gated(scored, summary), labels, kept, available, held_out)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)
-    held = collection.versions if collection else None
+    held = kept.versions if kept else None
     grading = Grading(click_labels).extended(
         settings.judgments,
         settings.judgment_scale,
@@ -156,11 +156,11 @@ def export_snapshot(
         "query_labels": makers,
         "topics": writer and {"generator": asdict(writer.origin)},
     }
-    pack = partial(_pack, db, collection, settings.document_shard_size) if collection else None
+    pack = partial(_pack, db, kept, settings.document_shard_size) if kept else None
     describe = partial(writer.topics, queries, grading.qrels) if writer else None
     draft = Draft(manifest, queries, grading, query_labels, pack, describe, None)
     write_snapshot(draft, target, withheld)
-    size, steps = (len(collection.versions), collection.steps) if collection else (None, ())
+    size, steps = (len(kept.versions), kept.steps) if kept else (None, ())
     if withheld:
         notice_hints(grading.qrels, size, others)
     added = pairs(grading.judgments), pairs(grading.model_grades)
@@ -195,25 +195,25 @@ def _check_scores(scores: Scores, summary: Summary, snapshot_filter: Filter) -> 
 def _qrels(
     scores: Scores,
     settings: LabelSettings,
-    collection: Collection | None,
+    kept: KeptDocuments | None,
     available: Iterable[str] | None,
     held_out: Sequence[str],
 ) -> Qrels:
     ids = None if available is None else pa.array(available, pa.string())
     qrels = make_qrels(scores, settings, available=ids, held_out=held_out)
-    if collection:
-        _require_documents(pc.unique(qrels.table["doc_id"]).to_pylist(), collection)
+    if kept:
+        _require_documents(pc.unique(qrels.table["doc_id"]).to_pylist(), kept)
     return qrels
 
 
-def _require_documents(judged: Iterable[str], collection: Collection) -> None:
+def _require_documents(judged: Iterable[str], kept: KeptDocuments) -> None:
     missing: dict[str, list[str]] = {}
-    for doc_id in sorted(set(judged) - collection.versions.keys()):
-        missing.setdefault(collection.left_out.get(doc_id, "selected"), []).append(doc_id)
+    for doc_id in sorted(set(judged) - kept.versions.keys()):
+        missing.setdefault(kept.left_out.get(doc_id, "selected"), []).append(doc_id)
     if missing:
         lines = (f"  {len(ids):,} fail `{step}`: {some(ids)}\n" for step, ids in missing.items())
         raise InputError(
-            f"The collection of {collection.snapshot} lacks "
+            f"The collection of {kept.snapshot} lacks "
             f"{sum(map(len, missing.values())):,} documents of the qrels:\n{''.join(lines)}"
             "Select and fetch the documents of these qrels, or pass --drop-missing-documents."
         )
@@ -225,8 +225,8 @@ def release_texts(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]
     return {key: known.get(key, text) for key, text in rows(queries.select(["query_id", "query"]))}
 
 
-def _pack(db: Database, collection: Collection, shard_size: int, folder: Path) -> Json:
-    manifest = write_documents(db, collection, folder, shard_size)
+def _pack(db: Database, kept: KeptDocuments, shard_size: int, folder: Path) -> Json:
+    manifest = write_documents(db, kept, folder, shard_size)
     return {"id_field": "id", "text_fields": TEXT_FIELDS, "path": "documents", **manifest}
 
 

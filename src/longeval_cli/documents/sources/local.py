@@ -57,7 +57,7 @@ _LISTED = 30
 _SAMPLE = 100  # records whose field names a message may offer
 
 
-def read_documents(
+def _read(
     paths: Sequence[Path], fields: Fields, quotes: bool, encoding: str, only: Set[str] | None
 ) -> Iterator[tuple[str, str, DocumentRecord | None]]:
     """(place for messages, id, document). If `fields` names no text, the usual names apply.
@@ -71,11 +71,11 @@ def read_documents(
     count, has_text = 0, False
     for path in paths:
         records = partial(_records, path, quotes, encoding)
-        wanted = fields.names
+        columns = fields.names
         if not is_mapped:  # all columns of a table; JSON lines have none, and are read whole
             first = next(records(["id"]), None)
-            wanted = [*filter(None, first[2].columns if first else ["id"]), *wanted]
-        for place, record, table in records(wanted):
+            columns = [*filter(None, first[2].columns if first else ["id"]), *columns]
+        for place, record, table in records(columns):
             if (count := count + 1) <= _SAMPLE:
                 present.update(field_names(record), table.columns)
             try:
@@ -118,7 +118,7 @@ def read_documents(
             )
 
 
-def is_usual_detail(name: str) -> bool:
+def _is_usual_detail(name: str) -> bool:
     """Whether a field is released though nobody has named it."""
     return field_key(name) in _DETAIL_KEYS
 
@@ -172,7 +172,7 @@ def _layout(keys: tuple[str, ...]) -> _Layout:
     given = set(keys)
     rest = {key if (usual := _usual_name(key)) in given else usual: key for key in keys}
     doc_id, *texts = (rest.pop(name, None) for name in ("id", *TEXT_FIELDS))
-    details = {name: key for name, key in rest.items() if is_usual_detail(name)}
+    details = {name: key for name, key in rest.items() if _is_usual_detail(name)}
     return _Layout(doc_id, texts, [*details.items()], date_values(details), {*rest} - {*details})
 
 
@@ -219,7 +219,7 @@ class _Copy(NamedTuple):
 
 
 class LocalSource(BaseDocumentSource):
-    """On first use the files are checked and copied to a temporary file, to look ids up in."""
+    """To look ids up, the files are checked and copied to a temporary file, once."""
 
     batch_size = 500
 
@@ -274,7 +274,7 @@ class LocalSource(BaseDocumentSource):
     def withholds(self, detail: str) -> bool:
         """Whether the detail is one that the usual names leave out."""
         fields = self._fields
-        return not (fields.texts or detail in fields.detail_fields or is_usual_detail(detail))
+        return not (fields.texts or detail in fields.detail_fields or _is_usual_detail(detail))
 
     def _whole(self) -> _Copy:
         with self._lock:
@@ -286,7 +286,7 @@ class LocalSource(BaseDocumentSource):
         return [doc_id for _, doc_id, _ in self._checked(set())]
 
     def _checked(self, only: Set[str] | None) -> Iterator[tuple[str, str, DocumentRecord | None]]:
-        read = partial(read_documents, self.paths, self._fields, self._quotes, self._encoding)
+        read = partial(_read, self.paths, self._fields, self._quotes, self._encoding)
         seen: set[str] = set()
         with bar("Reading", "documents") as progress:
             for place, doc_id, document in read(only):
