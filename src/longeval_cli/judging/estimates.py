@@ -1,6 +1,6 @@
 """A run's expected score, given click labels, judgments, model grades and the other runs.
 
-docs/estimates.md has the method. The priors are in logits, for features of deviation 1.
+docs/judging.md has the method. The priors are in logits, for features of deviation 1.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -231,7 +231,7 @@ class _Setup:
             content = {}
             if not mapping.exists():
                 content = propose_mapping(self.files, self.encoding, self._possible_ids())
-            parser = self._write(mapping, "Which column holds what: see docs/mapping.md", content)
+            parser = self._write(mapping, "Which column holds what: see docs/logs.md", content)
         found.parser = str(parser)
         if found.questions:
             return
