@@ -272,7 +272,7 @@ def test_qrels_of_only_relevant_documents_take_what_sample_advises(cli, imported
     drawn = cli("sample", *campaign.runs, *known, "--budget", 400, "--output", "one.tsv")
     campaign.assess("one.tsv")
     advice = drawn.stdout.splitlines()[-1].replace("RUN...", " ".join(campaign.runs))
-    arguments = shlex.split(advice.replace("SNAPSHOT", labels))[1:]
+    arguments = shlex.split(advice.replace("QRELS", labels))[1:]
     systems = json.loads(cli(*arguments, "-m", "P.10", "--json").stdout)["systems"]
     for run in campaign.runs:
         estimate = systems[run.removesuffix(".txt")]["measures"]["est_P_10"]["mean"]

@@ -126,7 +126,7 @@ def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> li
         task = "Open the page in a browser, grade the pairs, and save the filled sheet."
         sheets = [str(Path(page).with_suffix(".tsv")) for page in sheets]
     if result.snapshot or how["judgments"]:
-        command = ["compare", how["snapshot"] if result.snapshot else "SNAPSHOT", "RUN..."]
+        command = ["compare", how["snapshot"] if result.snapshot else "QRELS", "RUN..."]
         if first.is_dir() or first.suffix.lower() == ".zip":
             command = ["leaderboard", how["snapshot"].parent, first]
             command += ["--withheld", "DIR"] * open_snapshot(how["snapshot"]).is_withheld
