@@ -42,7 +42,10 @@ class RunFiles:
 
 def _read_own(path: Path) -> pa.Table:
     start = own_manifest(path.parent, RUN_FORMAT).get("header", "")
-    if not (lines := path.read_bytes().removeprefix(start.encode())):
+    # Arrow's own memory: a thread of its reader that frees Python's at exit aborts the program.
+    with pa.OSFile(str(path)) as stream:
+        lines = stream.read_buffer()[len(start.encode()) :]
+    if not len(lines):
         return _COLUMNS.empty_table()
     return csv.read_csv(
         pa.BufferReader(lines),
