@@ -42,7 +42,7 @@ def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator
                 "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
             )
             try:
-                yield DuckDB(connection, folder)
+                yield DuckDB(connection, folder, memory)
             except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
                 raise LongevalError(
                     f"DuckDB stopped: {str(error).splitlines()[0]}\n"
@@ -70,9 +70,9 @@ def remove_abandoned_folders() -> None:
 class DuckDB:
     """An `Engine`. `folder` is private, and is removed with it."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path, memory: str) -> None:
         self.connection = connection
-        self.folder = folder
+        self.folder, self._memory = folder, memory
         self._kinds: dict[str, str] = {}
         self._numbers = count()
 
@@ -116,15 +116,14 @@ class DuckDB:
 
     def gather(self, sql: str, function: BatchFunction, schema: pa.Schema) -> pa.Table:
         """The result waits on disk until DuckDB has given its own memory back."""
-        with tempfile.TemporaryFile(dir=self.folder) as file:
-            with pa.ipc.new_stream(file, schema) as writer:
-                for made in self._mapped("counting", sql, function, schema):
-                    writer.write_table(made)
-            limit = self.fetch("SELECT current_setting('memory_limit')")[0][0].as_py()
-            with suppress(duckdb.OutOfMemoryException):  # it spills what it can
-                self.connection.execute(f"SET memory_limit = '{_IDLE_MEMORY}'")
-            self.connection.execute(f"SET memory_limit = '{limit}'")
-            file.seek(0)
+        path = self.folder / "gathered"
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+            for made in self._mapped("counting", sql, function, schema):
+                writer.write_table(made)
+        with suppress(duckdb.OutOfMemoryException):  # it spills what it can
+            self.connection.execute(f"SET memory_limit = '{_IDLE_MEMORY}'")
+        self.connection.execute(f"SET memory_limit = '{self._memory}'")
+        with pa.OSFile(str(path)) as file:
             return pa.ipc.open_stream(file).read_all()
 
     def _mapped(

@@ -5,7 +5,7 @@ takes several times as long to open every ranking.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
@@ -158,20 +158,20 @@ def _with_users(group: Sequence[Sequence[pa.Table]], enough: int) -> Counts:
 
 def from_parts(parts: pa.Table, enough: int) -> Counts:
     """Add up what `in_parts` made of each batch. Each part is freed once it is added."""
-    groups: deque[list[list[pa.Buffer]]] = deque()
+    groups: deque[list[pa.Table]] = deque()
     reached = -1
     for row in np.argsort(numbers(parts["lowest"])).tolist():
         if parts["lowest"][row].as_py() > reached:
             groups.append([])
-        groups[-1].append([column[row].as_buffer() for column in parts.columns[2:]])
+        groups[-1].append(parts.slice(row, 1))
         reached = max(reached, parts["highest"][row].as_py())
     del parts
 
-    def merged() -> Iterator[Counts]:
-        while groups:
-            yield _with_users([[*map(from_bytes, part)] for part in groups.popleft()], enough)
+    def tables(part: pa.Table) -> list[pa.Table]:
+        return [from_bytes(column[0].as_buffer()) for column in part.columns[2:]]
 
-    return _concatenate(merged())
+    taken = (groups.popleft() for _ in range(len(groups)))
+    return _concatenate(_with_users([*map(tables, group)], enough) for group in taken)
 
 
 def count(sessions: QuerySessions) -> Counts:

@@ -1,7 +1,6 @@
 """Moving many rows at once: tuples in through the driver, Arrow tables out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import import_module
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -38,24 +37,36 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def load(db: Database, table: sa.Table, rows: Iterable[Row]) -> None:
-    """Append rows whose values are in the order of the table's columns."""
-    cursor: Any = db.connection.connection.cursor()
+def load(db: Database, table: sa.Table, rows: Iterable[Row], on_conflict: str = "") -> None:
+    """Add rows whose values are in the order of the table's columns, within a transaction."""
     target = f"{table.name} ({', '.join(table.columns.keys())})"
-    if db.is_sqlite:
-        # Many rows a statement take half the time of `executemany`. With OR FAIL, SQLite does not
-        # copy each page to be able to undo one statement, which the caller's transaction does.
-        start = f"INSERT OR FAIL INTO {target} VALUES"
-        marks = f"({','.join('?' * len(table.columns))})"
+    if db.is_sqlite or on_conflict:
+        # Many rows a statement take half the time of `executemany`.
+        ending = on_conflict and f" ON CONFLICT {on_conflict}"
         for chunk in chunks(rows, _ROWS_PER_INSERT):
-            values = ",".join([marks] * len(chunk))
-            cursor.execute(f"{start} {values}", [*chain.from_iterable(chunk)])
+            values = ",".join([marks(len(table.columns))] * len(chunk))
+            run(db, f"INSERT INTO {target} VALUES {values}{ending}", chain.from_iterable(chunk))
     else:
         # The binary form takes half the time of the text form.
+        cursor: Any = db.connection.connection.cursor()
         with cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types([_POSTGRES_TYPES[type(column.type)] for column in table.columns])
             for row in rows:
                 copy.write_row(row)
+
+
+def marks(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def run(db: Database, sql: str, values: Iterable[object]) -> Any:
+    """Plain SQL with `?` for each value. Compiling it would take longer than running it."""
+    if not db.is_sqlite:
+        sql = sql.replace("?", "%s")
+    elif sql.startswith(("INSERT", "UPDATE")):
+        # Else it copies each page that it touches, to be able to undo this statement alone.
+        sql = sql.replace(" ", " OR FAIL ", 1)
+    return db.connection.exec_driver_sql(sql, tuple(values))
 
 
 def schema(columns: Iterable[Any]) -> pa.Schema:
@@ -76,11 +87,6 @@ def read(db: Database, statement: "sa.Select[*tuple[Any, ...]]", **values: objec
         while rows := result.cursor.fetchmany(_ROWS_PER_FETCH):  # tuples, not SQLAlchemy's rows
             parts.append(to_table(rows, fields))
     return pa.concat_tables(parts)
-
-
-def insert(db: Database, table: sa.Table) -> Any:
-    """An INSERT that can take ON CONFLICT. Only the dialect in use is loaded."""
-    return import_module(f"sqlalchemy.dialects.{db.connection.dialect.name}").insert(table)
 
 
 def write_blob(db: Database, owner: str, data: bytes | memoryview) -> None:
