@@ -20,7 +20,6 @@ FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
 MISSING = ""  # in place of a version: the source did not have the document
 
 _PAGE = 500
-_ROWS_PER_INSERT = 100
 _DETAIL_NAMES = "documents/detail names"  # a key of the cache
 _EXTENDS = "extends"  # a pool that holds the name of the snapshot that is extended
 
@@ -49,29 +48,6 @@ def _rows(db: Database, statement: sa.Executable) -> Iterator[bulk.Row]:
     with db.execute(statement) as result:
         while rows := result.cursor.fetchmany(_PAGE):
             yield from rows
-
-
-def _run(db: Database, sql: str, values: Iterable[object]) -> Any:
-    """Plain SQL with `?` for each value. Compiling it would take longer than running it."""
-    if not db.is_sqlite:
-        sql = sql.replace("?", "%s")
-    elif sql.startswith(("INSERT", "UPDATE")):
-        # Else it copies each page that it touches, to undo this statement alone after a failure.
-        # `writing` undoes them all.
-        sql = sql.replace(" ", " OR FAIL ", 1)
-    return db.connection.exec_driver_sql(sql, tuple(values))
-
-
-def _marks(count: int) -> str:
-    return f"({','.join('?' * count)})"
-
-
-def _insert(db: Database, table: sa.Table, rows: Iterable[bulk.Row], on_conflict: str) -> None:
-    for chunk in bulk.chunks(rows, _ROWS_PER_INSERT):
-        values = ",".join([_marks(len(table.columns))] * len(chunk))
-        target = f"{table.name} ({', '.join(table.columns.keys())})"
-        sql = f"INSERT INTO {target} VALUES {values} ON CONFLICT {on_conflict}"
-        _run(db, sql, chain.from_iterable(chunk))
 
 
 def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
@@ -114,14 +90,14 @@ def pin(db: Database, snapshot: str, pinned: Collection[Version]) -> None:
     with db.writing():
         _store(db, pinned)
         update = "(snapshot, doc_id) DO UPDATE SET version = excluded.version, outdated = false"
-        _insert(db, members, rows.values(), update)
+        bulk.load(db, members, rows.values(), update)
 
 
 def _store(db: Database, new: Collection[Version]) -> None:
     known = detail_names(db)
     if names := _names_in({version.details for version in new}) - known:
         cache.put(db, _DETAIL_NAMES, "", {"names": sorted(known | names)})
-    _insert(db, versions, new, "DO NOTHING")
+    bulk.load(db, versions, new, "DO NOTHING")
 
 
 def detail_names(db: Database) -> set[str]:
@@ -228,8 +204,8 @@ def read_details(db: Database, snapshot: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _look_up(db: Database, columns: str, ids: Sequence[str]) -> list[Any]:
-    sql = f"SELECT {columns} FROM {versions.name} WHERE version IN {_marks(len(ids))}"
-    with _run(db, sql, ids) as result:
+    sql = f"SELECT {columns} FROM {versions.name} WHERE version IN {bulk.marks(len(ids))}"
+    with bulk.run(db, sql, ids) as result:
         return list(result.cursor.fetchall())
 
 
@@ -275,16 +251,18 @@ def record_fetch(
             db.execute("SET LOCAL enable_seqscan = off")
         _store(db, found)
         update = "(doc_id) DO UPDATE SET status = excluded.status, version = excluded.version"
-        _insert(db, fetches, answers, update)
+        bulk.load(db, fetches, answers, update)
         for page in bulk.chunks(sorted(answer[0] for answer in answers), _PAGE):
             for name in names:
-                _run(db, take_latest + _marks(len(page)), [gap, name, page[0], page[-1], *page])
+                bulk.run(
+                    db, take_latest + bulk.marks(len(page)), [gap, name, page[0], page[-1], *page]
+                )
 
 
 def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
     """Note a failed batch. What an earlier fetch learnt about a document stays."""
     with db.writing():
-        _insert(db, fetches, ((doc_id, FAILED, None) for doc_id in doc_ids), "DO NOTHING")
+        bulk.load(db, fetches, ((doc_id, FAILED, None) for doc_id in doc_ids), "DO NOTHING")
 
 
 def version_ids(db: Database, snapshot: str = "") -> list[str]:
