@@ -95,6 +95,7 @@ def follow(steps, folder, urls=None):
 def _shell(script, folder, scratch):
     variables = os.environ | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PYTHONDONTWRITEBYTECODE": "1",
         "SCRATCH": str(scratch),
         "HF_DATASETS_CACHE": str(scratch / "datasets"),
         "IR_DATASETS_HOME": str(scratch / "ir_datasets"),

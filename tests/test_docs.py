@@ -8,10 +8,11 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import openpyxl
 import pytest
-from manual import DOCS, PAGES, blocks, follow
+from manual import DOCS, PAGES, blocks, follow, shown
 from stand_in import completion, sent, serving
 from support import EXAMPLE, ROOT
 
@@ -51,7 +52,7 @@ def cases():
 def demo(tmp_path_factory):
     """What `make demo` builds, by the real executable."""
     folder = tmp_path_factory.mktemp("demo")
-    program = shutil.which("longeval-cli", path=sys.exec_prefix + "/bin") or "longeval-cli"
+    program = Path(sys.executable).with_name("longeval-cli")
     command = [program, "build", EXAMPLE / "collection.yaml", "--output", folder]
     return folder, subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
@@ -65,8 +66,8 @@ def grade(request):
 def test_the_examples_run(page, tmp_path, request, monkeypatch):
     steps = runnable(page)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    built = ""
-    if any("demo/" in block.text or "work/demo" in block.text for block in steps):
+    before, built = {*tmp_path.rglob("*")}, ""
+    if any(re.search("(work|[.]{2})/demo", block.text) for block in steps):
         folder, built = request.getfixturevalue("demo")
         shutil.copytree(folder, tmp_path / "work/demo")
     needs = {name for block in steps for name in block.needs}
@@ -79,9 +80,8 @@ def test_the_examples_run(page, tmp_path, request, monkeypatch):
         printed = follow(present, tmp_path, {"http://localhost:8000": server.url})
     if check := CLAIMS.get(name_of(page)):
         check(built + printed, tmp_path / "work")
-    if page.name == "README.md":
-        assert {path.name for path in tmp_path.iterdir()} == {"examples", "work"}
-        assert len([*(tmp_path / "examples").rglob("*.*")]) == len([*ROOT.glob("examples/**/*.*")])
+    written = {path.relative_to(tmp_path).parts[0] for path in {*tmp_path.rglob("*")} - before}
+    assert written == {"work"}, "A reader's clone should stay clean."
     if absent:
         pytest.skip(f"needs: all ran but the examples for {', '.join(sorted(absent))}")
 
@@ -155,19 +155,17 @@ def revisions_remove_a_query_and_add_judgments(printed, work):
 
 
 @claims("docs/logs.md")
-def the_parser_and_the_statements_work(printed, work):
-    assert printed.count(": 1 new") == 4  # a search and a click, from each of two files
+def the_statements_answer_their_questions(printed, work):
     assert re.search(r"^query +users\n\w.* \d+\n", printed, re.M)
     assert re.search(r"^peak +sessions\n1.0 +\d+\n", printed, re.M)
     assert "date(2025, 1, 1)" in printed
 
 
 @claims("docs/filters.md")
-def the_filters_and_the_classifiers_work(printed, work):
+def the_filters_have_their_rules(printed, work):
     rules = load_filter(work / "filters/quarter.yaml").rules
     assert {rule.kind for rule in rules} == {"require", "min", "max", "exclude"}
     assert [*load_filter(work / "filters/context.yaml").context]
-    assert re.search(r"is-question .* 0: \d+.*\nsearches .*: \d", printed)
 
 
 @claims("docs/sources.md")
@@ -176,8 +174,8 @@ def the_source_finds_its_one_document(printed, work):
 
 
 @claims("docs/snapshots.md")
-def an_imported_collection_verifies(printed, work):
-    assert verify(work / "use/imported").ok
+def imported_collections_verify(printed, work):
+    assert verify(work / "use/imported").ok and verify(work / "use/robust").ok
 
 
 @claims("docs/judging.md")
@@ -205,6 +203,18 @@ def a_later_snapshot_embeds_only_what_is_new(printed, work):
     assert load_collection(path).analysis.language == "french"
 
 
+def test_the_documented_parser_and_classifiers_work_together(cli, tmp_path):
+    for name in ("tab_parser.py", "my_classifiers.py"):
+        (tmp_path / name).write_text(shown(name))
+    (tmp_path / "log.tsv").write_text(
+        "search\t2025-01-01\ts1\tu1\twhy tides?\td1,d2\nclick\t2025-01-01\ts1\td2\n"
+    )
+    for command in ("import-queries", "import-clicks"):
+        assert ": 1 new" in cli(command, "log.tsv", "--parser", "tab_parser.py", "--strict").stdout
+    verdicts = cli("classify", "--classifier", "my_classifiers.py").stdout
+    assert re.search(r"is-question .* 1: 1 .*\nsearches .* 1: 1 ", verdicts)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_no_example_escapes_the_tests(page):
     users = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
@@ -218,7 +228,7 @@ def test_no_example_escapes_the_tests(page):
             assert block.language in ("bash", "python", "text", ""), block.text
 
 
-def test_the_generated_pages_are_current():
+def test_the_command_reference_is_current():
     generator = runpy.run_path(str(DOCS / "generate_commands.py"))
     assert generator["PAGE"].read_text("utf-8") == generator["render"](), "Run: make docs"
 
