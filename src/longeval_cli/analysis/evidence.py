@@ -2,8 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from glob import escape, glob
 from pathlib import Path
 from typing import TypedDict
@@ -14,6 +15,7 @@ from longeval_cli.analysis.scores import MEASURES, Basis, Holes, Scores, depth_o
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
+from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.design import Pair
 from longeval_cli.judging.judgments import (
     is_model_labelled,
@@ -117,6 +119,7 @@ def score_snapshots(
     evidence: Evidence,
     *,
     qrels: Path | None = None,
+    on_read: Callable[[Snapshot, str, Table], None] | None = None,
 ) -> dict[str, Scores]:
     """Each snapshot's runs on its qrels, with estimates from what it releases and `evidence`."""
     given = _Sources.of(evidence)
@@ -140,6 +143,7 @@ def score_snapshots(
             level=level,
             queries=snapshot.queries,
             with_holes=True,
+            on_read=on_read and partial(on_read, snapshot),
         )
         basis = replace(scores.basis, snapshot=snapshot, judged=judgments[snapshot].grades)
         scores = replace(scores, basis=basis, holes=scores.holes if given.with_holes else None)

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,7 @@ def rank_biased_overlap(first: Table, second: Table) -> dict[str, float]:
 
 
 PIVOT = "BM25"
+_ROWS_HELD = 12_000_000  # of the first snapshot's runs; the others are read again
 
 Overlaps = Mapping[tuple[str, str], Mapping[str, float]]  # by later snapshot and system, by topic
 
@@ -171,19 +172,21 @@ def score_release(
     elif (baseline := os.fspath(baseline)) not in systems:
         raise no_such_baseline(baseline, systems)
 
-    overlaps = {}
-    for system in systems:
-        first = None
-        for snapshot in snapshots:
-            if system not in found[snapshot.name]:
-                notice(f"{snapshot.name} has no run of {system}, so its figures are undefined.")
-                continue
-            run = own_run(found[snapshot.name][system], snapshot, everything)
-            if snapshot is snapshots[0]:
-                first = run
-            elif first is not None:
-                overlaps[snapshot.name, system] = rank_biased_overlap(first, run)
-    scores = score_snapshots({s: found[s.name] for s in snapshots}, measures, level, evidence)
+    for system, snapshot in product(systems, snapshots):
+        if system not in found[snapshot.name]:
+            notice(f"{snapshot.name} has no run of {system}, so its figures are undefined.")
+    overlaps, earliest, held = {}, found[snapshots[0].name], dict[str, Table]()
+
+    def on_read(snapshot: Snapshot, system: str, run: Table) -> None:
+        require_own(everything, snapshot, system, run)
+        if snapshot is not snapshots[0] and system in earliest:
+            first = held.get(system) or read(earliest[system], RUN)
+            overlaps[snapshot.name, system] = rank_biased_overlap(first, run)
+        elif snapshot is snapshots[0] and sum(map(len, [*held.values(), run])) <= _ROWS_HELD:
+            held[system] = run
+
+    named = {snapshot: found[snapshot.name] for snapshot in snapshots}
+    scores = score_snapshots(named, measures, level, evidence, on_read=on_read)
     return ScoredRelease(scores, overlaps, baseline)
 
 
@@ -201,18 +204,16 @@ def _comparable(
     return usable
 
 
-def own_run(path: Path, snapshot: Snapshot, release: Iterable[Snapshot]) -> Table:
+def require_own(release: Iterable[Snapshot], snapshot: Snapshot, _: str, run: Table) -> None:
     """Snapshots share queries, so another one's run would get plausible but wrong scores."""
-    run = read(path, RUN)
     if foreign := [topic for topic in run.topics.names if topic not in snapshot.queries]:
         homes = [other.name for other in release if other.queries.keys() >= {*run.topics.names}]
         hint = f" It fits {' and '.join(homes)}." if homes else ""
         raise InputError(
-            f"{path} is not a run of {snapshot.name}, which lacks {len(foreign):,} of its "
+            f"{run.source} is not a run of {snapshot.name}, which lacks {len(foreign):,} of its "
             f"{len(run.topics.names):,} queries ({some(foreign, 2, 20)}).{hint} "
             f"Put a run of {snapshot.name}'s queries there."
         )
-    return run
 
 
 def compare_over_time(

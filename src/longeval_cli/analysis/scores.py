@@ -1,7 +1,7 @@
 """From qrels and named runs to per-topic scores, and the summaries that every analysis shares."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -174,11 +174,12 @@ def score_runs(
     level: int = 1,
     queries: Mapping[str, str] | None = None,
     with_holes: bool = False,
+    on_read: Callable[[str, Table], None] | None = None,
 ) -> Scores:
     """Score runs on every judged topic. One that a run lacks is an empty ranking, and scores 0.
 
     `runs` are paths, or sources by name. `level` is the lowest relevant grade. `queries` are texts
-    by id, for qrels that name their queries by text.
+    by id, for qrels that name their queries by text. `on_read` sees each run before it is scored.
     """
     named = name_runs(runs)
     if not named:
@@ -192,6 +193,8 @@ def score_runs(
     deepest = max(TOP, *map(cutoff_of, rows))
     for name, run in named.items():
         table = read(run, RUN)
+        if on_read:
+            on_read(name, table)
         topics, outcome = evaluator.judge(table)
         results.append(evaluator.score(table.tag, topics, outcome))
         if with_holes and isinstance(outcome, Rankings):

@@ -1,9 +1,11 @@
 """Which query-document pairs to judge: a stratified sample, or a pool."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import repeat
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -47,23 +49,27 @@ class Frame:
 
     @classmethod
     def of(cls, runs: Iterable[Rankings], depth: int | None = None) -> Self:
-        sums: dict[str, Counter[str]] = defaultdict(Counter)
+        sums: dict[str, dict[str, int]] = defaultdict(dict)
+        by_rank: list[int] = []
         for run in runs:
             for topic, ranking in run.items():
-                for rank, document in enumerate(ranking[:depth], 1):
-                    sums[topic][document] += _FIRST // rank or 1
+                top, known = ranking[:depth], sums[topic]
+                by_rank += [_FIRST // rank or 1 for rank in range(len(by_rank) + 1, len(top) + 1)]
+                totals = map(add, map(known.get, top, repeat(0)), by_rank)
+                known.update(zip(top, totals, strict=True))
         documents = {
             topic: sorted(sorted(sums[topic]), key=sums[topic].__getitem__, reverse=True)
             for topic in sorted(sums)
         }
-        weights = {t: np.array([sums[t][d] for d in found]) for t, found in documents.items()}
+        weights = {t: np.array([*map(sums[t].get, found)]) for t, found in documents.items()}
         return cls(documents, weights)
 
     def without(self, judged: Mapping[str, Collection[str]]) -> "Frame":
         documents, weights = {}, {}
         for topic, found in self.documents.items():
-            done = judged.get(topic, ())
-            if kept := [place for place, document in enumerate(found) if document not in done]:
+            if not (done := judged.get(topic)):
+                documents[topic], weights[topic] = found, self.weights[topic]
+            elif kept := [place for place, document in enumerate(found) if document not in done]:
                 documents[topic] = [found[place] for place in kept]
                 weights[topic] = self.weights[topic][kept]
         return Frame(documents, weights)

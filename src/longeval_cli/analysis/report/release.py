@@ -1,16 +1,16 @@
 """What a report may know: the public part of a release, and runs on it."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from longeval_cli.analysis.comparison import compare_scores
 from longeval_cli.analysis.evidence import PREFIX, Evidence, score_snapshots
-from longeval_cli.analysis.persistence import own_run
+from longeval_cli.analysis.persistence import require_own
 from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.trec.reader import listed
@@ -95,16 +95,22 @@ class Scored:
 
 
 def score(
-    runs: Mapping[Snapshot, Mapping[str, Path]], evidence: Evidence, qrels: Path | None = None
+    runs: Mapping[Snapshot, Mapping[str, Path]],
+    evidence: Evidence,
+    qrels: Path | None = None,
+    release: Iterable[Snapshot] = (),
 ) -> dict[str, Scored]:
-    """By snapshot."""
+    """By snapshot. A run of another snapshot in the `release` is refused."""
     # A baseline that finds nothing leaves an empty file, which the evaluator refuses.
     filled = {
         snapshot: kept
         for snapshot, each in runs.items()
         if (kept := {name: path for name, path in sorted(each.items()) if path.stat().st_size})
     }
-    found = score_snapshots(filled, [MEASURE], 1, evidence, qrels=qrels) if filled else {}
+    found = {}
+    if filled:
+        check = partial(require_own, release)
+        found = score_snapshots(filled, [MEASURE], 1, evidence, qrels=qrels, on_read=check)
     return {each.name: Scored(list(runs[each]), found.get(each.name)) for each in runs}
 
 
@@ -162,11 +168,8 @@ class Release:
                 "Judgments and model grades serve to score runs. Name runs with --runs, for a "
                 "snapshot whose labels are public."
             )
-        for snapshot in public:
-            for path in runs[snapshot.name].values():
-                if path.stat().st_size:
-                    own_run(path, snapshot, snapshots)
-        new = score({each: runs[each.name] for each in public if each.name not in known}, evidence)
+        unscored = {each: runs[each.name] for each in public if each.name not in known}
+        new = score(unscored, evidence, release=snapshots)
         return replace(release, scored={s.name: {**known, **new}[s.name] for s in public})
 
     def figures(self, kind: type[T], compute: Callable[..., T], *parts: Part) -> T:

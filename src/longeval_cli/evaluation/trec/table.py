@@ -80,9 +80,10 @@ class Ids:
 
     def texts(self, rows: Ints) -> list[str]:
         """The ids of `rows`. Bytes that are not UTF-8 become surrogates, and encode back."""
-        data = self.words.data.cast("B")
-        edges = zip(self.bounds[rows].tolist(), self.bounds[rows + 1].tolist(), strict=True)
-        return [decode(bytes(data[8 * start : 8 * end]).rstrip(b"\0")) for start, end in edges]
+        ids = self.take(rows)
+        # No id holds a line end, so all are decoded as one text.
+        ended = np.insert(ids.words.view(np.uint8), 8 * ids.bounds[1:], ord("\n"))
+        return decode(ended[ended > 0].tobytes()).split("\n")[:-1]
 
     def hashes(self) -> Hashes:
         """A sum over each id's words, so the time is linear however long the longest is."""
