@@ -10,6 +10,7 @@ from support import MARCH, click, search, write_log
 
 from longeval_cli import (
     LabelSettings,
+    SnapshotSettings,
     export_snapshot,
     open_database,
     open_snapshot,
@@ -185,7 +186,8 @@ def test_python_takes_text_for_paths_and_defaults_for_settings(export):
     export()
     with open_database(None) as db:
         labels = LabelSettings(discretizer="threshold")
-        export_snapshot(db, "f.yaml", "again", "s.parquet", labels, withhold_qrels="hidden")
+        settings = SnapshotSettings(withhold_qrels="hidden")
+        export_snapshot(db, "f.yaml", "again", "s.parquet", labels, settings)
         export_snapshot(db, "f.yaml", "table", pq.read_table("s.parquet"), labels)
     qrels = open_snapshot("release/one").qrels
     assert open_snapshot("again/one", "hidden").qrels == open_snapshot("table/one").qrels == qrels
