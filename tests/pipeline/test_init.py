@@ -177,6 +177,14 @@ def test_a_shops_export_builds_with_no_edit(cli):
     assert (rules.privacy.min_users, rules.retrieved_depth) == (5, 100)
 
 
+def test_rare_documents_may_be_gone_from_the_source(monkeypatch):
+    monkeypatch.setattr("longeval_cli.pipeline.setup._COMMONEST", len(PRODUCTS))
+    per_search([s | {"shown": [*s["shown"], f"SKU-gone{s['id']}"]} for s in SEARCHES])
+    found = start()
+    assert (found.questions, found.missing_documents) == ([], len(SEARCHES))
+    assert "drop_missing: true" in found.collection.read_text()
+
+
 def test_a_built_in_format_needs_no_mapping():
     found = init(EXAMPLE / "search-log.jsonl.gz", EXAMPLE / "documents.jsonl", "shop")
     assert (found.parser, found.chosen.every, found.questions) == ("longeval", "P1M", [])

@@ -74,7 +74,7 @@ def rank_biased_overlap(first: Table, second: Table) -> dict[str, float]:
 
 
 PIVOT = "BM25"
-_ROWS_HELD = 12_000_000  # of the first snapshot's runs; the others are read again
+_ROWS_HELD = 5_000_000  # of the first snapshot's runs; the others are read again
 
 Overlaps = Mapping[tuple[str, str], Mapping[str, float]]  # by later snapshot and system, by topic
 

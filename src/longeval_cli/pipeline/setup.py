@@ -53,9 +53,13 @@ _EXAMPLES = """
     FROM pages JOIN first USING (search_id) ORDER BY first.time, search_id
 """
 _DOCUMENTS = """
-    SELECT unnest(ranking) AS doc FROM pages
-    UNION SELECT doc_id FROM actions JOIN pages USING (search_id) WHERE array_length(ranking) = 0
+    SELECT doc FROM (
+        SELECT unnest(ranking) AS doc FROM pages
+        UNION ALL
+        SELECT doc_id FROM actions JOIN pages USING (search_id) WHERE array_length(ranking) = 0)
+    WHERE doc <> '' GROUP BY doc ORDER BY count(*) DESC, doc
 """
+_COMMONEST = 1000  # these documents tell a wrong id column; of the rare ones, many may be gone
 
 
 @dataclass(frozen=True)
@@ -66,14 +70,14 @@ class Period:
     queries: dict[int, int]  # in the snapshot with the fewest searches, by floor of clicks
 
 
-def _look(db: Database) -> tuple[list[Json], set[str]]:
-    """The first few searches with a click, and the ids of all documents that were shown."""
+def _look(db: Database) -> tuple[list[Json], list[str]]:
+    """The first few searches with a click, and the ids of all shown documents, commonest first."""
     with open_duckdb() as engine:
         for name, files in segments.view(db).files(engine.folder).items():
             engine.table(name, files)
         identify_queries(engine)
         link(engine)
-        shown = set(engine.fetch(_DOCUMENTS)["doc"].to_pylist()) - {""}
+        shown = engine.fetch(_DOCUMENTS)["doc"].to_pylist()
         return engine.fetch(_EXAMPLES).to_pylist(), shown
 
 
@@ -316,24 +320,25 @@ class _Setup:
         keys = (ids_in(values) for values in self.sample.values())
         return set().union(*(ids for ids in keys if len(ids) > 0.9 * len(self.sample.rows)))
 
-    def _source(self, shown: set[str]) -> Path:
+    def _source(self, shown: list[str]) -> Path:
         path, found = self.documents, self.found
         if not self.is_source:
             content = {
                 "type": "local",
                 "path": self._relative(path),
                 "encoding": None if self.documents_encoding == "utf-8" else self.documents_encoding,
-                "fields": propose_fields(self.sample, shown),
+                "fields": propose_fields(self.sample, set(shown)),
             }
             path = self._write(self.root / "source.yaml", "See docs/sources.md", content)
         if not found.questions and isinstance(source := load_source(path), LocalSource):
             source.fetch_batch([])  # checks every field of every document
-            missing = shown.difference(source.all_ids())
-            found.missing_documents = len(missing)
-            if len(missing) > _MAY_BE_LOST * len(shown):
+            known, common = set(source.all_ids()), shown[:_COMMONEST]
+            found.missing_documents = sum(doc not in known for doc in shown)
+            missing = [doc for doc in common if doc not in known]
+            if len(missing) > _MAY_BE_LOST * len(common):
                 found.questions.append(
-                    f"{len(missing):,} of the {len(shown):,} documents that the log shows are not "
-                    f"in the source, such as {some(sorted(missing))}. Is `id` right in {path}?"
+                    f"{len(missing):,} of the {len(common):,} documents that the log shows most "
+                    f"are not in the source, such as {some(missing)}. Is `id` right in {path}?"
                 )
         return path
 
