@@ -168,8 +168,8 @@ class Release:
                 "Judgments and model grades serve to score runs. Name runs with --runs, for a "
                 "snapshot whose labels are public."
             )
-        unscored = {each: runs[each.name] for each in public if each.name not in known}
-        new = score(unscored, evidence, release=snapshots)
+        unscored = [each for each in public if each.name not in known]
+        new = score({each: runs[each.name] for each in unscored}, evidence, release=snapshots)
         return replace(release, scored={s.name: {**known, **new}[s.name] for s in public})
 
     def figures(self, kind: type[T], compute: Callable[..., T], *parts: Part) -> T:
