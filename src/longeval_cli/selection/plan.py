@@ -133,11 +133,12 @@ CLICK_BITS = Step(
     """,
 )
 # What remains of the `chosen` queries and showed something. `query` is now a row of those.
+# Spark takes quadratic time to hand Python a run of null lists, so `places` is never null.
 SESSIONS = Step(
     "sessions",
     f"""
     SELECT number AS query, search_id, time, session_id, person, first_rank, ranking,
-        coalesce(bits, 0) AS bits, places
+        coalesce(bits, 0) AS bits, coalesce(places, []) AS places
     FROM screened
     JOIN (SELECT query, number FROM queries JOIN chosen USING (query_id)) q USING (query)
     LEFT JOIN click_bits USING (search_id)
