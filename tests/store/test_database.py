@@ -85,7 +85,10 @@ def test_values_come_back_as_they_went_in_and_sort_by_bytes(db):
     assert [tuple(row.values()) for row in found.to_pylist()] == sorted(rows)
 
 
-def test_ctrl_c_stops_a_long_statement_and_leaves_nothing(db_url):
+def test_ctrl_c_stops_a_long_statement_and_leaves_nothing(db_url, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     endless = (
         "WITH RECURSIVE t(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM t WHERE n < 1000000000) "
         "SELECT count(*) FROM t"
