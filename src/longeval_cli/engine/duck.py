@@ -53,7 +53,9 @@ def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator
 @contextmanager
 def _private_folder() -> Iterator[Path]:
     remove_abandoned_folders()
-    with tempfile.TemporaryDirectory(prefix=_FOLDER) as name, FileLock(Path(name, "lock")):
+    # Once it is unlocked, another process may take it for abandoned, and remove it alongside us.
+    folder = tempfile.TemporaryDirectory(prefix=_FOLDER, ignore_cleanup_errors=True)
+    with folder as name, FileLock(Path(name, "lock")):
         Path(name, "used").touch()  # only once it is locked, or another might remove it
         yield Path(name)
 
