@@ -17,7 +17,8 @@ from scipy import stats
 
 from longeval_cli import LongevalError, Significance, compare, compare_release
 from longeval_cli.analysis.persistence import rank_biased_overlap
-from longeval_cli.analysis.scores import interval, kendall_tau
+from longeval_cli.analysis.scores import Order, kendall_tau
+from longeval_cli.analysis.significance import interval
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import read
 
@@ -88,7 +89,8 @@ def scored(ranking):
 
 
 def rbo(first, second):
-    return rank_biased_overlap(*(read({"t": scored(r)}, RUN) for r in (first, second)))["t"]
+    orders = (Order(read({"t": scored(each)}, RUN), 1000) for each in (first, second))
+    return rank_biased_overlap(*orders)["t"]
 
 
 rankings = st.lists(st.integers(0, 12), min_size=1, unique=True)

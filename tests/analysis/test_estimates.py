@@ -19,7 +19,8 @@ from scipy.sparse import csr_array
 from scipy.special import log_expit
 
 from longeval_cli import LongevalError, Significance, compare, evaluate, import_collection, sample
-from longeval_cli.analysis.scores import score_runs, standard_error
+from longeval_cli.analysis.scores import score_runs
+from longeval_cli.analysis.significance import standard_error
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.judging.design import draw
 from longeval_cli.judging.regression import Posterior, Prior
@@ -194,7 +195,7 @@ _RUN = st.fixed_dictionaries(
 def test_the_best_case_is_the_evaluators_on_qrels_with_those_holes_filled(qrels, first, second):
     second = {t: {d: second[t][d] for d in docs[:10]} for t, docs in read_rankings(second).items()}
     measures = ["map", "bpref", "ndcg_cut_10", "recip_rank"]
-    holes = score_runs(qrels, {"x": first, "y": second}, measures, with_holes=True).holes
+    holes = score_runs(qrels, {"x": first, "y": second}, measures).holes
     filled = {topic: dict(grades) for topic, grades in qrels.items()}
     for topic, ours in read_rankings(first).items():
         theirs = read_rankings(second)[topic]
@@ -203,7 +204,7 @@ def test_the_best_case_is_the_evaluators_on_qrels_with_those_holes_filled(qrels,
                 filled[topic][document] = 1
     x, y = (evaluate(filled, run, measures).values for run in (first, second))
     for measure in measures:
-        assert next(holes.best_leads(0, 1, measure)) == approx(x[measure] - y[measure])
+        assert holes.best_leads(0, 1, measure)[0] == approx(x[measure] - y[measure])
 
 
 def test_the_standard_error_follows_rubins_rules():

@@ -1,31 +1,41 @@
 """How far two sets of labels agree: on pairs, on grades, and on which system is better."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
-from longeval_cli.analysis.scores import MEASURES, kendall_tau, score_runs
-from longeval_cli.evaluation import read_qrels
-from longeval_cli.evaluation.result import arrow_table
-from longeval_cli.evaluation.trec.reader import Source, is_path
+import numpy as np
+
+from longeval_cli.analysis.formats import Rows, Tabular
+from longeval_cli.analysis.scores import MEASURES, kendall_tau, mean_rows, requested
+from longeval_cli.evaluation import Evaluator, read_qrels
+from longeval_cli.evaluation.trec.layouts import RUN
+from longeval_cli.evaluation.trec.reader import Source, is_path, read
 from longeval_cli.judging.judgments import is_model_labelled, read_judgments, read_model_grades
-from longeval_cli.judging.pool import Runs, name_runs
+from longeval_cli.judging.pool import Grades, Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
 from longeval_cli.snapshot.manifest import QUERIES
 from longeval_cli.snapshot.reader import read_queries
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.terminal import notice
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
+T = TypeVar("T")
 Qrels = Mapping[str, Mapping[str, int]]
 Grade = int | None  # None is unjudged
-Cells = Mapping[tuple[Grade, Grade], int]
 
 MAX_GRADES = 256
+
+
+def paired(
+    a: Mapping[str, Mapping[str, T]], b: Mapping[str, Mapping[str, T]], queries: Iterable[str]
+) -> Iterator[tuple[str, str, T | None, T | None]]:
+    """Query, document and both grades, for each document that either side lists."""
+    for query in queries:
+        first, second = a.get(query, {}), b.get(query, {})
+        for document in first.keys() | second.keys():
+            yield query, document, first.get(document), second.get(document)
 
 
 @dataclass(frozen=True)
@@ -40,49 +50,16 @@ class Confusion:
     counts: list[list[int]]
 
 
-def paired(a: Qrels, b: Qrels, queries: Iterable[str]) -> Iterator[tuple[str, str, Grade, Grade]]:
-    """Query, document and both grades, for each document that either side lists."""
-    for query in queries:
-        first, second = a.get(query, {}), b.get(query, {})
-        for document in first.keys() | second.keys():
-            yield query, document, first.get(document), second.get(document)
-
-
-def count_cells(a: Qrels, b: Qrels, queries: Iterable[str]) -> Cells:
-    return Counter((first, second) for _, _, first, second in paired(a, b, queries))
-
-
-def confusion(cells: Cells) -> Confusion:
-    rows = _classes((first for first, _ in cells), "A")
-    columns = _classes((second for _, second in cells), "B")
-    return Confusion(rows, columns, [[cells.get((r, c), 0) for c in columns] for r in rows])
-
-
-def _classes(grades: Iterable[Grade], side: str) -> list[Grade]:
-    distinct = sorted({grade for grade in grades if grade is not None})
-    if len(distinct) > MAX_GRADES:
-        raise InputError(
-            f"{side} has {len(distinct):,} different grades, and a confusion matrix takes "
-            f"{MAX_GRADES}. If they are scores or counts, turn them into grades first."
-        )
-    return [*distinct, None]
-
-
-def kappa(
-    cells: Mapping[tuple[int, int], int], distance: Callable[[int, int], int]
-) -> float | None:
-    """Cohen's kappa: 1 - observed distance / the distance of independent labels.
-
-    It is undefined if independent labels could not disagree.
-    """
-    firsts: Counter[int] = Counter()
-    seconds: Counter[int] = Counter()
-    for (a, b), count in cells.items():
-        firsts[a] += count
-        seconds[b] += count
-    observed = firsts.total() * sum(count * distance(a, b) for (a, b), count in cells.items())
-    chance = sum(m * n * distance(a, b) for a, m in firsts.items() for b, n in seconds.items())
-    return (chance - observed) / chance if chance else None
+def confusion(a: Qrels, b: Qrels, queries: Iterable[str]) -> Confusion:
+    cells = Counter(pair[2:] for pair in paired(a, b, queries))
+    rows, columns = ([*sorted({g for c in cells if (g := c[n]) is not None}), None] for n in (0, 1))
+    for side, count in (("A", len(rows) - 1), ("B", len(columns) - 1)):
+        if count > MAX_GRADES:
+            raise InputError(
+                f"{side} has {count:,} different grades, and a confusion matrix takes "
+                f"{MAX_GRADES}. If they are scores or counts, turn them into grades first."
+            )
+    return Confusion(rows, columns, [[cells[row, column] for column in columns] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -94,7 +71,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Kappa:
-    """On the pairs that both sides judge. None is undefined."""
+    """Cohen's, on the pairs that both sides judge. None if independent labels could not differ."""
 
     binary: float | None
     linear: float | None
@@ -111,7 +88,7 @@ class Ordering:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class Agreement(Tabular):
     a: str
     b: str
     level: int
@@ -121,32 +98,13 @@ class Agreement:
     kappa: Kappa
     orderings: dict[str, Ordering]  # by measure
 
-    def to_table(self) -> "pa.Table":
+    def rows(self) -> Rows:
         """The confusion matrix, as a row for each two grades. Null is unjudged."""
-        matrix = self.confusion
-        rows = (
-            (a, b, count)
-            for a, counts in zip(matrix.rows, matrix.counts, strict=True)
-            for b, count in zip(matrix.columns, counts, strict=True)
-        )
-        return arrow_table(["grade_a", "grade_b", "pairs"], rows)
-
-
-@dataclass(frozen=True)
-class _Side:
-    letter: str
-    name: str
-    qrels: Qrels  # without negative grades, and without the queries that have no others
-
-    @property
-    def pairs(self) -> int:
-        return sum(map(len, self.qrels.values()))
-
-    def grades(self) -> set[int]:
-        return {grade for grades in self.qrels.values() for grade in grades.values()}
-
-    def documents(self) -> Iterator[str]:
-        return (document for grades in self.qrels.values() for document in grades)
+        return ("grade_a", "grade_b", "pairs"), [
+            {"grade_a": a, "grade_b": b, "pairs": self.confusion.counts[i][j]}
+            for i, a in enumerate(self.confusion.rows)
+            for j, b in enumerate(self.confusion.columns)
+        ]
 
 
 def agreement(
@@ -164,91 +122,96 @@ def agreement(
     `regrade_a` and `regrade_b` replace grades, all at once, before anything is computed. A grade
     that is negative after that is unjudged, as in `evaluate`. `level` is the lowest relevant grade.
     """
-    a = _read("A", qrels_a, qrels_b, regrade_a or {})
-    b = _read("B", qrels_b, qrels_a, regrade_b or {})
-    shared = sorted(a.qrels.keys() & b.qrels.keys())
-    cells = count_cells(a.qrels, b.qrels, shared)
-    judged = {(x, y): n for (x, y), n in cells.items() if x is not None and y is not None}
-    if not judged:
-        raise InputError(f"No pair is judged in both {a.name} and {b.name}. {_why(a, b, shared)}")
-    matrix, both = confusion(cells), sum(judged.values())
-    _notice_limits(a, b, judged, level)
-    return Agreement(
-        a.name,
-        b.name,
-        level,
-        Overlap(len(shared), len(a.qrels) - len(shared), len(b.qrels) - len(shared)),
-        Overlap(both, a.pairs - both, b.pairs - both),
-        matrix,
-        Kappa(
-            kappa(judged, lambda x, y: (x >= level) != (y >= level)),
-            kappa(judged, lambda x, y: abs(x - y)),
-            kappa(judged, lambda x, y: (x - y) ** 2),
-        ),
-        _orderings(a, b, shared, name_runs(runs), measures, level),
-    )
+    name_a, a = _read("A", qrels_a, qrels_b, regrade_a or {})
+    name_b, b = _read("B", qrels_b, qrels_a, regrade_b or {})
+    matrix = confusion(a, b, shared := sorted(a.keys() & b.keys()))
+    if not (both := sum(sum(row[:-1]) for row in matrix.counts[:-1])):
+        why = (
+            _why(a, b, shared)
+            if a and b
+            else f"{name_b if a else name_a} has no grade of 0 or more."
+        )
+        raise InputError(f"No pair is judged in both {name_a} and {name_b}. {why}")
+    top_a, top_b = (max(max(each.values()) for each in side.values()) for side in (a, b))
+    if top_a != top_b:
+        notice(
+            f"A's grades reach {top_a} and B's {top_b}, and weighted kappa takes them at face "
+            "value. If the scales differ, make them one with --regrade-a or --regrade-b."
+        )
+    queries = Overlap(len(shared), len(a) - len(shared), len(b) - len(shared))
+    pairs = Overlap(both, *(sum(map(len, side.values())) - both for side in (a, b)))
+    kappa, sides = _kappa(matrix, level), [{q: side[q] for q in shared} for side in (a, b)]
+    orderings = _orderings(sides, name_runs(runs), requested(measures), level)
+    return Agreement(name_a, name_b, level, queries, pairs, matrix, kappa, orderings)
 
 
-def _labels(source: Source, other: Source) -> Qrels:
-    if not is_path(source):
-        return read_qrels(source)
-    if is_model_labelled(path := Path(source)):
-        return _whole(path, read_model_grades(path))
-    if is_sheet(path):
-        return read_judgments([path]).grades
-    return read_qrels(source, _query_texts(other))
-
-
-def _whole(path: Path, scores: Mapping[str, Mapping[str, float]]) -> Qrels:
-    if any(score % 1 for found in scores.values() for score in found.values()):
-        raise InputError(f"{path} holds a model's scores, and agreement needs whole grades.")
-    return {query: {d: int(g) for d, g in found.items()} for query, found in scores.items()}
-
-
-def _query_texts(source: Source) -> dict[str, str] | None:
-    """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
-    if not is_path(source):
-        return None
-    if is_sheet(path := Path(source)):
-        rows = read_pairs(path).values()
-        return {row["query_id"]: row["query"] for row in rows if "query" in row} or None
-    return read_queries(path.parent) if (path.parent / QUERIES).is_file() else None
-
-
-def _read(letter: str, source: Source, other: Source, regrade: Mapping[int, int]) -> _Side:
-    name = str(source) if is_path(source) else f"qrels {letter}"
-    qrels, negatives = {}, 0
-    for query, grades in _labels(source, other).items():
-        kept = {doc: new for doc, old in grades.items() if (new := regrade.get(old, old)) >= 0}
-        negatives += len(grades) - len(kept)
-        if kept:
-            qrels[query] = kept
-    if negatives:
+def _read(
+    side: str, source: Source, other: Source, regrade: Mapping[int, int]
+) -> tuple[str, Qrels]:
+    """Its name, and its grades of 0 or more."""
+    name, labels = str(source) if is_path(source) else f"qrels {side}", _labels(source, other)
+    if any(grade % 1 for grades in labels.values() for grade in grades.values()):
+        raise InputError(f"{name} holds a model's scores, and agreement needs whole grades.")
+    qrels = {
+        query: {d: new for d, g in grades.items() if (new := regrade.get(int(g), int(g))) >= 0}
+        for query, grades in labels.items()
+    }
+    if negatives := sum(len(labels[query]) - len(qrels[query]) for query in qrels):
         notice(
             f"Negative grades count as unjudged, and {name} has {negatives:,}. If they mean not "
-            f"relevant, regrade them, as with --regrade-{letter.lower()} -2=0."
+            f"relevant, regrade them, as with --regrade-{side.lower()} -2=0."
         )
-    return _Side(letter, name, qrels)
+    return name, {query: grades for query, grades in qrels.items() if grades}
 
 
-def _why(a: _Side, b: _Side, shared: list[str]) -> str:
+def _labels(source: Source, other: Source) -> Grades:
+    """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
+    if is_path(source) and is_model_labelled(Path(source)):
+        return read_model_grades(source)
+    if is_path(source) and is_sheet(Path(source)):
+        return read_judgments([source]).grades
+    if not (is_path(source) and is_path(other)):
+        return read_qrels(source)
+    if is_sheet(path := Path(other)):
+        rows = read_pairs(path).values()
+        return read_qrels(source, {r["query_id"]: r["query"] for r in rows if "query" in r} or None)
+    in_snapshot = (path.parent / QUERIES).is_file()
+    return read_qrels(source, read_queries(path.parent) if in_snapshot else None)
+
+
+def _kappa(matrix: Confusion, level: int) -> Kappa:
+    """1 - the observed distance / that of independent labels, in Python's exact integers."""
+    counts = np.array(matrix.counts, object)[:-1, :-1]
+    a, b = np.array(matrix.rows[:-1], object), np.array(matrix.columns[:-1], object)
+    of_a, of_b, apart = counts.sum(axis=1), counts.sum(axis=0), np.subtract.outer(a, b)
+    for side, grades in (("A", a[of_a > 0]), ("B", b[of_b > 0])):
+        if (relevant := grades >= level).all() or not relevant.any():
+            notice(
+                f"{side} calls {'all' if relevant.any() else 'none'} of the shared pairs "
+                "relevant, so binary kappa says nothing: it can only be 0 or undefined."
+            )
+    kappas = []
+    for distance in (np.not_equal.outer(a >= level, b >= level), abs(apart), apart**2):
+        observed, chance = counts.sum() * (counts * distance).sum(), of_a @ distance @ of_b
+        kappas.append((chance - observed) / chance if chance else None)
+    return Kappa(*kappas)
+
+
+def _why(a: Qrels, b: Qrels, shared: list[str]) -> str:
     """The likely cause of having no pair in common."""
-    for side in (a, b):
-        if not side.qrels:
-            return f"{side.name} has no grade of 0 or more."
     if not shared:
-        advice = _spelling(a.qrels, b.qrels) or (
+        advice = _spelling(a, b) or (
             "Are they of one collection? A query's id in a snapshot is the SHA-256 of its "
             "normalised text, so topic numbers must be replaced by the ids in queries.tsv.gz."
         )
-        return f"They share no query id: A has {some(a.qrels)}; B has {some(b.qrels)}. {advice}"
-    if set(a.documents()).isdisjoint(b.documents()):
-        advice = _spelling(a.documents(), b.documents()) or "Do both use one corpus's ids?"
-    else:
-        advice = "Some documents are in both, under other queries. Are the queries numbered alike?"
+        return f"They share no query id: A has {some(a)}; B has {some(b)}. {advice}"
+    ours, theirs = ([document for each in side.values() for document in each] for side in (a, b))
+    advice = "Some documents are in both, under other queries. Are the queries numbered alike?"
+    if set(ours).isdisjoint(theirs):
+        advice = _spelling(ours, theirs) or "Do both use one corpus's ids?"
+    query = shared[0]
     return (
-        f"For the query {shorten(shared[0])}, A has {some(a.qrels[shared[0]])}; "
-        f"B has {some(b.qrels[shared[0]])}. {advice}"
+        f"For the query {shorten(query)}, A has {some(a[query])}; B has {some(b[query])}. {advice}"
     )
 
 
@@ -266,34 +229,17 @@ def _spelling(first: Iterable[str], second: Iterable[str]) -> str | None:
     return None
 
 
-def _notice_limits(a: _Side, b: _Side, judged: Mapping[tuple[int, int], int], level: int) -> None:
-    """Say when a figure follows from the scales, and not from what the labels say."""
-    tops = max(a.grades()), max(b.grades())
-    if tops[0] != tops[1]:
-        notice(
-            f"A's grades reach {tops[0]} and B's {tops[1]}, and weighted kappa takes them at face "
-            "value. If the scales differ, make them one with --regrade-a or --regrade-b."
-        )
-    for side, grades in zip((a, b), zip(*judged, strict=True), strict=True):
-        if len(relevant := {grade >= level for grade in grades}) == 1:
-            notice(
-                f"{side.letter} calls {'all' if True in relevant else 'none'} of the shared pairs "
-                "relevant, so binary kappa says nothing: it can only be 0 or undefined."
-            )
-
-
 def _orderings(
-    a: _Side,
-    b: _Side,
-    shared: list[str],
-    runs: Mapping[str, Source],
-    measures: Iterable[str],
-    level: int,
+    sides: Iterable[Qrels], runs: Mapping[str, Source], measures: list[str], level: int
 ) -> dict[str, Ordering]:
     if not runs:
         return {}
-    measures = [measures] if isinstance(measures, str) else list(measures)
-    first = score_runs({query: a.qrels[query] for query in shared}, runs, measures, level=level)
-    second = score_runs({query: b.qrels[query] for query in shared}, runs, measures, level=level)
-    means = {name: (first.means(name), second.means(name)) for name in first.values}
-    return {name: Ordering(x, y, kendall_tau(x, y)) for name, (x, y) in means.items()}
+    evaluators = [Evaluator(qrels, measures, complete=True, level=level) for qrels in sides]
+    rows, means, orderings = mean_rows(measures), {}, {}
+    for name, run in runs.items():
+        table = read(run, RUN)
+        means[name] = [each.score(table.tag, *each.judge(table)).mean for each in evaluators]
+    for row in rows:
+        a, b = ({name: float(means[name][side][row.name]) for name in runs} for side in (0, 1))
+        orderings[row.name] = Ordering(a, b, kendall_tau(a, b))
+    return orderings

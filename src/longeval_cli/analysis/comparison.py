@@ -1,55 +1,30 @@
 """Which system is better, on one set of topics."""
 
-import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from longeval_cli.analysis.evidence import score_labels, without_estimate
-from longeval_cli.analysis.gate import STATUSES, Gate, QueryChange, Verdict, deciding, gravest
-from longeval_cli.analysis.scores import (
-    MEASURES,
-    TIE,
-    Scores,
-    interval,
-    standard_error,
-    without_noise,
-)
+from longeval_cli.analysis.contest import OUTCOMES, Contest, Contrast, QueryChange, Verdict
+from longeval_cli.analysis.evidence import Named, score_labels
+from longeval_cli.analysis.formats import Record, Rows, Tabular
+from longeval_cli.analysis.scores import MEASURES, Scores, estimable
 from longeval_cli.analysis.settings import Settings, on_queries
-from longeval_cli.analysis.significance import Significance
+from longeval_cli.analysis.significance import Significance, defined, interval, standard_error
 from longeval_cli.evaluation import Interval
-from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
-from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.judging.pool import Runs, name_runs
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.terminal import notice
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_MANY_MORE_HOLES = 0.1  # as a share of the top 10
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """A system against the baseline, topic by topic. A win is a higher score."""
-
-    difference: float | None
-    interval: Interval | None
-    wins: int
-    ties: int
-    losses: int
-    p: float | None
-    corrected_p: float | None
-    significant: bool
-    open: bool = False  # whether judging more results could change the verdict
+COLUMNS = (
+    *("system", "measure", "topics", "missing_topics", "judged", "mean", "lower", "upper"),
+    *("baseline", "difference", "difference_lower", "difference_upper"),
+    *("wins", "ties", "losses", "p", "corrected_p", "significant", "open"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,8 +41,8 @@ class System:
     missing_topics: int
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass
+class Comparison(Tabular):
     """None stands for an undefined value."""
 
     topics: int
@@ -75,11 +50,11 @@ class Comparison:
     baseline: str | None
     significance: Significance
     systems: dict[str, System]
-    ordered_by: str | None = None  # the estimate that says which system is better
-    judgments: int = 0  # that the estimates use
-    provisional: bool = False  # whether they have none
-    unestimated: tuple[str, ...] = ()  # the measures that should have an estimate, but cannot
-    settle: str | None = None  # the command that draws pairs to judge, if a difference is open
+    ordered_by: str | None  # the estimate that says which system is better
+    judgments: int  # that the estimates use
+    provisional: bool  # whether they have none
+    unestimated: tuple[str, ...]  # the measures that should have an estimate, but cannot
+    settle: str | None  # the command that draws pairs to judge, if a difference is open
     queries: str = "all"  # which of the snapshot's
     verdicts: tuple[Verdict, ...] = ()  # with `fail_if_worse`
     per_query: tuple[QueryChange, ...] = ()  # by system, the worst loss first
@@ -87,21 +62,34 @@ class Comparison:
     @property
     def status(self) -> int:
         """The exit status of `--fail-if-worse`."""
-        return status_of([self])
-
-    def to_table(self) -> "pa.Table":
-        """The rows of the CSV: by system and measure or, with `per_query`, by system and query."""
-        from longeval_cli.analysis.tables import as_rows  # which imports this module
-
-        return arrow_table(*as_rows(self))
+        outcomes = {verdict.outcome for verdict in self.verdicts} - {"passes"}
+        return 1 if "worse" in outcomes else 3 if outcomes else 0
 
     def ranking(self) -> list[str]:
         """The best system first, if there is an estimate to go by."""
-        if (measure := self.ordered_by) is None:
+        if (by := self.ordered_by) is None:
             return list(self.systems)
-        return sorted(
-            self.systems, key=lambda name: -(self.systems[name].measures[measure].mean or 0)
-        )
+        return sorted(self.systems, key=lambda name: -(self.systems[name].measures[by].mean or 0))
+
+    def rows(self) -> Rows:
+        if changes := [{"baseline": self.baseline} | vars(each) for each in self.per_query]:
+            return list(changes[0]), changes
+        return COLUMNS, self.records(self.systems)
+
+    def records(self, names: Iterable[str]) -> Iterator[Record]:
+        """With `COLUMNS`, by system and measure. A system that is not here has no figures."""
+        for name in names:
+            for measure in self.measures:
+                record = vars(self) | {"system": name, "measure": measure}
+                if system := self.systems.get(name):
+                    estimate = system.measures[measure]
+                    record |= vars(system) | vars(estimate)
+                    record["lower"], record["upper"] = estimate.interval or (None, None)
+                    if contrast := estimate.against_baseline:
+                        ends = contrast.interval or (None, None)
+                        record["difference_lower"], record["difference_upper"] = ends
+                        record |= vars(contrast)
+                yield record
 
 
 def compare(
@@ -116,227 +104,120 @@ def compare(
     """
     chosen = Settings(**settings)
     scores, baseline = score_chosen(qrels, runs, measures, chosen)
-    name = scores.basis.snapshot.name if scores.basis.snapshot else ""
-    result = compare_scores(scores, baseline, chosen.testing)
-    return with_details({name: result}, {name: scores}, measures is not MEASURES, chosen)[name]
-
-
-def with_details(
-    results: Mapping[str, Comparison], scores: Mapping[str, Scores], named: bool, chosen: Settings
-) -> dict[str, Comparison]:
-    """Add the verdicts and the queries, by snapshot, and write the page, as far as `chosen` asks.
-
-    The gate is on each measure if they were `named`, and else on the leading one.
-    """
-    results = {name: replace(each, queries=chosen.queries) for name, each in results.items()}
-    if not (chosen.fail_if_worse or chosen.per_query or chosen.output):
-        return results
-    gates = {
-        name: Gate(scores[name], result.baseline, chosen.testing, chosen.tolerance)
-        for name, result in results.items()
-        if result.baseline is not None and len(result.systems) > 1
-    }
-    unmatched = {s for each in results.values() if each.baseline is None for s in each.systems}
-    if not gates or (chosen.fail_if_worse and unmatched):
-        lonely = some(name for name in results if name not in gates and name)
-        raise InputError(
-            f"There is nothing to compare{lonely and ' in ' + lonely}. Give a run of the baseline, "
-            "and of at least one other system."
-        )
-    for name, gate in gates.items():
-        measures = deciding(gate.scores)[: None if named else 1]
-        verdicts = [v for each in measures if chosen.fail_if_worse for v in gate.verdicts(each)]
-        grave = gravest(verdicts)
-        listed = chosen.per_query or chosen.output
-        changes = gate.changes(grave.measure if grave else measures[0]) if listed else ()
-        result = replace(results[name], verdicts=tuple(verdicts), per_query=tuple(changes))
-        if any(verdict.outcome == "open" for verdict in verdicts):
-            scored = gate.scores
-            unestimated = without_estimate(scored.holes.rows) if scored.holes else ()
-            plain = tuple(measure for measure in unestimated if measure in measures)
-            result = replace(
-                result, settle=scored.basis.settle, unestimated=result.unestimated or plain
-            )
-        results[name] = result
-    if chosen.output:
-        from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
-
-        compared = {name: (result, scores[name]) for name, result in results.items()}
-        write_comparison(compared, Path(chosen.output), chosen.tolerance)
-    if chosen.per_query:
-        return results
-    return {name: replace(result, per_query=()) for name, result in results.items()}
-
-
-def status_of(results: Iterable[Comparison]) -> int:
-    grave = gravest(verdict for result in results for verdict in result.verdicts)
-    return STATUSES[grave.outcome] if grave else 0
+    name = scores.snapshot.name if scores.snapshot else ""
+    return compare_each({name: scores}, baseline, measures is not MEASURES, chosen)[name]
 
 
 def score_chosen(
     qrels: Source, runs: Runs, measures: Iterable[str], chosen: Settings
 ) -> tuple[Scores, str]:
     """The scores of the chosen queries, and the baseline's name."""
-    named = name_runs(runs)
-    baseline = None if chosen.baseline is None else name_of(os.fspath(chosen.baseline), named)
+    if not (named := name_runs(runs)):
+        raise InputError("Name at least one run.")
+    baseline = baseline_among([named], chosen) or next(iter(named))
     scores = score_labels(qrels, named, measures, chosen.level, chosen.withheld, chosen.evidence)
-    if chosen.queries != "all":
-        if (snapshot := scores.basis.snapshot) is None or chosen.queries == "shared":
-            raise InputError(
-                f"--queries {chosen.queries} needs a release: compare RELEASE RUNS_DIR."
-                + " A snapshot that lies in its release does too." * (chosen.queries == "new")
-            )
-        beside = open_release(os.path.dirname(os.path.abspath(snapshot.folder)))
-        earlier = [
-            other
-            for other in beside
-            if other.start < snapshot.start and other.facts.collection == snapshot.facts.collection
-        ]
-        if not earlier:
-            notice(f"No earlier snapshot lies beside {snapshot.folder}, so every query is new.")
-        (scores,) = on_queries(
-            {snapshot.name: scores}, chosen.queries, [*earlier, snapshot]
-        ).values()
-    return scores, baseline or scores.systems[0]
+    if chosen.queries == "all":
+        return scores, baseline
+    if (snapshot := scores.snapshot) is None or chosen.queries == "shared":
+        raise InputError(
+            f"--queries {chosen.queries} needs a release: compare RELEASE RUNS_DIR."
+            + " A snapshot that lies in its release does too." * (chosen.queries == "new")
+        )
+    beside = open_release(os.path.dirname(os.path.abspath(snapshot.folder)))
+    release = [other for other in beside if other.facts.collection == snapshot.facts.collection]
+    if not any(other.start < snapshot.start for other in release):
+        notice(f"No earlier snapshot lies beside {snapshot.folder}, so every query is new.")
+    return on_queries({snapshot.name: scores}, "new", release)[snapshot.name], baseline
 
 
-def name_of(baseline: str, runs: Mapping[str, Source]) -> str:
-    if baseline in runs:
-        return baseline
-    for name, run in runs.items():
-        if is_path(run) and os.path.abspath(run) == os.path.abspath(baseline):
+def baseline_among(runs: Iterable[Named], chosen: Settings) -> str | None:
+    """The name of the system that was chosen, if any was, by its name or a run's path."""
+    if chosen.baseline is None:
+        return None
+    pairs, wanted = [pair for each in runs for pair in each.items()], os.fspath(chosen.baseline)
+    if wanted in (names := dict(pairs)):
+        return wanted
+    for name, run in pairs:
+        if is_path(run) and os.path.abspath(run) == os.path.abspath(wanted):
             return name
-    raise no_such_baseline(baseline, runs)
-
-
-def no_such_baseline(baseline: str, systems: Iterable[str]) -> InputError:
-    return InputError(
-        f"The baseline {shorten(baseline)} is not among the runs. {one_of(baseline, systems)}"
+    raise InputError(
+        f"The baseline {shorten(wanted)} is not among the runs. {one_of(wanted, names)}"
     )
 
 
-def compare_scores(scores: Scores, baseline: str | None, significance: Significance) -> Comparison:
+def compare_each(
+    scores: Mapping[str, Scores], baseline: str, named: bool, chosen: Settings
+) -> dict[str, Comparison]:
+    """By snapshot, with the verdicts, the queries and the page, as far as `chosen` asks for them.
+
+    The gate is on each measure if they were `named`, and else on the leading one.
+    """
+    results = {name: compare_scores(scores[name], baseline, chosen.testing) for name in scores}
+    for result in results.values():
+        result.queries = chosen.queries
+    if not (chosen.fail_if_worse or chosen.per_query or chosen.output):
+        return results
+    rivalled = [n for n, each in scores.items() if baseline in each.systems and each.systems[1:]]
+    unmatched = any(baseline not in each.systems for each in scores.values())
+    if not rivalled or (chosen.fail_if_worse and unmatched):
+        lonely = some(name for name in scores if name and name not in rivalled)
+        raise InputError(
+            f"There is nothing to compare{lonely and ' in ' + lonely}. Give a run of the baseline, "
+            "and of at least one other system."
+        )
+    for name in rivalled:
+        _add_details(results[name], Contest(scores[name], baseline, chosen.testing), named, chosen)
+    if chosen.output:
+        from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
+
+        write_comparison(results, scores, Path(chosen.output), chosen.tolerance)
+    return results if chosen.per_query else {n: replace(results[n], per_query=()) for n in results}
+
+
+def _add_details(result: Comparison, contest: Contest, named: bool, chosen: Settings) -> None:
+    """nDCG leads. Estimates stand for the plain measures once judgments give them a scale."""
+    scores = contest.scores
+    instead = scores.estimates if scores.judgments else {}
+    plain = (measure for measure in scores.values if measure not in scores.estimates.values())
+    measures = sorted({instead.get(m, m): None for m in plain}, key=lambda m: "ndcg" not in m)
+    measures = measures if named else measures[:1]
+    if chosen.fail_if_worse:
+        result.verdicts = tuple(v for m in measures for v in contest.verdicts(m, chosen.tolerance))
+    if chosen.per_query or chosen.output:
+        gravest = (v.measure for kind in OUTCOMES for v in result.verdicts if v.outcome == kind)
+        result.per_query = tuple(contest.changes(next(gravest, measures[0])))
+    if scores.holes and any(verdict.outcome == "open" for verdict in result.verdicts):
+        without = (m for m, row in scores.holes.rows.items() if not estimable(row))
+        result.unestimated = result.unestimated or tuple(m for m in without if m in measures)
+        result.settle = scores.settle
+
+
+def compare_scores(scores: Scores, baseline: str, significance: Significance) -> Comparison:
     """The table for scores of at least one topic, wherever they come from."""
-    basis = scores.basis
-    provisional = () if basis.judgments else basis.estimates
-    contrasts = {} if baseline is None else all_contrasts(scores, baseline, significance)
-    systems = {}
-    for row, name in enumerate(scores.systems):
-        estimates = {}
+    contest = Contest(scores, baseline, significance) if baseline in scores.systems else None
+    contrasts = {m: contest.contrasts(m) if contest else {} for m in scores.values}
+    estimates = list(scores.estimates.values())
+    provisional = [] if scores.judgments else estimates
+
+    def system(row: int, name: str) -> System:
+        measures = {}
         for measure, values in scores.values.items():
             draws = scores.draws[measure][row] if measure in scores.draws else None
-            estimates[measure] = Estimate(
-                defined(mean(values[row])),
-                None
-                if measure in provisional
-                else interval(values[row], 1 - significance.alpha, draws),
-                contrasts.get(measure, {}).get(name),
-            )
-        systems[name] = System(
-            estimates, _judged(scores, row), int((scores.retrieved[row] == 0).sum())
-        )
-    deciding = basis.estimates or contrasts
-    is_open = any(c.open for measure in deciding for c in contrasts.get(measure, {}).values())
+            ends = interval(values[row], 1 - significance.alpha, standard_error(values[row], draws))
+            figures = defined(mean(values[row])), None if measure in provisional else ends
+            measures[measure] = Estimate(*figures, contrasts[measure].get(name))
+        return System(measures, scores.judged_share(row), int((scores.retrieved[row] == 0).sum()))
+
+    is_open = any(c.open for m in estimates or contrasts for c in contrasts[m].values())
     return Comparison(
         len(scores.topics),
         list(scores.values),
-        baseline,
+        baseline if contest else None,
         significance,
-        systems,
-        min(basis.estimates, key=lambda name: "ndcg" not in name, default=None),
-        basis.judgments,
+        {name: system(row, name) for row, name in enumerate(scores.systems)},
+        min(estimates, key=lambda name: "ndcg" not in name, default=None),
+        scores.judgments,
         bool(provisional),
-        basis.unestimated,
-        basis.settle if is_open else None,
+        scores.unestimated,
+        scores.settle if is_open else None,
     )
-
-
-def _judged(scores: Scores, row: int) -> float | None:
-    retrieved = scores.retrieved[row].sum()
-    return float(scores.judged[row].sum() / retrieved) if retrieved else None
-
-
-def all_contrasts(
-    scores: Scores, baseline: str, significance: Significance
-) -> dict[str, dict[str, Contrast]]:
-    """By measure and system. A star needs the estimate, and without judgments the labels too."""
-    found = {
-        measure: _contrasts(scores, measure, baseline, significance) for measure in scores.values
-    }
-    for estimated, measure in scores.basis.estimates.items():
-        for name, plain in found[measure].items():
-            ours = found[estimated][name]
-            agreed = (ours.difference or 0) * (plain.difference or 0) > 0
-            if plain.significant and not (agreed and ours.significant):
-                found[measure][name] = plain = replace(plain, significant=False, open=True)
-            if not scores.basis.judgments:
-                if plain.open:
-                    ours = replace(ours, p=None, corrected_p=None)
-                found[estimated][name] = replace(
-                    ours, interval=None, significant=plain.significant, open=plain.open
-                )
-    return found
-
-
-def _contrasts(
-    scores: Scores, measure: str, baseline: str, significance: Significance
-) -> dict[str, Contrast]:
-    """One measure's tests are one family."""
-    base, confidence = scores.systems.index(baseline), 1 - significance.alpha
-    others = [row for row in range(len(scores.systems)) if row != base]
-    differences = without_noise(scores.values[measure][others] - scores.values[measure][base])
-    draws, errors = scores.draws.get(measure), None
-    if draws is not None:
-        doubts = (draws[row] - draws[base] for row in others)
-        errors = np.array([*map(standard_error, differences, doubts)])
-    raw = significance.p_values(differences, errors)
-    contrasts = {}
-    for row, by_topic, p, corrected in zip(
-        others, differences, raw, significance.corrected(raw), strict=True
-    ):
-        drawn = None if draws is None else draws[row] - draws[base]
-        passes = bool(corrected <= significance.alpha)
-        if drawn is not None:
-            is_open = not passes and _could_pass(drawn, significance.alpha)
-        else:
-            is_open = measure not in scores.basis.estimates and _could_turn(
-                scores, measure, row, base
-            )
-        contrasts[scores.systems[row]] = Contrast(
-            difference=defined(float(without_noise(mean(by_topic)))),
-            interval=interval(by_topic, confidence, drawn),
-            wins=int((by_topic > 0).sum()),
-            ties=int((by_topic == 0).sum()),
-            losses=int((by_topic < 0).sum()),
-            p=defined(p),
-            corrected_p=defined(corrected),
-            significant=passes and not is_open,
-            open=is_open,
-        )
-    return contrasts
-
-
-def _could_pass(drawn: Floats, alpha: float) -> bool:
-    """Whether more than a share `alpha` of the plausible gradings give a significant difference."""
-    if not np.ptp(drawn, axis=1).any():
-        return False
-    passed = Significance(alpha=alpha).p_values(drawn.T.astype(np.float64)) <= alpha
-    return bool(passed.mean() > alpha)
-
-
-def _could_turn(scores: Scores, measure: str, first: int, second: int) -> bool:
-    """Whether its holes could plausibly lift a run that is not ahead to the other's level."""
-    if scores.holes is None:
-        return False
-    for run, rival in ((first, second), (second, first)):
-        lead: Reals = scores.values[measure][run] - scores.values[measure][rival]
-        more_holes = (_judged(scores, rival) or 0) - (_judged(scores, run) or 0)
-        if mean(lead) <= TIE and (scores.basis.clicks or more_holes >= _MANY_MORE_HOLES - TIE):
-            cases = map(mean, scores.holes.best_leads(run, rival, measure))
-            if any(best >= -TIE and best > mean(lead) + TIE for best in cases):
-                return True
-    return False
-
-
-def defined(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

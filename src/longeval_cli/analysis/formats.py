@@ -1,31 +1,48 @@
-"""Tables as plain text, Markdown, LaTeX and CSV. In each, a name stays text."""
+"""Results as plain text, Markdown, LaTeX, CSV, JSON and Arrow. In each, a name stays text."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
+from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.support import terminal
+from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.sheets import as_text
 from longeval_cli.support.terminal import printable
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMATS = ("text", "json", "csv", "markdown", "latex")
 UNDEFINED = "undefined"
+
+Record = dict[str, Any]
+Rows = tuple[Sequence[str], Iterable[Record]]  # a column that a record lacks is undefined there
 
 # An underscore inside a word is no markup. The dot and the colon would make links.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=\S)", re.I)
 _LIGATURE = re.compile(r"([-',`])(?=\1)|[!?](?=`)")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
+
+
+class Tabular:
+    """A result that is also one table, so that a spreadsheet can sort it."""
+
+    def rows(self) -> Rows:
+        raise NotImplementedError
+
+    def to_table(self) -> "pa.Table":
+        """The rows of its CSV, unrounded. An undefined value is null."""
+        header, records = self.rows()
+        return arrow_table(header, ([*map(record.get, header)] for record in records))
 
 
 @dataclass(frozen=True)
@@ -39,65 +56,70 @@ class Table:
     notes: Sequence[str] = ()
     after: Sequence[str] = ()  # advice for the terminal
 
-    @property
-    def caption(self) -> str:
-        return " ".join((self.title, *self.notes))
+
+def formatted(result: Tabular, format: str, tables: Iterable[Table]) -> str:
+    """`tables` are what the formats for reading show of the result."""
+    if format not in FORMATS:
+        raise InputError(f"There is no format {format!r}. {one_of(format, FORMATS)}")
+    if format == "json":
+        return json.dumps(result, indent=2, allow_nan=False, default=asdict)
+    if format == "csv":
+        return _comma_separated(*result.rows())
+    style = {"text": text, "markdown": _markdown, "latex": _latex}[format]
+    return "\n\n".join(style(table) for table in tables if table.rows)
+
+
+def figure(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{value:.4f}"
+
+
+def clipped(value: object, longest: int = 160) -> str:
+    return whole if len(whole := str(value)) <= longest else f"{whole[: longest - 1]}…"
 
 
 def text(table: Table) -> str:
-    rows = [list(map(printable, row)) for row in table.rows]
-    caption = map(printable, (table.title, *table.notes))
-    header = list(map(printable, table.header))
-    after = map(printable, ["", *table.after] if table.after else [])
-    return "\n".join([*caption, "", terminal.table(header, rows, left=table.names), *after])
+    caption, after, header, *rows = (
+        list(map(printable, line))
+        for line in ([table.title, *table.notes], table.after, table.header, *table.rows)
+    )
+    body = terminal.table(header, rows, left=table.names)
+    return "\n\n".join(filter(None, ("\n".join(caption), body, "\n".join(after))))
 
 
-def markdown(table: Table) -> str:
+def _markdown(table: Table) -> str:
     def escaped(cell: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", printable(cell))
 
-    names = table.names
+    names, caption = table.names, escaped(" ".join((table.title, *table.notes)))
     lines = [
         list(map(escaped, table.header)),
         ["---"] * names + ["---:"] * (len(table.header) - names),
         *([*map(escaped, row[:names]), *map(str.strip, row[names:])] for row in table.rows),
     ]
-    return "\n".join([escaped(table.caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join([caption, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
-def latex(table: Table) -> str:
+def _latex(table: Table) -> str:
     def escaped(cell: str) -> str:
         return _LIGATURE.sub(r"\g<0>{}", printable(cell).translate(_LATEX))
 
-    def figure(cell: str) -> str:
-        signed = cell.strip().replace("-", "$-$").replace("<", "$<$")
-        return re.sub(r" ([*?])", r"\\rlap{$^\1$}", signed)
+    def signed(cell: str) -> str:
+        return re.sub(r" ([*?])", r"\\rlap{$^\1$}", re.sub("[-<]", r"$\g<0>$", cell.strip()))
 
-    def line(cells: Iterable[str]) -> str:
+    def line(cells: list[str], names: int) -> str:
         # The braces keep a leading [ or * from being an argument of the line before.
-        return re.sub(r"^(?=\s*[\[*])", "{}", " & ".join(cells)) + r" \\"
+        joined = " & ".join([*map(escaped, cells[:names]), *map(signed, cells[names:])])
+        return re.sub(r"^(?=\s*[\[*])", "{}", joined) + r" \\"
 
-    names = table.names
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{escaped(table.caption)}}}",
-            rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(table.header) - names)}}}",
-            r"\hline",
-            line(map(escaped, table.header)),
-            r"\hline",
-            *(line([*map(escaped, row[:names]), *map(figure, row[names:])]) for row in table.rows),
-            r"\hline",
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    )
+    names, width = table.names, len(table.header)
+    caption, rule = escaped(" ".join((table.title, *table.notes))), r"\hline"
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+    lines += [rf"\begin{{tabular}}{{{'l' * names}{'r' * (width - names)}}}", rule]
+    lines += [line(table.header, width), rule, *(line(row, names) for row in table.rows), rule]
+    return "\n".join([*lines, r"\end{tabular}", r"\end{table}"])
 
 
-def comma_separated(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Figures are not rounded."""
-
+def _comma_separated(header: Sequence[str], records: Iterable[Record]) -> str:
     def cell(value: object) -> object:
         if value is None:
             return UNDEFINED
@@ -106,5 +128,5 @@ def comma_separated(header: Sequence[str], rows: Iterable[Sequence[object]]) -> 
     stream = io.StringIO()
     # Quoted, a name stays one cell even where the spreadsheet splits at semicolons too.
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(cell, row) for row in (header, *rows))
+    writer.writerows([header, *([cell(each.get(name)) for name in header] for each in records)])
     return stream.getvalue().removesuffix("\n")

@@ -1,28 +1,26 @@
 """A campaign's submissions in their places, by snapshot and over time, by the rule of `compare`."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.analysis.comparison import Comparison, all_contrasts, compare_scores
-from longeval_cli.analysis.evidence import Evidence, score_snapshots
-from longeval_cli.analysis.scores import Basis, Holes, Scores, mean_rows
-from longeval_cli.analysis.settings import new_queries
+from longeval_cli.analysis.comparison import COLUMNS, Comparison, compare_scores
+from longeval_cli.analysis.contest import Contest
+from longeval_cli.analysis.evidence import score_snapshots
+from longeval_cli.analysis.formats import Rows, Tabular
+from longeval_cli.analysis.scores import Holes, Scores, mean_rows, requested
+from longeval_cli.analysis.settings import Settings, on_new_queries
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.arrays import Reals
-from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.reader import Sources
 from longeval_cli.judging.submissions import Submission, open_campaign
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.terminal import notice
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 MEASURES = ("ndcg_cut.10",)
 
@@ -45,17 +43,26 @@ class Board:
 
 
 @dataclass(frozen=True)
-class Leaderboard:
+class Leaderboard(Tabular):
     collection: str | None
     submissions: list[Submission]
     snapshots: dict[str, Board]  # earliest first
     over_time: Board | None
 
-    def to_table(self) -> "pa.Table":
-        """The rows of the CSV: by snapshot, kind of queries, submission and measure."""
-        from longeval_cli.analysis.report.leaderboard import as_rows  # which imports this module
+    @property
+    def boards(self) -> list[tuple[str, Board]]:
+        over_time = [("Over time", self.over_time)] if self.over_time else []
+        return [*self.snapshots.items(), *over_time]
 
-        return arrow_table(*as_rows(self))
+    def rows(self) -> Rows:
+        places = ("snapshot", "queries", "best_place", "worst_place")
+        return (*places, *COLUMNS), [
+            row | dict(zip(places, (name, queries, *ranking.places[row["system"]]), strict=True))
+            for name, board in self.boards
+            for queries, ranking in (("all", board.all), ("new", board.new))
+            if ranking
+            for row in ranking.comparison.records(ranking.places)
+        ]
 
 
 def leaderboard(
@@ -67,33 +74,35 @@ def leaderboard(
     withheld: str | Path | None = None,
     significance: Significance | None = None,
     level: int = 1,
-    **evidence: Unpack[Evidence],
+    judgments: Sources = (),
+    model_grades: Sources = (),
+    holes: str = "estimate",
 ) -> Leaderboard:
     """Validate each folder or zip in `submissions`, and rank what passes by the first measure.
 
     The place over time needs a run of each of `snapshots`: by default those whose qrels are
     withheld, or else all that anyone submitted. `judgments` and the rest are as for `compare`.
     """
-    measures = [measures] if isinstance(measures, str) else list(measures)
-    first = mean_rows(measures[:1])[0].name
-    everything = open_release(release, withheld)
-    named = {snapshots} if isinstance(snapshots, str) else set(snapshots)
-    known = [snapshot.name for snapshot in everything]
-    for name in sorted(named.difference(known)):
+    evidence = Settings(judgments=judgments, model_grades=model_grades, holes=holes).evidence
+    measures, named = requested(measures), requested(snapshots)
+    first, everything = mean_rows(measures[:1])[0].name, open_release(release, withheld)
+    known, testing = [snapshot.name for snapshot in everything], significance or Significance()
+    for name in sorted({*named} - {*known}):
         raise InputError(f"{release} has no snapshot {name!r}. {one_of(name, known)}")
     required = [s for s in everything if (s.name in named if named else s.is_withheld)]
     with open_campaign(submissions, everything, required) as campaign:
         runs = {s: each for s, each in campaign.runs.items() if each and s.has_qrels}
         for snapshot in (s for s, each in campaign.runs.items() if each and s not in runs):
             notice(f"{snapshot.name} is not ranked, as its qrels are withheld. See --withheld.")
-        scores = score_snapshots(runs, measures, level, evidence) if runs else {}
-    whole = {name: _settled_by(part, submissions) for name, part in scores.items()}
-    new = {s.name: whole[s.name].on(new_queries(s, everything)) for s in runs}
+        whole = score_snapshots(runs, measures, level, evidence) if runs else {}
+    for scores in whole.values():  # `sample` takes the folder, as runs from a zip are gone by now
+        scores.runs = shlex.quote(str(submissions))
+    new = {name: on_new_queries(scores, everything) for name, scores in whole.items()}
 
     def board(names: list[str], systems: list[str]) -> Board:
         def ranking(parts: list[Scores]) -> Ranking:
-            joined = parts[0] if len(names) == 1 else _mean_of(parts, systems)
-            return _ranking(joined, first, significance or Significance())
+            joined = _Mean(parts, systems).scores() if names[1:] else parts[0]
+            return _ranking(joined, first, testing)
 
         everywhere = ranking([whole[name] for name in names])
         if all(new[name].topics == whole[name].topics for name in names):
@@ -101,109 +110,73 @@ def leaderboard(
         parts = [new[name] for name in names if new[name].topics]
         return Board(names, everywhere, ranking(parts) if parts else None)
 
-    boards = {name: board([name], part.systems) for name, part in whole.items()}
+    boards = {name: board([name], scores.systems) for name, scores in whole.items()}
     counted = [snapshot.name for snapshot in campaign.required]
     complete = [each.name for each in campaign.submissions if {*counted} <= {*each.passed}]
     over_time = None
     if len(boards) > 1 and complete and {*counted} <= boards.keys():
-        over_time = boards[counted[0]] if len(counted) == 1 else board(counted, complete)
+        over_time = board(counted, complete) if counted[1:] else boards[counted[0]]
     return Leaderboard(everything[-1].facts.collection, campaign.submissions, boards, over_time)
-
-
-def _settled_by(scores: Scores, submissions: str | Path) -> Scores:
-    """The `sample` command takes the folder, as runs from a zip are gone by then."""
-    if not (command := scores.basis.settle):
-        return scores
-    options = command[command.rindex(" --snapshot ") :]
-    settle = f"longeval-cli sample {shlex.quote(str(submissions))}{options}"
-    return replace(scores, basis=replace(scores.basis, settle=settle))
 
 
 def _ranking(scores: Scores, plain: str, significance: Significance) -> Ranking:
     """Each submission is the baseline once, so a star here is a star in `compare --baseline`."""
-    estimates = {name: of for name, of in scores.basis.estimates.items() if of == plain}
-    measure = next(iter(estimates), plain)
-    means = scores.means(measure)
-    order = sorted(means, key=lambda name: (-means[name], name))
-    deciding = replace(
-        scores,
-        values={name: scores.values[name] for name in (plain, measure)},
-        basis=replace(scores.basis, estimates=estimates),
-    )
-    above, below, is_open = dict.fromkeys(order, 0), dict.fromkeys(order, 0), False
+    measure = scores.estimates.get(plain, plain)
+    order = list(scores.means(measure))
+    best, worst, is_open = dict.fromkeys(order, 1), dict.fromkeys(order, len(order)), False
     for place, name in enumerate(order[:-1]):
-        contrasts = all_contrasts(deciding, name, significance)[measure]
+        contrasts = Contest(scores, name, significance).contrasts(measure)
         for other in order[place + 1 :]:
-            above[other] += contrasts[other].significant
-            below[name] += contrasts[other].significant
+            best[other] += contrasts[other].significant
+            worst[name] -= contrasts[other].significant
             is_open |= contrasts[other].open
-    comparison = replace(
-        compare_scores(scores, order[0], significance),
-        measures=list(dict.fromkeys([measure, *scores.values])),
-        ordered_by=measure if estimates else None,
-        settle=scores.basis.settle if is_open else None,
-    )
-    for system in comparison.systems.values():  # tables take their columns' order from here
-        for name in comparison.measures:
-            system.measures[name] = system.measures.pop(name)
-    places = {name: (1 + above[name], len(order) - below[name]) for name in order}
-    return Ranking(measure, places, comparison)
+    leading = replace(scores, values={measure: scores.values[measure]} | scores.values)
+    comparison = compare_scores(leading, order[0], significance)
+    comparison.ordered_by = scores.estimates.get(plain)
+    comparison.settle = scores.settle if is_open else None
+    return Ranking(measure, {name: (best[name], worst[name]) for name in order}, comparison)
 
 
-@dataclass(frozen=True)
-class _Parts:
+class _Mean:
     """Several snapshots' scores of the same systems, weighted so that each counts equally.
 
     A query that recurs is one topic, since its scores in two months are not independent.
     """
 
-    parts: Sequence[Scores]
-    rows: Sequence[Sequence[int]]  # of the systems, in each part
-    topics: Mapping[str, int]
+    def __init__(self, parts: Sequence[Scores], systems: list[str]) -> None:
+        self.systems, self.topics = systems, sorted({t for part in parts for t in part.topics})
+        self.parts = {part: [*map(part.systems.index, systems)] for part in parts}  # their rows
+        self.places = {topic: place for place, topic in enumerate(self.topics)}
 
-    def mean(self, values: Sequence[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
-        """Each of `values` has its part's topics on the second axis."""
-        total = np.zeros((len(values[0]), len(self.topics), *values[0].shape[2:]), values[0].dtype)
-        for part, each in zip(self.parts, values, strict=True):
+    def _sum(self, arrays: Sequence[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
+        """Each of `arrays` has its part's topics on the second axis."""
+        total = np.zeros((len(arrays[0]), len(self.topics), *arrays[0].shape[2:]), arrays[0].dtype)
+        for part, each in zip(self.parts, arrays, strict=True):
             weight = len(self.topics) / len(part.topics) / len(self.parts) if weighted else 1
-            total[:, [self.topics[topic] for topic in part.topics]] += weight * each
+            total[:, [self.places[topic] for topic in part.topics]] += weight * each
         return total
 
-    def of(self, arrays: Iterable[NDArray[Any]], weighted: bool = True) -> NDArray[Any]:
-        return self.mean([a[rows] for a, rows in zip(arrays, self.rows, strict=True)], weighted)
-
-    def best_leads(self, run: int, rival: int, measure: str) -> Iterator[Reals]:
+    def best_leads(self, run: int, rival: int, measure: str) -> NDArray[Any]:
         """As `Holes` gives them."""
-        by_part = [
-            cast(Holes, part.holes).best_leads(rows[run], rows[rival], measure)
-            for part, rows in zip(self.parts, self.rows, strict=True)
-        ]
-        for leads in zip(*by_part, strict=True):
-            yield self.mean([lead[None] for lead in leads])[0]
+        holes = ((part.holes, rows) for part, rows in self.parts.items() if part.holes)
+        return self._sum([each.best_leads(rows[run], rows[rival], measure) for each, rows in holes])
 
-
-def _mean_of(parts: Sequence[Scores], systems: list[str]) -> Scores:
-    """It is provisional until every part has judgments."""
-    topics = sorted({topic for part in parts for topic in part.topics})
-    rows = [[part.systems.index(system) for system in systems] for part in parts]
-    joined = _Parts(parts, rows, {topic: place for place, topic in enumerate(topics)})
-    judged = all(part.basis.judgments for part in parts)
-    draws = {}
-    for name in parts[0].draws if judged else ():
-        count = min(part.draws[name].shape[2] for part in parts)
-        draws[name] = joined.of(part.draws[name][:, :, :count] for part in parts)
-    return Scores(
-        systems,
-        topics,
-        {name: joined.of(part.values[name] for part in parts) for name in parts[0].values},
-        joined.of((part.retrieved for part in parts), weighted=False),
-        joined.of((part.judged for part in parts), weighted=False),
-        cast(Holes, joined) if all(part.holes for part in parts) else None,
-        draws,
-        Basis(
-            parts[0].basis.clicks,
-            sum(part.basis.judgments for part in parts) if judged else 0,
-            parts[0].basis.estimates,
-            parts[0].basis.unestimated,
-        ),
-    )
+    def scores(self) -> Scores:
+        """They are provisional until every part has judgments."""
+        parts, first = self.parts.items(), next(iter(self.parts))
+        judged, draws = all(part.judgments for part in self.parts), {}
+        for name in first.draws if judged else ():
+            count = min(part.draws[name].shape[2] for part in self.parts)
+            draws[name] = self._sum([part.draws[name][rows, :, :count] for part, rows in parts])
+        return replace(
+            first,
+            systems=self.systems,
+            topics=self.topics,
+            values={m: self._sum([p.values[m][rows] for p, rows in parts]) for m in first.values},
+            retrieved=self._sum([part.retrieved[rows] for part, rows in parts], weighted=False),
+            judged=self._sum([part.judged[rows] for part, rows in parts], weighted=False),
+            holes=cast(Holes, self) if all(part.holes for part in self.parts) else None,
+            draws=draws,
+            judgments=sum(part.judgments for part in self.parts) if judged else 0,
+            next_round=(),
+        )

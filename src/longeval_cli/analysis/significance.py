@@ -1,14 +1,17 @@
-"""Two-sided paired tests, and corrections for making many of them. NaN means undefined."""
+"""Intervals, two-sided paired tests, and corrections for many of those. NaN means undefined."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from longeval_cli.analysis.scores import TIE
-from longeval_cli.evaluation.arrays import Reals
+from longeval_cli.evaluation import Interval
+from longeval_cli.evaluation.arrays import Floats, Reals
+from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.support.errors import InputError, one_of
 
+TIE = 1e-12  # scores this close differ only by rounding
 TESTS = ("t", "permutation")
 CORRECTIONS = ("holm", "bonferroni", "none")
 MAX_PERMUTATIONS = 1_000_000
@@ -74,8 +77,7 @@ def _t_test(differences: Reals, errors: Reals | None) -> Reals:
         with np.errstate(invalid="ignore"):  # an infinite score has no spread
             errors = differences.std(axis=1, ddof=1) / np.sqrt(topics)
     t = differences.mean(axis=1) / np.where(errors > TIE, errors, np.nan)
-    p: Reals = 2 * stdtr(topics - 1, -np.abs(t))
-    return p
+    return np.asarray(2 * stdtr(topics - 1, -np.abs(t)))
 
 
 def _permutation_test(differences: Reals, permutations: int, seed: int) -> Reals:
@@ -85,22 +87,44 @@ def _permutation_test(differences: Reals, permutations: int, seed: int) -> Reals
     count = 2**topics if exact else permutations
     # Sums that are equal on paper must count as equal, in whatever order they were added.
     observed = np.abs(differences.sum(axis=1)) - TIE * np.abs(differences).sum(axis=1)
+    generator = np.random.PCG64(seed)  # numpy keeps its raw bits the same in every version
+    step, words = max(1, _SIGNS_AT_ONCE // topics), (topics + 63) // 64
     extreme = np.zeros(len(differences))
-    for signs in _signs(topics, count, None if exact else seed):
+    for start in range(0, count, step):
+        rows = min(step, count - start)
+        bits = np.arange(start, start + rows) if exact else generator.random_raw(rows * words)
+        packed = bits.astype("<u8").view(np.uint8).reshape(rows, -1)
+        signs = 1.0 - 2.0 * np.unpackbits(packed, axis=1, count=topics, bitorder="little")
         extreme += (np.abs(signs @ differences.T) >= observed).sum(axis=0)
     # In a sample, the observed assignment counts too: p is never 0.
     p = extreme / count if exact else (extreme + 1) / (count + 1)
     return np.where(np.isfinite(observed), p, np.nan)
 
 
-def _signs(topics: int, count: int, seed: int | None) -> Iterator[Reals]:
-    """Blocks of rows of 1 and -1: random ones, or without a seed all that there are."""
-    generator = np.random.PCG64(seed or 0)  # numpy keeps its raw bits the same in every version
-    step, words = max(1, _SIGNS_AT_ONCE // topics), (topics + 63) // 64
-    for start in range(0, count, step):
-        rows = min(step, count - start)
-        bits = (
-            np.arange(start, start + rows) if seed is None else generator.random_raw(rows * words)
-        )
-        packed = bits.astype("<u8").view(np.uint8).reshape(rows, -1)
-        yield 1.0 - 2.0 * np.unpackbits(packed, axis=1, count=topics, bitorder="little")
+def standard_error(values: Reals, draws: Floats | None = None) -> float:
+    """Of the mean over topics. `draws` add the doubt about unjudged results, by Rubin's rules."""
+    if len(values) < 2 or not np.isfinite(values).all():
+        return math.nan
+    if draws is None:
+        return float(values.std(ddof=1)) / math.sqrt(len(values))
+    within = draws.var(axis=0, ddof=1, dtype=np.float64).mean() / len(values)
+    between = draws.mean(axis=0, dtype=np.float64).var(ddof=1) * (1 + 1 / draws.shape[1])
+    return math.sqrt(within + between)
+
+
+def interval(values: Reals, confidence: float, error: float | None = None) -> Interval | None:
+    """Student's confidence interval of the mean. One value has none."""
+    from scipy.special import stdtrit
+
+    error = standard_error(values) if error is None else error
+    reach = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
+    return None if math.isnan(reach) else Interval(mean(values) - reach, mean(values) + reach)
+
+
+def without_noise(differences: ArrayLike) -> Reals:
+    """Differences of scores, with 0 for those that rounding alone explains."""
+    return np.where(np.abs(differences) <= TIE, 0.0, differences)
+
+
+def defined(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -7,26 +7,20 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.analysis import agreement as agreeing
-from longeval_cli.analysis import diff as diffing
 from longeval_cli.analysis import leaderboard as ranking
-from longeval_cli.analysis.agreement import Confusion, Grade
+from longeval_cli.analysis.agreement import Confusion
+from longeval_cli.analysis.diff import CHANGES
+from longeval_cli.analysis.formats import clipped, figure
 from longeval_cli.analysis.scores import MEASURES
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.cli.compare import compare
-from longeval_cli.cli.options import (
-    EXISTING,
-    FILE,
-    FOLDER,
-    NEW_FILE,
-    NEW_FOLDER,
-    POSITIVE,
-    judgments_option,
-    model_grades_option,
-)
+from longeval_cli.cli import options
+from longeval_cli.cli.compare import compare, measure_option, take_format
+from longeval_cli.cli.options import EXISTING, FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import logger, printable, table
+
+_MOVES, _WIDEST = 10, 70  # of those that `diff` prints
 
 
 def _regrading(text: str) -> dict[int, int]:
@@ -44,14 +38,8 @@ def _regrading(text: str) -> dict[int, int]:
 @click.argument("qrels_a", type=FILE)
 @click.argument("qrels_b", type=FILE)
 @click.argument("runs", metavar="[RUN]...", type=FILE, nargs=-1)
-@click.option(
-    "-m",
-    "--measure",
-    "measures",
-    metavar="NAME",
-    multiple=True,
-    default=MEASURES,
-    help="A measure to order the runs by, named as for eval. Repeatable.",
+@measure_option(
+    default=MEASURES, help="A measure to order the runs by, named as for eval. Repeatable."
 )
 @click.option("-l", "--level", type=POSITIVE, default=1, help="The lowest relevant grade.")
 @click.option(
@@ -62,67 +50,38 @@ def _regrading(text: str) -> dict[int, int]:
 )
 @click.option("--regrade-b", metavar="OLD=NEW,...", type=_regrading, help="The same for B.")
 @json_option
-def agreement(
-    qrels_a: Path, qrels_b: Path, runs: tuple[Path, ...], as_json: bool, **settings: Any
-) -> None:
+def agreement(as_json: bool, **settings: Any) -> None:
     """Show how far two sets of labels agree.
 
     Each is qrels, a sheet that is at least partly filled, or a model's grades. Prints their
     overlap, a confusion matrix and Cohen's kappa. With runs, it also scores them by both, on the
     shared queries, and gives Kendall's tau between the two orderings.
     """
-    result = agreeing.agreement(qrels_a, qrels_b, runs, **settings)
+    result = library.agreement(**settings)
     overlap = [(name, *vars(getattr(result, name)).values()) for name in ("queries", "pairs")]
-    kappas = [
-        (f"binary, relevant from {result.level}", _figure(result.kappa.binary)),
-        ("linear weights", _figure(result.kappa.linear)),
-        ("quadratic weights", _figure(result.kappa.quadratic)),
-    ]
+    weights = f"binary, relevant from {result.level}", "linear weights", "quadratic weights"
+    kappas = zip(weights, map(figure, vars(result.kappa).values()), strict=True)
     parts = [
         f"A: {printable(result.a)}\nB: {printable(result.b)}",
         table(("judged", "in both", "only in A", "only in B"), overlap),
-        f"Pairs of the shared queries, by grade:\n{matrix(result.confusion)}",
+        f"Pairs of the shared queries, by grade:\n{_matrix(result.confusion)}",
         table(("on the pairs in both", "kappa"), kappas),
-        _orderings(result.orderings) if result.orderings else "",
     ]
-    show(result, as_json, "\n\n".join(filter(None, parts)))
+    if found := result.orderings.items():
+        means = {f"{m} {side.upper()}": vars(each)[side] for m, each in found for side in "ab"}
+        first = next(iter(means.values()))
+        runs = sorted(first, key=lambda run: -first[run])
+        rows = [(printable(run), *(column[run] for column in means.values())) for run in runs]
+        taus = [(measure, figure(each.tau)) for measure, each in found]
+        parts += table(("run", *means), rows), table(("ordering by", "tau"), taus)
+    show(result, as_json, "\n\n".join(parts))
 
 
-def matrix(confusion: Confusion) -> str:
+def _matrix(found: Confusion) -> str:
     """No file lists the pairs that are unjudged on both sides, so their cell is a dash."""
-    rows: list[list[object]] = [
-        [_grade(grade), *counts]
-        for grade, counts in zip(confusion.rows, confusion.counts, strict=True)
-    ]
-    rows[-1][-1] = "-"
-    return table(("A \\ B", *map(_grade, confusion.columns)), rows)
-
-
-def _orderings(orderings: dict[str, agreeing.Ordering]) -> str:
-    columns = {
-        f"{measure} {letter}": means
-        for measure, ordering in orderings.items()
-        for letter, means in (("A", ordering.a), ("B", ordering.b))
-    }
-    first = next(iter(columns.values()))
-    scores = [
-        (printable(run), *(means[run] for means in columns.values()))
-        for run in sorted(first, key=lambda run: -first[run])
-    ]
-    taus = [(measure, _figure(ordering.tau)) for measure, ordering in orderings.items()]
-    return f"{table(('run', *columns), scores)}\n\n{table(('ordering by', 'tau'), taus)}"
-
-
-def _grade(grade: Grade) -> str:
-    return "unjudged" if grade is None else str(grade)
-
-
-def _figure(value: float | None) -> float | str:
-    return "undefined" if value is None else value
-
-
-_MOVES = 10
-_WIDEST = 70
+    a, b = ([*map(str, grades[:-1]), "unjudged"] for grades in (found.rows, found.columns))
+    *rows, last = ([grade, *counts] for grade, counts in zip(a, found.counts, strict=True))
+    return table(("A \\ B", *b), [*rows, [*last[:-1], "-"]])
 
 
 @click.command()
@@ -135,48 +94,40 @@ _WIDEST = 70
     help="The folder of withheld qrels. Without it, withheld labels are not compared.",
 )
 @json_option
-def diff(snapshot_a: Path, snapshot_b: Path, withheld: Path | None, as_json: bool) -> None:
+def diff(as_json: bool, **settings: Any) -> None:
     """Show what changed from one snapshot to another.
 
     Counts the queries, documents and labels that were added, removed or changed, and lists the
     labels that moved most. --json has the whole lists.
     """
-    result = diffing.diff(snapshot_a, snapshot_b, withheld=withheld)
+    result = library.diff(**settings)
     compared = {"queries": result.queries, "documents": result.documents, "labels": result.labels}
-    counts = [
+    counts: list[tuple[object, ...]] = [
         (name, len(part.added), len(part.removed), len(part.changed), part.unchanged)
         for name, part in compared.items()
         if part is not None
     ]
-    counts += [(n, k.added, k.removed, k.changed, k.unchanged) for n, k in result.kinds.items()]
+    counts += [(name, *vars(each).values()) for name, each in result.kinds.items()]
     parts = [
         f"A: {printable(result.a)}\nB: {printable(result.b)}",
-        table(("from A to B", "added", "removed", "changed", "unchanged"), counts),
+        table(("from A to B", *CHANGES), counts),
         *(f"The {n} are not compared: {printable(why)}." for n, why in result.not_compared.items()),
     ]
     if result.documents and result.documents.fields:
         parts.append(f"Documents by changed field: {printable(counted(result.documents.fields))}")
-    if result.labels:
-        parts += _labels(result.labels)
+    if result.labels and not any(map(any, result.labels.confusion.counts)):
+        parts += [
+            "Labels are compared on the queries that both snapshots have, and there are none."
+        ]
+    elif labels := result.labels:
+        parts.append(f"Labels of the shared queries, by grade:\n{_matrix(labels.confusion)}")
+        if moves := [
+            (*(clipped(printable(text), _WIDEST) for text in (m.query, m.document)), m.a, m.b)
+            for m in labels.changed[:_MOVES]
+        ]:
+            largest = table(("query", "document", "A", "B"), moves, left=2)
+            parts.append(f"The largest moves ({len(moves)} of {len(labels.changed):,}):\n{largest}")
     show(result, as_json, "\n\n".join(parts))
-
-
-def _labels(labels: diffing.Labels) -> list[str]:
-    if not any(map(any, labels.confusion.counts)):
-        return ["Labels are compared on the queries that both snapshots have, and there are none."]
-    parts = [f"Labels of the shared queries, by grade:\n{matrix(labels.confusion)}"]
-    if moves := labels.changed[:_MOVES]:
-        rows = [(_cell(move.query), _cell(move.document), move.a, move.b) for move in moves]
-        parts.append(
-            f"The largest moves ({len(moves)} of {len(labels.changed):,}):\n"
-            + table(("query", "document", "A", "B"), rows, left=2)
-        )
-    return parts
-
-
-def _cell(text: str) -> str:
-    text = printable(text)
-    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 3]}..."
 
 
 @click.command()
@@ -187,15 +138,15 @@ def _cell(text: str) -> str:
     type=FOLDER,
     help="Score the runs in RUNS_DIR/SNAPSHOT/runs/SYSTEM/run.txt, where `build` writes them.",
 )
-@judgments_option
-@model_grades_option
+@options.judgments_option
+@options.model_grades_option
 @click.option("--output", default="report.html", type=NEW_FILE, help="The page to write.")
-def report(output: Path, **options: Any) -> None:
+def report(output: Path, **settings: Any) -> None:
     """Write one HTML page about a release, fit to publish with it.
 
     The page needs no network, and shows nothing that is derived from withheld qrels.
     """
-    library.write_report(output=output, **options)
+    library.write_report(output=output, **settings)
     logger.info(f"The report is in {output}.")
 
 
@@ -206,12 +157,7 @@ _SHARED = {*_TESTING, "judgments", "model_grades", "holes", "level", "withheld",
 @click.command(params=[option for option in compare.params if option.name in _SHARED])
 @click.argument("release", type=FOLDER)
 @click.argument("submissions", type=EXISTING)
-@click.option(
-    "-m",
-    "--measure",
-    "measures",
-    metavar="NAME",
-    multiple=True,
+@measure_option(
     default=ranking.MEASURES,
     help="A measure, named as for eval. Repeat it for more: the first decides the places.",
 )
@@ -229,16 +175,16 @@ _SHARED = {*_TESTING, "judgments", "model_grades", "holes", "level", "withheld",
     type=NEW_FOLDER,
     help="Write leaderboard.html there, and each team's findings.",
 )
-def leaderboard(output: Path | None, style: str, as_json: bool, **settings: Any) -> None:
+def leaderboard(output: Path | None, **settings: Any) -> None:
     """Validate a campaign's submissions, and rank those that pass.
 
     SUBMISSIONS holds a folder or a zip from each team, with ir-metadata.yml and
     SNAPSHOT/run.txt.gz for each snapshot. It may also be one submission, as when a team checks its
     own. The exit status is 1 only if no submission passes.
     """
-    significance = Significance(**{name: settings.pop(name) for name in _TESTING})
-    result = ranking.leaderboard(significance=significance, **settings)
-    click.echo(library.format_leaderboard(result, "json" if as_json else style))
+    style = take_format(settings)
+    result = ranking.leaderboard(**settings)
+    click.echo(library.format_leaderboard(result, style))
     failed = [each for each in result.submissions if each.errors]
     total = len(result.submissions)
     click.echo(f"\nSubmissions that pass: {total - len(failed):,} of {total:,}.", err=True)

@@ -5,10 +5,11 @@ size, which a drawing that is scaled as a whole cannot do on a phone.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from math import ceil, floor, log10
+from typing import Self
 
 Point = tuple[float, float]
 Tick = tuple[float, str]
@@ -27,10 +28,7 @@ class Axis:
     percent: bool
 
     @classmethod
-    def over(
-        cls, values: Iterable[float], *, least_step: float = 1, percent: bool = False
-    ) -> "Axis":
-        values = list(values)
+    def over(cls, values: Sequence[float], least_step: float = 1, percent: bool = False) -> Self:
         low, high = min(values), max(values)
         rough = max((high - low) / _INTERVALS, least_step)
         power = 10.0 ** floor(log10(rough))
@@ -47,12 +45,8 @@ class Axis:
     def ticks(self) -> list[Tick]:
         count = round((self.high - self.low) / self.step)
         values = (self.low + n * self.step for n in range(count + 1))
-        return [(self.at(value), self._label(value)) for value in values]
-
-    def _label(self, value: float) -> str:
-        if self.percent:
-            return f"{value:.0%}"
-        return short(value) if self.step >= 1 else f"{value:.2f}"
+        label = "{:.0%}".format if self.percent else short if self.step >= 1 else "{:.2f}".format
+        return [(self.at(value), label(value)) for value in values]
 
 
 @dataclass(frozen=True)
@@ -68,19 +62,23 @@ class Chart:
 
 
 def columns(labels: Sequence[str], values: Sequence[float], y: Axis) -> Chart:
-    bars = [(centre(n, len(values)), y.at(value)) for n, value in enumerate(values)]
-    return Chart(y, category_ticks(labels), bars=bars)
+    centres, ticks = _categories(labels)
+    return Chart(y, ticks, bars=list(zip(centres, map(y.at, values), strict=True)))
 
 
-def category_ticks(labels: Sequence[str]) -> list[Tick]:
-    """As many of the labels as fit side by side."""
-    widest = max(map(len, labels))
-    every = ceil(len(labels) / max(_CHARACTERS // (max(widest, 2) + 1), 1))
-    return [(centre(n, len(labels)), labels[n]) for n in range(0, len(labels), every)]
+def lines(curves: Sequence[Sequence[float]]) -> Chart:
+    """Of shares by rank, the last one in front."""
+    centres, ticks = _categories([str(n + 1) for n in range(max(map(len, curves)))])
+    y = Axis.over([0, 1, *map(max, curves)], least_step=0.01, percent=True)
+    *earlier, latest = (list(zip(centres, map(y.at, each), strict=False)) for each in curves)
+    return Chart(y, ticks, line=latest, behind=earlier)
 
 
-def centre(place: int, count: int) -> float:
-    return round(100 * (place + 0.5) / count, 2)
+def _categories(labels: Sequence[str]) -> tuple[list[float], list[Tick]]:
+    """Their centres, and as many of the labels as fit side by side."""
+    centres = [round(100 * (n + 0.5) / len(labels), 2) for n in range(len(labels))]
+    every = ceil(len(labels) / max(_CHARACTERS // (max(2, *map(len, labels)) + 1), 1))
+    return centres, list(zip(centres, labels, strict=True))[::every]
 
 
 def short(value: float) -> str:
@@ -93,7 +91,6 @@ def short(value: float) -> str:
 
 # Values as the page words them.
 
-_LONGEST = 160
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Control characters, those that reorder the text after them, and what UTF-8 cannot hold.
 _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -101,11 +98,6 @@ _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 def visible(text: str) -> str:
     return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def clipped(value: object, longest: int = _LONGEST) -> str:
-    text = str(value)
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def day(when: date) -> str:

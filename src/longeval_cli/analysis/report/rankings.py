@@ -1,111 +1,84 @@
 """The page of a comparison: its tables, then each query's two rankings side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
 from longeval_cli.analysis.comparison import Comparison
-from longeval_cli.analysis.gate import QueryChange
-from longeval_cli.analysis.report.page import check_output, render
+from longeval_cli.analysis.contest import OUTCOMES
+from longeval_cli.analysis.report.page import write_page
 from longeval_cli.analysis.scores import Scores
-from longeval_cli.analysis.tables import OUTCOMES, score_table
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.analysis.tables import score_table
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import Json, write_text
+from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import logger
 
 _QUERIES = 300  # on a page, shared among its snapshots and systems
 _DEEPEST = 20
 
 
-@dataclass(frozen=True)
-class Hit:
-    document: str
-    grade: float | None  # None for a hole
-    judged: bool  # by a person
-    other: int | None  # its rank in the other ranking
-
-
 def write_comparison(
-    compared: Mapping[str, tuple[Comparison, Scores]], output: Path, tolerance: float
+    results: Mapping[str, Comparison], scores: Mapping[str, Scores], output: Path, tolerance: float
 ) -> None:
-    """`compared` is by snapshot, earliest first, and has `per_query`."""
-    snapshots = [each for _, scores in compared.values() if (each := scores.basis.snapshot)]
-    check_output(output, snapshots)
+    """Both are by snapshot, earliest first, and the results have `per_query`."""
+    snapshots = [each.snapshot for each in scores.values() if each.snapshot]
     withheld = [each for each in snapshots if each.is_withheld]
     if any(output.resolve().parent == each.folder.resolve().parent for each in withheld):
         raise InputError(
             f"{output} would show withheld labels, in the folder of the release. "
             "Write the page to another folder."
         )
-    pairs = sum(len(result.systems) - 1 for result, _ in compared.values())
-    each_pair = max(_QUERIES // max(pairs, 1), 1)
-    parts = [_part(name, *two, each_pair) for name, two in reversed([*compared.items()])]
-    page = render(
-        "comparison.html", parts=parts, withheld=withheld, outcomes=OUTCOMES, tolerance=tolerance
-    )
-    with write_text(output) as stream:
-        stream.write(page)
+    pairs = sum(len(result.systems) - 1 for result in results.values())
+    limit = max(_QUERIES // max(pairs, 1), 1)
+    parts = [_part(name, results[name], scores[name], limit) for name in reversed([*results])]
+    values = {"parts": parts, "withheld": withheld, "outcomes": OUTCOMES, "tolerance": tolerance}
+    write_page(output, "comparison.html", snapshots, **values)
     logger.info(f"The page is in {output}.")
 
 
 def _part(name: str, result: Comparison, scores: Scores, limit: int) -> Json:
-    systems, rankings = [], _Rankings(scores)
-    documents: set[str] = set()
-    for system, group in groupby(result.per_query, lambda change: change.system):
+    pool, snapshot, systems, titles = scores.tops.pool(_DEEPEST), scores.snapshot, [], {}
+    places = {topic: place for place, topic in enumerate(pool.topics)}
+
+    def top(system: str | None, topic: str) -> list[str]:
+        slots = pool.slots[scores.systems.index(str(system)), places[topic]]
+        return [pool.documents[place] for place in pool.document[slots[slots >= 0]]]
+
+    def hits(topic: str, ours: list[str], theirs: list[str]) -> list[Json]:
+        """A hole's grade is negative, and `other` is the rank in the other ranking."""
+        judged, ranks = scores.grades.get(topic, {}), {d: n for n, d in enumerate(theirs, 1)}
+        grades = {**scores.qrels.get(topic, {}), **judged}
+        titles.update(dict.fromkeys(ours, ""))
+        return [
+            {
+                "document": d,
+                "grade": grades.get(d, -1),
+                "judged": d in judged,
+                "other": ranks.get(d),
+            }
+            for d in ours
+        ]
+
+    def sides(system: str, topic: str) -> list[list[Json]]:
+        old, new = top(result.baseline, topic), top(system, topic)
+        return [hits(topic, old, new), hits(topic, new, old)]
+
+    for (system, measure), group in groupby(result.per_query, lambda c: (c.system, c.measure)):
         changes = list(group)
         losses = [each for each in changes if each.difference < 0]
         wins = [each for each in reversed(changes) if each.difference > 0]
-        most_losses = limit - min(len(wins), limit // 4)
-        shown = losses[:most_losses], wins[: limit - len(losses[:most_losses])]
-        kinds = []
-        for title, whole, part in zip(("Losses", "Wins"), (losses, wins), shown, strict=True):
-            queries = [(each, rankings.sides(result.baseline or "", each)) for each in part]
-            documents.update(hit.document for _, two in queries for side in two for hit in side)
-            kinds.append({"title": title, "count": len(whole), "queries": queries})
+        lost = min(len(losses), limit - min(len(wins), limit // 4))
+        kinds = [
+            {"title": title, "count": len(whole)}
+            | {"queries": [(each, sides(system, each.query_id)) for each in whole[:shown]]}
+            for title, whole, shown in (("Losses", losses, lost), ("Wins", wins, limit - lost))
+        ]
         ties = len(changes) - len(losses) - len(wins)
-        systems.append(
-            {"name": system, "measure": changes[0].measure, "kinds": kinds, "ties": ties}
-        )
-    return {
-        "name": name,
-        "result": result,
-        "table": score_table(result, result.systems),
-        "systems": systems,
-        "clicks": scores.basis.clicks or scores.basis.snapshot is not None,
-        "titles": dict(_titles(scores.basis.snapshot, documents)),
-    }
-
-
-class _Rankings:
-    def __init__(self, scores: Scores) -> None:
-        assert scores.basis.tops  # whatever scores runs for `compare` keeps them
-        self._scores, self._pool = scores, scores.basis.tops.pool(_DEEPEST)
-        self._places = {topic: place for place, topic in enumerate(self._pool.topics)}
-
-    def sides(self, baseline: str, change: QueryChange) -> list[list[Hit]]:
-        old, new = (self._top(name, change.query_id) for name in (baseline, change.system))
-        return [[*self._hits(change.query_id, *two)] for two in ((old, new), (new, old))]
-
-    def _top(self, system: str, topic: str) -> list[str]:
-        pool = self._pool
-        slots = pool.slots[self._scores.systems.index(system), self._places[topic]]
-        return [pool.documents[place] for place in pool.document[slots[slots >= 0]]]
-
-    def _hits(self, topic: str, ours: Sequence[str], theirs: Sequence[str]) -> Iterator[Hit]:
-        judged = self._scores.basis.judged.get(topic, {})
-        grades = self._scores.basis.qrels.get(topic, {})
-        for name in ours:
-            grade = judged.get(name, grades.get(name, -1))
-            other = theirs.index(name) + 1 if name in theirs else None
-            yield Hit(name, grade if grade >= 0 else None, name in judged, other)
-
-
-def _titles(snapshot: Snapshot | None, documents: set[str]) -> Iterator[tuple[str, str]]:
-    """A document without a title shows the start of its text."""
+        systems.append({"name": system, "measure": measure, "kinds": kinds, "ties": ties})
     if snapshot and (packed := snapshot.facts.documents):
-        for name, document in snapshot.lookup(documents).items():
-            texts = map(document.get, ("title", *packed.text_fields))
+        for doc_id, document in snapshot.lookup(titles).items():
+            texts = map(document.get, ("title", *packed.text_fields))  # or the start of its text
             title = next((each for each in texts if isinstance(each, str) and each.strip()), "")
-            yield name, " ".join(title[:1000].split())
+            titles[doc_id] = " ".join(title[:1000].split())
+    part = {"name": name, "result": result, "table": score_table(result), "systems": systems}
+    return part | {"clicks": scores.clicks or snapshot is not None, "titles": titles}

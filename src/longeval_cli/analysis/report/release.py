@@ -2,28 +2,23 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from longeval_cli.analysis.comparison import compare_scores
-from longeval_cli.analysis.evidence import PREFIX, Evidence, score_snapshots
+from longeval_cli.analysis.evidence import Evidence, score_snapshots
 from longeval_cli.analysis.persistence import require_own
-from longeval_cli.analysis.scores import Scores
+from longeval_cli.analysis.scores import PREFIX, Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reader import listed
-from longeval_cli.judging.pool import find_runs
-from longeval_cli.snapshot.manifest import MANIFEST, Step
-from longeval_cli.snapshot.reader import Snapshot, open_release
-from longeval_cli.support.errors import InputError
+from longeval_cli.snapshot.manifest import MANIFEST
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.files import sha256
 
 MEASURE = "ndcg_cut_10"
 ESTIMATE = PREFIX + MEASURE
-
-Runs = Mapping[str, Mapping[str, Path]]  # by snapshot and system
 T = TypeVar("T")
 
 
@@ -51,12 +46,10 @@ class Standing:
 
     def settle(self, runs: Path, name: str, folder: Path) -> str | None:
         """The `sample` command, for `runs` as `build` lays them out: by name, not by version."""
-        if not self.next_round:
-            return None
         earlier = ("--judgments", "SHEET") if self.judgments else ()
         options = shlex.join(("--snapshot", str(folder), *earlier, *self.next_round))
         models = shlex.quote(str(runs / name / "runs"))
-        return f"longeval-cli sample {models}/*/run.txt {options}"
+        return f"longeval-cli sample {models}/*/run.txt {options}" if self.next_round else None
 
 
 @dataclass(frozen=True)
@@ -70,26 +63,21 @@ class Scored:
         if self.scores is None:
             return Standing(nothing)
         scores = self.scores if places is None else self.scores.at(places)
-        leading = ESTIMATE if ESTIMATE in scores.values else MEASURE  # others' qrels have none
-        means = scores.means(leading)
-        first, *others = sorted(means, key=lambda name: (-means[name], name))
-        result = compare_scores(scores, first, Significance())
-        found, behind, undecided = {}, [], []
-        for name in (first, *others):
-            measures = result.systems[name].measures
-            estimate, ends = measures[leading], measures[leading].interval
-            cut = ends and (max(ends.lower, 0.0), min(ends.upper, 1.0))
-            found[name] = Score(estimate.mean or 0.0, measures[MEASURE].mean or 0.0, cut)
-            if (contrast := estimate.against_baseline) and contrast.significant:
-                behind.append(name)
-            elif contrast and contrast.open:
-                undecided.append(name)
+        leading = scores.estimates.get(MEASURE, MEASURE)  # others' qrels have no estimate
+        first, *others = means = scores.means(leading)
+        result, plain = compare_scores(scores, first, Significance()), scores.means(MEASURE)
+        found, contrasts = {}, {}
+        for name, mean in means.items():
+            estimate = result.systems[name].measures[leading]
+            cut = (ends := estimate.interval) and (max(ends.lower, 0.0), min(ends.upper, 1.0))
+            found[name], contrasts[name] = Score(mean, plain[name], cut), estimate.against_baseline
+        behind = [name for name, each in contrasts.items() if each and each.significant]
         return Standing(
             found | {name: zero for name, zero in nothing.items() if name not in found},
-            result.judgments,
+            scores.judgments,
             first if others and behind == others else None,
-            tuple(undecided),
-            tuple(shlex.split(result.settle)[-4:]) if result.settle else (),
+            tuple(name for name, each in contrasts.items() if each and each.open),
+            tuple(scores.next_round[-4:] if result.settle else ()),
             leading == ESTIMATE,
         )
 
@@ -107,10 +95,8 @@ def score(
         for snapshot, each in runs.items()
         if (kept := {name: path for name, path in sorted(each.items()) if path.stat().st_size})
     }
-    found = {}
-    if filled:
-        check = partial(require_own, release)
-        found = score_snapshots(filled, [MEASURE], 1, evidence, qrels=qrels, on_read=check)
+    check = partial(require_own, release)
+    found = score_snapshots(filled, [MEASURE], 1, evidence, qrels, check) if filled else {}
     return {each.name: Scored(list(runs[each]), found.get(each.name)) for each in runs}
 
 
@@ -136,41 +122,12 @@ class Part(Snapshot):
     def document_ids(self) -> set[str]:
         return {each["id"] for each in self.documents()} if self.has_documents else set()
 
-    @property
-    def kept(self) -> Step:
-        """What passed the filter and the privacy gate."""
-        return self.facts.funnel[-1]
-
 
 @dataclass(frozen=True)
 class Release:
     snapshots: list[Part]  # earliest first
-    scored: Mapping[str, Scored]  # of those with public labels and runs
-    remember: Remember | None = None
-
-    @classmethod
-    def open(
-        cls,
-        root: Path,
-        runs: Path | str | Runs | None,
-        evidence: Evidence,
-        known: Mapping[str, Scored],
-        remember: Remember | None,
-    ) -> "Release":
-        snapshots = [Part(snapshot.folder) for snapshot in open_release(root)]
-        if isinstance(runs, Path | str):
-            runs = find_runs(runs, [each.name for each in snapshots])
-        release, runs = cls(snapshots, {}, remember), runs or {}
-        public = [each for each in release.labelled if runs.get(each.name)]
-        given = evidence.get("judgments", ()), evidence.get("model_grades", ())
-        if not public and any(map(listed, given)):
-            raise InputError(
-                "Judgments and model grades serve to score runs. Name runs with --runs, for a "
-                "snapshot whose labels are public."
-            )
-        unscored = [each for each in public if each.name not in known]
-        new = score({each: runs[each.name] for each in unscored}, evidence, release=snapshots)
-        return replace(release, scored={s.name: {**known, **new}[s.name] for s in public})
+    scored: Mapping[Part, Scored]  # of those with public labels and runs
+    remember: Remember | None
 
     def figures(self, kind: type[T], compute: Callable[..., T], *parts: Part) -> T:
         """`compute(*parts)`, for figures that depend on these snapshots alone."""
@@ -192,3 +149,8 @@ class Release:
     @property
     def distinct_queries(self) -> int:
         return len({query for each in self.snapshots for query in each.queries})
+
+    @property
+    def searches(self) -> int:
+        """Those that passed the filter and the privacy gate."""
+        return sum(each.facts.funnel[-1].searches for each in self.snapshots)
