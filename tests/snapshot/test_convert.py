@@ -369,8 +369,10 @@ def test_a_failed_conversion_leaves_nothing(cli):
     def refusal(source, output="out"):
         return cli("convert", source, output, "--to", "beir", status=1).stderr
 
-    assert "beir needs documents" in refusal(write_snapshot("bare", documents=None))
-    assert "queries that it lacks: 'q2'" in refusal(write_snapshot("few", queries={"q1": "a"}))
+    assert "released without documents" in refusal(write_snapshot("bare", documents=None))
+    assert "queries that the collection lacks: 'q2'" in refusal(
+        write_snapshot("few", queries={"q1": "a"})
+    )
     write_snapshot("release/a")
     assert "is not empty" in refusal("release", "bare")
     assert "lies inside" in refusal("release", "release/a/out")

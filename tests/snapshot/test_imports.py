@@ -14,6 +14,7 @@ import pytest
 from longeval_cli import convert, import_collection, open_release, open_snapshot, verify
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.snapshot import contents
+from longeval_cli.snapshot.originals import Original
 from longeval_cli.support.errors import InputError, LongevalError
 
 QRELS = {"51": {"d1": 2, "d2": 0, "gone": 1}, "52": {"d3": 1, "d2": -1}}
@@ -216,7 +217,7 @@ def test_another_split_and_encoding(tmp_path):
         ("longeval", {"metadata.json": '{"timestamp": "soon"}'}, "no month"),
         ("longeval", {"documents/a.jsonl": '{"id": "d1", "body": "x"}'}, "has a title"),
         ("beir", {"corpus.jsonl": None}, "no corpus.jsonl"),
-        ("beir", {"queries.jsonl": '{"_id": "51"}'}, "line 1: the query needs"),
+        ("beir", {"queries.jsonl": '{"_id": "51"}'}, "line 1: expected an id and a text"),
         ("beir", {"qrels/test.tsv": "query-id\tcorpus-id\tscore\n51\td1\t.5"}, "line 2"),
     ],
 )
@@ -244,12 +245,11 @@ def test_longeval_folders_make_a_release_in_order_of_time(tmp_path):
 def test_small_buffers_change_nothing(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(contents, "_CHUNK", chance.randint(1, 40))
-    monkeypatch.setattr(contents, "_SORTED_AT_ONCE", chance.randint(1, 9000))
     ids = [f"é{n}" for n in chance.sample(range(10**4), 300)]
     path = tmp_path / "documents"
     path.write_text("".join(f"<DOC>\n<DOCNO>{i}</DOCNO>of {i}</DOC>\n" for i in ids), "utf-8")
     assert [line for line, _ in contents.tagged_documents(path)] == list(range(1, 600, 2))
-    found = contents.sorted_by_id(contents.documents_in([path]))
+    found = Original("trec", path, None, [path], "utf-8").by_id()
     assert [(d["id"], d["abstract"]) for d in found] == [(i, f"of {i}") for i in sorted(ids)]
 
 
@@ -261,3 +261,12 @@ def test_eval_reads_a_folder_without_arrow(tmp_path, runs):
     subprocess.run(
         [sys.executable, "-c", code, lay_out(tmp_path / "a", "beir"), runs[0]], check=True
     )
+
+
+def test_converting_loads_no_database_or_http_library(tmp_path):
+    code = (
+        "import sys; from longeval_cli.cli.convert import convert; "
+        "convert(standalone_mode=False); sys.exit(bool({'sqlalchemy', 'httpx'} & {*sys.modules}))"
+    )
+    source = lay_out(tmp_path / "a", "longeval")
+    subprocess.run([sys.executable, "-c", code, source, tmp_path / "b", "--to", "beir"], check=True)

@@ -142,10 +142,10 @@ def test_verify_finds_damage_that_checksums_miss(build):
     for lines, message in [
         ([header, first, *rest, "other\t\n"], "names queries that are not released"),
         ([header, *rest], "the count of queries"),
-        ([header, first, first, *rest], "line 3 repeats the id"),
-        ([header, "x\n"], "line 2 does not have a cell"),
+        ([header, first, first, *rest], f"line 3: the id {first[:64]!r} is repeated"),
+        ([header, "x\n"], "line 2: expected an id and a cell"),
         (["query_id\tintent\n", first, *rest], "per label"),
-        ([], "line 1 is not"),
+        ([], "line 1: expected query_id"),
     ]:
         with write_text(FILE) as stream:
             stream.writelines(lines)

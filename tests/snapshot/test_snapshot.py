@@ -164,7 +164,9 @@ def test_judgments_need_a_mapping_and_their_documents(export):
     options += ["--judgment-scale", "0=0, 1=0, 2=1, 3=2"]
     assert "1 of 3 judgments, as the snapshot lacks their query" in export(*options, root="bare")
     assert lines("bare/one/qrels.trec.gz") == [f"{key} 0 9 2", f"{key} 0 10 2", f"{key} 0 77 1"]
-    assert "lacks 1 judged documents: '77'" in export(*options, "--documents", status=1)
+    assert "lacks 1 documents of the qrels:\n  1 fail `selected`: '77'" in export(
+        *options, "--documents", status=1
+    )
     assert "lacks their document" in export(*options, "--documents", "--drop-missing-documents")
     assert lines("release/one/judgments.trec.gz") == [f"{key} 0 10 3"]
     assert lines("release/one/click-labels.trec.gz") == [f"{key} 0 9 2", f"{key} 0 10 0"]

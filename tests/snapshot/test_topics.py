@@ -2,6 +2,7 @@ import io
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from support import MARCH, ROOT, click, contents, search, write_filter, write_lo
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
 from longeval_cli.snapshot.converters.conversion import TARGETS
 from longeval_cli.snapshot.converters.loaders import format_topic
-from longeval_cli.snapshot.generators import load_topic_generator
+from longeval_cli.snapshot.generators import built_in, load_topic_generator
 from longeval_cli.snapshot.topics import Excerpt, Origin, Topic, cut
 from longeval_cli.support.files import read_json, sha256, write_json
 
@@ -115,6 +116,19 @@ def test_extractive_topics_prefer_labels_that_the_text_bears_out():
     assert write(TopicEvidence("tide", (), ()))[1] == "No document is labelled relevant."
 
 
+def test_extractive_topics_match_words_in_their_language_also_in_a_revision():
+    evidence = TopicEvidence("le cheval", (Excerpt(1, "T", "Le chat dort. Deux chevaux."),), ())
+    english, french = load_topic_generator(), load_topic_generator(language="french")
+    assert "says: “Le chat dort.”" in english.write(evidence)[1]
+    evidence = replace(evidence, query="cheval")
+    assert "says" not in english.write(evidence)[1]
+    assert "says: “Deux chevaux.”" in french.write(evidence)[1]
+    assert french.origin != english.origin  # so that `build` makes a draft again
+    for generator in (english, french):
+        assert built_in(generator.origin).write(evidence) == generator.write(evidence)
+    assert built_in(Origin("extractive", "model")) is built_in(Origin("my", "extractive")) is None
+
+
 def test_topics_are_withheld_with_the_qrels(cli, build):
     def public(folder):
         return b"".join(contents(folder).values())
@@ -122,8 +136,9 @@ def test_topics_are_withheld_with_the_qrels(cli, build):
     build()
     assert b"Relevant documents" in public("out/release")
     build("topics: true\nwithhold_qrels: secret")
-    for target, needs in TARGETS.items():
-        cli("convert", "out/release", f"public/{target}", "--to", target, status=needs.needs_qrels)
+    for target in TARGETS:
+        needs_qrels = target in ("quepid", "trec-topics")
+        cli("convert", "out/release", f"public/{target}", "--to", target, status=needs_qrels)
     for data in (public("out/release"), public("public"), Path("out/report.html").read_bytes()):
         assert b"Relevant documents" not in data and b"Find documents" not in data
     assert "withheld along with them" in (MARCH_FOLDER / "README.md").read_text()
@@ -146,8 +161,8 @@ def test_verify_reads_the_topics(build):
     first, rest = whole.split("\n", 1)
     for text, message in [
         (rest, "lacks released queries"),
-        (f"{whole}{first}\n", "line 4 repeats"),
-        (whole + "{}\n", "line 4 is not a topic"),
+        (f"{whole}{first}\n", "line 4: the id"),
+        (whole + "{}\n", "line 4: Object missing required field"),
         (whole + first.replace('"query_id": "', '"query_id": "x'), "not released"),
         (whole.replace('"title": "cats"', '"title": "rats"'), "not the query"),
         (whole.replace('"kind": "extractive"', '"kind": "model"'), "another generator"),

@@ -1,4 +1,4 @@
-"""convert."""
+"""The convert command."""
 
 from pathlib import Path
 from typing import Any
@@ -56,14 +56,8 @@ def convert(
     settings = {key: value for key, value in settings.items() if value is not None}
     if layout and not to and not withheld:
         made = conversion.import_collection(source, output, layout=layout, **settings)
-        counts = made.facts.counts
-        row = {
-            "snapshot": made.name,
-            "folder": output,
-            "queries": counts.queries,
-            "judgments": counts.judgments,
-            "documents": counts.documents,
-        }
+        counts = {of: made.manifest["counts"][of] for of in ("queries", "judgments", "documents")}
+        row = {"snapshot": made.name, "folder": output, **counts}
         show(row, as_json, table(list(row), [list(row.values())], left=2))
         return
     if not to or layout or settings:

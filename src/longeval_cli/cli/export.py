@@ -16,16 +16,13 @@ from longeval_cli.cli.options import (
     POSITIVE,
     Command,
     filter_argument,
+    judgments_option,
     with_database,
 )
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS
-from longeval_cli.labels.qrels import (
-    MIN_CLICKS,
-    LabelCounts,
-    LabelSettings,
-)
+from longeval_cli.labels.qrels import MIN_CLICKS, LabelCounts, LabelSettings
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.support.columns import ROWS_AT_ONCE
 from longeval_cli.support.errors import InputError
@@ -86,56 +83,48 @@ def _numbers(ctx: click.Context, param: click.Parameter, text: str | None) -> An
 
 def label_options(required: bool) -> Callable[[Command], Command]:
     """Add --discretizer and its options, and pass them on as `settings`."""
-    kinds = (f"{n}: {(kind.__doc__ or n).splitlines()[0]}" for n, kind in DISCRETIZERS.items())
-    options = (
-        click.option(
-            "--discretizer",
-            type=click.Choice(DISCRETIZERS),
-            required=required,
-            help=" ".join(kinds),
-        ),
-        click.option(
+    kinds = " ".join(f"{n}: {(k.__doc__ or n).splitlines()[0]}" for n, k in DISCRETIZERS.items())
+
+    def decorate(command: Command) -> Command:
+        @click.option(
+            "--discretizer", type=click.Choice(DISCRETIZERS), required=required, help=kinds
+        )
+        @click.option(
             "--thresholds",
             metavar="A,B,...",
             callback=_numbers,
             help="For threshold: the score at which each grade starts.  [default: 0.1,0.9]",
-        ),
-        click.option(
+        )
+        @click.option(
             "--gmax", type=int, help="For chapelle and posterior: the top grade.  [default: 2]"
-        ),
-        click.option(
+        )
+        @click.option(
             "--rounding", type=click.Choice(ROUNDINGS), help="For chapelle.  [default: nearest]"
-        ),
-        click.option(
+        )
+        @click.option(
             "--score-column",
             metavar="NAME",
             help="The column to read.  [default: score; for any-click, clicks if the file has it]",
-        ),
-        click.option(
+        )
+        @click.option(
             "--min-clicks",
             type=int,
             help="The evidence floor: a query with fewer clicks gets no labels. "
             f"Not for any-click.  [default: {MIN_CLICKS}]",
-        ),
-        click.option(
+        )
+        @click.option(
             "--keep-all-queries", is_flag=True, help="Keep queries that have no label above 0."
-        ),
-    )
-
-    def decorate(command: Command) -> Command:
+        )
         @wraps(command)
-        def run(*arguments: Any, **named: Any) -> Any:
+        def run(**named: Any) -> Any:
             given = {name: named.pop(name) for name in LabelSettings.__struct_fields__}
             try:
                 settings = LabelSettings(**given)
             except InputError as error:
                 raise click.UsageError(f"{error}.") from error
-            return command(*arguments, settings=settings, **named)
+            return command(settings=settings, **named)
 
-        decorated: Command = run
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+        return run
 
     return decorate
 
@@ -219,16 +208,11 @@ def documents(
     help="Release a query classifier's labels, or with `frequency`, head, torso or tail. "
     "Repeat it for more.",
 )
-@click.option(
-    "--judgments",
-    type=FILE,
-    multiple=True,
-    help="People's grades: a filled sheet, or qrels. They replace click labels. Repeatable.",
-)
+@judgments_option
 @click.option(
     "--judgment-scale",
     metavar="MAPPING",
-    help="What each of their grades becomes in the qrels, such as 0=0,1=0,2=1,3=2.",
+    help="Judgments replace click labels, with these grades. For example, 0=0,1=0,2=1,3=2.",
 )
 @click.option(
     "--model-grades", type=FILE, help="A model's grades, released in a file of their own."
@@ -275,15 +259,9 @@ def snapshot(
     """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
     from longeval_cli.snapshot.documents import steps_table
 
+    grades: dict[str, Any] = {"judgments": judgments or None, "model_grades": model_grades}
     result = library.export_snapshot(
-        db,
-        snapshot_filter,
-        root,
-        scores,
-        settings,
-        library.SnapshotSettings(**options),
-        judgments=judgments or None,
-        model_grades=model_grades,
+        db, snapshot_filter, root, scores, settings, library.SnapshotSettings(**options), **grades
     )
     show(
         result,

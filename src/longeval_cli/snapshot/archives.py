@@ -9,27 +9,15 @@ import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from longeval_cli.snapshot.card import code
+from longeval_cli.snapshot.card import code, codes
 from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import read_json, remove_partials, sha256, write_bytes
 
 SUMS = "SHA256SUMS"
-_CHUNK = 1 << 20
 _MODIFIED = 946_684_800  # 2000-01-01, as some file systems hold no date before 1980
-_COLUMNS = [
-    "snapshot",
-    "version",
-    "from",
-    "until",
-    "queries",
-    "documents",
-    "qrels",
-    "archive",
-    "bytes",
-    "reason",
-]
+_COLUMNS = "snapshot version from until queries documents qrels archive bytes reason"
 
 _USAGE = f"""\
 ## Verify and load
@@ -64,16 +52,26 @@ def write_upload(snapshots: Sequence[Snapshot], folder: Path) -> list[Path]:
     """
     ordered = sorted(snapshots, key=lambda each: (each.start, each.version))
     archives = {folder / f"{each.folder.name}.tar": each for each in ordered}
-    digests = {path: _digest(each, path) for path, each in archives.items()}
-    _check_ours(folder, digests)
+    sums = {}
+    for path, snapshot in archives.items():
+        digest = hashlib.sha256()
+        for chunk in _tar(snapshot):
+            digest.update(chunk)
+        sums[path] = f"{digest.hexdigest()}  {path.name}\n".encode()
+        _require_ours(path, not path.exists() or sha256(path) == digest.hexdigest())
+    # Each file shows by itself that it is ours, so a kill between the two leaves no doubt.
+    if (listing := folder / SUMS).exists():
+        _require_ours(listing, {*listing.read_bytes().splitlines(True)} <= {*sums.values()})
+    if (readme := folder / CARD).exists():
+        text = readme.read_bytes()
+        _require_ours(readme, text == _sealed(text[: -len(_sealed(b""))]))
     remove_partials(folder, {SUMS, CARD, *(path.name for path in archives)})
     for path, snapshot in archives.items():
         if not path.exists():
             _write(path, _tar(snapshot))
-    _write(folder / SUMS, (_sum_line(path, digests[path]) for path in archives))
-    readme = _readme(archives).encode()
-    _write(folder / CARD, [readme, _seal(readme)])
-    return [*archives, folder / SUMS, folder / CARD]
+    _write(listing, sums.values())
+    _write(readme, [_sealed(_readme(archives).encode())])
+    return [*archives, listing, readme]
 
 
 def _tar(snapshot: Snapshot) -> Iterator[bytes]:
@@ -94,7 +92,7 @@ def _tar(snapshot: Snapshot) -> Iterator[bytes]:
         yield member.tobuf(tarfile.PAX_FORMAT, "utf-8")
         digest = hashlib.sha256()
         with open(path, "rb") as stream:
-            while chunk := stream.read(_CHUNK):
+            while chunk := stream.read(2**20):
                 digest.update(chunk)
                 yield chunk
             if (digest.hexdigest(), stream.tell()) != (expected, member.size):
@@ -107,45 +105,16 @@ def _damaged(path: Path, fault: str) -> InputError:
     return InputError(f"{path} {fault}. Restore the snapshot as it was published.")
 
 
-def _digest(snapshot: Snapshot, archive: Path) -> str:
-    """The checksum that the archive must have, whether or not it is there yet."""
-    digest = hashlib.sha256()
-    for chunk in _tar(snapshot):
-        digest.update(chunk)
-    if archive.exists() and sha256(archive) != digest.hexdigest():
+def _require_ours(path: Path, is_ours: bool) -> None:
+    if not is_ours:
         raise InputError(
-            f"{archive} is not the archive of {snapshot.folder}, and is never overwritten. "
+            f"{path} was changed, or was not written for this release, and is never overwritten. "
             "Move it away to have it written again."
         )
-    return digest.hexdigest()
 
 
-def _check_ours(folder: Path, digests: dict[Path, str]) -> None:
-    """Each file shows by itself that it is ours, so a kill between the two leaves no doubt."""
-    if (readme := folder / CARD).exists():
-        text = readme.read_bytes()
-        body = text[: -len(_seal(b""))]
-        if text != body + _seal(body):
-            raise _not_ours(readme)
-    if (sums := folder / SUMS).exists():
-        known = {_sum_line(path, digest) for path, digest in digests.items()}
-        if not known.issuperset(sums.read_bytes().splitlines(keepends=True)):
-            raise _not_ours(sums)
-
-
-def _not_ours(path: Path) -> InputError:
-    return InputError(
-        f"{path} was changed, or was not written for this release, and is never overwritten. "
-        "Move it away to have it written again."
-    )
-
-
-def _sum_line(archive: Path, digest: str) -> bytes:
-    return f"{digest}  {archive.name}\n".encode()
-
-
-def _seal(text: bytes) -> bytes:
-    return f"<!-- longeval-cli {hashlib.sha256(text).hexdigest()} -->\n".encode()
+def _sealed(text: bytes) -> bytes:
+    return text + f"<!-- longeval-cli {hashlib.sha256(text).hexdigest()} -->\n".encode()
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> None:
@@ -155,10 +124,18 @@ def _write(path: Path, chunks: Iterable[bytes]) -> None:
 
 def _readme(archives: dict[Path, Snapshot]) -> str:
     """Made from the public manifests alone, so it can reveal no more than they do."""
-    snapshots = list(archives.values())
-    latest = list({each.name: each for each in snapshots}.values())
+    snapshots = archives.values()
     names = [name for each in snapshots if (name := each.facts.collection)]
-    rows = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_row, archives, snapshots)]
+    columns = _COLUMNS.split()
+    rows = [columns, ["---"] * len(columns), *map(_row, archives, snapshots)]
+    latest = {each.name: each for each in snapshots}
+    withheld = codes(name for name, each in latest.items() if each.is_withheld)
+    covered: dict[str, list[str]] = {}
+    for each in snapshots:
+        licence = each.facts.licence
+        text = code(licence) if licence else "No licence is stated. Ask the publisher before use."
+        covered.setdefault(text, []).append(each.folder.name)
+    licences = [f"- {codes(folders)}: {text}" for text, folders in covered.items()]
     blocks = [
         f"# {code(names[-1]) if names else 'A longitudinal test collection'}",
         "An information-retrieval test collection, made from a search log with longeval-cli. "
@@ -168,23 +145,23 @@ def _readme(archives: dict[Path, Snapshot]) -> str:
         "A published archive never changes. A correction is a new version: use a snapshot's "
         "latest, and name the version when you report a result.",
         "## What is withheld",
-        _withheld(latest),
+        f"The publisher withholds the qrels of {withheld}, and all that reveals them. "
+        "The manifests have their checksums, so they can be checked once they are released."
+        if withheld
+        else "Nothing: the latest version of each snapshot has its qrels.",
         "## Licence",
-        _licences(snapshots),
+        "\n".join(licences if len(covered) > 1 else covered),
         _USAGE,
     ]
     return "\n\n".join(blocks) + "\n\n"
 
 
 def _row(archive: Path, snapshot: Snapshot) -> list[str]:
-    revises = snapshot.facts.revises
+    revises, times = snapshot.facts.revises, (snapshot.start, snapshot.end)
     cells = [
         code(snapshot.name),
         str(snapshot.version),
-        *(
-            f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
-            for time in (snapshot.start, snapshot.end)
-        ),
+        *(f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for time in times),
         f"{len(snapshot.queries):,}",
         f"{snapshot.document_count:,}" if snapshot.has_documents else "not included",
         "withheld" if snapshot.is_withheld else "included",
@@ -193,23 +170,3 @@ def _row(archive: Path, snapshot: Snapshot) -> list[str]:
         code(revises.reason) if revises else "",
     ]
     return [cell.replace("|", "\\|") for cell in cells]
-
-
-def _withheld(latest: list[Snapshot]) -> str:
-    if names := [code(each.name) for each in latest if each.is_withheld]:
-        return (
-            f"The publisher withholds the qrels of {', '.join(names)}, and all that reveals them. "
-            "The manifests have their checksums, so they can be checked once they are released."
-        )
-    return "Nothing: the latest version of each snapshot has its qrels."
-
-
-def _licences(snapshots: list[Snapshot]) -> str:
-    covered: dict[str, list[str]] = {}
-    for each in snapshots:
-        licence = each.facts.licence
-        text = code(licence) if licence else "No licence is stated. Ask the publisher before use."
-        covered.setdefault(text, []).append(code(each.folder.name))
-    if len(covered) == 1:
-        return next(iter(covered))
-    return "\n".join(f"- {', '.join(names)}: {text}" for text, names in covered.items())

@@ -1,23 +1,13 @@
 """A snapshot's data card. It is made from the public manifest alone, so it can reveal no more."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import UNSET
 
+from longeval_cli.snapshot import manifest as spec
 from longeval_cli.snapshot.contents import MAKERS
-from longeval_cli.snapshot.manifest import (
-    CLICK_LABELS,
-    JUDGMENTS,
-    MANIFEST,
-    MODEL_GRADES,
-    QRELS,
-    QUERIES,
-    QUERY_LABELS,
-    TOPICS,
-    Manifest,
-    Perseverance,
-)
+from longeval_cli.snapshot.manifest import JUDGMENTS, MANIFEST, QRELS, TOPICS, Manifest, Selection
 from longeval_cli.snapshot.originals import LAYOUTS
 from longeval_cli.support import terminal
 
@@ -29,69 +19,69 @@ _POSITION_BIAS = {
 
 
 def data_card(manifest: Manifest) -> str:
-    sections = {
-        "Version": _version,
-        "Contents": _contents,
-        "How the queries were selected": _selection,
-        "Privacy": _privacy,
-        "How the labels were made": _labels,
-        "Judgments and model grades": _judgments,
-        "Topics": _topics,
-        "Licence": _licence,
-    }
-    tool = manifest.tool
-    made = (
-        f"made from a search log by {tool.name} {tool.version}. It covers the searches from "
-        f"{manifest.start} up to, but not including, {manifest.end} (UTC)."
-    )
-    if manifest.imported:
-        sections = {"Contents": _contents, "Credit": _credit, "Licence": _licence}
-        made = (
-            f"converted from {LAYOUTS[manifest.imported.layout]}'s layout by {tool.name} "
-            f"{tool.version}.{f' It is dated {manifest.start[:7]}.' * bool(manifest.start)}"
-        )
+    return "\n\n".join(_blocks(manifest))
+
+
+def _blocks(manifest: Manifest) -> Iterator[str]:
     names = (name for name in (manifest.collection, manifest.snapshot) if name is not None)
-    blocks = [
-        f"# {': '.join(map(code, names))}",
-        f"A snapshot of an information-retrieval test collection, {made}",
-    ]
-    for title, section in sections.items():
-        if paragraphs := list(section(manifest)):
-            blocks += [f"## {title}", *paragraphs]
-    return "\n\n".join(blocks)
+    yield f"# {': '.join(map(code, names))}"
+    what = "A snapshot of an information-retrieval test collection"
+    tool = f"{manifest.tool.name} {manifest.tool.version}"
+    if manifest.imported:
+        dated = f" It is dated {manifest.start[:7]}." if manifest.start else ""
+        layout = LAYOUTS[manifest.imported.layout]
+        yield f"{what}, converted from {layout}'s layout by {tool}.{dated}"
+        yield from _contents(manifest)
+        yield (
+            f"## Credit\n\nThe labels are the work of {credited(manifest)}, and are unchanged. "
+            f"`{JUDGMENTS}` repeats them. The original's documentation says how they and the "
+            "queries were made: cite it when you use this copy."
+        )
+        yield _table(("grade", "labels"), manifest.counts.grades.items())
+        if manifest.topics:
+            yield f"`{TOPICS}` has the original topics. A topic's title is the query."
+    elif selection := manifest.selection:
+        yield (
+            f"{what}, made from a search log by {tool}. It covers the searches from "
+            f"{manifest.start} up to, but not including, {manifest.end} (UTC)."
+        )
+        yield _version(manifest.version, manifest.revises)
+        yield from _contents(manifest)
+        yield from _selection(manifest, selection)
+        yield from _privacy(selection)
+        yield from _labels(manifest, selection)
+        yield from _judgments(manifest)
+        yield from _topics(manifest, manifest.topics) if manifest.topics else ()
+    unstated = "No licence is stated. Ask the publisher before you use it."
+    yield f"## Licence\n\n{code(manifest.licence) if manifest.licence else unstated}"
 
 
-def _version(manifest: Manifest) -> Iterator[str]:
-    if not (revises := manifest.revises):
-        yield f"This is version {manifest.version}. A correction would be a new version beside it."
-        return
-    yield (
-        f"This is version {manifest.version}. It revises version {manifest.version - 1}, whose "
-        f"`{MANIFEST}` has the SHA-256 `{revises.manifest_sha256}`."
+def _version(number: int, revises: spec.Revises | None) -> str:
+    opening = f"## Version\n\nThis is version {number}."
+    if not revises:
+        return f"{opening} A correction would be a new version beside it."
+    return (
+        f"{opening} It revises version {number - 1}, whose `{MANIFEST}` has the SHA-256 "
+        f"`{revises.manifest_sha256}`.\n\n- Reason: {code(revises.reason)}\n"
+        f"- Changes: {'; '.join(revises.changes) or 'none in the data'}."
     )
-    changes = "; ".join(revises.changes) or "none in the data"
-    yield f"- Reason: {code(revises.reason)}\n- Changes: {changes}."
 
 
 def _contents(manifest: Manifest) -> Iterator[str]:
     counts = manifest.counts
-    yield "\n".join(
-        [
-            f"- Queries: {counts.queries:,}, in `{QUERIES}` (id, tab, text).",
-            "- Labels: withheld by the publisher. The manifest has their checksums."
-            if manifest.withheld
-            else f"- Labels: {counts.qrels_pairs:,}, in `{QRELS}` (query, 0, document, grade).",
-            f"- Documents: {counts.documents:,}, in `documents/` (JSON lines)."
-            if manifest.documents
-            else "- Documents: not included.",
-        ]
+    labels = f"{counts.qrels_pairs:,}, in `{QRELS}` (query, 0, document, grade)"
+    if manifest.withheld:
+        labels = "withheld by the publisher. The manifest has their checksums"
+    packed = manifest.documents and f"{counts.documents:,}, in `documents/` (JSON lines)"
+    yield (
+        f"## Contents\n\n- Queries: {counts.queries:,}, in `{spec.QUERIES}` (id, tab, text).\n"
+        f"- Labels: {labels}.\n- Documents: {packed or 'not included'}."
     )
-    if labels := manifest.query_labels:
-        yield f"Query labels are in `{QUERY_LABELS}` (id, then a column for each label):"
+    if manifest.query_labels:
+        yield f"Query labels are in `{spec.QUERY_LABELS}` (id, then a column for each label):"
         yield "\n".join(
-            f"- {code(name)}, for {label.queries:,} of the queries: "
-            f"assigned {MAKERS[label.made_by]}."
-            for name, label in labels.items()
+            f"- {code(name)}, for {of.queries:,} of the queries: assigned {MAKERS[of.made_by]}."
+            for name, of in manifest.query_labels.items()
         )
     yield (
         f"`{MANIFEST}` has all settings, and each file's checksum. "
@@ -105,19 +95,8 @@ def credited(manifest: Manifest) -> str:
     return code(named) if named else "the original collection's assessors"
 
 
-def _credit(manifest: Manifest) -> Iterator[str]:
-    yield (
-        f"The labels are the work of {credited(manifest)}, and are unchanged. `{JUDGMENTS}` "
-        "repeats them. The original's documentation says how they and the queries were made: "
-        "cite it when you use this copy."
-    )
-    yield _table(("grade", "labels"), map(list, manifest.counts.grades.items()))
-    if manifest.topics:
-        yield f"`{TOPICS}` has the original topics. A topic's title is the query."
-
-
-def _selection(manifest: Manifest) -> Iterator[str]:
-    assert manifest.selection
+def _selection(manifest: Manifest, selection: Selection) -> Iterator[str]:
+    yield "## How the queries were selected"
     counts, columns = manifest.counts, ("queries", "searches", "clicks")
     rows = ([_one_line(s.step), s.queries, s.searches, s.clicks] for s in manifest.funnel)
     yield _table(("remaining after", *columns), rows)
@@ -128,10 +107,10 @@ def _selection(manifest: Manifest) -> Iterator[str]:
     )
     if counts.queries_held_out:
         yield f"Held out, to be new in a later snapshot: {counts.queries_held_out:,}."
-    if ways := manifest.selection.merge_queries:
+    if ways := selection.merge_queries:
         yield (
-            f"Queries that differ only in {', '.join(map(code, ways))} are one query, whose id is "
-            "that of their merged form."
+            f"Queries that differ only in {codes(ways)} are one query, whose id is that of their "
+            "merged form."
         )
     if counts.queries_removed:
         yield (
@@ -140,10 +119,9 @@ def _selection(manifest: Manifest) -> Iterator[str]:
         )
 
 
-def _privacy(manifest: Manifest) -> Iterator[str]:
-    assert manifest.selection
-    gate = manifest.selection.privacy
-    who = gate.count_by
+def _privacy(selection: Selection) -> Iterator[str]:
+    yield "## Privacy"
+    gate, who = selection.privacy, selection.privacy.count_by
     shared = (
         f"Each query was searched by at least {gate.min_users:,} distinct {who}s in this period."
         if gate.min_users > 1
@@ -158,7 +136,7 @@ def _privacy(manifest: Manifest) -> Iterator[str]:
         else "Queries were not screened for personal data."
     )
     yield f"{shared} {personal} No user or session id is included. This is not anonymity."
-    if (cap := manifest.selection.max_searches_per_user) is UNSET:
+    if (cap := selection.max_searches_per_user) is UNSET:
         return
     if gate.min_users > 1:
         yield (
@@ -174,12 +152,11 @@ def _privacy(manifest: Manifest) -> Iterator[str]:
     )
 
 
-def _labels(manifest: Manifest) -> Iterator[str]:
-    assert manifest.selection
-    relevance = manifest.relevance
-    options = dict(relevance.discretizer)
-    discretizer = options.pop("type", "")
+def _labels(manifest: Manifest, selection: Selection) -> Iterator[str]:
+    yield "## How the labels were made"
+    relevance, ranked = manifest.relevance, bool(manifest.statistics.ranks)
     model = relevance.model
+    options = [f"{key}={value}" for key, value in relevance.discretizer.items() if key != "type"]
     yield (
         f"The labels {'that no judgment replaces ' if relevance.judgment_scale else ''}"
         "are estimated from clicks. No assessor judged them. They cover only documents "
@@ -187,62 +164,57 @@ def _labels(manifest: Manifest) -> Iterator[str]:
         "systems that rank like that engine have an advantage."
     )
     facts = {
-        "Counted as clicks": ", ".join(map(code, manifest.selection.click_types)),
+        "Counted as clicks": codes(selection.click_types),
         "Click model": code(model.name) if model else "the publisher's own, not recorded",
-        "From scores to grades": ", ".join(
-            map(code, [discretizer, *(f"{key}={value}" for key, value in options.items())])
-        ),
+        "From scores to grades": codes([relevance.discretizer.get("type", ""), *options]),
         "Clicks that a query needs": relevance.min_clicks,
     }
     yield "\n".join(f"- {name}: {value}." for name, value in facts.items() if value)
-    if not manifest.statistics.ranks:
+    if not ranked:
         yield "The log has no rankings, so only results that enough users clicked have a label."
-    elif strong := manifest.selection.strong:
+    elif strong := selection.strong:
         stay = [f"a stay of {strong.dwell:g} seconds"] if strong.dwell else []
         yield (
             f"Strong signals ({', '.join([*map(code, strong.types), *stay])}) raise a result by "
             "one grade, if enough of those who clicked it gave one."
         )
-    if (
-        model
-        and manifest.statistics.ranks
-        and manifest.selection.max_searches_per_user is not UNSET
-    ):
+    if model and ranked and selection.max_searches_per_user is not UNSET:
         yield (
             "A grade above 0 needs a click, and a 0 a click or at least an even chance that the "
             "result was seen. Other pairs are unlabelled."
         )
     if model and model.examination and model.examination.source in _POSITION_BIAS:
         yield _POSITION_BIAS[model.examination.source]
-    if model and model.perseverance == Perseverance("assumed"):
+    if model and isinstance(how := model.perseverance, dict) and how.get("source") == "assumed":
         yield "How soon users give up was assumed, not measured."
     if not manifest.withheld:
-        yield _table(("grade", "labels"), map(list, manifest.counts.grades.items()))
+        yield _table(("grade", "labels"), manifest.counts.grades.items())
 
 
 def _judgments(manifest: Manifest) -> Iterator[str]:
     def amount(count: int, file: str) -> str:
         return f"withheld, in `{file}`" if manifest.withheld else f"{count:,}, in `{file}`"
 
-    counts = manifest.counts
-    if scale := manifest.relevance.judgment_scale:
+    counts, scale = manifest.counts, manifest.relevance.judgment_scale
+    if scale or manifest.relevance.model_grades:
+        yield "## Judgments and model grades"
+    if scale:
         yield (
             f"People's judgments: {amount(counts.judgments, JUDGMENTS)}, on their own scale. In "
             f"`{QRELS}` they replace click labels, with these grades: "
             f"{', '.join(f'{own} as {grade}' for own, grade in scale.items())}. "
-            f"Click labels alone: {amount(counts.click_labels, CLICK_LABELS)}."
+            f"Click labels alone: {amount(counts.click_labels, spec.CLICK_LABELS)}."
         )
     if manifest.relevance.model_grades:
         yield (
-            f"Model grades: {amount(counts.model_grades, MODEL_GRADES)}. They are model-labelled, "
-            "may be wrong, and are not in the qrels."
+            f"Model grades: {amount(counts.model_grades, spec.MODEL_GRADES)}. They are "
+            "model-labelled, may be wrong, and are not in the qrels."
         )
 
 
-def _topics(manifest: Manifest) -> Iterator[str]:
-    if not manifest.topics:
-        return
-    generator = manifest.topics.generator
+def _topics(manifest: Manifest, topics: spec.Topics) -> Iterator[str]:
+    yield "## Topics"
+    generator = topics.generator
     how = (
         "model-written: the generator {} wrote them from the query and its labelled documents, "
         "and they may be wrong"
@@ -254,7 +226,7 @@ def _topics(manifest: Manifest) -> Iterator[str]:
         f"`{TOPICS}` has a topic for each query. Its title is the query. Its description and "
         f"narrative are {how.format(code(generator.name))}. No searcher or assessor wrote them."
     )
-    if version := manifest.topics.written_for_version:
+    if version := topics.written_for_version:
         yield f"They were written from the labels of version {version}."
     if empty := manifest.counts.empty_topics:
         removed = ", or a document behind them was removed" if version else ""
@@ -267,14 +239,7 @@ def _topics(manifest: Manifest) -> Iterator[str]:
     )
 
 
-def _licence(manifest: Manifest) -> Iterator[str]:
-    licence = manifest.licence
-    yield (
-        code(licence) if licence else "No licence is stated. Ask the publisher before you use it."
-    )
-
-
-def _table(header: tuple[str, ...], rows: Iterable[list[object]]) -> str:
+def _table(header: tuple[str, ...], rows: Iterable[Sequence[object]]) -> str:
     """As a code block. No row can close it, since each ends in a figure."""
     return f"```text\n{terminal.table(header, rows)}\n```"
 
@@ -288,3 +253,7 @@ def code(text: object) -> str:
     line = _one_line(text)
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
+
+
+def codes(texts: Iterable[object]) -> str:
+    return ", ".join(map(code, texts))

@@ -1,26 +1,309 @@
 """What a collection's files hold. Nothing here knows of a manifest or a database."""
 
 import html
-import pickle
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from heapq import merge
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import msgspec
 
-from longeval_cli.snapshot.topics import Origin, Topic, one_line
+from longeval_cli.snapshot.relevance import Grades, ModelGrades, triples
+from longeval_cli.snapshot.topics import BY_PEOPLE, Topic, one_line
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.files import Json, lines_within, read_text
+from longeval_cli.support.files import Json, lines_within, read_text, write_text
 from longeval_cli.support.sheets import Sheet, from_text
 
-# TREC's tagged text: documents and topics. It is SGML, which XML parsers refuse.
+T = TypeVar("T")
 
-BY_PEOPLE = Origin("assessors", "people")
+FREQUENCY, BANDS = "frequency", ("head", "torso", "tail")
+
+QueryLabels = dict[str, dict[str, str]]  # by name and query id; a query without a value is absent
+
+# What data cards and reports say of a label, by its `made_by`.
+MAKERS = {
+    "frequency": "by a rule: with the released queries ordered by their searches, head starts in "
+    "the first third of those searches, torso in the second and tail in the last",
+    "rules": "by built-in rules, which can be wrong. No assessor judged them",
+    "publisher": "by the publisher's own classifier or review sheet",
+}
+
+
+# The files that we write. They are read strictly, by parsers that `parsed` calls.
+
+_QUERIES_HEADER = "query_id\tquery"
+_MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
+_QUERY = re.compile(r"(\S+)\t([^\t\r]*)")
+_QREL = re.compile(r"(\S+) 0 (\S+) (-?[0-9]{1,9})")
+_MODEL_GRADE = re.compile(rf"\S+\t\S+\t(\S+)\t{_MODEL_MARK}/([^/]+)/([^/]+)")
+
+Parser = Callable[[Iterator[str]], T]
+json_line = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with write_text(path) as stream:
+        stream.writelines(f"{line}\n" for line in lines)
+
+
+def parsed(lines: Iterable[str], parse: Parser[T]) -> T:
+    """What `parse` makes of the lines, or a ValueError that names the one at which it stopped."""
+    number = 1
+
+    def counted() -> Iterator[str]:
+        nonlocal number
+        for line in lines:
+            yield line.removesuffix("\n")
+            number += 1
+
+    try:
+        return parse(counted())
+    except (ValueError, msgspec.DecodeError) as error:
+        raise ValueError(f"line {number}: {error}") from error
+
+
+def _cells(line: str, pattern: re.Pattern[str], what: str) -> tuple[str, ...]:
+    if not (found := pattern.fullmatch(line)):
+        raise ValueError(f"expected {what}")
+    return found.groups()
+
+
+def add_new(found: dict[str, T], items: Iterable[tuple[str, T]]) -> dict[str, T]:
+    for key, value in items:
+        if key in found:
+            raise ValueError(f"the id {shorten(key)} is repeated")
+        found[key] = value
+    return found
+
+
+def query_lines(queries: Mapping[str, str]) -> list[str]:
+    return [_QUERIES_HEADER, *map("\t".join, queries.items())]
+
+
+def parse_queries(lines: Iterator[str]) -> dict[str, str]:
+    _cells(next(lines, ""), re.compile(_QUERIES_HEADER), f"the header {_QUERIES_HEADER!r}")
+    rows = (_cells(line, _QUERY, "an id, a tab and a query") for line in lines)
+    return add_new({}, ((key, text) for key, text in rows))
+
+
+def qrels_lines(grades: Grades) -> Iterator[str]:
+    return (f"{query} 0 {doc} {n}" for query, each in grades.items() for doc, n in each.items())
+
+
+def parse_qrels(lines: Iterator[str]) -> Grades:
+    qrels: dict[str, dict[str, int]] = {}
+    for line in lines:
+        query, doc, grade = _cells(line, _QREL, "a query, 0, a document and a grade")
+        if doc in (graded := qrels.setdefault(query, {})):
+            raise ValueError(f"the document {shorten(doc)} is labelled again")
+        graded[doc] = int(grade)
+    return qrels
+
+
+def query_label_lines(query_ids: Iterable[str], labels: QueryLabels) -> Iterator[str]:
+    yield "\t".join(["query_id", *labels])
+    for query in query_ids:
+        yield "\t".join([query, *(values.get(query, "") for values in labels.values())])
+
+
+def parse_labels(lines: Iterator[str]) -> tuple[set[str], QueryLabels]:
+    """The query ids, and the labels."""
+    first, *names = next(lines, "").split("\t")
+    if first != "query_id" or len({*names}) != len(names):
+        raise ValueError("expected query_id and the labels' distinct names")
+    row = re.compile(r"(\S+)" + r"\t([^\t]*)" * len(names))
+    rows = (_cells(line, row, "an id and a cell for each label") for line in lines)
+    by_query = add_new({}, ((query, cells) for query, *cells in rows))
+    return set(by_query), {
+        name: {query: cells[place] for query, cells in by_query.items() if cells[place]}
+        for place, name in enumerate(names)
+    }
+
+
+def model_grade_lines(grades: ModelGrades) -> Iterator[str]:
+    """A table like that of `judge`, which no reader takes for qrels or judgments."""
+    yield _MODEL_HEADER
+    for *ids, grade in sorted(triples(grades)):
+        cells = ('"{}"'.format(i.replace('"', '""')) if '"' in i else i for i in ids)
+        key = "/".join([_MODEL_MARK, *(quote(name, safe="") for name in ids)])
+        yield "\t".join([*cells, repr(float(grade)), key])
+
+
+def parse_model_grades(lines: Iterator[str]) -> dict[str, dict[str, float]]:
+    _cells(next(lines, ""), re.compile(_MODEL_HEADER), f"the header {_MODEL_HEADER!r}")
+    grades: dict[str, dict[str, float]] = {}
+    for line in lines:
+        grade, query, doc = _cells(line, _MODEL_GRADE, "a model's grade")
+        add_new(grades.setdefault(unquote(query), {}), [(unquote(doc), float(grade))])
+    return grades
+
+
+def parse_topics(lines: Iterator[str]) -> dict[str, Topic]:
+    topics = map(msgspec.json.Decoder(Topic).decode, lines)
+    return add_new({}, ((topic.query_id, topic) for topic in topics))
+
+
+# Queries and documents, as anyone may have saved them.
+
+_ID_NAMES = ("_id", "query_id", "query id", "query-id", "queryid", "qid", "id")  # best first
+_TEXT_NAMES = ("query", "text")
+
+_Rows = Iterator[tuple[int, Any, Any]]  # a line's number, and what stands for its id and text
+
+
+def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Query texts by id, in the file's order: tab-separated, JSON lines, CSV or Parquet."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".parquet":
+        import pyarrow.parquet as pq
+
+        try:
+            return queries_of(pq.read_table(path), str(path))
+        except ValueError as error:
+            raise InputError(f"{path} is not a whole Parquet file: {error}") from error
+    if read := {".jsonl": _json_queries, ".csv": _csv_queries}.get(suffix):
+        return checked_queries(read(path, encoding), path)
+    return checked_queries(_table_queries(path, encoding), path, tidy=str)
+
+
+def queries_of(given: Any, source: str = "`queries`") -> dict[str, str]:
+    """Query texts by id, from a mapping, an Arrow table or a data frame."""
+    if isinstance(given, Mapping):
+        ids, texts = given.keys(), given.values()
+    elif names := list(getattr(given, "column_names", getattr(given, "columns", ()))):
+        columns = (given[name] for name in _query_columns(names, source))
+        ids, texts = (each.to_pylist() if hasattr(each, "to_pylist") else each for each in columns)
+    else:
+        raise InputError(f"{source}: expected texts by id, but found a {type(given).__name__}.")
+    return checked_queries(zip(range(1, len(ids) + 1), ids, texts, strict=True), source, "row")
+
+
+def checked_queries(
+    rows: _Rows, source: Path | str, unit: str = "line", tidy: Callable[[str], str] = one_line
+) -> dict[str, str]:
+    queries: dict[str, str] = {}
+    for number, key, text in rows:
+        # A data frame holds whole numbers as floats once one was missing.
+        if isinstance(key, float) and key.is_integer() and abs(key) < 2**53:
+            key = int(key)
+        if type(key) is bool or not isinstance(key, str | Integral) or not isinstance(text, str):
+            raise InputError(
+                f"{source}, {unit} {number}: expected an id and a text, "
+                f"but found {shorten(key)} and {shorten(text)}."
+            )
+        if fault := _id_fault(key := str(key), key in queries):
+            raise InputError(f"{source}, {unit} {number}: {fault}")
+        queries[key] = tidy(text)
+    if not queries:
+        raise InputError(f"{source} holds no queries.")
+    return queries
+
+
+def _query_places(header: Iterable[object]) -> list[int]:
+    """The columns of the id and the text, if this is a header."""
+    places = {str(name).casefold(): place for place, name in enumerate(header)}
+    ids, texts = ([places[n] for n in names if n in places] for names in (_ID_NAMES, _TEXT_NAMES))
+    return [ids[0], texts[0]] if ids and texts else []
+
+
+def _query_columns(names: list[T], source: Path | str) -> list[T]:
+    if not (places := _query_places(names)):
+        raise InputError(
+            f"{source}: expected the columns qid and query, or query_id and text, "
+            f"but found the columns {some(names, 10)}."
+        )
+    return [names[place] for place in places]
+
+
+def _json_queries(path: Path, encoding: str | None) -> _Rows:
+    for number, record in _objects(path, encoding):
+        key = next((record[name] for name in _ID_NAMES if name in record), None)
+        yield number, key, record.get("text", record.get("query"))
+
+
+def _csv_queries(path: Path, encoding: str | None) -> _Rows:
+    with read_text(path, encoding) as stream:
+        sheet = Sheet(stream, str(path), [*_ID_NAMES, *_TEXT_NAMES], enough=2)
+        key, text = _query_columns(sheet.columns, path)
+        for number, row in sheet.rows():
+            if not row[text]:
+                raise InputError(f"{path}, line {number}: {shorten(row[key])} has no query.")
+            yield number, row[key], from_text(row[text])
+
+
+def _table_queries(path: Path, encoding: str | None) -> _Rows:
+    """Without a header, the columns are the id and the query. Quotes are plain text."""
+    id_column, text_column, width = 0, 1, 2
+    for number, line in _lines(path, encoding):
+        cells = [cell.strip() for cell in line.split("\t")]
+        if places := _query_places(cells):
+            (id_column, text_column), width = places, len(cells)
+            continue
+        if cells[0].casefold() == '"query_id"':
+            raise InputError(f"{path}, line {number}: the cells are quoted. Remove the quotes.")
+        if len(cells) <= max(id_column, text_column) or any(cells[width:]):
+            raise InputError(
+                f"{path}, line {number}: expected an id, one tab and the query, "
+                f"but found {shorten(line.rstrip())}."
+            )
+        yield number, cells[id_column], cells[text_column]
+
+
+def documents_in(paths: Iterable[Path], encoding: str | None = None) -> Iterator[Json]:
+    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace.
+
+    BEIR's `_id` and `text` become `id` and `abstract`. What is not JSON lines is tagged text.
+    """
+    seen: set[str] = set()
+    for path in paths:
+        read = _objects if path.name.endswith((".jsonl", ".jsonl.gz")) else tagged_documents
+        for number, document in read(path, encoding):
+            if "_id" in document and ("id" not in document or path.name.startswith("corpus.")):
+                document["id"] = document.pop("_id")
+                document = with_abstract(document)
+            if type(document.get("id")) not in (str, int):
+                raise InputError(f'{path}, line {number}: the document needs an "id", as text.')
+            doc_id = document["id"] = str(document["id"])
+            if fault := _id_fault(doc_id, doc_id in seen):
+                raise InputError(f"{path}, line {number}: {fault}")
+            seen.add(doc_id)
+            yield document
+
+
+def with_abstract(document: Json) -> Json:
+    """Other collections' name for the text becomes ours, which is searched and shown by default."""
+    for key in ("text", "contents"):
+        if key in document and not document.get("abstract"):
+            document["abstract"] = document.pop(key)
+    return {"id": None, "title": None, "abstract": None} | document
+
+
+def _objects(path: Path, encoding: str | None) -> Iterator[tuple[int, Json]]:
+    decode = msgspec.json.Decoder(Json).decode
+    for number, line in _lines(path, encoding, 2**28):
+        try:
+            yield number, decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
+
+
+def _lines(path: Path, encoding: str | None, longest: int = 2**20) -> Iterator[tuple[int, str]]:
+    with read_text(path, encoding) as stream:
+        for number, line in enumerate(lines_within(stream, str(path), longest), 1):
+            if not line.isspace():
+                yield number, line
+
+
+def _id_fault(name: str, repeated: bool) -> str | None:
+    if name.split() != [name]:
+        return f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot hold."
+    return f"the id {shorten(name)} occurs twice. Keep one." if repeated else None
+
+
+# TREC's tagged text: documents and topics. It is SGML, which XML parsers refuse.
 
 _CHUNK, _LONGEST = 2**20, 2**26  # in characters
 # An attribute needs its `=`, so that "a<b and c>d" stays text.
@@ -95,257 +378,3 @@ def _records(
     if found := start.search(rest):
         line += rest.count("\n", 0, found.start())
         raise InputError(f"{path}, line {line}: <{name}> is never closed. Is the file cut short?")
-
-
-# Queries, documents and labels, a line each.
-
-_ID_NAMES = ("_id", "query_id", "query id", "query-id", "queryid", "qid", "id")  # best first
-_TEXT_NAMES = ("query", "text")
-_COLUMNS = "the columns qid and query, or query_id and text"
-_SORTED_AT_ONCE, _BATCH = 2**26, 64  # in bytes, and in documents
-_MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
-
-FREQUENCY, BANDS = "frequency", ("head", "torso", "tail")
-
-QueryLabels = dict[str, dict[str, str]]  # by name and query id; a query without a value is absent
-
-# What data cards and reports say of a label, by its `made_by`.
-MAKERS = {
-    "frequency": "by a rule: with the released queries ordered by their searches, head starts in "
-    "the first third of those searches, torso in the second and tail in the last",
-    "rules": "by built-in rules, which can be wrong. No assessor judged them",
-    "publisher": "by the publisher's own classifier or review sheet",
-}
-
-
-def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """Query texts by id, in the file's order: tab-separated, JSON lines, CSV or Parquet."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix == ".parquet":
-        import pyarrow.parquet as pq
-
-        try:
-            return queries_of(pq.read_table(path), str(path))
-        except ValueError as error:
-            raise InputError(f"{path} is not a whole Parquet file: {error}") from error
-    read = {".jsonl": _json_queries, ".csv": _csv_queries}.get(suffix, _table_queries)
-    return distinct_queries(path, read(path, encoding))
-
-
-def queries_of(given: Any, source: str = "`queries`") -> dict[str, str]:
-    """Query texts by id, from a mapping, an Arrow table or a data frame."""
-    pairs = given.items() if isinstance(given, Mapping) else _query_columns(given, source)
-
-    def rows() -> Iterator[tuple[int, str, str]]:
-        for number, (key, text) in enumerate(pairs, 1):
-            # A data frame holds whole numbers as floats once one was missing.
-            whole = isinstance(key, float) and key.is_integer() and abs(key) < 2**53
-            if not (whole or isinstance(key, str | Integral)) or not isinstance(text, str):
-                raise InputError(
-                    f"{source}, row {number}: expected an id and a text, "
-                    f"but found {shorten(key)} and {shorten(text)}."
-                )
-            yield number, str(int(key) if whole else key), one_line(text)
-
-    return distinct_queries(source, rows(), "row")
-
-
-def _query_columns(table: Any, source: str) -> Iterator[tuple[Any, Any]]:
-    names = list(getattr(table, "column_names", getattr(table, "columns", ())))
-    if not (places := _query_places(map(str, names))):
-        found = f"the columns {some(names, 10)}" if names else f"a {type(table).__name__}"
-        raise InputError(f"{source}: expected texts by id, or {_COLUMNS}, but found {found}.")
-    columns = (table[names[place]] for place in places)
-    return zip(*(c.to_pylist() if hasattr(c, "to_pylist") else c for c in columns), strict=True)
-
-
-def _query_places(header: Iterable[str]) -> tuple[int, int] | None:
-    """The columns of the id and the text, if this is a header."""
-    places = {name.casefold(): place for place, name in enumerate(header)}
-    ids, texts = ([places[n] for n in names if n in places] for names in (_ID_NAMES, _TEXT_NAMES))
-    return (ids[0], texts[0]) if ids and texts else None
-
-
-def distinct_queries(
-    source: Path | str, rows: Iterable[tuple[int, str, str]], unit: str = "line"
-) -> dict[str, str]:
-    queries: dict[str, str] = {}
-    for number, query_id, text in rows:
-        if fault := _id_fault(query_id, query_id in queries):
-            raise InputError(f"{source}, {unit} {number}: {fault}")
-        queries[query_id] = text
-    if not queries:
-        raise InputError(f"{source} holds no queries.")
-    return queries
-
-
-def _json_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
-    for number, record in _objects(path, encoding):
-        ids = [record[key] for key in _ID_NAMES if key in record]
-        text = record.get("text", record.get("query"))
-        if not ids or type(ids[0]) not in (str, int) or not isinstance(text, str):
-            raise InputError(f'{path}, line {number}: the query needs an "_id" and a "text".')
-        yield number, str(ids[0]), one_line(text)
-
-
-def _csv_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
-    with read_text(path, encoding) as stream:
-        sheet = Sheet(stream, str(path), [*_ID_NAMES, *_TEXT_NAMES], enough=2)
-        if not (places := _query_places(sheet.columns)):
-            raise InputError(f"{path}: expected {_COLUMNS}, but found {some(sheet.header, 10)}.")
-        key, text = (sheet.columns[place] for place in places)
-        for number, row in sheet.rows():
-            if not row[text]:
-                raise InputError(f"{path}, line {number}: {shorten(row[key])} has no query.")
-            yield number, row[key], one_line(from_text(row[text]))
-
-
-def _table_queries(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
-    """Without a header, the columns are the id and the query. Quotes are plain text."""
-    id_column, text_column, width = 0, 1, 2
-    for number, line in _lines(path, encoding):
-        cells = [cell.strip() for cell in line.split("\t")]
-        if places := _query_places(cells):
-            (id_column, text_column), width = places, len(cells)
-            continue
-        if cells[0].casefold() == '"query_id"':
-            raise InputError(
-                f"{path}, line {number}: the cells are quoted. Save it without quotes."
-            )
-        if len(cells) <= max(id_column, text_column) or any(cells[width:]):
-            raise InputError(
-                f"{path}, line {number}: expected an id, one tab and the query, "
-                f"but found {shorten(line.rstrip())}."
-            )
-        yield number, cells[id_column], cells[text_column]
-
-
-def documents_in(paths: Iterable[Path], encoding: str | None = None) -> Iterator[Json]:
-    """Stream the documents. Each has an `id` that is a string, distinct and without whitespace.
-
-    BEIR's `_id` and `text` become `id` and `abstract`. What is not JSON lines is tagged text.
-    """
-    seen: set[str] = set()
-    for path in paths:
-        for number, document in (_objects if _is_json(path) else tagged_documents)(path, encoding):
-            if "_id" in document and ("id" not in document or path.name.startswith("corpus.")):
-                document["id"] = document.pop("_id")
-                document = with_abstract(document)
-            if type(document.get("id")) not in (str, int):
-                raise InputError(f'{path}, line {number}: the document needs an "id", as text.')
-            doc_id = document["id"] = str(document["id"])
-            if fault := _id_fault(doc_id, doc_id in seen):
-                raise InputError(f"{path}, line {number}: {fault}")
-            seen.add(doc_id)
-            yield document
-
-
-def with_abstract(document: Json) -> Json:
-    """Other collections' name for the text becomes ours, which is searched and shown by default."""
-    for key in ("text", "contents"):
-        if key in document and not document.get("abstract"):
-            document["abstract"] = document.pop(key)
-    return {"id": None, "title": None, "abstract": None} | document
-
-
-def sorted_by_id(documents: Iterable[Json]) -> Iterator[Json]:
-    """A merge sort through one temporary file, since a corpus may not fit into memory."""
-    held: list[tuple[str, bytes]] = []
-    size, runs = 0, []
-    with TemporaryFile() as spill:
-
-        def read_back(places: list[int]) -> Iterator[tuple[str, bytes]]:
-            for place in places:
-                spill.seek(place)
-                yield from pickle.load(spill)
-
-        for document in documents:
-            held.append((document["id"], msgspec.json.encode(document)))
-            if (size := size + len(held[-1][1])) > _SORTED_AT_ONCE:
-                held.sort()
-                places = []
-                for start in range(0, len(held), _BATCH):
-                    places.append(spill.tell())
-                    pickle.dump(held[start : start + _BATCH], spill)
-                runs.append(read_back(places))
-                held, size = [], 0
-        yield from (msgspec.json.decode(line) for _, line in merge(*runs, sorted(held)))
-
-
-def _is_json(path: Path) -> bool:
-    return path.name.removesuffix(".gz").endswith(".jsonl")
-
-
-def _objects(path: Path, encoding: str | None) -> Iterator[tuple[int, Json]]:
-    decode = msgspec.json.Decoder(Json).decode
-    for number, line in _lines(path, encoding, 2**28):
-        try:
-            yield number, decode(line)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
-
-
-def query_label_lines(query_ids: Iterable[str], labels: QueryLabels) -> Iterator[str]:
-    yield "\t".join(["query_id", *labels])
-    for query in query_ids:
-        yield "\t".join([query, *(values.get(query, "") for values in labels.values())])
-
-
-def parse_labels(lines: Iterable[tuple[int, str]]) -> tuple[set[str], QueryLabels]:
-    """The query ids and the labels in numbered lines, or a ValueError."""
-    rows = ((number, line.removesuffix("\n").split("\t")) for number, line in lines)
-    _, (first, *names) = next(rows, (1, [""]))
-    labels: QueryLabels = {name: {} for name in names}
-    if first != "query_id" or len(labels) != len(names):
-        raise ValueError("line 1 is not query_id and the labels' distinct names")
-    seen: set[str] = set()
-    for number, (query, *cells) in rows:
-        if len(cells) != len(names):
-            raise ValueError(f"line {number} does not have a cell for each label")
-        if query in seen:
-            raise ValueError(f"line {number} repeats the id {shorten(query)}")
-        seen.add(query)
-        for values, cell in zip(labels.values(), cells, strict=True):
-            if cell:
-                values[query] = cell
-    return seen, labels
-
-
-def model_grade_lines(grades: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
-    """A table like that of `judge`, which no reader takes for qrels or judgments."""
-    yield _MODEL_HEADER
-    for query, each in grades.items():
-        for doc, grade in each.items():
-            ids = query, doc
-            cells = ('"{}"'.format(i.replace('"', '""')) if '"' in i else i for i in ids)
-            key = "/".join([_MODEL_MARK, *(quote(name, safe="") for name in ids)])
-            yield "\t".join([*cells, repr(float(grade)), key])
-
-
-def parse_model_grades(lines: Iterable[tuple[int, str]]) -> dict[str, dict[str, float]]:
-    """By query and document, or a ValueError."""
-    grades: dict[str, dict[str, float]] = {}
-    for number, line in lines:
-        if (number, line := line.removesuffix("\n")) != (1, _MODEL_HEADER):
-            try:
-                _, _, grade, key = line.split("\t")
-                query, doc = map(unquote, key.removeprefix(f"{_MODEL_MARK}/").split("/"))
-                grades.setdefault(query, {})[doc] = float(grade)
-            except ValueError as error:
-                raise ValueError(f"line {number} is not a model's grade") from error
-    return grades
-
-
-def _lines(path: Path, encoding: str | None, longest: int = 2**20) -> Iterator[tuple[int, str]]:
-    with read_text(path, encoding) as stream:
-        for number, line in enumerate(lines_within(stream, str(path), longest), 1):
-            if not line.isspace():
-                yield number, line
-
-
-def _id_fault(name: str, repeated: bool) -> str | None:
-    if name.split() != [name]:
-        return (
-            f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot carry."
-        )
-    return f"the id {shorten(name)} occurs twice. Keep one." if repeated else None

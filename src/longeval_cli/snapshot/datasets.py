@@ -1,22 +1,68 @@
-"""A snapshot as an `ir_datasets` dataset. The handlers follow that package's base classes."""
+"""A snapshot in other libraries' shapes: as Arrow tables, and as an `ir_datasets` dataset."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.contents import json_line
+from longeval_cli.snapshot.manifest import TEXT_FIELDS
+from longeval_cli.snapshot.relevance import pairs, tally, triples
+from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.plugins import require
+
+if TYPE_CHECKING:
+    from longeval_cli.snapshot.reader import Snapshot
+
+# Fixed, since documents differ in their other fields, and a column has one type.
+TABLES = {
+    "queries": {"query_id": "string", "text": "string"},
+    "documents": dict.fromkeys(("doc_id", "title", "abstract", "full_text", "details"), "string"),
+    "qrels": {"query_id": "string", "doc_id": "string", "relevance": "int64"},
+}
+_BATCH_ROWS, _BATCH_CHARACTERS = 50_000, 8_000_000
+
+
+def record_batches(snapshot: "Snapshot", part: str) -> Any:
+    import pyarrow as pa
+
+    rows: Iterator[tuple[Any, ...]]
+    if part == "queries":
+        rows = iter(snapshot.queries.items())
+    elif part == "qrels":
+        rows = triples(snapshot.qrels)
+    elif part == "documents":
+        rows = ((*_take_texts(each), json_line(each)) for each in snapshot.documents())
+    else:
+        raise InputError(f"A snapshot has no table {part!r}. {one_of(part, TABLES)}")
+
+    def next_rows() -> list[tuple[Any, ...]]:
+        batch, characters = [], 0
+        for row in islice(rows, _BATCH_ROWS):
+            batch.append(row)
+            characters += sum(len(cell) for cell in row if isinstance(cell, str))
+            if characters >= _BATCH_CHARACTERS:
+                break
+        return batch
+
+    schema = pa.schema(TABLES[part].items())
+    batches = (pa.record_batch([*zip(*b, strict=True)], schema) for b in iter(next_rows, []))
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _take_texts(document: Json) -> list[Any]:
+    """The id and the texts. The document is left with its other fields."""
+    return [document.pop(name, None) for name in ("id", *TEXT_FIELDS)]
+
+
+def as_ir_dataset(snapshot: "Snapshot") -> Any:
+    """The snapshot's queries, qrels and documents. Nothing is downloaded, copied or cached."""
+    return _ir_datasets().Dataset(_Handler(snapshot))
 
 
 def _ir_datasets() -> Any:
     return require("ir_datasets", extra="ir-datasets")
-
-
-def as_ir_dataset(snapshot: Snapshot) -> Any:
-    """The snapshot's queries, qrels and documents. Nothing is downloaded, copied or cached."""
-    return _ir_datasets().Dataset(_Queries(snapshot), _Qrels(snapshot), _Docs(snapshot))
 
 
 class SnapshotDoc(NamedTuple):
@@ -34,25 +80,28 @@ class SnapshotDoc(NamedTuple):
 
 
 def _to_doc(document: Json) -> SnapshotDoc:
-    title, abstract, full_text = (
-        document.pop(name, None) or "" for name in ("title", "abstract", "fullText")
-    )
-    return SnapshotDoc(document.pop("id"), title, abstract, full_text, document)
+    return SnapshotDoc._make([*(text or "" for text in _take_texts(document)), document])
 
 
 class _Handler:
-    """`has_docs()` and its like ask whether there is a `*_handler`.
+    """What ir_datasets' base classes for queries, qrels and documents ask for.
 
-    The other methods stay when the data is absent, so that calling them says why it is.
+    `has_docs()` and its like ask whether there is a `*_handler`. The other methods stay when the
+    data is absent, so that calling them says why it is.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: "Snapshot") -> None:
         self._snapshot = snapshot
+        present = {"queries": True, "qrels": snapshot.has_qrels, "docs": snapshot.has_documents}
+        vars(self).update({f"{part}_handler": self._itself for part in present if present[part]})
 
-
-class _Queries(_Handler):
-    def queries_handler(self) -> "_Queries":
+    def _itself(self) -> "_Handler":
         return self
+
+    def _unknown(self) -> None:
+        return None
+
+    queries_namespace = queries_lang = docs_namespace = docs_lang = _unknown
 
     def queries_iter(self) -> Iterator[Any]:
         return map(self.queries_cls()._make, self._snapshot.queries.items())
@@ -63,53 +112,26 @@ class _Queries(_Handler):
     def queries_cls(self) -> Any:
         return _ir_datasets().formats.GenericQuery
 
-    def queries_namespace(self) -> None:
-        return None
-
-    def queries_lang(self) -> None:
-        return None
-
-
-class _Qrels(_Handler):
-    @property
-    def qrels_handler(self) -> Any:
-        if not self._snapshot.has_qrels:
-            raise AttributeError("qrels_handler")
-        return lambda: self
-
     def qrels_iter(self) -> Iterator[Any]:
         qrel = self.qrels_cls()
-        return (
-            qrel(query_id, doc_id, grade, "0")
-            for query_id, grades in self._snapshot.qrels.items()
-            for doc_id, grade in grades.items()
-        )
+        return (qrel(*row, "0") for row in triples(self._snapshot.qrels))
 
     def qrels_dict(self) -> dict[str, dict[str, int]]:
         return {query_id: dict(grades) for query_id, grades in self._snapshot.qrels.items()}
 
     def qrels_count(self) -> int:
-        return sum(map(len, self._snapshot.qrels.values()))
+        return pairs(self._snapshot.qrels)
 
     def qrels_defs(self) -> dict[int, str]:
-        used = {grade for grades in self._snapshot.qrels.values() for grade in grades.values()}
         how = "judged, or estimated" if self._snapshot.has_judgments else "estimated"
         how = "judged" if self._snapshot.is_imported else f"{how} from clicks"
-        return {grade: f"grade {grade}, {how}" for grade in sorted(used)}
+        return {grade: f"grade {grade}, {how}" for grade in tally(self._snapshot.qrels)}
 
     def qrels_path(self) -> Path:
         return self._snapshot.qrels_path
 
     def qrels_cls(self) -> Any:
         return _ir_datasets().formats.TrecQrel
-
-
-class _Docs(_Handler):
-    @property
-    def docs_handler(self) -> Any:
-        if not self._snapshot.has_documents:
-            raise AttributeError("docs_handler")
-        return lambda: self
 
     def docs_iter(self) -> "_DocsIterator":
         return _DocsIterator(self._snapshot, range(self.docs_count()))
@@ -128,29 +150,18 @@ class _Docs(_Handler):
     def docs_cls(self) -> type[SnapshotDoc]:
         return SnapshotDoc
 
-    def docs_namespace(self) -> None:
-        return None
 
-    def docs_lang(self) -> None:
-        return None
-
-
-class _DocsIterator:
+class _DocsIterator(Iterator[SnapshotDoc]):
     """In ir_datasets, `docs_iter()` can be sliced."""
 
-    def __init__(self, snapshot: Snapshot, places: range) -> None:
+    def __init__(self, snapshot: "Snapshot", places: range) -> None:
         self._snapshot, self._places = snapshot, places
-        chosen = islice(snapshot.documents(), places.start, places.stop, places.step)
-        self._docs = map(_to_doc, chosen)
-
-    def __iter__(self) -> "_DocsIterator":
-        return self
+        self._documents = islice(snapshot.documents(), places.start, places.stop, places.step)
 
     def __next__(self) -> SnapshotDoc:
-        return next(self._docs)
+        return _to_doc(next(self._documents))
 
     def __getitem__(self, key: int | slice) -> "SnapshotDoc | _DocsIterator":
         if isinstance(key, slice):
             return _DocsIterator(self._snapshot, self._places[key])
-        place = self._places[key]
-        return next(_DocsIterator(self._snapshot, range(place, place + 1)))
+        return next(_DocsIterator(self._snapshot, range(place := self._places[key], place + 1)))

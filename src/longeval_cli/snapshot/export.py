@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -11,32 +11,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.config.filters import AnyFilter, Filter, as_filter
-from longeval_cli.documents.versions import TEXT_FIELDS
-from longeval_cli.labels.qrels import LabelCounts, LabelSettings, Qrels, make_qrels
+from longeval_cli.labels.qrels import LabelCounts, LabelSettings, make_qrels
 from longeval_cli.labels.scores import IDS, AnyScores, Scores, gated, read_scores
 from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
-from longeval_cli.snapshot.documents import (
-    DocumentStep,
-    KeptDocuments,
-    kept_documents,
-    write_documents,
-)
-from longeval_cli.snapshot.generators import topic_writer
-from longeval_cli.snapshot.manifest import folder_name, imprint
+from longeval_cli.snapshot import documents as corpus
+from longeval_cli.snapshot.generators import load_topic_generator, write_topics
+from longeval_cli.snapshot.manifest import TEXT_FIELDS, has_manifest, imprint
 from longeval_cli.snapshot.query_labels import label_sources, release_labels
-from longeval_cli.snapshot.reader import read_queries
-from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, pairs
-from longeval_cli.snapshot.timeline import check_fits, read_spans, span_of
+from longeval_cli.snapshot.reader import Snapshot, read_queries
+from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, documents_of, pairs
+from longeval_cli.snapshot.timeline import Span, check_fits, span_of
 from longeval_cli.snapshot.topics import TopicGenerator
-from longeval_cli.snapshot.withheld import notice_hints, withheld_folder
-from longeval_cli.snapshot.writer import Draft, log_statistics, write_snapshot
+from longeval_cli.snapshot.withheld import notice_hints, withheld_folder, within
+from longeval_cli.snapshot.writer import Draft, doubling_bins, write_snapshot
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import among, rows
+from longeval_cli.support.columns import among, numbers, rows, total_by
 from longeval_cli.support.errors import InputError, StaleError, some
 from longeval_cli.support.files import Json
-from longeval_cli.support.times import to_text
+from longeval_cli.support.times import DAY, to_text
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class ExportedSnapshot:
     funnel: tuple[Remaining, ...]
     labels: LabelCounts
     documents: int | None  # None if they were not packed
-    document_steps: tuple[DocumentStep, ...]
+    document_steps: tuple[corpus.DocumentStep, ...]
     withheld: Path | None
     judgments: int
     model_grades: int
@@ -103,37 +97,40 @@ def export_snapshot(
     if not labels.discretizer:
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
     span = span_of(snapshot_filter)
-    target = root / folder_name(span.snapshot, 1)
+    target, hidden = root / span.snapshot, settings.withhold_qrels
     chosen = imprint(settings.name, settings.licence)
-    hidden = settings.withhold_qrels
     withheld = withheld_folder(root, Path(hidden), target.name) if hidden else None
     scored = read_scores(scores)
-    writer = None
-    if (generator := settings.topic_generator) or settings.topics:
-        cache = Path(settings.topic_cache or Path(scored.path).parent / "topic-cache")
-        generator = Path(generator) if isinstance(generator, str) else generator
-        writer = topic_writer(generator, cache, root, withheld)
+    generator: TopicGenerator | None = None
+    if (given := settings.topic_generator) or settings.topics:
+        generator = given if isinstance(given, TopicGenerator) else load_topic_generator(given)
+    cache = Path(settings.topic_cache or Path(scored.path).parent / "topic-cache")
+    for folder in (root, withheld):
+        if generator and generator.version and folder and within(cache, folder):
+            raise InputError(
+                f"The topic cache {cache} reveals labels, and would be handed out with {folder}. "
+                "Name a folder outside it with --topic-cache."
+            )
     folders = sorted(root.glob("[!.]*")) if siblings is None else map(Path, siblings)
-    others = {path: other for path, other in read_spans(folders).items() if path != target}
-    check_fits(span, list(others.values()), root)
+    others = [folder for folder in folders if folder != target and has_manifest(folder)]
+    check_fits(span, [Span.of(Snapshot(folder).facts) for folder in others], root)
     summary = summarize(db, snapshot_filter)
     require_capped(summary, snapshot_filter)
     sources = label_sources(db, snapshot_filter, settings.query_labels)
     _check_scores(scored, summary, snapshot_filter)
-    kept = kept_documents(db, snapshot_filter) if settings.documents else None
-    if kept and settings.drop_missing_documents:
-        available = kept.versions
-    qrels = _qrels(gated(scored, summary), labels, kept, available, held_out)
+    kept = corpus.kept_documents(db, snapshot_filter) if settings.documents else None
+    held = kept.versions if kept else None
+    available = held if settings.drop_missing_documents else available
+    ids = None if available is None else pa.array(available, pa.string())
+    qrels = make_qrels(gated(scored, summary), labels, available=ids, held_out=held_out)
     click_labels: dict[str, dict[str, int]] = {}
     for query, doc, label in rows(qrels.table):
         click_labels.setdefault(query, {})[doc] = int(label)
-    held = kept.versions if kept else None
+    if kept and not settings.drop_missing_documents:
+        judged = {q: each for q, each in (settings.judgments or {}).items() if q in click_labels}
+        _require_documents(documents_of(click_labels, judged), kept)
     grading = Grading(click_labels).extended(
-        settings.judgments,
-        settings.judgment_scale,
-        settings.model_grades,
-        held,
-        drop_missing=settings.drop_missing_documents,
+        settings.judgments, settings.judgment_scale, settings.model_grades, held
     )
     released = summary.queries.filter(among(summary.queries["query_id"], qrels.table["query_id"]))
     queries = release_texts(released, others)
@@ -152,14 +149,13 @@ def export_snapshot(
             **labels.describe(scored),
         },
         "counts": {"queries_passing_filter": summary.queries.num_rows, **vars(qrels.counts)},
-        "statistics": log_statistics(summary, released, span),
+        "statistics": _statistics(summary, released, span),
         "query_labels": makers,
-        "topics": writer and {"generator": asdict(writer.origin)},
+        "topics": generator and {"generator": asdict(generator.origin)},
     }
     pack = partial(_pack, db, kept, settings.document_shard_size) if kept else None
-    describe = partial(writer.topics, queries, grading.qrels) if writer else None
-    draft = Draft(manifest, queries, grading, query_labels, pack, describe, None)
-    write_snapshot(draft, target, withheld)
+    topics = partial(write_topics, generator, cache, queries, grading.qrels) if generator else None
+    write_snapshot(Draft(manifest, queries, grading, query_labels, pack, topics), target, withheld)
     size, steps = (len(kept.versions), kept.steps) if kept else (None, ())
     if withheld:
         notice_hints(grading.qrels, size, others)
@@ -172,9 +168,7 @@ def export_snapshot(
 def _check_scores(scores: Scores, summary: Summary, snapshot_filter: Filter) -> None:
     """Refuse scores of another selection. A file that does not record one must lie within it."""
     source = snapshot_filter.source
-    train = (
-        f"Run: longeval-cli train {shlex.quote(source)} --output {shlex.quote(str(scores.path))}"
-    )
+    train = f"Run: longeval-cli train {shlex.join([source, '--output', str(scores.path)])}"
     if scores.digest is None:
         pairs = summary.counts.pairs
         query_ids = summary.queries["query_id"].take(pairs["query"])
@@ -184,31 +178,36 @@ def _check_scores(scores: Scores, summary: Summary, snapshot_filter: Filter) -> 
         scores.refuse(~among(scored, shown), "doc_id", remedy)
     elif scores.digest != summary.digest:
         name = (scores.selection or {}).get("filter", {}).get("snapshot")
-        why = (
-            f"it was trained for the snapshot {name!r}"
-            if name and name != snapshot_filter.snapshot
-            else "the filter, the log or the verdicts have changed since it was trained"
-        )
+        why = "the filter, the log or the verdicts have changed since it was trained"
+        if name and name != snapshot_filter.snapshot:
+            why = f"it was trained for the snapshot {name!r}"
         raise StaleError(f"{scores.path} holds scores of another selection: {why}. {train}")
 
 
-def _qrels(
-    scores: Scores,
-    settings: LabelSettings,
-    kept: KeptDocuments | None,
-    available: Iterable[str] | None,
-    held_out: Sequence[str],
-) -> Qrels:
-    ids = None if available is None else pa.array(available, pa.string())
-    qrels = make_qrels(scores, settings, available=ids, held_out=held_out)
-    if kept:
-        _require_documents(pc.unique(qrels.table["doc_id"]).to_pylist(), kept)
-    return qrels
+def _statistics(summary: Summary, released: pa.Table, span: Span) -> Json:
+    """Sums over the queries that passed the privacy gate, naming none."""
+
+    def sums(table: pa.Table, key: str, keys: range, *names: str) -> Iterator[tuple[int, ...]]:
+        places = numbers(table[key]) - keys.start
+        totals = (total_by(places, numbers(table[name]), len(keys)).tolist() for name in names)
+        return zip(keys, *totals, strict=True)
+
+    cells, days = summary.counts.cells, range(span.start // DAY, (span.end - 1) // DAY + 1)
+    by_day = sums(summary.counts.volume, "day", days, "sessions", "clicks")
+    by_rank: Iterable[tuple[int, ...]] = ()
+    if summary.ranked:
+        ranks = range(int(numbers(cells["rank"]).max()) + 1)
+        by_rank = sums(cells, "rank", ranks, "impressions", "clicks")
+    return {
+        "days": [{"day": to_text(d * DAY), "searches": n, "clicks": c} for d, n, c in by_day],
+        "ranks": [{"rank": r, "impressions": n, "clicks": c} for r, n, c in by_rank if n],
+        "per_query": {key: doubling_bins(numbers(released[key])) for key in ("searches", "clicks")},
+    }
 
 
-def _require_documents(judged: Iterable[str], kept: KeptDocuments) -> None:
+def _require_documents(judged: set[str], kept: corpus.KeptDocuments) -> None:
     missing: dict[str, list[str]] = {}
-    for doc_id in sorted(set(judged) - kept.versions.keys()):
+    for doc_id in sorted(judged - kept.versions.keys()):
         missing.setdefault(kept.left_out.get(doc_id, "selected"), []).append(doc_id)
     if missing:
         lines = (f"  {len(ids):,} fail `{step}`: {some(ids)}\n" for step, ids in missing.items())
@@ -225,8 +224,8 @@ def release_texts(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]
     return {key: known.get(key, text) for key, text in rows(queries.select(["query_id", "query"]))}
 
 
-def _pack(db: Database, kept: KeptDocuments, shard_size: int, folder: Path) -> Json:
-    manifest = write_documents(db, kept, folder, shard_size)
+def _pack(db: Database, kept: corpus.KeptDocuments, shard_size: int, folder: Path) -> Json:
+    manifest = corpus.write_documents(db, kept, folder, shard_size)
     return {"id_field": "id", "text_fields": TEXT_FIELDS, "path": "documents", **manifest}
 
 

@@ -1,17 +1,17 @@
 """Writing a snapshot's topics from its text: by quoting, by a chat model, or by a user's code."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from longeval_cli.config.chat import CachedModel, Chat, RefusedError
 from longeval_cli.config.settings import SettingsFile
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.snapshot.reader import read_documents
-from longeval_cli.snapshot.relevance import Grades
+from longeval_cli.snapshot.relevance import Grades, documents_of
 from longeval_cli.snapshot.topics import (
     Excerpt,
     Origin,
@@ -21,25 +21,33 @@ from longeval_cli.snapshot.topics import (
     TopicGenerator,
     checked,
     cut,
-    public_name,
 )
-from longeval_cli.snapshot.withheld import within
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, shorten
-from longeval_cli.support.files import fingerprint, sha256
+from longeval_cli.support.files import Json, fingerprint, sha256
 from longeval_cli.support.http import HttpError
 from longeval_cli.support.terminal import bar, notice
 
+_DOCUMENTS = 5  # per query, of the relevant ones and again of the others
+_TITLES = 3  # that are quoted of each side
+_LONGEST_TITLE, _LONGEST_EXCERPT, _LONGEST_QUOTE = 200, 1000, 300  # characters
+_SENTENCE_END = re.compile(r"(?<=[.!?]) (?![a-z0-9])|(?<=[\u3002\uff01\uff1f])")
 
-def load_topic_generator(path: Path | str | None = None) -> TopicGenerator:
-    """The generator that a YAML file describes or a Python file defines, or the extractive one."""
+
+def load_topic_generator(
+    path: Path | str | None = None, language: str = "english"
+) -> TopicGenerator:
+    """The generator that a YAML file describes or a Python file defines.
+
+    The default quotes the documents in fixed English frames, and matches words as `language`.
+    """
     if path is None:
-        return extractive_generator()
-    path = Path(path)
-    if not path.is_file():
+        name = "extractive" if language == "english" else f"extractive ({language} terms)"
+        return TopicGenerator(name, partial(_quote, Analyzer(Analysis(language))), "extractive")
+    if not (path := Path(path)).is_file():
         raise InputError(f"{path}: no such file.")
     if path.suffix.lower() in (".yaml", ".yml"):
-        return chat_generator(path)
+        return _chat_generator(Chat(SettingsFile(path), _INSTRUCTIONS))
     if path.suffix.lower() != ".py":
         raise InputError(f"{path} is no topic generator. Its name should end in .yaml or .py.")
     generator = plugins.load(path, "generator")
@@ -51,18 +59,15 @@ def load_topic_generator(path: Path | str | None = None) -> TopicGenerator:
     return replace(generator, version=fingerprint(generator.version, sha256(path)))
 
 
-_TITLES = 3
-_LONGEST_QUOTE = 300  # characters
-_SENTENCE_END = re.compile(r"(?<=[.!?]) (?![a-z0-9])|(?<=[\u3002\uff01\uff1f])")
+def built_in(origin: Origin) -> TopicGenerator | None:
+    """The default generator, in its language, if that is what wrote these topics."""
+    found = re.fullmatch(r"extractive(?: \((\w+) terms\))?", origin.name)
+    if not found or origin.kind != "extractive":
+        return None
+    return load_topic_generator(None, found[1] or "english")
 
 
-def extractive_generator() -> TopicGenerator:
-    """The default: titles and a sentence of the documents, quoted in fixed English frames."""
-    analyzer = Analyzer(Analysis())
-    return TopicGenerator("extractive", lambda evidence: _write(evidence, analyzer), "extractive")
-
-
-def _write(evidence: TopicEvidence, analyzer: Analyzer) -> Texts:
+def _quote(analyzer: Analyzer, evidence: TopicEvidence) -> Texts:
     wanted = set(analyzer.terms(evidence.query))
 
     def matches(text: str) -> int:
@@ -77,20 +82,19 @@ def _write(evidence: TopicEvidence, analyzer: Analyzer) -> Texts:
     # A title that documents on both sides share would make the narrative contradict itself.
     others = [title for title in worst if title not in relevant]
     example = f", such as {_quoted(relevant[:1])}" if relevant else ""
-    narrative = []
     if relevant:
-        narrative.append(f"Relevant documents include {_quoted(relevant)}.")
+        narrative = f"Relevant documents include {_quoted(relevant)}."
     elif evidence.relevant:
-        narrative.append("The relevant documents have no text to quote.")
+        narrative = "The relevant documents have no text to quote."
     else:
-        narrative.append("No document is labelled relevant.")
+        narrative = "No document is labelled relevant."
     sentences = (text for each in best for text in _SENTENCE_END.split(each.text))
     sentence = max((text for text in sentences if text not in relevant), key=matches, default="")
     if matches(sentence):
-        narrative.append(f"A relevant document says: {_quoted([sentence])}")
+        narrative += f" A relevant document says: {_quoted([sentence])}"
     if others:
-        narrative.append(f"Documents labelled not relevant include {_quoted(others)}.")
-    return f"Find documents about {_quoted([evidence.query])}{example}.", " ".join(narrative)
+        narrative += f" Documents labelled not relevant include {_quoted(others)}."
+    return f"Find documents about {_quoted([evidence.query])}{example}.", narrative
 
 
 def _titles(excerpts: Iterable[Excerpt]) -> list[str]:
@@ -118,127 +122,69 @@ Reply with one JSON object and nothing else. It has two strings, in the language
 State general criteria, and do not name or quote the documents."""
 
 
-def chat_generator(path: Path) -> TopicGenerator:
-    chat = Chat(SettingsFile(path), _INSTRUCTIONS)
-    return TopicGenerator(
-        chat.model,
-        lambda evidence: chat.ask(asdict(evidence), _read),
-        version=chat.digest(asdict(TopicEvidence("", (), ()))),
-        concurrency=chat.concurrency,
-    )
+def _chat_generator(chat: Chat) -> TopicGenerator:
+    def write(evidence: TopicEvidence) -> Texts:
+        return chat.ask(asdict(evidence), lambda t: checked((t["description"], t["narrative"])))
+
+    version = chat.digest(asdict(TopicEvidence("", (), ())))
+    return TopicGenerator(chat.model, write, "model", version, chat.concurrency)
 
 
-def _read(topic: Any) -> Texts:
-    return checked((topic["description"], topic["narrative"]))
+def write_topics(
+    generator: TopicGenerator, cache: Path, queries: Mapping[str, str], qrels: Grades, folder: Path
+) -> Iterator[Topic]:
+    """From the documents in `folder`. A query that the model refuses gets empty texts."""
 
-
-DOCUMENTS = 5  # per query, of the relevant ones and again of the others
-LONGEST_TITLE, LONGEST_EXCERPT = 200, 1000  # characters
-
-
-@dataclass(frozen=True)
-class TopicWriter:
-    """Gives a generator released text alone."""
-
-    generator: TopicGenerator
-    cache: Path
-
-    @property
-    def origin(self) -> Origin:
-        return Origin(public_name(self.generator.name), self.generator.kind)
-
-    def topics(self, queries: Mapping[str, str], qrels: Grades, folder: Path) -> Iterator[Topic]:
-        """From the documents in `folder`. A query that the model refuses gets empty texts."""
-        chosen = {key: _chosen(qrels[key]) for key in queries}
-        texts = _texts(folder, {doc for sides in chosen.values() for ids in sides for doc in ids})
-
-        def excerpts(key: str, side: int) -> tuple[Excerpt, ...]:
-            return tuple(Excerpt(qrels[key][doc], *texts[doc]) for doc in chosen[key][side])
-
-        evidence = (
-            TopicEvidence(q.strip(), excerpts(key, 0), excerpts(key, 1))
-            for key, q in queries.items()
-        )
-        refusals = []
-        try:
-            with (
-                bar("Writing", "topics", len(queries)) as shown,
-                closing(self._answers(evidence)) as answers,
-            ):
-                for query_id, (asked, reply) in zip(queries, answers, strict=True):
-                    if isinstance(reply, RefusedError):
-                        refusals.append(f"{shorten(asked.query)} got {reply}")
-                        reply = "", ""
-                    yield Topic(query_id, asked.query, *reply, self.origin)
-                    shown.update()
-        except (HttpError, PluginError, KeyboardInterrupt):
-            if self.generator.version:
-                notice(
-                    f"Stopped. The topics so far are kept in {self.cache}. Run it again to resume."
-                )
-            raise
-        if refusals:
-            notice(
-                f"The model refused {len(refusals):,} of {len(queries):,} queries, whose topics "
-                f"have only a title. For example, {refusals[0]}."
-            )
-
-    def _answers(
-        self, evidence: Iterable[TopicEvidence]
-    ) -> Generator[tuple[TopicEvidence, Texts | RefusedError]]:
-        generator = self.generator
-        if not generator.version:
-            return ((each, self._ask(each)) for each in evidence)
-        return CachedModel(
-            self._ask,
-            lambda each: fingerprint(generator.name, generator.version, asdict(each)),
-            checked,
-            self.cache,
-            generator.concurrency,
-        ).answers(evidence)
-
-    def _ask(self, evidence: TopicEvidence) -> Texts:
+    def ask(evidence: TopicEvidence) -> Texts:
         with plugins.guard():
-            reply = self.generator.write(evidence)
+            reply = generator.write(evidence)
         try:
             return checked(reply)
         except ValueError as error:
-            raise PluginError(
-                f"The topic generator {shorten(self.generator.name)} should return {error}, "
-                f"not {shorten(reply)}."
-            ) from None
+            who = f"The topic generator {shorten(generator.name)}"
+            raise PluginError(f"{who} should return {error}, not {shorten(reply)}.") from None
 
+    def key(evidence: TopicEvidence) -> str:
+        return fingerprint(generator.name, generator.version, asdict(evidence))
 
-def topic_writer(
-    generator: TopicGenerator | Path | None, cache: Path, *handed_out: Path | None
-) -> TopicWriter:
-    """The cache reveals labels, so it may lie in none of the folders `handed_out`."""
-    if not isinstance(generator, TopicGenerator):
-        generator = load_topic_generator(generator)
-    for folder in handed_out:
-        if generator.version and folder and within(cache, folder):
-            raise InputError(
-                f"The topic cache {cache} reveals labels, and would be handed out with {folder}. "
-                "Name a folder outside it with --topic-cache."
-            )
-    return TopicWriter(generator, cache)
-
-
-def _chosen(grades: Mapping[str, int]) -> tuple[list[str], list[str]]:
-    """The relevant documents and the others, highest grade first."""
-    ranked = sorted(grades, key=lambda doc_id: (-grades[doc_id], doc_id))
-    relevant = sum(grade > 0 for grade in grades.values())
-    return ranked[:relevant][:DOCUMENTS], ranked[relevant:][:DOCUMENTS]
-
-
-def _texts(folder: Path, wanted: set[str]) -> dict[str, tuple[str, str]]:
-    """The title and the start of the text, by id."""
-    return {
-        each["id"]: (
-            cut(each["title"] or "", LONGEST_TITLE),
-            cut(each["abstract"] or "", LONGEST_EXCERPT)
-            or cut(each["fullText"] or "", LONGEST_EXCERPT),
+    evidence, refusals = _evidence(queries, qrels, folder), []
+    model = CachedModel(ask, key, checked, cache, generator.concurrency)
+    answers = model.answers(evidence) if generator.version else ((e, ask(e)) for e in evidence)
+    try:
+        with bar("Writing", "topics", len(queries)) as shown, closing(answers):
+            for query_id, (asked, reply) in zip(queries, answers, strict=True):
+                if isinstance(reply, RefusedError):
+                    refusals.append(f"{shorten(asked.query)} got {reply}")
+                    reply = "", ""
+                yield Topic(query_id, asked.query, *reply, generator.origin)
+                shown.update()
+    except (HttpError, PluginError, KeyboardInterrupt):
+        if generator.version:
+            notice(f"Stopped. The topics so far are kept in {cache}. Run it again to resume.")
+        raise
+    if refusals:
+        notice(
+            f"The model refused {len(refusals):,} of {len(queries):,} queries, whose topics "
+            f"have only a title. For example, {refusals[0]}."
         )
-        for each in read_documents(folder)
-        if each["id"] in wanted
-    }
+
+
+def _evidence(queries: Mapping[str, str], qrels: Grades, folder: Path) -> Iterator[TopicEvidence]:
+    """All that a generator sees, which is released text alone."""
+    chosen = {}
+    for key in queries:
+        ranked = sorted(qrels[key].items(), key=lambda pair: (-pair[1], pair[0]))
+        relevant = sum(grade > 0 for _, grade in ranked)
+        chosen[key] = dict(ranked[:relevant][:_DOCUMENTS] + ranked[relevant:][:_DOCUMENTS])
+    wanted = documents_of(chosen)
+    texts = {each["id"]: _opening(each) for each in read_documents(folder) if each["id"] in wanted}
+    for key, query in queries.items():
+        shown = [Excerpt(grade, *texts[doc]) for doc, grade in chosen[key].items()]
+        relevant = sum(each.grade > 0 for each in shown)
+        yield TopicEvidence(query.strip(), tuple(shown[:relevant]), tuple(shown[relevant:]))
+
+
+def _opening(document: Json) -> tuple[str, str]:
+    """The title, and the start of the text."""
+    texts = (cut(document[field] or "", _LONGEST_EXCERPT) for field in ("abstract", "fullText"))
+    return cut(document["title"] or "", _LONGEST_TITLE), next(filter(None, texts), "")

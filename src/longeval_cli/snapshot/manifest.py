@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, convert
 
+from longeval_cli import __version__
 from longeval_cli.snapshot.topics import Origin
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, sha256
@@ -24,7 +25,7 @@ CLICK_LABELS, JUDGMENTS = "click-labels.trec.gz", "judgments.trec.gz"
 MODEL_GRADES = "model-grades.tsv.gz"
 LABELS = "labels.json"  # beside withheld qrels: the manifest's `Sections` in full
 REVEALING = frozenset({QRELS, CLICK_LABELS, JUDGMENTS, MODEL_GRADES, TOPICS, LABELS})
-QUERIES_HEADER = "query_id\tquery"
+TEXT_FIELDS = ("title", "abstract", "fullText")
 
 _Filled = Meta(min_length=1)
 Count = Annotated[int, Meta(ge=0)]
@@ -73,14 +74,10 @@ class Examination(Struct):
     source: str
 
 
-class Perseverance(Struct):
-    source: str = ""
-
-
 class Model(Struct):
     name: str
     examination: Examination | None = None
-    perseverance: Perseverance | float | None = None
+    perseverance: Json | float | None = None
 
 
 class Relevance(Struct):
@@ -221,6 +218,11 @@ class Manifest(Sections, kw_only=True, rename={"start": "from", "end": "to"}):
 def typed(content: Json) -> Manifest:
     """Or a ValueError that says where it departs from the schema."""
     return convert(content, Manifest, str_keys=True)
+
+
+def head(format_version: int) -> Json:
+    tool = {"name": "longeval-cli", "version": __version__}
+    return {"format": FORMAT, "format_version": format_version, "tool": tool}
 
 
 def has_manifest(folder: Path) -> bool:

@@ -1,14 +1,19 @@
-"""Collections that others made: where BEIR's, LongEval's and TREC's folders keep their files."""
+"""Collections that others made: BEIR's, LongEval's and TREC's folders, read as they are."""
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryFile
+
+import msgspec
 
 from longeval_cli.config.filters import add_period
-from longeval_cli.snapshot.contents import opening
+from longeval_cli.snapshot import contents
 from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, has_manifest, is_litter
+from longeval_cli.snapshot.topics import Topic
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, read_json, read_text
 from longeval_cli.support.terminal import notice
@@ -17,7 +22,6 @@ from longeval_cli.support.times import to_micros, to_text
 LAYOUTS = {"beir": "BEIR", "longeval": "LongEval", "trec": "TREC"}
 
 _QUERIES = "queries.tsv", "queries.txt", "queries.jsonl"
-_NO_DATA = re.compile(r"readme|licen[cs]e", re.I)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,37 @@ class Original:
     queries: Path
     qrels: Path | None
     documents: list[Path]
-    encoding: str | None = None  # of queries and documents
+    encoding: str  # of queries and documents; empty if nobody could choose one
+
+    def read_queries(self, judged: Collection[str]) -> tuple[dict[str, str], dict[str, Topic]]:
+        """The texts, and the topics if they say more, under the ids that the qrels have."""
+        path = self.queries
+        ids = {key.lstrip("0"): key for key in judged}  # TREC's 051 is 51
+        tagged = contents.tagged_topics(path, self.encoding) if self.layout == "trec" else ()
+        if rows := [(n, ids.get(t.query_id.lstrip("0"), t.query_id), t) for n, t in tagged]:
+            topics = {key: replace(topic, query_id=key) for _, key, topic in rows}
+            texts = contents.checked_queries(((n, key, t.title) for n, key, t in rows), path)
+            return texts, topics if any(t.description or t.narrative for *_, t in rows) else {}
+        texts = contents.queries_in(path, self.encoding)
+        if self.layout == "beir" and judged:  # it keeps the queries of all splits in one file
+            texts = {key: text for key, text in texts.items() if key in judged}
+        if not texts:
+            raise InputError(f"{self.qrels} names no query of {path}. Ids must match exactly.")
+        return texts, {}
+
+    def unordered(self) -> Iterator[Json]:
+        return map(contents.with_abstract, contents.documents_in(self.documents, self.encoding))
+
+    def by_id(self) -> Iterator[Json]:
+        """Sorted through a temporary file, since a corpus may not fit into memory."""
+        with TemporaryFile() as spill:
+            places = {}
+            for document in self.unordered():
+                places[document["id"]] = spill.tell()
+                spill.write(msgspec.json.encode(document) + b"\n")
+            for doc_id in sorted(places):
+                spill.seek(places[doc_id])
+                yield msgspec.json.decode(spill.readline())
 
 
 def is_original(folder: Path) -> bool:
@@ -46,10 +80,7 @@ def to_convert(folder: Path) -> str:
 
 
 def original(
-    folder: Path,
-    queries: Path | None = None,
-    qrels: Path | None = None,
-    encoding: str | None = None,
+    folder: Path, queries: Path | None = None, qrels: Path | None = None, encoding: str = ""
 ) -> Original:
     """BEIR's or LongEval's layout, whichever the folder has."""
     if beir := bool(_found(folder, "corpus.jsonl")):
@@ -57,13 +88,9 @@ def original(
         judged = splits or sorted(folder.glob("qrels/[!.]*.tsv"))
     else:
         judged = _found(folder, "qrels.txt", "qrels.trec")
-    return Original(
-        "beir" if beir else "longeval",
-        queries or queries_file(folder),
-        qrels or _only(judged, folder),
-        files_of_documents(folder),
-        encoding,
-    )
+    queries, qrels = queries or queries_file(folder), qrels or _only(judged, folder)
+    layout = "beir" if beir else "longeval"
+    return Original(layout, queries, qrels, files_of_documents(folder), encoding)
 
 
 def tagged_original(
@@ -77,12 +104,12 @@ def tagged_original(
             continue
         if "qrel" in path.name.lower():
             kinds["qrels"].append(path)
-        elif not _NO_DATA.match(path.name):
+        elif not re.match("readme|licen[cs]e", path.name, re.I):
             if re.fullmatch(r"\.\d?z|\.bz2|\.xz|\.zip|\.tgz|\.tar", path.suffix, re.I):
                 raise InputError(f"{path} is packed, but not with gzip. Unpack it, or remove it.")
             with read_text(path, encoding) as stream:
                 head = stream.read(2**16)
-            tags = [tag for tag in ("doc", "top") if opening(tag).search(head)]
+            tags = [tag for tag in ("doc", "top") if contents.opening(tag).search(head)]
             kinds[tags[0] if tags else ""].append(path)
     named = {path.resolve() for path in (queries, qrels) if path}
     if others := [path.name for path in kinds[""] if path.resolve() not in named]:

@@ -86,18 +86,18 @@ def frequency_bands(searches: Mapping[str, int]) -> dict[str, str]:
 
 def release_labels(db: Database, sources: Sources, released: pa.Table) -> tuple[QueryLabels, Json]:
     """The labels of the `released` queries, and how each was made."""
-    searches: dict[str, int] = dict(rows(released.select(["query_id", "searches"])))
-    labels = {
-        name: _verdicts(db, sets, released) if sets else frequency_bands(searches)
-        for name, sets in sources.items()
-    }
-    for name, values in labels.items():
-        if not values:
+    labels, makers = {}, {}
+    for name, sets in sources.items():
+        if not sets:
+            labels[name] = frequency_bands(dict(rows(released.select(["query_id", "searches"]))))
+            makers[name] = {"made_by": "frequency", "parameters": {}}
+            continue
+        labels[name] = _verdicts(db, sets, released)
+        maker = "rules" if name in BUILT_IN and not sets[0].origin else "publisher"
+        makers[name] = {"made_by": maker, "parameters": sets[0].parameters}
+        if not labels[name]:
             notice(f"No released query has a verdict of {name!r}, so that label is empty.")
-    return labels, {
-        name: {"made_by": _maker(sets), "parameters": sets[0].parameters if sets else {}}
-        for name, sets in sources.items()
-    }
+    return labels, makers
 
 
 def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[str, str]:
@@ -107,9 +107,3 @@ def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[
         labels.update(rows(labels_of(db, found, released)))
     spellings = {label_key(label): label.strip() for label in sorted(set(labels.values()))}
     return {query: text for query, label in labels.items() if (text := spellings[label_key(label)])}
-
-
-def _maker(sets: list[VerdictSet]) -> str:
-    if not sets:
-        return "frequency"
-    return "rules" if sets[0].name in BUILT_IN and not sets[0].origin else "publisher"

@@ -3,59 +3,22 @@
 A snapshot's files are checked against its manifest before they are read.
 """
 
-import json
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from longeval_cli import __version__
-from longeval_cli.snapshot.contents import (
-    BY_PEOPLE,
-    QueryLabels,
-    distinct_queries,
-    documents_in,
-    parse_labels,
-    parse_model_grades,
-    queries_in,
-    queries_of,
-    sorted_by_id,
-    tagged_topics,
-    with_abstract,
-)
-from longeval_cli.snapshot.manifest import (
-    CLICK_LABELS,
-    FORMAT,
-    FORMAT_VERSIONS,
-    JUDGMENTS,
-    MANIFEST,
-    MODEL_GRADES,
-    QRELS,
-    QUERIES,
-    QUERY_LABELS,
-    TOPICS,
-    Documents,
-    Manifest,
-    folder_name,
-    has_manifest,
-    typed,
-    withheld_home,
-)
-from longeval_cli.snapshot.originals import (
-    Original,
-    dates,
-    files_of_documents,
-    is_original,
-    original,
-    queries_file,
-    to_convert,
-)
-from longeval_cli.snapshot.topics import Topic, parse_topics
-from longeval_cli.support.errors import InputError, one_of, shorten
+from longeval_cli.snapshot import contents, originals
+from longeval_cli.snapshot import manifest as spec
+from longeval_cli.snapshot.contents import QueryLabels, documents_in, queries_in
+from longeval_cli.snapshot.datasets import record_batches
+from longeval_cli.snapshot.manifest import JUDGMENTS, MANIFEST, QRELS, TOPICS, has_manifest
+from longeval_cli.snapshot.originals import Original, is_original, queries_file
+from longeval_cli.snapshot.topics import BY_PEOPLE, Topic
+from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, read_text, sha256
 from longeval_cli.support.times import to_datetime, to_micros
 
@@ -74,17 +37,6 @@ class _Frame(Protocol):
 
 Queries = str | Path | Mapping[Any, str] | _Frame
 
-# Fixed, since documents differ in their other fields, and a column has one type.
-TABLES = {
-    "queries": {"query_id": "string", "text": "string"},
-    "documents": dict.fromkeys(("doc_id", "title", "abstract", "full_text", "details"), "string"),
-    "qrels": {"query_id": "string", "doc_id": "string", "relevance": "int64"},
-}
-_DOCUMENT_KEYS = ("id", "title", "abstract", "fullText")
-_BATCH_ROWS, _BATCH_CHARACTERS = 50_000, 8_000_000
-
-_Row = tuple[str | int | None, ...]
-
 
 class Snapshot:
     """One released snapshot. Files are read when first needed, and never written."""
@@ -93,23 +45,32 @@ class Snapshot:
     version: int
     folder: Path
     manifest: Json
-    facts: Manifest  # the same, typed
+    facts: spec.Manifest  # the same, typed
     start: datetime  # the start of 1970 if it is not dated, as is the end
     end: datetime  # exclusive
+    is_dated: bool
+    is_imported: bool  # others made it: it has no log, and all its qrels count as judgments
+    is_withheld: bool  # it was released without its qrels
+    has_qrels: bool  # False if they are withheld, and their folder was not given
+    has_topics: bool  # likewise, or if it has none
+    has_judgments: bool  # people's grades are in its qrels, withheld or not
+    has_documents: bool
 
     def __init__(self, folder: Path, withheld: Path | None = None) -> None:
-        self.folder = folder
+        self.folder, self._withheld = folder, withheld
         self.manifest = self._described()
         try:
-            self.facts = typed(self.manifest)
-            self.start = to_datetime(to_micros(self.facts.start) if self.is_dated else 0)
-            self.end = to_datetime(to_micros(self.facts.end) if self.is_dated else 0)
+            self.facts = facts = spec.typed(self.manifest)
+            self.start = to_datetime(to_micros(facts.start) if facts.start else 0)
+            self.end = to_datetime(to_micros(facts.end) if facts.start else 0)
         except ValueError as error:
-            raise InputError(
-                f"{folder / MANIFEST} is damaged: {error}. Copy the snapshot again."
-            ) from error
-        self.name, self.version = self.facts.snapshot, self.facts.version
-        self._withheld = withheld
+            raise InputError(f"{folder / MANIFEST} is damaged: {error}. Copy it again.") from error
+        self.name, self.version, self.is_dated = facts.snapshot, facts.version, bool(facts.start)
+        self.is_imported, self.is_withheld = bool(facts.imported), bool(facts.withheld)
+        self.has_qrels = not self.is_withheld or withheld is not None
+        self.has_topics = self.has_qrels and bool(facts.topics)
+        self.has_judgments = self.is_imported or JUDGMENTS in facts.revealing
+        self.has_documents = bool(facts.documents)
         self._verified: set[Path] = set()
         self._first_ids: dict[str, str] = {}
 
@@ -117,16 +78,16 @@ class Snapshot:
         return f"<Snapshot {self.name} in {self.folder}>"
 
     def _described(self) -> Json:
-        return _read_manifest(self.folder)
-
-    @property
-    def is_imported(self) -> bool:
-        """Whether others made it. Then it has no log, and all its qrels count as judgments."""
-        return self.facts.imported is not None
-
-    @property
-    def is_dated(self) -> bool:
-        return bool(self.facts.start)
+        if not has_manifest(folder := self.folder):
+            advice = originals.to_convert(folder) or "Name a whole one, such as release/snapshot-1."
+            raise InputError(f"{folder} holds no snapshot's {MANIFEST}. {advice}")
+        manifest = read_json(folder / MANIFEST)
+        if (version := manifest.get("format_version")) not in spec.FORMAT_VERSIONS:
+            raise InputError(
+                f"{folder / MANIFEST} has format version {version}, and this longeval-cli reads 2 "
+                "and 3. Export the snapshot again, or use the version that wrote it."
+            )
+        return manifest
 
     @cached_property
     def queries(self) -> dict[str, str]:
@@ -138,17 +99,7 @@ class Snapshot:
         """Values by label and query id, such as `["frequency"][query_id]`. Often there are none."""
         if not self.facts.query_labels:
             return {}
-        return _parsed(self.verified(QUERY_LABELS), parse_labels)[1]
-
-    @property
-    def is_withheld(self) -> bool:
-        """Whether it was released without its qrels."""
-        return self.facts.withheld is not None
-
-    @property
-    def has_qrels(self) -> bool:
-        """False if they are withheld, and their folder was not given."""
-        return not self.is_withheld or self._withheld is not None
+        return _parsed(self.verified(spec.QUERY_LABELS), contents.parse_labels)[1]
 
     @property
     def qrels_path(self) -> Path:
@@ -165,12 +116,7 @@ class Snapshot:
         """The grades from clicks alone."""
         if self.is_imported:
             return {}
-        return self._grades(CLICK_LABELS) if self.has_judgments else self.qrels
-
-    @property
-    def has_judgments(self) -> bool:
-        """Whether people's grades are in its qrels, withheld or not."""
-        return self.is_imported or JUDGMENTS in self.facts.revealing
+        return self._grades(spec.CLICK_LABELS) if self.has_judgments else self.qrels
 
     @cached_property
     def judgments(self) -> dict[str, dict[str, int]]:
@@ -180,36 +126,25 @@ class Snapshot:
     @cached_property
     def model_grades(self) -> dict[str, dict[str, float]]:
         """Model-labelled grades, which are never in the qrels. Often there are none."""
-        if MODEL_GRADES not in self.facts.revealing:
+        if not self.facts.relevance.model_grades:
             return {}
-        return _parsed(self.revealing(MODEL_GRADES), parse_model_grades)
+        return _parsed(self.revealing(spec.MODEL_GRADES), contents.parse_model_grades)
 
     def _grades(self, name: str) -> dict[str, dict[str, int]]:
         from longeval_cli.evaluation.inputs import read_qrels  # loads numpy
 
         return read_qrels(self.revealing(name))
 
-    @property
-    def has_topics(self) -> bool:
-        """False if it has none, or they are withheld and their folder was not given."""
-        return bool(self.facts.topics) and self.has_qrels
-
     @cached_property
     def topics(self) -> dict[str, Topic]:
         """Topics by query id. They reveal the qrels, and are withheld along with them."""
         if not self.facts.topics:
-            how = " Its publisher can add them with: longeval-cli export snapshot --topics"
-            how *= not self.is_imported
-            raise InputError(f"{self.name} was released without topics.{how}")
-        return _parsed(self.revealing(TOPICS), parse_topics)
-
-    @property
-    def has_documents(self) -> bool:
-        return self.facts.documents is not None
+            raise self._without("topics")
+        return _parsed(self.revealing(TOPICS), contents.parse_topics)
 
     @property
     def document_count(self) -> int:
-        return sum(shard.records for shard in self._packed().shards)
+        return sum(self._shards().values())
 
     def documents(self) -> Iterator[Json]:
         """Stream the documents, in the order of their ids."""
@@ -226,8 +161,7 @@ class Snapshot:
         """
         if isinstance(doc_ids, str):
             raise TypeError("lookup takes several ids. For one, call document.")
-        shards = self._shards()
-        found = {}
+        shards, found = list(self._shards()), {}
         for after, group in groupby(
             sorted(set(doc_ids)), lambda doc_id: bisect_right(shards, doc_id, key=self._first_id)
         ):
@@ -249,20 +183,7 @@ class Snapshot:
 
     def to_batches(self, part: str) -> "pa.RecordBatchReader":
         """`to_table` as a stream, for documents that do not fit into memory."""
-        import pyarrow as pa
-
-        rows: Iterable[_Row]
-        if part == "queries":
-            rows = self.queries.items()
-        elif part == "qrels":
-            rows = ((query, *pair) for query, each in self.qrels.items() for pair in each.items())
-        elif part == "documents":
-            rows = map(_document_row, self.documents())
-        else:
-            raise InputError(f"A snapshot has no table {part!r}. {one_of(part, TABLES)}")
-        schema = pa.schema(TABLES[part].items())
-        batches = (pa.record_batch([*zip(*b, strict=True)], schema=schema) for b in _batches(rows))
-        return pa.RecordBatchReader.from_batches(schema, batches)
+        return record_batches(self, part)
 
     def document_files(self) -> list[Path]:
         """The shards, verified."""
@@ -279,23 +200,21 @@ class Snapshot:
         if self._withheld is None:
             raise InputError(
                 f"The {'topics' if name == TOPICS else 'qrels'} of {self.name} are withheld. If "
-                f"you have them, name the folder that holds {folder_name(self.name, self.version)}"
-                f"/{name} with --withheld."
+                "you have them, name the folder that holds "
+                f"{spec.folder_name(self.name, self.version)}/{name} with --withheld."
             )
-        home = withheld_home(self._withheld, self.facts)
+        home = spec.withheld_home(self._withheld, self.facts)
         return self._verify(home, name, self.facts.withheld.files)
 
-    def _packed(self) -> Documents:
-        if self.facts.documents is None:
-            raise InputError(
-                f"{self.name} was released without documents. "
-                "Its publisher can add them with: longeval-cli export snapshot --documents"
-            )
-        return self.facts.documents
+    def _without(self, part: str) -> InputError:
+        how = f" Its publisher can add them with: longeval-cli export snapshot --{part}"
+        return InputError(f"{self.name} was released without {part}.{how * (not self.is_imported)}")
 
-    def _shards(self) -> list[str]:
-        documents = self._packed()
-        return [f"{documents.path}/{shard.path}" for shard in documents.shards]
+    def _shards(self) -> dict[str, int]:
+        """The number of documents in each, by its name."""
+        if (packed := self.facts.documents) is None:
+            raise self._without("documents")
+        return {f"{packed.path}/{shard.path}": shard.records for shard in packed.shards}
 
     def _read(self, shards: Iterable[str]) -> Iterator[Json]:
         return documents_in(map(self.verified, shards))
@@ -330,59 +249,26 @@ class Unconverted(Snapshot):
 
     def __init__(self, folder: Path, files: Original) -> None:
         self.files = files
+        self.queries, self._topics = files.read_queries(self.qrels if files.qrels else ())
         super().__init__(folder)
+        self.has_qrels = files.qrels is not None
 
     def _described(self) -> Json:
-        return {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSIONS[-1],
-            "tool": {"name": "longeval-cli", "version": __version__},
+        return spec.head(spec.FORMAT_VERSIONS[-1]) | {
             "snapshot": self.folder.resolve().name,
-            **dates(self.folder),
+            **originals.dates(self.folder),
             "imported": {"layout": self.files.layout},
             "relevance": {"discretizer": {}},
             "counts": {"queries": len(self.queries)},
             "statistics": {"per_query": {}},
-            "documents": {"shards": [], "text_fields": ["title", "abstract", "fullText"]},
-            "topics": {"generator": vars(BY_PEOPLE)} if self._with_topics else None,
+            "documents": {"shards": [], "text_fields": list(spec.TEXT_FIELDS)},
+            "topics": {"generator": vars(BY_PEOPLE)} if self._topics else None,
             "files": {},
         }
 
     @cached_property
-    def queries(self) -> dict[str, str]:
-        path = self.files.queries
-        if topics := self._tagged:
-            return distinct_queries(path, ((n, t.query_id, t.title) for n, t in topics))
-        queries = queries_in(path, self.files.encoding)
-        if self.files.layout != "beir" or not self.has_qrels:
-            return queries
-        # BEIR keeps the queries of all splits in one file.
-        if not (of_split := {key: text for key, text in queries.items() if key in self.qrels}):
-            raise InputError(f"{self.qrels_path} names no query of {path}. Ids must match exactly.")
-        return of_split
-
-    @cached_property
-    def _tagged(self) -> list[tuple[int, Topic]]:
-        """The topics, under the ids of the qrels, where TREC's 051 is 51."""
-        if self.files.layout != "trec":
-            return []
-        judged = {key.lstrip("0"): key for key in self.qrels} if self.has_qrels else {}
-        return [
-            (line, replace(topic, query_id=judged.get(topic.query_id.lstrip("0"), topic.query_id)))
-            for line, topic in tagged_topics(self.files.queries, self.files.encoding)
-        ]
-
-    @property
-    def _with_topics(self) -> bool:
-        return any(topic.description or topic.narrative for _, topic in self._tagged)
-
-    @cached_property
     def topics(self) -> dict[str, Topic]:
-        return {t.query_id: t for _, t in self._tagged} if self._with_topics else super().topics
-
-    @property
-    def has_qrels(self) -> bool:
-        return self.files.qrels is not None
+        return self._topics or super().topics
 
     def revealing(self, name: str) -> Path:
         if self.files.qrels is None:
@@ -391,21 +277,18 @@ class Unconverted(Snapshot):
 
     @cached_property
     def document_count(self) -> int:
-        return sum(1 for _ in self._unordered())
+        return sum(1 for _ in self.files.unordered())
 
     def documents(self) -> Iterator[Json]:
-        return sorted_by_id(self._unordered())
+        return self.files.by_id()
 
     def lookup(self, doc_ids: Iterable[str]) -> dict[str, Json]:
         wanted = set(doc_ids)
-        found = (document for document in self._unordered() if document["id"] in wanted)
+        found = (document for document in self.files.unordered() if document["id"] in wanted)
         return {document["id"]: document for document in islice(found, len(wanted))}
 
     def document_files(self) -> list[Path]:
         return self.files.documents
-
-    def _unordered(self) -> Iterator[Json]:
-        return map(with_abstract, documents_in(self.files.documents, self.files.encoding))
 
 
 def open_snapshot(folder: str | Path, withheld: str | Path | None = None) -> Snapshot:
@@ -416,7 +299,7 @@ def open_snapshot(folder: str | Path, withheld: str | Path | None = None) -> Sna
     if withheld is not None and not Path(withheld).is_dir():
         raise InputError(f"{withheld} is not a folder. Name the one with the withheld qrels.")
     if is_original(folder := Path(folder)):
-        return Unconverted(folder, original(folder))
+        return Unconverted(folder, originals.original(folder))
     return Snapshot(folder, None if withheld is None else Path(withheld))
 
 
@@ -431,19 +314,15 @@ def open_release(root: str | Path, withheld: str | Path | None = None) -> list[S
         if (first := snapshots.setdefault((snapshot.name, snapshot.version), snapshot)) != snapshot:
             raise InputError(f"{first.folder} and {folder} both hold {first.name}. Remove one.")
     if not snapshots:
-        raise InputError(
-            f"{root} holds no snapshot. Name a release's folder or one snapshot's, "
-            "such as release or release/snapshot-1."
-        )
+        raise InputError(f"{root} holds no snapshot. Name a release's folder, or one snapshot's.")
     newest = {name: snapshots[name, version] for name, version in sorted(snapshots)}
     return sorted(newest.values(), key=lambda snapshot: snapshot.start)
 
 
 def is_snapshot(folder: Path) -> bool:
     """A snapshot that lost its manifest counts, so that a release cannot silently get shorter."""
-    if is_original(folder):
-        return True
-    return has_manifest(folder) if (folder / MANIFEST).is_file() else (folder / QUERIES).is_file()
+    lost = (folder / spec.QUERIES).is_file() and not (folder / MANIFEST).is_file()
+    return lost or has_manifest(folder) or is_original(folder)
 
 
 def folder_of(snapshot: str | Path | Snapshot) -> Path:
@@ -453,7 +332,7 @@ def folder_of(snapshot: str | Path | Snapshot) -> Path:
 def read_queries(source: Queries) -> dict[str, str]:
     """Texts by id. A folder is a snapshot, or a bare one with no manifest to check them against."""
     if not isinstance(source, str | Path):
-        return queries_of(source)
+        return contents.queries_of(source)
     if not (path := Path(source)).exists():
         raise InputError(f"{path} does not exist. Name a snapshot, or a file of queries.")
     if not path.is_dir():
@@ -472,48 +351,16 @@ def document_files(folder: Path) -> list[Path]:
     if has_manifest(folder):
         snapshot = Snapshot(folder)
         return snapshot.document_files() if snapshot.has_documents else []
-    return files_of_documents(folder)
+    return originals.files_of_documents(folder)
 
 
 def read_documents(folder: Path) -> Iterator[Json]:
     return documents_in(document_files(folder))
 
 
-def _document_row(document: Json) -> _Row:
-    details = {key: value for key, value in document.items() if key not in _DOCUMENT_KEYS}
-    return (*map(document.get, _DOCUMENT_KEYS), json.dumps(details, ensure_ascii=False))
-
-
-def _batches(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
-    batch: list[_Row] = []
-    characters = 0
-    for row in rows:
-        batch.append(row)
-        characters += sum(len(cell) for cell in row if isinstance(cell, str))
-        if len(batch) >= _BATCH_ROWS or characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
-
-
-def _parsed(path: Path, parse: Callable[[Iterable[tuple[int, str]]], T]) -> T:
+def _parsed(path: Path, parse: contents.Parser[T]) -> T:
     with read_text(path) as stream:
         try:
-            return parse(enumerate(stream, 1))
+            return contents.parsed(stream, parse)
         except ValueError as error:
-            raise InputError(f"{path}: {error}. Export the snapshot again.") from error
-
-
-def _read_manifest(folder: Path) -> Json:
-    path = folder / MANIFEST
-    if not has_manifest(folder):
-        advice = "Name one whole snapshot's folder, such as release/snapshot-1."
-        raise InputError(f"{folder} holds no snapshot's {MANIFEST}. {to_convert(folder) or advice}")
-    manifest = read_json(path)
-    if (version := manifest.get("format_version")) not in FORMAT_VERSIONS:
-        raise InputError(
-            f"{path} has format version {version}, and this longeval-cli reads 2 and 3. "
-            "Export the snapshot again, or use the version that wrote it."
-        )
-    return manifest
+            raise InputError(f"{path}, {error}. Export the snapshot again.") from error

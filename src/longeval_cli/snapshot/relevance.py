@@ -1,19 +1,21 @@
 """A snapshot's three kinds of relevance, and the qrels that they add up to."""
 
 import re
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.terminal import notice
 
-Grades = Mapping[str, Mapping[str, int]]  # by query and document
-ModelGrades = Mapping[str, Mapping[str, float]]
-Scale = Mapping[int, int] | str  # a judgment's grade in the qrels, such as "0=0,1=0,2=1,3=2"
-
 T = TypeVar("T")
+_Of = Mapping[str, Mapping[str, T]]  # by query and document
+Grades = _Of[int]
+ModelGrades = _Of[float]
+Scale = Mapping[int, int] | str  # a judgment's grade in the qrels, such as "0=0,1=0,2=1,3=2"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Grading:
         }
         return _over(self.click_labels, mapped)
 
-    def within(self, queries: Container[str], documents: Container[str] | None) -> "Grading":
+    def within(self, queries: Container[str], documents: Container[str]) -> "Grading":
         return Grading(
             _within(self.click_labels, queries, documents),
             _within(self.judgments, queries, documents),
@@ -46,48 +48,46 @@ class Grading:
         scale: Scale | None,
         model_grades: ModelGrades | None,
         documents: Container[str] | None,
-        *,
-        drop_missing: bool,
     ) -> "Grading":
         """With these grades over its own. They add no query, and only `documents` if given."""
-        judgments = _within(judgments or {}, judgments or {}, None)
-        if documents is not None and not drop_missing:
-            judged = {d for query in self.qrels for d in judgments.get(query, ())}
-            if missing := sorted(doc for doc in judged if doc not in documents):
-                raise InputError(
-                    f"The collection lacks {len(missing):,} judged documents: {some(missing)}. "
-                    "Select and fetch them, or pass --drop-missing-documents."
-                )
-        judged_pairs = _over(self.judgments, self._fitting("judgments", judgments, documents))
+        judged = _over(self.judgments, self._fitting("judgments", judgments or {}, documents))
         graded = self._fitting("model grades", model_grades or {}, documents)
         mapping = self.scale if scale is None else read_scale(scale)
-        _check_covers(mapping, judged_pairs, self.click_labels)
-        return replace(
-            self,
-            judgments=judged_pairs,
-            scale=mapping,
-            model_grades=_over(self.model_grades, graded),
-        )
+        if unmapped := [grade for grade in tally(judged) if grade not in mapping]:
+            raise InputError(
+                f"The judgments have the grades {some(tally(judged), 12)}, and the click labels "
+                f"{some(tally(self.click_labels), 12)}. Two scales are not mixed without a "
+                f"mapping: say with --judgment-scale what {some(unmapped, 12)} should become in "
+                "the qrels, such as 0=0,1=0,2=1,3=2."
+            )
+        return Grading(self.click_labels, judged, mapping, _over(self.model_grades, graded))
 
-    def _fitting(
-        self, what: str, grades: Mapping[str, Mapping[str, T]], documents: Container[str] | None
-    ) -> dict[str, dict[str, T]]:
-        of_queries = _within(grades, self.qrels, None)
-        kept = _within(of_queries, self.qrels, documents)
-        for before, after, lacking in (
-            (grades, of_queries, "query"),
-            (of_queries, kept, "document"),
-        ):
-            if lost := pairs(before) - pairs(after):
-                notice(
-                    f"Left out {lost:,} of {pairs(grades):,} {what}, as the snapshot lacks their "
-                    f"{lacking}."
-                )
-        return kept
+    def _fitting(self, what: str, grades: _Of[T], documents: Container[str] | None) -> _Of[T]:
+        total = pairs(grades)
+        for lacking, allowed in (("query", None), ("document", documents)):
+            before, grades = pairs(grades), _within(grades, self.qrels, allowed)
+            if lost := before - pairs(grades):
+                why = f"as the snapshot lacks their {lacking}"
+                notice(f"Left out {lost:,} of {total:,} {what}, {why}.")
+        return grades
 
 
-def pairs(grades: Mapping[str, Mapping[str, object]]) -> int:
+def triples(grades: _Of[T]) -> Iterator[tuple[str, str, T]]:
+    return ((query, doc, grade) for query, each in grades.items() for doc, grade in each.items())
+
+
+def pairs(grades: _Of[object]) -> int:
     return sum(map(len, grades.values()))
+
+
+def tally(grades: Grades) -> dict[int, int]:
+    """The number of pairs with each grade, lowest grade first."""
+    counts = Counter(chain.from_iterable(each.values() for each in grades.values()))
+    return dict(sorted(counts.items()))
+
+
+def documents_of(*kinds: _Of[object]) -> set[str]:
+    return set().union(*(each for grades in kinds for each in grades.values()))
 
 
 def read_scale(scale: Scale) -> dict[int, int]:
@@ -106,23 +106,7 @@ def read_scale(scale: Scale) -> dict[int, int]:
     return mapping
 
 
-def _check_covers(scale: Mapping[int, int], judgments: Grades, click_labels: Grades) -> None:
-    used, labels = (
-        sorted({grade for each in grades.values() for grade in each.values()})
-        for grades in (judgments, click_labels)
-    )
-    if unmapped := [grade for grade in used if grade not in scale]:
-        raise InputError(
-            f"The judgments have the grades {some(used, 12)}, and the click labels "
-            f"{some(labels, 12)}. Two scales are not mixed without a mapping: say with "
-            f"--judgment-scale what {some(unmapped, 12)} should become in the qrels, "
-            "such as 0=0,1=0,2=1,3=2."
-        )
-
-
-def _within(
-    grades: Mapping[str, Mapping[str, T]], queries: Container[str], documents: Container[str] | None
-) -> dict[str, dict[str, T]]:
+def _within(grades: _Of[T], queries: Container[str], documents: Container[str] | None) -> _Of[T]:
     return {
         query: kept
         for query, each in grades.items()
@@ -131,7 +115,5 @@ def _within(
     }
 
 
-def _over(
-    old: Mapping[str, Mapping[str, T]], new: Mapping[str, Mapping[str, T]]
-) -> dict[str, Mapping[str, T]]:
+def _over(old: _Of[T], new: _Of[T]) -> _Of[T]:
     return {**old, **{query: {**old.get(query, {}), **each} for query, each in new.items()}}

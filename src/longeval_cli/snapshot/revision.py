@@ -1,19 +1,20 @@
 """The next version of a snapshot, from the files of the last one: with no log and no database."""
 
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 from longeval_cli.snapshot.contents import documents_in
-from longeval_cli.snapshot.generators import topic_writer
+from longeval_cli.snapshot.generators import built_in, write_topics
 from longeval_cli.snapshot.manifest import LABELS, MANIFEST, folder_name
-from longeval_cli.snapshot.reader import Snapshot, open_snapshot
-from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale
-from longeval_cli.snapshot.topics import Origin, Topic
+from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, documents_of
+from longeval_cli.snapshot.topics import Topic
 from longeval_cli.snapshot.withheld import withheld_folder
-from longeval_cli.snapshot.writer import Draft, next_version, write_snapshot
+from longeval_cli.snapshot.writer import Draft, write_snapshot
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, read_text, sha256, write_json, write_text
 from longeval_cli.support.query_ids import merged_id
@@ -42,33 +43,25 @@ def revise_snapshot(
     `recomputed`, a new export of the period, replaces all that came from the log. Queries that it
     lacks go, and it adds none.
     """
-    name = folder_name(old.name, next_version((old, reason)))
+    if not reason.strip():
+        raise InputError(f"A revision of {old.name} needs a reason. Give it with --reason.")
+    name = folder_name(old.name, old.version + 1)
     withheld = withhold_qrels and withheld_folder(root, withhold_qrels, name)
-    if not old.has_qrels and withhold_qrels:
-        old = open_snapshot(old.folder, withhold_qrels)
     manifest = old.manifest | (read_json(old.revealing(LABELS)) if old.is_withheld else {})
     if recomputed:
         manifest |= {section: recomputed.manifest[section] for section in _FROM_THE_LOG}
-    source = recomputed or old
-    grading = Grading(
-        source.click_labels,
-        old.judgments,
-        old.facts.relevance.judgment_scale or {},
-        old.model_grades,
-    )
+    source, scale = recomputed or old, old.facts.relevance.judgment_scale or {}
+    grading = Grading(source.click_labels, old.judgments, scale, old.model_grades)
     held = {document["id"] for document in old.documents()} if old.has_documents else None
-    named = {doc for kind in (old.qrels, old.model_grades) for of in kind.values() for doc in of}
-    unwanted = _known(old, "documents", remove_documents, named if held is None else held)
+    named = held or documents_of(old.qrels, old.model_grades)
+    unwanted = _known(old, "documents", remove_documents, named)
     ways = old.facts.selection.merge_queries if old.facts.selection else ()
     ids = (key if key in old.queries else merged_id(key, ways) for key in remove_queries)
-    wanted = old.queries.keys() - _known(old, "queries", ids, old.queries)
-    wanted &= source.queries.keys()
-    grading = grading.extended(judgments, judgment_scale, model_grades, held, drop_missing=True)
-    if held is None:
-        kinds = grading.qrels, grading.model_grades
-        held = {doc for kind in kinds for of in kind.values() for doc in of}
-    labelled = grading.within(wanted, held - unwanted).qrels
-    grading = grading.within(labelled, held - unwanted)
+    wanted = (old.queries.keys() & source.queries) - _known(old, "queries", ids, old.queries)
+    grading = grading.extended(judgments, judgment_scale, model_grades, held)
+    kept = (held or documents_of(grading.qrels, grading.model_grades)) - unwanted
+    labelled = grading.within(wanted, kept).qrels
+    grading = grading.within(labelled, kept)
     queries = {key: text for key, text in old.queries.items() if key in labelled}
     if not queries:
         raise InputError(f"No query of {old.name} would be left. Remove less.")
@@ -79,10 +72,10 @@ def revise_snapshot(
         manifest["counts"] = manifest["counts"] | {"queries_removed": total}
         # Without the log, no query can be taken out of the histograms of searches and clicks.
         manifest["statistics"] = manifest["statistics"] | {"per_query": {}}
-    topics = None
+    topics: Callable[[Path], Iterable[Topic]] | None = None
     if entry := old.facts.topics:
-        if entry.generator == Origin("extractive", "extractive"):
-            topics = partial(topic_writer(None, root).topics, queries, grading.qrels)
+        if generator := built_in(entry.generator):  # which keeps no cache
+            topics = partial(write_topics, generator, root, queries, grading.qrels)
         else:
             topics = partial(_kept_topics, old, queries, unwanted)
             written_for = {"written_for_version": entry.written_for_version or old.version}
@@ -103,14 +96,13 @@ def _known(old: Snapshot, what: str, ids: Iterable[str], known: Collection[str])
     return chosen
 
 
-def _kept_topics(
-    old: Snapshot, queries: Iterable[str], removed: set[str], _: Path
-) -> Iterator[Topic]:
+def _kept_topics(old: Snapshot, queries: Iterable[str], removed: set[str], _: Path) -> list[Topic]:
     """A topic may retell any of its labelled documents, so it goes with one that is removed."""
-    for query in queries:
-        intact = removed.isdisjoint(old.qrels[query])
-        topic = old.topics[query]
-        yield topic if intact else replace(topic, description="", narrative="")
+    topics = {query: old.topics[query] for query in queries}
+    for query in topics:
+        if not removed.isdisjoint(old.qrels[query]):
+            topics[query] = replace(topics[query], description="", narrative="")
+    return list(topics.values())
 
 
 def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
@@ -125,7 +117,7 @@ def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
             shutil.copyfile(source, path)
         else:
             with read_text(source) as lines, write_text(path) as stream:
-                stream.writelines(line for line, kept in zip(lines, keep, strict=True) if kept)
+                stream.writelines(compress(lines, keep))
         shards.append({"path": path.name, "records": sum(keep), "sha256": sha256(path)})
     index = read_json(old.verified(f"documents/{MANIFEST}"))
     index["shards"], index["counts"]["documents"] = shards, old.document_count - len(removed)

@@ -1,13 +1,12 @@
 """The snapshots of one release share a period and a time grid, and do not overlap."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.config.filters import Filter, add_period
-from longeval_cli.snapshot.manifest import Manifest, has_manifest
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.manifest import Manifest
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.times import DAY, to_micros, to_text
 
@@ -31,6 +30,21 @@ class Span:
     def __str__(self) -> str:
         return f"{self.snapshot} ({to_text(self.start)} to {to_text(self.end)})"
 
+    def after(self, periods: int) -> int:
+        return add_period(self.start, self.period, periods)
+
+    def is_on_grid(self, first: "Span") -> bool:
+        """Whether it starts a whole number of periods after `first`."""
+
+        def start(periods: int) -> int:
+            try:
+                return first.after(periods)
+            except (ValueError, OverflowError):  # after the year 9999
+                return self.start + 1
+
+        most = (self.start - first.start) // DAY + 1
+        return start(bisect_left(range(most), self.start, key=start)) == self.start
+
 
 def span_of(snapshot_filter: Filter) -> Span:
     start, end, period = snapshot_filter.start, snapshot_filter.end, snapshot_filter.period
@@ -41,11 +55,6 @@ def span_of(snapshot_filter: Filter) -> Span:
             f"{snapshot_filter.source}: `from` and `to` must be whole days apart to be released."
         )
     return Span(snapshot_filter.named(), start, end, period)
-
-
-def read_spans(folders: Iterable[Path]) -> dict[Path, Span]:
-    """Of the snapshots among `folders`."""
-    return {folder: Span.of(Snapshot(folder).facts) for folder in filter(has_manifest, folders)}
 
 
 def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
@@ -62,21 +71,8 @@ def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
             raise InputError(f"{new} overlaps {other} in {root}. {_ELSEWHERE}")
     first, *later = sorted([new, *others], key=lambda span: span.start)
     for span in later:
-        if not on_grid(span, first):
+        if not span.is_on_grid(first):
             raise InputError(
                 f"{span} is off the time grid of {root}: it does not start a whole number of "
                 f"periods ({new.period}) after {first}. {_ELSEWHERE}"
             )
-
-
-def on_grid(span: Span, first: Span) -> bool:
-    """Whether `span` starts a whole number of periods after `first`."""
-
-    def start(times: int) -> int:
-        try:
-            return add_period(first.start, first.period, times)
-        except (ValueError, OverflowError):  # after the year 9999
-            return span.start + 1
-
-    most = (span.start - first.start) // DAY + 1
-    return start(bisect_left(range(most), span.start, key=start)) == span.start

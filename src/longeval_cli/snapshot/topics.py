@@ -1,15 +1,12 @@
-"""What a topic generator is given and gives back, and the lines of `topics.jsonl`."""
+"""What a topic generator is given and gives back."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
-
 from longeval_cli.support.errors import InputError, shorten
 
-Kind = Literal["model", "extractive"]
 Texts = tuple[str, str]  # a description and a narrative
 
 LONGEST_TEXT = 5000  # characters in a description or a narrative
@@ -44,7 +41,7 @@ class TopicGenerator:
 
     name: str
     write: Callable[[TopicEvidence], Texts]
-    kind: Kind = "model"
+    kind: Literal["model", "extractive"] = "model"
     version: str = ""
     concurrency: int = 1
 
@@ -53,6 +50,10 @@ class TopicGenerator:
             raise InputError(f"`kind` should be 'model' or 'extractive', not {shorten(self.kind)}.")
         if not isinstance(self.name, str) or not public_name(self.name):
             raise InputError(f"`name` should name the model or method, not {shorten(self.name)}.")
+
+    @property
+    def origin(self) -> "Origin":
+        return Origin(public_name(self.name), self.kind)
 
 
 def public_name(name: str) -> str:
@@ -91,6 +92,9 @@ class Origin:
     kind: Literal["model", "extractive", "people"]
 
 
+BY_PEOPLE = Origin("assessors", "people")
+
+
 @dataclass(frozen=True)
 class Topic:
     query_id: str
@@ -98,17 +102,3 @@ class Topic:
     description: str
     narrative: str
     generator: Origin
-
-
-def parse_topics(lines: Iterable[tuple[int, str]]) -> dict[str, Topic]:
-    """Topics by query id, or a ValueError that names the line."""
-    decode = msgspec.json.Decoder(Topic).decode
-    topics: dict[str, Topic] = {}
-    for number, line in lines:
-        try:
-            topic = decode(line)
-        except msgspec.DecodeError as error:
-            raise ValueError(f"line {number} is not a topic ({error})") from error
-        if topics.setdefault(topic.query_id, topic) is not topic:
-            raise ValueError(f"line {number} repeats the id {shorten(topic.query_id)}")
-    return topics

@@ -2,65 +2,36 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from functools import partial
+from itertools import combinations
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
-from longeval_cli.config.filters import add_period
-from longeval_cli.snapshot.contents import parse_labels, parse_model_grades
-from longeval_cli.snapshot.findings import Finding, Findings, Folder
-from longeval_cli.snapshot.manifest import (
-    CARD,
-    CLICK_LABELS,
-    FORMAT,
-    FORMAT_VERSIONS,
-    JUDGMENTS,
-    LABELS,
-    MANIFEST,
-    MODEL_GRADES,
-    QRELS,
-    QUERIES,
-    QUERIES_HEADER,
-    QUERY_LABELS,
-    REVEALING,
-    TOPICS,
-    Counts,
-    Documents,
-    Manifest,
-    Sections,
-    Topics,
-    Withheld,
-    is_litter,
-    withheld_home,
-)
+from longeval_cli.snapshot import contents
+from longeval_cli.snapshot import manifest as spec
+from longeval_cli.snapshot.findings import Finding, Folder
+from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, QUERY_LABELS, TOPICS, Manifest
 from longeval_cli.snapshot.originals import to_convert
-from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, pairs
-from longeval_cli.snapshot.timeline import Span, on_grid
-from longeval_cli.snapshot.topics import Topic, parse_topics
-from longeval_cli.support.errors import shorten, some
+from longeval_cli.snapshot.relevance import Grading, documents_of, pairs, tally
+from longeval_cli.snapshot.timeline import Span
+from longeval_cli.support.errors import shorten
 from longeval_cli.support.files import sha256
 
-T = TypeVar("T")
-
-_QREL = re.compile(r"(\S+) 0 (\S+) (-?[0-9]{1,9})")
-_QUERY = re.compile(r"(\S+)\t([^\t\r]*)")
+_NOTES = {"absent-document", "cache", "off-grid", "withheld"}  # the other codes are faults
 # What publishers put beside the snapshots.
 _FRONT_MATTER = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|\.git(ignore|attributes)?", re.I)
 
 
-@dataclass(frozen=True)
+@dataclass
 class VerifiedSnapshot:
     """What was counted in the files. None stands for what is absent, withheld or unreadable."""
 
     path: Path
-    queries: int | None
-    labels: int | None
-    documents: int | None
+    queries: int | None = None
+    labels: int | None = None
+    documents: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,344 +42,244 @@ class Verification:
     notes: list[Finding]
 
 
-@dataclass(frozen=True)
-class _Checked:
-    """What could be read of a snapshot. The rest is None."""
-
-    path: Path
-    span: Span | None = None
-    queries: dict[str, str] | None = None
-    documents: int | None = None
-    labels: int | None = None
-    manifest: Manifest | None = None
-
-
-class _Document(msgspec.Struct):
-    id: str
-
-
 def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verification:
     """Check a release or one snapshot. Damage is reported as faults, not raised.
 
     `withheld` is the folder that was given as `withhold_qrels`, or one snapshot's folder in it.
     """
-    path, hidden, findings = Path(path), Path(withheld) if withheld else None, Findings()
+    path, hidden = Path(path), Path(withheld) if withheld else None
+    findings: list[Finding] = []
     folders = [path] if _is_snapshot(path) else _snapshots_of(path, findings)
-    checked = [_check_snapshot(folder, hidden, findings) for folder in folders]
-    _check_versions(checked, findings)
-    _check_times(checked, findings)
-    _check_texts(checked, findings)
-    if hidden and not any(each.manifest and each.manifest.withheld for each in checked):
-        findings.note("withheld", hidden, "is not checked, as no snapshot withholds its qrels.")
-    snapshots = [
-        VerifiedSnapshot(
-            c.path, None if c.queries is None else len(c.queries), c.labels, c.documents
-        )
-        for c in checked
-    ]
-    return Verification(not findings.faults, snapshots, findings.faults, findings.notes)
+    snapshots = [_Snapshot(folder, findings) for folder in folders]
+    described = [each for each in snapshots if each.check(hidden)]
+    _check_versions(described)
+    _check_times(described)
+    _check_texts(described)
+    if hidden and not any(each.manifest.withheld for each in described):
+        message = "is not checked, as no snapshot withholds its qrels."
+        findings.append(Finding("withheld", str(hidden), message))
+    faults = [each for each in findings if each.code not in _NOTES]
+    notes = [each for each in findings if each.code in _NOTES]
+    return Verification(not faults, [each.counted for each in snapshots], faults, notes)
 
 
 def _is_snapshot(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (MANIFEST, QUERIES))
 
 
-def _snapshots_of(root: Path, findings: Findings) -> list[Path]:
-    entries = sorted(entry for entry in root.iterdir() if not is_litter(entry.name))
+def _snapshots_of(root: Path, findings: list[Finding]) -> list[Path]:
+    entries = sorted(entry for entry in root.iterdir() if not spec.is_litter(entry.name))
     folders = [each for each in entries if _is_snapshot(each) and not each.name.startswith(".")]
     if not folders:
-        advice = "Name a release, such as DIR/release, or one snapshot's folder."
-        findings.fault("missing", root, f"holds no snapshot. {to_convert(root) or advice}")
+        advice = to_convert(root) or "Name a release, such as DIR/release, or one snapshot in it."
+        findings.append(Finding("missing", str(root), f"holds no snapshot. {advice}"))
         return []
-    for entry in sorted(set(entries) - set(folders)):
-        if not _FRONT_MATTER.fullmatch(entry.name):
+    for entry in entries:
+        if entry not in folders and not _FRONT_MATTER.fullmatch(entry.name):
             hint = " It holds qrels." if os.path.lexists(entry / QRELS) else ""
-            findings.fault("unlisted", entry, f"is not a snapshot of this release.{hint}")
+            message = f"is not a snapshot of this release.{hint}"
+            findings.append(Finding("unlisted", str(entry), message))
     return folders
 
 
-def _check_versions(checked: list[_Checked], findings: Findings) -> None:
-    """An earlier version may have been withdrawn, so only those that are there are compared."""
-    manifests = {each.path: each.manifest for each in checked if each.manifest}
-    folders: dict[tuple[str, int], Path] = {}
-    for path, manifest in manifests.items():
-        if (other := folders.setdefault((manifest.snapshot, manifest.version), path)) != path:
-            findings.fault("same-name", path, f"has the same snapshot name and version as {other}.")
-    for path, manifest in manifests.items():
-        old = folders.get((manifest.snapshot, manifest.version - 1))
-        if old and sha256(old / MANIFEST) != (
-            manifest.revises and manifest.revises.manifest_sha256
+class _Document(msgspec.Struct):
+    id: str
+
+
+class _Snapshot(Folder):
+    manifest: Manifest
+    span: Span | None = None
+    queries: dict[str, str] | None = None
+
+    def check(self, withheld: Path | None) -> bool:
+        """Check it by itself, and say whether it has a manifest to go by."""
+        self.counted = VerifiedSnapshot(self.path)
+        if MANIFEST not in self.files:
+            self.report("missing", "", f"lacks {MANIFEST}.")
+        if (manifest := self.json(MANIFEST, Manifest)) is None:
+            return False
+        if manifest.format != spec.FORMAT or manifest.format_version not in spec.FORMAT_VERSIONS:
+            self.report("manifest", MANIFEST, f"is not of the format {spec.FORMAT} 2 or 3.")
+            return False
+        self.manifest = manifest
+        self._check_span()
+        self.check_files(manifest.files, MANIFEST)
+        self._require(manifest.files, spec.CARD, QUERIES)
+        self._require((manifest.withheld or manifest).files, *manifest.revealing)
+        if (queries := self.read(QUERIES, contents.parse_queries)) is not None:
+            self.queries, self.counted.queries = queries, len(queries)
+            self.compare(QUERIES, "queries", len(queries), manifest.counts.queries)
+        documents = self._documents()
+        self._check_query_labels()
+        if not manifest.withheld:
+            self._check_labels(self, manifest.counts, documents)
+            return True
+        for name in sorted(self.files & (spec.REVEALING | manifest.withheld.files.keys())):
+            self.report("leak", name, "should be withheld, but is in the release. Remove it.")
+        if withheld is None:
+            what = "the qrels are withheld, so they are not checked"
+            self.report("withheld", "", f"{what}. To do so, pass --withheld DIR.")
+        elif self.span:  # without one, its name may lead anywhere
+            hidden = Folder(spec.withheld_home(withheld, manifest), self.findings)
+            hidden.check_files(manifest.withheld.files)
+            if full := hidden.json(spec.LABELS, spec.Sections):
+                self._check_labels(hidden, full.counts, documents)
+        return True
+
+    def _check_span(self) -> None:
+        name = self.manifest.snapshot
+        try:
+            if name in ("", ".", "..") or re.search(r"[/\\]", name) or not name.isprintable():
+                raise ValueError(f"{shorten(name)} is no name for a snapshot")
+            if self.manifest.start:
+                span = Span.of(self.manifest)
+                span.after(1)  # fails on what is no period
+                told = str(span)  # and this on a time whose offset puts it beyond the year 9999
+                if span.start >= span.end:
+                    raise ValueError(f"{told} does not end after its start")
+                self.span = span
+        except (ValueError, OverflowError) as error:
+            self.report("manifest", MANIFEST, f"{str(error)[:300]}.")
+
+    def _require(self, listed: dict[str, str], *names: str) -> None:
+        for name in names:
+            if name not in listed:
+                self.report("manifest", MANIFEST, f"does not list {shorten(name)}.")
+
+    def _match_queries(
+        self, folder: Folder, name: str, ids: Set[str], unknown: str, lacking: str = ""
+    ) -> None:
+        """Under the code `unknown`, and under `lacking` if the file must have every query."""
+        if self.queries is not None:
+            released = self.queries.keys()
+            folder.report_ids(unknown, name, "names queries that are not released", ids - released)
+            if lacking:
+                folder.report_ids(lacking, name, "lacks released queries", released - ids)
+
+    def _check_query_labels(self) -> None:
+        stated = {name: (of.queries, of.values) for name, of in self.manifest.query_labels.items()}
+        if stated:
+            self._require(self.manifest.files, QUERY_LABELS)
+        if parsed := self.read(QUERY_LABELS, contents.parse_labels):
+            ids, labels = parsed
+            found = {name: (len(of), len({*of.values()})) for name, of in labels.items()}
+            self.compare(QUERY_LABELS, "queries and values per label", found, stated)
+            self._match_queries(self, QUERY_LABELS, ids, "unknown-query", "count")
+
+    def _documents(self) -> Set[str] | None:
+        """The ids, if the snapshot has documents and all of them can be read."""
+        manifest, packed, index = self.manifest, self.manifest.documents, f"documents/{MANIFEST}"
+        shards = {f"documents/{s.path}": s.records for s in packed.shards} if packed else {}
+        for name in sorted(manifest.files.keys() - {index, *shards}):
+            if name.startswith("documents/"):
+                self.report("manifest", MANIFEST, f"lists {shorten(name)}, but not as a shard.")
+        if packed is None:
+            self.compare("", "documents", None, manifest.counts.documents)
+            return None
+        self._require(manifest.files, index, *shards)
+        own = self.json(index, spec.Documents)
+        if own and (own.shards, own.counts) != (packed.shards, packed.counts):
+            self.report("manifest", index, "disagrees with the snapshot's manifest.")
+        ids: dict[str, None] = {}
+
+        def add_ids(lines: Iterator[str]) -> int:
+            before, documents = len(ids), map(msgspec.json.Decoder(_Document).decode, lines)
+            return len(contents.add_new(ids, ((each.id, None) for each in documents))) - before
+
+        sizes = {name: size for name in shards if (size := self.read(name, add_ids)) is not None}
+        for name, size in sizes.items():
+            self.compare(name, "documents", size, shards[name])
+        if len(sizes) < len(shards):
+            return None
+        for stated in dict.fromkeys((manifest.counts.documents, packed.counts.get("documents"))):
+            self.compare("documents", "documents", len(ids), stated)
+        self.counted.documents = len(ids)
+        return ids.keys()
+
+    def _check_labels(self, folder: Folder, counts: spec.Counts, held: Set[str] | None) -> None:
+        """Check all that reveals the labels, which lies in `folder`. `held` are the documents."""
+        imported, scale = self.manifest.imported, self.manifest.relevance.judgment_scale or {}
+        qrels, clicks, judgments = (
+            folder.read(name, contents.parse_qrels)
+            for name in (QRELS, spec.CLICK_LABELS, spec.JUDGMENTS)
+        )
+        modelled = folder.read(spec.MODEL_GRADES, contents.parse_model_grades)
+        for name, grades, stated in (
+            (QRELS, qrels, counts.qrels_pairs),
+            (spec.CLICK_LABELS, clicks, counts.click_labels),
+            (spec.JUDGMENTS, judgments, counts.judgments),
+            (spec.MODEL_GRADES, modelled, counts.model_grades),
         ):
-            findings.fault("revision", path, f"revises another manifest than that of {old}.")
+            if grades is None:
+                continue
+            folder.compare(name, "labels", pairs(grades), stated)
+            lacking = "unjudged-query" if name == QRELS else ""
+            self._match_queries(folder, name, grades.keys(), "unknown-query", lacking)
+            if held is not None and (name == QRELS or not imported):
+                # An original's qrels stay whole, as its scores depend on them.
+                code = "absent-document" if imported else "unknown-document"
+                unknown = {doc for doc in documents_of(grades) if doc not in held}
+                folder.report_ids(code, name, "names documents that are not released", unknown)
+        self._check_topics(folder)
+        if qrels is None:
+            return
+        self.counted.labels = pairs(qrels)
+        folder.compare(QRELS, "labels per grade", tally(qrels), counts.grades)
+        clicks = {} if imported else clicks
+        if clicks is None or judgments is None:
+            return
+        if tally(judgments).keys() - scale or Grading(clicks, judgments, scale).qrels != qrels:
+            message = "is not the click labels with the judgments over them, on the stated scale."
+            folder.report("judgments", QRELS, message)
+
+    def _check_topics(self, folder: Folder) -> None:
+        if (topics := folder.read(TOPICS, contents.parse_topics)) is None:
+            return
+        stated, queries = self.manifest.topics and self.manifest.topics.generator, self.queries
+        foreign = {key for key, topic in topics.items() if topic.generator != stated}
+        folder.report_ids("topics", TOPICS, "names another generator than the manifest", foreign)
+        self._match_queries(folder, TOPICS, topics.keys(), "topics", "topics")
+        if queries:
+            odd = {k for k in topics.keys() & queries if topics[k].title != queries[k].strip()}
+            folder.report_ids("topics", TOPICS, "has titles that are not the query", odd)
 
 
-def _check_times(checked: list[_Checked], findings: Findings) -> None:
-    spans = [(each.span, each.path) for each in checked if each.span]
-    spans.sort(key=lambda pair: pair[0].start)
-    for place, (span, path) in enumerate(spans):
-        for earlier, _ in spans[:place]:
-            if span.start < earlier.end and earlier.snapshot != span.snapshot:
-                findings.fault("overlap", path, f"{span} overlaps {earlier}.")
-        first = spans[0][0]
-        if span.period != first.period or not on_grid(span, first):
+def _check_versions(snapshots: list[_Snapshot]) -> None:
+    """An earlier version may have been withdrawn, so only those that are there are compared."""
+    folders: dict[tuple[str, int], Path] = {}
+    for each in sorted(snapshots, key=lambda each: each.manifest.version):
+        name, version = each.manifest.snapshot, each.manifest.version
+        if (other := folders.setdefault((name, version), each.path)) != each.path:
+            each.report("same-name", "", f"has the same snapshot name and version as {other}.")
+        old, revises = folders.get((name, version - 1)), each.manifest.revises
+        if old and sha256(old / MANIFEST) != (revises and revises.manifest_sha256):
+            each.report("revision", "", f"revises another manifest than that of {old}.")
+
+
+def _check_times(snapshots: list[_Snapshot]) -> None:
+    dated = sorted(((s.span, s) for s in snapshots if s.span), key=lambda pair: pair[0].start)
+    for (earlier, _), (span, each) in combinations(dated, 2):
+        if span.start < earlier.end and earlier.snapshot != span.snapshot:
+            each.report("overlap", "", f"{span} overlaps {earlier}.")
+    for span, each in dated:
+        if span.period != (first := dated[0][0]).period or not span.is_on_grid(first):
             message = (
                 f"{span}, with the period {span.period}, is off the time grid that {first} starts "
                 f"with the period {first.period}. Loaders that count periods will misplace it."
             )
-            findings.note("off-grid", path, message)
+            each.report("off-grid", "", message)
 
 
-def _check_texts(checked: list[_Checked], findings: Findings) -> None:
+def _check_texts(snapshots: list[_Snapshot]) -> None:
     known: dict[str, tuple[str, Path]] = {}
-    for each in checked:
+    for each in snapshots:
         # Others' ids are not made from the text, so two collections may both have a query 1.
-        queries = {} if each.manifest and each.manifest.imported else each.queries or {}
-        changed = [
-            key
-            for key, text in queries.items()
-            if known.setdefault(key, (text, each.path))[0] != text
-        ]
-        if changed:
-            key = changed[0]
-            text, where = known[key]
+        queries = {} if each.manifest.imported else each.queries or {}
+        known |= {key: (text, each.path) for key, text in queries.items() if key not in known}
+        if changed := [key for key, text in queries.items() if known[key][0] != text]:
+            text, where = known[key := changed[0]]
             message = (
                 f"gives query ids another text ({len(changed):,}): {shorten(key)} is "
                 f"{shorten(queries[key])} here, and {shorten(text)} in {where}."
             )
-            findings.fault("query-text", each.path / QUERIES, message)
-
-
-def _check_snapshot(path: Path, withheld: Path | None, findings: Findings) -> _Checked:
-    folder = Folder(path, findings)
-    if MANIFEST not in folder.files:
-        folder.fault("missing", "", f"lacks {MANIFEST}.")
-    if (manifest := folder.json(MANIFEST, Manifest)) is None:
-        return _Checked(path)
-    if manifest.format != FORMAT or manifest.format_version not in FORMAT_VERSIONS:
-        folder.fault("manifest", MANIFEST, f"is not of the format {FORMAT} 2 or 3.")
-        return _Checked(path)
-    span = _span(folder, manifest)
-    folder.check_files(manifest.files, besides=MANIFEST)
-    _require(folder, manifest.files, CARD, QUERIES)
-    _require(folder, (manifest.withheld or manifest).files, *manifest.revealing)
-    queries, documents = _read(folder, QUERIES, _parse_queries), _documents(folder, manifest)
-    if queries is not None:
-        _compare(folder, QUERIES, "queries", len(queries), manifest.counts.queries)
-    _query_labels(folder, manifest, queries)
-    labels = None
-    if not manifest.withheld:
-        labels = _labels(folder, manifest, manifest.counts, queries, documents)
-    elif hidden := _hidden(folder, manifest, manifest.withheld, span, withheld):
-        hidden.check_files(manifest.withheld.files)
-        if full := hidden.json(LABELS, Sections):
-            labels = _labels(hidden, manifest, full.counts, queries, documents)
-    size = None if documents is None else len(documents)
-    return _Checked(path, span, queries, size, labels, manifest)
-
-
-def _span(folder: Folder, manifest: Manifest) -> Span | None:
-    name = manifest.snapshot
-    try:
-        if name in ("", ".", "..") or re.search(r"[/\\]", name) or not name.isprintable():
-            raise ValueError(f"{shorten(name)} is no name for a snapshot")
-        if not manifest.start:
-            return None
-        span = Span.of(manifest)
-        add_period(span.start, span.period)
-        if span.start >= span.end:
-            raise ValueError(f"{span} does not end after its start")
-        str(span)  # a time with an offset can lie beyond the years that can be written
-    except (ValueError, OverflowError) as error:
-        folder.fault("manifest", MANIFEST, f"{str(error)[:300]}.")
-        return None
-    return span
-
-
-def _require(folder: Folder, listed: dict[str, str], *names: str) -> None:
-    for name in names:
-        if name not in listed:
-            folder.fault("manifest", MANIFEST, f"does not list {shorten(name)}.")
-
-
-def _compare(folder: Folder, name: str, what: str, found: object, stated: object) -> None:
-    if found != stated:
-        message = f"the count of {what} is {shorten(found)}; the manifest says {shorten(stated)}."
-        folder.fault("count", name, message)
-
-
-def _refuse(folder: Folder, code: str, name: str, what: str, ids: set[str]) -> None:
-    if ids:
-        folder.fault(code, name, f"{what} ({len(ids):,}): {some(sorted(ids))}.")
-
-
-def _hidden(
-    folder: Folder, manifest: Manifest, withheld: Withheld, span: Span | None, root: Path | None
-) -> Folder | None:
-    """The folder of the withheld files, if it is at hand. None of them may be in the snapshot."""
-    for name in sorted(folder.files & (REVEALING | withheld.files.keys())):
-        folder.fault("leak", name, "should be withheld, but is in the release. Remove it.")
-    if root is None:
-        advice = "the qrels are withheld, so they are not checked. To do so, pass --withheld DIR."
-        folder.findings.note("withheld", folder.path, advice)
-    elif span:
-        return Folder(withheld_home(root, manifest), folder.findings)
-    return None
-
-
-def _parse_queries(lines: Iterable[tuple[int, str]]) -> dict[str, str]:
-    if next(lines := iter(lines), None) != (1, QUERIES_HEADER):
-        raise ValueError(f"line 1 is not the header {QUERIES_HEADER!r}")
-    queries: dict[str, str] = {}
-    for number, line in lines:
-        if not (found := _QUERY.fullmatch(line)):
-            raise ValueError(f"line {number} is not an id, a tab and a query")
-        if found[1] in queries:
-            raise ValueError(f"line {number} repeats the id {shorten(found[1])}")
-        queries[found[1]] = found[2]
-    return queries
-
-
-def _query_labels(folder: Folder, manifest: Manifest, queries: dict[str, str] | None) -> None:
-    if manifest.query_labels:
-        _require(folder, manifest.files, QUERY_LABELS)
-    if (parsed := _read(folder, QUERY_LABELS, parse_labels)) is None:
-        return
-    ids, labels = parsed
-    found = {name: (len(of), len({*of.values()})) for name, of in labels.items()}
-    stated = {name: (of.queries, of.values) for name, of in manifest.query_labels.items()}
-    _compare(folder, QUERY_LABELS, "queries and values per label", found, stated)
-    if queries is not None:
-        unknown = ids - queries.keys()
-        _refuse(
-            folder, "unknown-query", QUERY_LABELS, "names queries that are not released", unknown
-        )
-        if not unknown:
-            _compare(folder, QUERY_LABELS, "queries", len(ids), len(queries))
-
-
-def _documents(folder: Folder, manifest: Manifest) -> set[str] | None:
-    """The ids, if the snapshot has documents and all of them can be read."""
-    packed, index = manifest.documents, f"documents/{MANIFEST}"
-    shards = {f"documents/{shard.path}": shard for shard in packed.shards} if packed else {}
-    for name in sorted(manifest.files.keys() - shards.keys() - {index}):
-        if name.startswith("documents/"):
-            folder.fault("manifest", MANIFEST, f"lists {shorten(name)}, but not as a shard.")
-    if packed is None:
-        _compare(folder, "", "documents", None, manifest.counts.documents)
-        return None
-    _require(folder, manifest.files, index, *shards)
-    own = folder.json(index, Documents)
-    if own and (own.shards, own.counts) != (packed.shards, packed.counts):
-        folder.fault("manifest", index, "disagrees with the snapshot's manifest.")
-    ids: set[str] = set()
-    whole = [_shard(folder, name, shard.records, ids) for name, shard in shards.items()]
-    if not all(whole):
-        return None
-    for stated in dict.fromkeys((manifest.counts.documents, packed.counts.get("documents"))):
-        _compare(folder, "documents", "documents", len(ids), stated)
-    return ids
-
-
-def _shard(folder: Folder, name: str, records: int, ids: set[str]) -> bool:
-    """Add the shard's ids to `ids`, and say whether it could be read to its end."""
-    decode, before = msgspec.json.Decoder(_Document).decode, len(ids)
-    if name in folder.files:
-        with folder.reading(name):
-            for number, line in folder.lines(name):
-                try:
-                    doc_id = decode(line).id
-                except msgspec.DecodeError as error:
-                    raise ValueError(f"line {number} is not a document ({error})") from error
-                if doc_id in ids:
-                    raise ValueError(f"line {number} repeats the id {shorten(doc_id)}")
-                ids.add(doc_id)
-            _compare(folder, name, "documents", len(ids) - before, records)
-            return True
-    return False
-
-
-def _labels(
-    folder: Folder,
-    manifest: Manifest,
-    counts: Counts,
-    queries: dict[str, str] | None,
-    documents: set[str] | None,
-) -> int | None:
-    """Check all that reveals the labels, which lies in `folder`. Gives the size of the qrels."""
-    refuse = partial(_refuse, folder)
-
-    def check(name: str, what: str, grades: ModelGrades | None, stated: int) -> None:
-        if grades is None:
-            return
-        _compare(folder, name, what, pairs(grades), stated)
-        if queries is not None:
-            unknown = grades.keys() - queries
-            refuse("unknown-query", name, "names queries that are not released", unknown)
-        if documents is not None:
-            unknown = set().union(*grades.values()) - documents
-            if not manifest.imported:
-                refuse("unknown-document", name, "names documents that are not released", unknown)
-            elif unknown and name == QRELS:  # as in the original, whose scores depend on them
-                message = f"names absent documents ({len(unknown):,}): {some(sorted(unknown))}."
-                folder.findings.note("unknown-document", folder.path / name, message)
-
-    qrels, clicks, judgments = (
-        _read(folder, name, _parse_qrels) for name in (QRELS, CLICK_LABELS, JUDGMENTS)
-    )
-    check(QRELS, "labels", qrels, counts.qrels_pairs)
-    check(CLICK_LABELS, "click labels", clicks, counts.click_labels)
-    check(JUDGMENTS, "judgments", judgments, counts.judgments)
-    models = _read(folder, MODEL_GRADES, parse_model_grades)
-    check(MODEL_GRADES, "model grades", models, counts.model_grades)
-    if (topics := _read(folder, TOPICS, parse_topics)) is not None:
-        for what, ids in _topic_faults(topics, manifest.topics, queries).items():
-            refuse("topics", TOPICS, what, ids)
-    if qrels is None:
-        return None
-    grades = Counter(grade for each in qrels.values() for grade in each.values())
-    _compare(folder, QRELS, "labels per grade", dict(sorted(grades.items())), counts.grades)
-    if queries is not None:
-        refuse("unjudged-query", QRELS, "lacks released queries", queries.keys() - qrels)
-    clicks = {} if manifest.imported else clicks
-    if clicks is not None and judgments is not None:
-        scale = manifest.relevance.judgment_scale or {}
-        mapped = all(grade in scale for each in judgments.values() for grade in each.values())
-        if not mapped or Grading(clicks, judgments, scale).qrels != qrels:
-            message = "is not the click labels with the judgments over them, on the stated scale."
-            folder.fault("judgments", QRELS, message)
-    return grades.total()
-
-
-def _read(folder: Folder, name: str, parse: Callable[[Iterable[tuple[int, str]]], T]) -> T | None:
-    if name in folder.files:
-        with folder.reading(name):
-            return parse(folder.lines(name))
-    return None
-
-
-def _parse_qrels(lines: Iterable[tuple[int, str]]) -> Grades:
-    qrels: dict[str, dict[str, int]] = {}
-    for number, line in lines:
-        if not (found := _QREL.fullmatch(line)):
-            raise ValueError(f"line {number} is not a query, 0, a document and a grade")
-        query, doc, grade = found.groups()
-        if doc in (seen := qrels.setdefault(query, {})):
-            raise ValueError(f"line {number} labels the document {shorten(doc)} again")
-        seen[doc] = int(grade)
-    return qrels
-
-
-def _topic_faults(
-    topics: dict[str, Topic], entry: Topics | None, queries: dict[str, str] | None
-) -> dict[str, set[str]]:
-    if entry is None:
-        return {"has topics, but the manifest says that there are none": set(topics)}
-    foreign = {key for key, topic in topics.items() if topic.generator != entry.generator}
-    faults = {"names another generator than the manifest": foreign}
-    if queries is not None:
-        faults["names queries that are not released"] = topics.keys() - queries
-        faults["lacks released queries"] = queries.keys() - topics
-        faults["has titles that are not the query"] = {
-            key for key in topics.keys() & queries if topics[key].title != queries[key].strip()
-        }
-    return faults
+            each.report("query-text", QUERIES, message)

@@ -9,35 +9,20 @@ from msgspec import Meta
 from longeval_cli.config.settings import Settings
 from longeval_cli.snapshot.manifest import LABELS, QRELS, REVEALING, checksums, is_litter
 from longeval_cli.snapshot.reader import read_queries
-from longeval_cli.snapshot.relevance import Grades
+from longeval_cli.snapshot.relevance import Grades, documents_of
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, fingerprint, write_json
 from longeval_cli.support.terminal import notice
 
 # What stays public is listed, so that a new key is withheld until someone decides otherwise.
 _PUBLIC = {
-    "relevance": (
-        "model",
-        "score_column",
-        "discretizer",
-        "keep_all_queries",
-        "min_clicks",
-        "judgment_scale",
-        "model_grades",
-    ),
-    "counts": (
-        "queries_passing_filter",
-        "queries",
-        "queries_below_floor",
-        "queries_without_positive_label",
-        "queries_at_lower_floor",
-        "queries_removed",
-        "queries_held_out",
-        "documents",
-    ),
-    "statistics": ("days", "ranks"),
+    "relevance": "model score_column discretizer keep_all_queries min_clicks judgment_scale "
+    "model_grades",
+    "counts": "queries_passing_filter queries queries_below_floor queries_without_positive_label "
+    "queries_at_lower_floor queries_removed queries_held_out documents",
+    "statistics": "days ranks",
 }
-_PUBLIC_OF_MODEL = ("name", "engine", "examination")
+_PUBLIC_OF_MODEL = "name engine examination"
 
 
 class HoldOut(Settings, frozen=True):
@@ -60,7 +45,8 @@ def withheld_folder(root: Path, withhold_qrels: Path, snapshot: str) -> Path:
             f"{folder} is not apart from the release {root}, so the qrels would be published "
             "with it. Withhold them in a folder outside the release."
         )
-    if others := _other_files(folder):
+    names = {path.name for path in folder.glob("*") if not is_litter(path.name)}
+    if others := sorted(names - REVEALING if LABELS in names else names):
         raise InputError(
             f"{folder} holds files that are not withheld labels: {some(others)}. "
             "Withhold the qrels in a folder of their own."
@@ -79,7 +65,7 @@ def withhold(manifest: Json, folder: Path) -> Json:
 
 def notice_hints(qrels: Grades, documents: int | None, siblings: Iterable[Path]) -> None:
     """Tell the publisher of hints at the labels that no withholding can remove."""
-    judged = len(set().union(*qrels.values()))
+    judged = len(documents_of(qrels))
     if documents and judged >= documents / 2:
         notice(
             f"{judged / documents:.0%} of the released documents are judged, so being in the "
@@ -97,13 +83,8 @@ def notice_shared(queries: Collection[str], siblings: Iterable[Path], where: str
         )
 
 
-def _other_files(folder: Path) -> list[str]:
-    names = {path.name for path in folder.glob("*") if not is_litter(path.name)}
-    return sorted(names - REVEALING if LABELS in names else names)
-
-
-def _only(section: Json, keys: tuple[str, ...]) -> Json:
-    return {key: value for key, value in section.items() if key in keys}
+def _only(section: Json, keys: str) -> Json:
+    return {key: value for key, value in section.items() if key in keys.split()}
 
 
 def within(path: Path, folder: Path) -> bool:

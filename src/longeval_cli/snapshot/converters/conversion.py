@@ -1,43 +1,32 @@
 """Converting, whole or not at all: snapshots to others' formats, and their collections to ours."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.documents.versions import TEXT_FIELDS
 from longeval_cli.snapshot.converters import loaders, workbenches
-from longeval_cli.snapshot.documents import write_shards
-from longeval_cli.snapshot.manifest import imprint
+from longeval_cli.snapshot.manifest import TEXT_FIELDS, imprint
 from longeval_cli.snapshot.originals import LAYOUTS, original, tagged_original
 from longeval_cli.snapshot.reader import Snapshot, Unconverted, is_snapshot, open_release
-from longeval_cli.snapshot.relevance import Grading
+from longeval_cli.snapshot.relevance import Grading, documents_of, tally
 from longeval_cli.snapshot.withheld import within
 from longeval_cli.snapshot.writer import Draft, write_snapshot
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.files import Json, write_folder
 from longeval_cli.support.terminal import bar, notice
 
-
-@dataclass(frozen=True)
-class Target:
-    write: Callable[[Snapshot, Path], None]
-    # Writes what ties the snapshots together. It gets them by folder name, earliest first.
-    link: Callable[[Mapping[str, Snapshot], Path], None] = lambda snapshots, root: None
-    folder_name: Callable[[Snapshot], str] = lambda snapshot: snapshot.folder.name
-    needs_documents: bool = False
-    needs_qrels: bool = False
-
-
+# Each writes one snapshot into a folder. The snapshot itself refuses to give what it lacks.
 TARGETS = {
-    "huggingface": Target(loaders.write_tables, loaders.write_card, loaders.safe_name),
-    "ir-datasets-longeval": Target(
-        loaders.write_longeval, loaders.link_longeval, needs_documents=True
-    ),
-    "beir": Target(loaders.write_beir, needs_documents=True),
-    "quepid": Target(workbenches.write_quepid, needs_qrels=True),
-    "workbench": Target(workbenches.write_workbench),
-    "trec-topics": Target(loaders.write_trec_topics, needs_qrels=True),
+    "huggingface": loaders.write_tables,
+    "ir-datasets-longeval": loaders.write_longeval,
+    "beir": loaders.write_beir,
+    "quepid": workbenches.write_quepid,
+    "workbench": workbenches.write_workbench,
+    "trec-topics": loaders.write_trec_topics,
 }
+# Each writes what ties the snapshots together. It gets them by folder name, earliest first.
+_LINKS = {"huggingface": loaders.write_card, "ir-datasets-longeval": loaders.link_longeval}
+_SHARD_SIZE = 5000  # documents, in an imported collection
 
 
 @dataclass(frozen=True)
@@ -65,20 +54,20 @@ def convert(
         raise InputError(f"There is no target {to!r}. {one_of(to, TARGETS)}")
     source, output = Path(source), Path(output)
     snapshots = open_release(source, withheld)
-    single = is_snapshot(source)
-    _check_output(source, output, snapshots)
-    for snapshot in snapshots:
-        _check_input(snapshot, to)
-    target = TARGETS[to]
-    named = {"" if single else target.folder_name(snapshot): snapshot for snapshot in snapshots}
+    private = [each for each in snapshots if each.is_withheld and each.has_qrels]
+    for folder in (source, *(each.folder.resolve().parent for each in private)):
+        _require_outside(output, folder)
+    names = [loaders.safe_name(s) if to == "huggingface" else s.folder.name for s in snapshots]
+    named = dict(zip([""] if is_snapshot(source) else names, snapshots, strict=True))
     with write_folder(output) as root, bar("Converting", "snapshots", len(named)) as progress:
         for name, snapshot in named.items():
-            target.write(snapshot, root / name)
+            _require_queries(snapshot)
+            TARGETS[to](snapshot, root / name)
             progress.update()
-        target.link(named, root)
-    for snapshot in snapshots:
-        if snapshot.is_withheld and snapshot.has_qrels:
-            notice(f"{output} holds the withheld qrels of {snapshot.name}. Keep it private.")
+        if to in _LINKS:
+            _LINKS[to](named, root)
+    for snapshot in private:
+        notice(f"{output} holds the withheld qrels of {snapshot.name}. Keep it private.")
     converted = (
         ConvertedSnapshot(snapshot.name, output / name, snapshot.has_qrels, _files(output / name))
         for name, snapshot in named.items()
@@ -91,39 +80,20 @@ def _files(folder: Path) -> tuple[str, ...]:
     return tuple(path.relative_to(folder).as_posix() for path in paths)
 
 
-def _check_output(source: Path, output: Path, snapshots: list[Snapshot]) -> None:
-    """What lies in a release gets published with it."""
-    published = [source.resolve()]
-    published += [s.folder.resolve().parent for s in snapshots if s.is_withheld and s.has_qrels]
-    for folder in published:
-        if within(output, folder):
-            raise InputError(
-                f"{output} lies inside {folder}, and would be published with it. "
-                "Choose a folder outside it."
-            )
-
-
-def _check_input(snapshot: Snapshot, to: str) -> None:
-    if TARGETS[to].needs_documents and not snapshot.has_documents:
+def _require_outside(output: Path, folder: Path) -> None:
+    if within(output, folder):
         raise InputError(
-            f"{to} needs documents, and {snapshot.name} was released without them. "
-            "Export it again with --documents, or choose another target."
-        )
-    if TARGETS[to].needs_qrels and not snapshot.has_qrels:
-        raise InputError(
-            f"{to} needs qrels, and those of {snapshot.name} are withheld. "
-            "Name their folder with --withheld, or convert another snapshot."
-        )
-    if snapshot.has_qrels and (unknown := sorted(snapshot.qrels.keys() - snapshot.queries.keys())):
-        raise InputError(
-            f"The qrels of {snapshot.name} name queries that it lacks: {some(unknown)}. "
-            "Export it again."
+            f"{output} lies inside {folder}, and would be published with it. "
+            "Choose a folder outside it."
         )
 
 
-# A snapshot of a collection that others made.
-
-_SHARD_SIZE = 5000
+def _require_queries(snapshot: Snapshot) -> None:
+    if snapshot.has_qrels and (unknown := sorted(snapshot.qrels.keys() - snapshot.queries)):
+        raise InputError(
+            f"{snapshot.qrels_path} judges {len(unknown):,} queries that the collection lacks: "
+            f"{some(unknown)}. Check that its queries and qrels number them alike, or remove those."
+        )
 
 
 def import_collection(
@@ -143,17 +113,21 @@ def import_collection(
     `queries` and `qrels` replace the files that the layout leads to. The qrels stay whole, so
     that every run keeps its score. `assessors` are credited on the card.
     """
+    from longeval_cli.snapshot.documents import write_shards  # loads the database's libraries
+
+    if layout not in LAYOUTS:
+        raise InputError(f"There is no layout {layout!r}. {one_of(layout, LAYOUTS)}")
     source, output = Path(source), Path(output)
-    files = Path(queries) if queries else None, Path(qrels) if qrels else None
-    found = _opened(source, layout, *files, encoding)
-    if within(output, source):
-        raise InputError(f"{output} lies inside {source}. Choose a folder outside it.")
+    named = Path(queries) if queries else None, Path(qrels) if qrels else None
+    files = (tagged_original if layout == "trec" else original)(source, *named, encoding)
+    if files.layout != layout or not files.documents:
+        wanted = {"beir": "corpus.jsonl", "longeval": "documents/*.jsonl", "trec": "<DOC> tags"}
+        raise InputError(f"{source} holds no {wanted[layout]}. Check the folder, and --from.")
+    if not files.qrels:
+        raise InputError(f"{source} holds no qrels. Name them with --qrels.")
+    _require_outside(output, source)
+    _require_queries(found := Unconverted(source, files))
     judged = found.qrels
-    if unknown := sorted(judged.keys() - found.queries.keys()):
-        raise InputError(
-            f"{found.qrels_path} judges {len(unknown):,} queries that {found.files.queries} lacks: "
-            f"{some(unknown)}. Check that both number them alike, or remove those rows."
-        )
     if unjudged := [query for query in found.queries if query not in judged]:
         notice(f"Queries left out, with no judgment: {len(unjudged):,} ({some(unjudged)})")
     texts = {query: text for query, text in found.queries.items() if query in judged}
@@ -163,34 +137,19 @@ def import_collection(
         "imported": {"layout": layout, "assessors": assessors},
         "query_labels": {},
     }
-    grades = sorted({grade for each in judged.values() for grade in each.values()})
-    grading = Grading({}, judged, {grade: grade for grade in grades})
+    grading = Grading({}, judged, {grade: grade for grade in tally(judged)})
     topics = [found.topics[query] for query in texts] if found.has_topics else []
 
     def pack(folder: Path) -> Json:
         packed = write_shards(_documents(found), folder, _SHARD_SIZE, manifest["snapshot"], None)
         return {"id_field": "id", **manifest["documents"], "path": "documents", **packed}
 
-    write_snapshot(Draft(manifest, texts, grading, {}, pack, lambda _: topics, None), output, None)
+    write_snapshot(Draft(manifest, texts, grading, {}, pack, lambda _: topics), output, None)
     return Snapshot(output)
 
 
-def _opened(
-    source: Path, layout: str, queries: Path | None, qrels: Path | None, encoding: str
-) -> Unconverted:
-    if layout not in LAYOUTS:
-        raise InputError(f"There is no layout {layout!r}. {one_of(layout, LAYOUTS)}")
-    files = (tagged_original if layout == "trec" else original)(source, queries, qrels, encoding)
-    if files.layout != layout or not files.documents:
-        wanted = {"beir": "corpus.jsonl", "longeval": "documents/*.jsonl", "trec": "<DOC> tags"}
-        raise InputError(f"{source} holds no {wanted[layout]}. Check the folder, and --from.")
-    if not files.qrels:
-        raise InputError(f"{source} holds no qrels. Name them with --qrels.")
-    return Unconverted(source, files)
-
-
 def _documents(found: Unconverted) -> Iterator[Json]:
-    judged = {doc for each in found.qrels.values() for doc in each}
+    judged = documents_of(found.qrels)
     missing, last, with_text = set(judged), "", False
     with bar("Writing", "documents") as progress:
         for document in found.documents():

@@ -3,12 +3,13 @@
 Both know a query by its text.
 """
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from longeval_cli.snapshot.contents import json_line
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.relevance import Grades, documents_of, tally, triples
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, fingerprint, write_text
 from longeval_cli.support.sheets import as_text, write_sheet
@@ -24,25 +25,17 @@ _REFUSED_IN_QUERIES = re.compile(r'["\\<>#:\r\n]')
 # metadata. OpenSearch allows 10,000.
 _MAX_NESTED = 9_999
 
-_Ratings = dict[str, dict[str, int]]  # by query text and document id
-
 
 def write_quepid(snapshot: Snapshot, folder: Path) -> None:
     """A case's ratings, as CSV and for Quepid's API, and a book."""
-    texts = _texts_as_keys(snapshot)
-    ratings = _fitting(
-        {texts[key]: grades for key, grades in snapshot.qrels.items()},
-        lambda text, docs: len(text) <= _MAX_QUERY and max(map(len, docs)) <= _MAX_DOC_ID,
+    ratings = _by_text(
         snapshot,
-        f"past Quepid's limits of {_MAX_QUERY:,} characters a query "
-        f"and {_MAX_DOC_ID} a document id",
+        snapshot.qrels,
+        lambda text, docs: len(text) <= _MAX_QUERY and all(len(d) <= _MAX_DOC_ID for d in docs),
+        f"Quepid's limits of {_MAX_QUERY:,} characters a query and {_MAX_DOC_ID} a document id",
     )
-    _write_json_list(
-        folder / "ratings.json",
-        {"file_format": "hash"},
-        "ratings",
-        ({"query_text": text, "doc_id": doc, "rating": n} for text, doc, n in _rows(ratings)),
-    )
+    rows = ({"query_text": text, "doc_id": doc, "rating": n} for text, doc, n in triples(ratings))
+    _write_json_list(folder / "ratings.json", {"file_format": "hash"}, "ratings", rows)
     in_csv = {text: grades for text, grades in ratings.items() if _fits_csv(text, grades)}
     if lost := [text for text in ratings if text not in in_csv]:
         notice(
@@ -50,9 +43,9 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
             f"row, or for cells that a spreadsheet would run as formulas: {len(lost):,} "
             f"({some(lost)}). ratings.json and book.json hold them."
         )
-    write_sheet(folder / "ratings.csv", ("query", "docid", "rating"), _rows(in_csv))
-    used = {grade for grades in ratings.values() for grade in grades.values()}
-    scale = list(range(min(0, *used), max(1, *used) + 1))
+    write_sheet(folder / "ratings.csv", ("query", "docid", "rating"), triples(in_csv))
+    used = {0, 1, *tally(ratings)}
+    scale = list(range(min(used), max(used) + 1))
     book = {
         "name": snapshot.name,
         "scale": scale,
@@ -63,15 +56,27 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
     _write_json_list(folder / "book.json", book, "query_doc_pairs", _pairs(ratings, snapshot))
 
 
-def _fitting(
-    ratings: _Ratings, fits: Callable[[str, dict[str, int]], bool], snapshot: Snapshot, why: str
-) -> _Ratings:
-    """A query goes whole, so that none is half rated, and unchanged, as its ratings are for it."""
+def _by_text(
+    snapshot: Snapshot, qrels: Grades, fits: Callable[[str, Collection[str]], bool], limits: str
+) -> Grades:
+    """The grades by their query's text.
+
+    A query goes whole, so that none is half rated, and unchanged, as its ratings are for it.
+    """
+    owners: dict[str, str] = {}
+    for query_id, text in snapshot.queries.items():
+        if (owner := owners.setdefault(text, query_id)) != query_id:
+            raise InputError(
+                f"The queries {owner} and {query_id} of {snapshot.name} are both {shorten(text)}. "
+                "This target knows a query by its text, and would mix their labels. "
+                "Choose a target that keeps ids, such as beir."
+            )
+    ratings = {text: qrels.get(query_id, {}) for text, query_id in owners.items()}
     kept = {text: grades for text, grades in ratings.items() if fits(text, grades)}
     if not kept:
-        raise InputError(f"Every query of {snapshot.name} is {why}. Choose another target.")
+        raise InputError(f"Every query of {snapshot.name} is past {limits}. Choose another target.")
     if lost := [text for text in ratings if text not in kept]:
-        notice(f"{snapshot.name}: queries left out, {why}: {len(lost):,} ({some(lost)})")
+        notice(f"{snapshot.name}: queries left out, past {limits}: {len(lost):,} ({some(lost)})")
     return kept
 
 
@@ -88,18 +93,14 @@ def _fits_csv(text: str, doc_ids: Iterable[str]) -> bool:
     )
 
 
-def _rows(ratings: _Ratings) -> Iterator[tuple[str, str, int]]:
-    return ((text, doc, n) for text, grades in ratings.items() for doc, n in grades.items())
-
-
-def _pairs(ratings: _Ratings, snapshot: Snapshot) -> Iterator[Json]:
-    judged = {doc_id for grades in ratings.values() for doc_id in grades}
+def _pairs(ratings: Grades, snapshot: Snapshot) -> Iterator[Json]:
+    judged = documents_of(ratings)
     fields = {
         document["id"]: {key: document[key] for key in ("title", "abstract") if document.get(key)}
         for document in (snapshot.documents() if snapshot.has_documents else ())
         if document["id"] in judged
     }
-    for text, doc_id, grade in _rows(ratings):
+    for text, doc_id, grade in triples(ratings):
         yield {
             "query_text": text,
             "doc_id": doc_id,
@@ -111,39 +112,24 @@ def _pairs(ratings: _Ratings, snapshot: Snapshot) -> Iterator[Json]:
 
 def write_workbench(snapshot: Snapshot, folder: Path) -> None:
     """Request bodies for the Search Relevance Workbench: query sets, and judgment lists."""
+    limits = f'none of " \\ < > # :, {_MAX_TEXT:,} characters, {_MAX_NESTED - 1:,} ratings'
     qrels = snapshot.qrels if snapshot.has_qrels else {}
-    ratings = _fitting(
-        {text: qrels.get(key, {}) for key, text in _texts_as_keys(snapshot).items()},
-        _fits_workbench,
-        snapshot,
-        f"past the Workbench's limits (none of \" \\ < > # :, {_MAX_TEXT:,} characters, "
-        f"{_MAX_NESTED - 1:,} ratings)",
-    )
-    span = f"from {snapshot.start:%Y-%m-%d} until {snapshot.end:%Y-%m-%d}"
+    ratings = _by_text(snapshot, qrels, _fits_workbench, f"the Workbench's limits ({limits})")
+    name, span = snapshot.name, f"from {snapshot.start:%Y-%m-%d} until {snapshot.end:%Y-%m-%d}"
     how = "Judged, or estimated" if snapshot.has_judgments else "Estimated"
     asked, origin = f"Queries searched {span}", f"{how} from clicks {span}"
     if snapshot.is_imported:
-        asked, origin = (
-            f"The {what} of {_name(snapshot.name)}" for what in ("queries", "judgments")
-        )
-
+        asked, origin = (f"The {of} of {_name(name)}" for of in ("queries", "judgments"))
     sets = _parts(dict.fromkeys(ratings, 1), _MAX_SET)
-    for suffix, texts in sets.items():
-        _write_json_list(
-            folder / f"query_set{suffix}.json",
-            {"name": _name(snapshot.name + suffix), "description": asked, "sampling": "manual"},
-            "querySetQueries",
-            ({"queryText": text} for text in texts),
-        )
+    for end, texts in sets.items():
+        head = {"name": _name(name + end), "description": asked, "sampling": "manual"}
+        queries = ({"queryText": text} for text in texts)
+        _write_json_list(folder / f"query_set{end}.json", head, "querySetQueries", queries)
     lists = _parts({text: 1 + len(each) for text, each in ratings.items() if each}, _MAX_NESTED)
-    for suffix, texts in lists.items():
-        name = _name(snapshot.name + suffix)
-        _write_json_list(
-            folder / f"judgments{suffix}.json",
-            {"name": name, "description": origin, "type": "IMPORT_JUDGMENT"},
-            "judgmentRatings",
-            (_judgment(text, ratings[text]) for text in texts),
-        )
+    for end, texts in lists.items():
+        head = {"name": _name(name + end), "description": origin, "type": "IMPORT_JUDGMENT"}
+        judgments = (_judgment(text, ratings[text]) for text in texts)
+        _write_json_list(folder / f"judgments{end}.json", head, "judgmentRatings", judgments)
     if len(sets) > 1 or len(lists) > 1:
         notice(
             f"{snapshot.name} is split to fit the Workbench. Query sets: {len(sets)}, judgment "
@@ -151,10 +137,10 @@ def write_workbench(snapshot: Snapshot, folder: Path) -> None:
         )
 
 
-def _fits_workbench(text: str, grades: dict[str, int]) -> bool:
+def _fits_workbench(text: str, doc_ids: Collection[str]) -> bool:
     """One query that does not would have its whole set or list refused."""
     length = len(text.encode("utf-16-le")) // 2  # as Java counts
-    short = 0 < length <= _MAX_TEXT and len(grades) < _MAX_NESTED
+    short = 0 < length <= _MAX_TEXT and len(doc_ids) < _MAX_NESTED
     return short and not _REFUSED_IN_QUERIES.search(text)
 
 
@@ -171,7 +157,7 @@ def _parts(sizes: dict[str, int], limit: int) -> dict[str, list[str]]:
     return {f"-{n}" if len(parts) > 1 else "": part for n, part in enumerate(parts, 1)}
 
 
-def _judgment(text: str, grades: dict[str, int]) -> Json:
+def _judgment(text: str, grades: Mapping[str, int]) -> Json:
     """The plug-in casts a rating to a string, so a JSON number would fail."""
     ratings = [{"docId": doc, "rating": f"{grade:.3f}"} for doc, grade in grades.items()]
     return {"query": text, "ratings": ratings}
@@ -186,26 +172,10 @@ def _name(snapshot: str) -> str:
     return allowed[: _MAX_NAME - len(suffix)] + suffix
 
 
-def _texts_as_keys(snapshot: Snapshot) -> dict[str, str]:
-    """The queries, for a target that has no query ids and would merge equal texts."""
-    owners: dict[str, str] = {}
-    for query_id, text in snapshot.queries.items():
-        if (owner := owners.setdefault(text, query_id)) != query_id:
-            raise InputError(
-                f"The queries {owner} and {query_id} of {snapshot.name} are both {shorten(text)}. "
-                "This target knows a query by its text, and would mix their labels. "
-                "Choose a target that keeps ids, such as beir."
-            )
-    return snapshot.queries
-
-
 def _write_json_list(path: Path, head: Json, key: str, items: Iterable[Json]) -> None:
     """Write `head` with the list `key` at its end, one item a line, without holding the list."""
     with write_text(path) as stream:
-        stream.write(_dumps({**head, key: []}).removesuffix("]}"))
+        stream.write(json_line({**head, key: []}).removesuffix("]}"))
         for place, item in enumerate(items):
-            stream.write((",\n" if place else "\n") + _dumps(item))
+            stream.write((",\n" if place else "\n") + json_line(item))
         stream.write("\n]}\n")
-
-
-_dumps = json.JSONEncoder(ensure_ascii=False).encode
