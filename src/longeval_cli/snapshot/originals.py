@@ -56,10 +56,10 @@ class Original:
     def by_id(self) -> Iterator[Json]:
         """Sorted through a temporary file, since a corpus may not fit into memory."""
         with TemporaryFile() as spill:
-            places = {}
+            places, end = {}, 0
             for document in self.unordered():
-                places[document["id"]] = spill.tell()
-                spill.write(msgspec.json.encode(document) + b"\n")
+                places[document["id"]] = end
+                end += spill.write(msgspec.json.encode(document) + b"\n")
             for doc_id in sorted(places):
                 spill.seek(places[doc_id])
                 yield msgspec.json.decode(spill.readline())
