@@ -14,7 +14,7 @@ import pytest
 from pytest import approx
 from releases import write_snapshot
 
-from longeval_cli import LongevalError, compare, format_comparison
+from longeval_cli import LongevalError, compare, compare_release, format_comparison
 from longeval_cli.judging.pool import name_runs
 
 GRADES = {"good": 1, "x1": 0}
@@ -217,6 +217,27 @@ def test_a_score_that_falls_to_0_drops_by_1_and_one_that_starts_there_has_no_dro
     found = changes(release("--json"))
     assert found["s2", "A"][1:4] == [1, -0.5, None]
     assert found["s2", "BM25"][1] is None
+
+
+def test_a_releases_baseline_may_be_a_path_too(release):
+    printed = release("--json", "--baseline", "out/retrieval/s2/runs/A/run.txt")
+    assert json.loads(printed.stdout)["baseline"] == "A"
+
+
+def test_no_overlap_is_taken_from_a_snapshot_that_is_left_out(cli):
+    """s2 has no new query. s3 and s4 share one, which their equal runs do not rank apart."""
+    for month, topic in enumerate("aabb", 1):
+        write_snapshot(
+            f"release/s{month}",
+            span=(f"2025-0{month}-01", f"2025-0{month + 1}-01"),
+            queries={topic: topic},
+            qrels={topic: GRADES},
+            withhold="secret" if month > 2 else None,
+        )
+        if month > 1:
+            write_run(f"runs/s{month}/runs/A/run.txt", **{topic: 1})
+    result = compare_release("release", "runs", "map", queries="new", withheld="secret")
+    assert [(c.snapshot, c.rmse, c.rbo) for c in result.changes] == [("s4", 0, None)]
 
 
 def test_another_snapshots_run_is_refused(release):

@@ -51,6 +51,21 @@ def test_labels_alone_star_the_engine_only_in_the_classic_table(campaign):
             assert (found.significant, found.open) == (False, True)
 
 
+def test_the_rows_say_which_differences_are_open(cli, campaign):
+    printed = cli("compare", "s1", "engine.txt", "good.txt", "-m", "ndcg@10", "--format", "csv")
+    rows = csv.DictReader(printed.stdout.splitlines())
+    assert [row["open"] for row in rows] == ["undefined", "undefined", "True", "True"]
+    for holes, expected in (("estimate", [None, None, True, True]), ("zero", [None, False])):
+        table = compare("s1", campaign.runs[:2], "ndcg@10", holes=holes).to_table()
+        assert table["open"].to_pylist() == expected
+
+
+def test_two_measures_that_share_an_estimate_are_both_decided_by_it(campaign):
+    settings = {"judgments": campaign.truth, "fail_if_worse": True}
+    result = compare("s1", campaign.runs[:2], ["recip_rank", "rr@10"], **settings)
+    assert [verdict.measure for verdict in result.verdicts] == ["est_recip_rank_cut_10"]
+
+
 def test_a_difference_that_no_hole_touches_keeps_its_star(campaign):
     by_grade = {
         t: sorted(docs, key=campaign.truth[t].get)
@@ -204,7 +219,7 @@ def test_the_best_case_is_the_evaluators_on_qrels_with_those_holes_filled(qrels,
                 filled[topic][document] = 1
     x, y = (evaluate(filled, run, measures).values for run in (first, second))
     for measure in measures:
-        assert holes.best_leads(0, 1, measure)[0] == approx(x[measure] - y[measure])
+        assert next(holes.best_leads(0, 1, measure)) == approx(x[measure] - y[measure])
 
 
 def test_the_standard_error_follows_rubins_rules():

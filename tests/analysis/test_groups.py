@@ -10,6 +10,7 @@ import pytest
 from reports import add_query_labels, write_month
 from scipy.stats import ttest_rel
 
+from longeval_cli import compare_by, compare_release_by
 from longeval_cli.analysis.report import write_report
 
 QRELS = {query: {"a": 1} for query in "pqrstu"}
@@ -53,6 +54,15 @@ def test_qrels_take_the_labels_of_their_snapshot(compare):
     assert compare("qrels.trec.gz", *FILES, *by).stdout == whole
     Path("other").write_text("p 0 a 1\nforeign 0 a 1\n")
     assert "m1 lacks 1 of the 2 queries" in compare("other", *FILES, *by, status=1).stderr
+
+
+def test_the_table_has_a_row_for_each_group_and_system(compare):
+    table = compare_by("frequency", "release/m1", FILES, "recip_rank", holes="zero").to_table()
+    assert table["value"].to_pylist() == ["head", "head", "torso", "torso", "", ""]
+    assert table["mean"].to_pylist() == pytest.approx([3 / 4, 1 / 2, 1 / 3, 5 / 6, 1, 1 / 4])
+    assert table["wins"].to_pylist() == [None, 0, None, 3, None, 0]
+    whole = compare_release_by("frequency", "release", ".", "recip_rank", holes="zero")
+    assert whole.to_table() == table
 
 
 def test_an_unknown_label_names_those_that_exist(compare):

@@ -168,6 +168,11 @@ def test_sample_names_the_file_whose_ids_are_wrong(campaign, cli):
     assert "They are in 'bad.txt'." in said
 
 
+def test_options_that_would_do_nothing_are_refused_as_by_compare(campaign, cli):
+    for more, message in ((["--seed", 1], "permutation"), (["--json", "--format", "csv"], "both")):
+        assert message in cli("leaderboard", "release", "in", *more, status=2).stderr
+
+
 def test_a_team_may_send_several_systems(campaign):
     for system in ("a.zip", "b"):
         pack(f"team/{system}", {f"{month}/run.txt": run(month) for month in MONTHS})

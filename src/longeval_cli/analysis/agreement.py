@@ -126,11 +126,8 @@ def agreement(
     name_b, b = _read("B", qrels_b, qrels_a, regrade_b or {})
     matrix = confusion(a, b, shared := sorted(a.keys() & b.keys()))
     if not (both := sum(sum(row[:-1]) for row in matrix.counts[:-1])):
-        why = (
-            _why(a, b, shared)
-            if a and b
-            else f"{name_b if a else name_a} has no grade of 0 or more."
-        )
+        empty = name_b if a else name_a
+        why = _why(a, b, shared) if a and b else f"{empty} has no grade of 0 or more."
         raise InputError(f"No pair is judged in both {name_a} and {name_b}. {why}")
     top_a, top_b = (max(max(each.values()) for each in side.values()) for side in (a, b))
     if top_a != top_b:
@@ -209,10 +206,8 @@ def _why(a: Qrels, b: Qrels, shared: list[str]) -> str:
     advice = "Some documents are in both, under other queries. Are the queries numbered alike?"
     if set(ours).isdisjoint(theirs):
         advice = _spelling(ours, theirs) or "Do both use one corpus's ids?"
-    query = shared[0]
-    return (
-        f"For the query {shorten(query)}, A has {some(a[query])}; B has {some(b[query])}. {advice}"
-    )
+    first = f"For the query {shorten(shared[0])}"
+    return f"{first}, A has {some(a[shared[0]])}; B has {some(b[shared[0]])}. {advice}"
 
 
 def _spelling(first: Iterable[str], second: Iterable[str]) -> str | None:

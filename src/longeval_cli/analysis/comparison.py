@@ -102,20 +102,18 @@ def compare(
     name or path, by default the first. Click labels get estimates, which `judgments` and
     `model_grades` improve.
     """
-    chosen = Settings(**settings)
-    scores, baseline = score_chosen(qrels, runs, measures, chosen)
+    chosen = Settings(measures=measures, **settings)
+    scores, baseline = score_chosen(qrels, runs, chosen)
     name = scores.snapshot.name if scores.snapshot else ""
-    return compare_each({name: scores}, baseline, measures is not MEASURES, chosen)[name]
+    return compare_each({name: scores}, baseline, chosen)[name]
 
 
-def score_chosen(
-    qrels: Source, runs: Runs, measures: Iterable[str], chosen: Settings
-) -> tuple[Scores, str]:
+def score_chosen(qrels: Source, runs: Runs, chosen: Settings) -> tuple[Scores, str]:
     """The scores of the chosen queries, and the baseline's name."""
     if not (named := name_runs(runs)):
         raise InputError("Name at least one run.")
     baseline = baseline_among([named], chosen) or next(iter(named))
-    scores = score_labels(qrels, named, measures, chosen.level, chosen.withheld, chosen.evidence)
+    scores = score_labels(qrels, named, chosen)
     if chosen.queries == "all":
         return scores, baseline
     if (snapshot := scores.snapshot) is None or chosen.queries == "shared":
@@ -140,21 +138,18 @@ def baseline_among(runs: Iterable[Named], chosen: Settings) -> str | None:
     for name, run in pairs:
         if is_path(run) and os.path.abspath(run) == os.path.abspath(wanted):
             return name
-    raise InputError(
-        f"The baseline {shorten(wanted)} is not among the runs. {one_of(wanted, names)}"
-    )
+    hint = one_of(wanted, names)
+    raise InputError(f"The baseline {shorten(wanted)} is not among the runs. {hint}")
 
 
 def compare_each(
-    scores: Mapping[str, Scores], baseline: str, named: bool, chosen: Settings
+    scores: Mapping[str, Scores], baseline: str, chosen: Settings
 ) -> dict[str, Comparison]:
-    """By snapshot, with the verdicts, the queries and the page, as far as `chosen` asks for them.
-
-    The gate is on each measure if they were `named`, and else on the leading one.
-    """
-    results = {name: compare_scores(scores[name], baseline, chosen.testing) for name in scores}
-    for result in results.values():
-        result.queries = chosen.queries
+    """By snapshot, with the verdicts, the queries and the page, as far as `chosen` asks."""
+    results = {
+        name: replace(compare_scores(each, baseline, chosen.testing), queries=chosen.queries)
+        for name, each in scores.items()
+    }
     if not (chosen.fail_if_worse or chosen.per_query or chosen.output):
         return results
     rivalled = [n for n, each in scores.items() if baseline in each.systems and each.systems[1:]]
@@ -166,7 +161,7 @@ def compare_each(
             "and of at least one other system."
         )
     for name in rivalled:
-        _add_details(results[name], Contest(scores[name], baseline, chosen.testing), named, chosen)
+        _add_details(results[name], Contest(scores[name], baseline, chosen.testing), chosen)
     if chosen.output:
         from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
 
@@ -174,13 +169,16 @@ def compare_each(
     return results if chosen.per_query else {n: replace(results[n], per_query=()) for n in results}
 
 
-def _add_details(result: Comparison, contest: Contest, named: bool, chosen: Settings) -> None:
-    """nDCG leads. Estimates stand for the plain measures once judgments give them a scale."""
+def _add_details(result: Comparison, contest: Contest, chosen: Settings) -> None:
+    """The gate is on each measure if they were named, and else on nDCG.
+
+    Estimates stand for the plain measures once judgments give them a scale.
+    """
     scores = contest.scores
     instead = scores.estimates if scores.judgments else {}
     plain = (measure for measure in scores.values if measure not in scores.estimates.values())
     measures = sorted({instead.get(m, m): None for m in plain}, key=lambda m: "ndcg" not in m)
-    measures = measures if named else measures[:1]
+    measures = measures if chosen.named else measures[:1]
     if chosen.fail_if_worse:
         result.verdicts = tuple(v for m in measures for v in contest.verdicts(m, chosen.tolerance))
     if chosen.per_query or chosen.output:

@@ -190,9 +190,9 @@ class Contest:
         """The leads as they are, if the holes favour each system, and if the baseline."""
         if (holes := self.scores.holes) is None:
             return [leads]
-        best = np.stack([holes.best_leads(row, self.base, measure) for row in self.rows], axis=1)
-        worst = np.stack([holes.best_leads(self.base, row, measure) for row in self.rows], axis=1)
-        return [leads, *without_noise(best), *-without_noise(worst)]
+        best = zip(*(holes.best_leads(row, self.base, measure) for row in self.rows), strict=True)
+        worst = zip(*(holes.best_leads(self.base, row, measure) for row in self.rows), strict=True)
+        return [leads, *map(without_noise, best), *(-without_noise(case) for case in worst)]
 
 
 def _loses(leads: Reals, test: Significance, errors: Reals | None = None) -> Mask:

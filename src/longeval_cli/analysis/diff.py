@@ -6,34 +6,34 @@ from dataclasses import dataclass
 from heapq import merge
 from itertools import groupby
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from longeval_cli.analysis.agreement import Confusion, Grade, confusion, paired
 from longeval_cli.analysis.formats import Rows, Tabular
+from longeval_cli.judging.pool import Grades
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import bar
 
-CHANGES = ("added", "removed", "changed", "unchanged")
+_KINDS = ("added", "removed", "changed")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
-class Queries:
-    """Texts by id. A changed query has one id and two spellings, A's and B's."""
-
-    added: dict[str, str]
-    removed: dict[str, str]
-    changed: dict[str, tuple[str, str]]
+class Changes(Generic[T, U]):
+    added: T
+    removed: T
+    changed: U
     unchanged: int
 
 
 @dataclass(frozen=True)
-class Documents:
-    added: list[str]
-    removed: list[str]
-    changed: dict[str, list[str]]  # by id, the fields that differ
-    unchanged: int
+class Documents(Changes[list[str], dict[str, list[str]]]):
+    """By id. A changed one has the fields that differ."""
+
     fields: dict[str, int]  # in how many documents each field changed, most first
 
 
@@ -47,40 +47,26 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Labels:
-    """Those of the queries that both snapshots have. The others' labels come and go with them."""
+class Labels(Changes[list[Move], list[Move]]):
+    """Of the queries that both snapshots have, the largest moves first."""
 
-    added: list[Move]
-    removed: list[Move]
-    changed: list[Move]  # the largest moves first
-    unchanged: int
     confusion: Confusion
-
-
-@dataclass(frozen=True)
-class Changes:
-    """Numbers of pairs, of the queries that both snapshots have."""
-
-    added: int = 0
-    removed: int = 0
-    changed: int = 0
-    unchanged: int = 0
 
 
 @dataclass(frozen=True)
 class Diff(Tabular):
     a: str
     b: str
-    queries: Queries
+    queries: Changes[dict[str, str], dict[str, tuple[str, str]]]  # texts by id; A's, then B's
     documents: Documents | None
     labels: Labels | None  # of the qrels
-    kinds: dict[str, Changes]  # click labels, judgments and model grades, where there are several
+    kinds: dict[str, Changes[int, int]]  # click labels, judgments and model grades, if several
     not_compared: dict[str, str]  # for each part that is None, the reason
 
     def rows(self) -> Rows:
         """A row for each query, document and label that was added, removed or changed."""
         rows: list[tuple[object, ...]] = []
-        for change in CHANGES[:3]:
+        for change in _KINDS:
             rows += [("query", change, query) for query in getattr(self.queries, change)]
             rows += [("document", change, None, d) for d in getattr(self.documents, change, ())]
             moves = getattr(self.labels, change, ())
@@ -109,7 +95,7 @@ def diff(
     shared = sorted(old.keys() & new.keys())
     added, removed = ({q: x[q] for q in sorted(x.keys() - y)} for x, y in ((new, old), (old, new)))
     changed = {query: (old[query], new[query]) for query in shared if old[query] != new[query]}
-    queries = Queries(added, removed, changed, len(shared) - len(changed))
+    queries = Changes(added, removed, changed, len(shared) - len(changed))
     # The labels come before the slow part, in case a file is missing.
     labels, kinds = (None, {}) if hidden else (_labels(a, b, shared), _kinds(a, b, shared))
     names = folder_name(a.name, a.version), folder_name(b.name, b.version)
@@ -117,33 +103,31 @@ def diff(
 
 
 def _change(old: object, new: object) -> str:
-    if old == new:
-        return "unchanged"
     return "added" if old is None else "removed" if new is None else "changed"
 
 
 def _labels(a: Snapshot, b: Snapshot, shared: list[str]) -> Labels:
-    moves: dict[str, list[Move]] = {change: [] for change in CHANGES[:3]}
-    unchanged = 0
-    for query, document, old, new in paired(a.qrels, b.qrels, shared):
-        if old == new:
-            unchanged += 1
-        else:
-            moves[_change(old, new)].append(Move(query, b.queries[query], document, old, new))
-    for each in moves.values():
-        each.sort(key=lambda m: (-abs((m.a or 0) - (m.b or 0)), m.query_id, m.document))
-    return Labels(**moves, unchanged=unchanged, confusion=confusion(a.qrels, b.qrels, shared))
+    pairs = paired(a.qrels, b.qrels, shared)
+    moves = [Move(q, b.queries[q], doc, old, new) for q, doc, old, new in pairs if old != new]
+    moves.sort(key=lambda m: (-abs((m.a or 0) - (m.b or 0)), m.query_id, m.document))
+    added, removed, changed = ([m for m in moves if _change(m.a, m.b) == kind] for kind in _KINDS)
+    matrix = confusion(a.qrels, b.qrels, shared)
+    return Labels(added, removed, changed, sum(map(sum, matrix.counts)) - len(moves), matrix)
 
 
-def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes]:
-    judged = (a.has_judgments or b.has_judgments) and not (a.is_imported and b.is_imported)
-    kinds = ["click_labels", "judgments"] if judged else []
-    kinds += ["model_grades"] if a.model_grades or b.model_grades else []
-    found = {}
-    for kind in kinds:
-        pairs = paired(getattr(a, kind), getattr(b, kind), shared)
-        found[kind.replace("_", " ")] = Changes(**Counter(_change(*pair[2:]) for pair in pairs))
-    return found
+def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes[int, int]]:
+    def count(before: Grades, after: Grades) -> Changes[int, int]:
+        pairs = paired(before, after, shared)
+        found = Counter("same" if old == new else _change(old, new) for *_, old, new in pairs)
+        return Changes(found["added"], found["removed"], found["changed"], found["same"])
+
+    kinds = {}
+    if (a.has_judgments or b.has_judgments) and not (a.is_imported and b.is_imported):
+        kinds["click labels"] = count(a.click_labels, b.click_labels)
+        kinds["judgments"] = count(a.judgments, b.judgments)
+    if a.model_grades or b.model_grades:
+        kinds["model grades"] = count(a.model_grades, b.model_grades)
+    return kinds
 
 
 def _documents(a: Snapshot, b: Snapshot) -> Documents:

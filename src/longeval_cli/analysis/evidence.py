@@ -3,23 +3,15 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from glob import escape, glob
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
-from longeval_cli.analysis.scores import (
-    MEASURES,
-    PREFIX,
-    Order,
-    Scores,
-    depth_of,
-    estimable,
-    requested,
-    score_runs,
-)
+from longeval_cli.analysis.scores import Order, Scores, depth_of, estimable, requested, score_runs
+from longeval_cli.analysis.settings import Evidence, Settings
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.evaluation.trec.table import Table
@@ -40,6 +32,7 @@ from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.terminal import notice
 
+PREFIX = "est_"  # in the name, so that every format of a table says what its figures are
 _SAMPLED = ("map", "P.10", "ndcg_cut.10")
 _FIRST_BUDGET = 5, 1000  # pairs a query, and at most in all
 _LONGEST_TEXT = 2000
@@ -47,48 +40,42 @@ _LONGEST_TEXT = 2000
 Named = Mapping[str, Source]  # runs
 
 
-class Evidence(TypedDict, total=False):
-    """What a comparison may know beyond its qrels, and whether to count `holes` as `zero`."""
-
-    judgments: list[Source]
-    model_grades: list[Source]
-    holes: str
-
-
-def score_labels(
-    labels: Source,
-    runs: Named,
-    measures: Iterable[str],
-    level: int,
-    withheld: str | Path | None,
-    evidence: Evidence,
-) -> Scores:
+def score_labels(labels: Source, runs: Named, chosen: Settings) -> Scores:
     """`labels` are a snapshot's folder, qrels, or a filled sheet."""
     if not is_path(labels):
-        return _score_qrels(labels, labels, runs, measures, level, evidence)
-    path, quoted = Path(labels), shlex.quote(str(labels))
-    if path.is_dir():
-        snapshot = open_snapshot(path, withheld)
-        return score_snapshots({snapshot: runs}, measures, level, evidence)[snapshot.name]
+        return _score_qrels(labels, source_name(labels), runs, chosen)
+    path, name = Path(labels), os.fspath(labels)
     if is_model_labelled(path):
         raise InputError(
-            f"{labels} is model-labelled, which makes it evidence, and no qrels. "
-            f"Run: compare SNAPSHOT RUN... --model-grades {quoted}"
+            f"{name} is model-labelled, which makes it evidence, and no qrels. "
+            f"Run: compare SNAPSHOT RUN... --model-grades {shlex.quote(name)}"
         )
-    if not is_sheet(path):
-        if not (path.is_file() and is_snapshot(home := path.resolve().parent)):
-            return _score_qrels(labels, labels, runs, measures, level, evidence)
-        snapshot = open_snapshot(path.parent if is_snapshot(path.parent) else home)
-        return score_snapshots({snapshot: runs}, measures, level, evidence, path)[snapshot.name]
-    grades = read_grades(path)
+    if path.is_dir():
+        snapshot, qrels = open_snapshot(path, chosen.withheld), None
+    elif is_sheet(path):
+        return _score_sheet(name, runs, chosen)
+    elif path.is_file() and is_snapshot(home := path.resolve().parent):
+        snapshot, qrels = open_snapshot(path.parent if is_snapshot(path.parent) else home), path
+    else:
+        return _score_qrels(labels, name, runs, chosen)
+    found = score_snapshots({snapshot: runs}, chosen.measures, chosen.level, chosen.evidence, qrels)
+    return found[snapshot.name]
+
+
+def _score_sheet(name: str, runs: Named, chosen: Settings) -> Scores:
+    """A pool is as good as qrels, and a sample gives estimates."""
+    grades, qrels = read_grades(Path(name)), dict[str, dict[str, int]]()
+    for pair, grade in grades.items():
+        qrels.setdefault(pair.topic, {})[pair.document] = grade
     if all(pair.probability == 1 for pair in grades):
-        return _score_qrels(labels, _by_topic(grades), runs, measures, level, evidence)
-    if evidence["judgments"] or evidence["model_grades"]:
+        return _score_qrels(qrels, name, runs, chosen)
+    if chosen.evidence["judgments"] or chosen.evidence["model_grades"]:
         raise InputError(
-            f"{labels} is a sample, which stands alone here. To combine it with other evidence: "
-            f"compare SNAPSHOT RUN... --judgments {quoted}"
+            f"{name} is a sample, which stands alone here. To combine it with other evidence: "
+            f"compare SNAPSHOT RUN... --judgments {shlex.quote(name)}"
         )
-    scores = estimate_runs(grades, runs, _SAMPLED if measures is MEASURES else measures, level)
+    measures = chosen.measures if chosen.named else _SAMPLED
+    scores = replace(estimate_runs(grades, runs, measures, chosen.level), grades=qrels)
     notice(
         f"These are estimates from a sample of {len(grades):,} pairs. They hold for the runs that "
         "it was drawn from. AP and nDCG share an error of scale, which the intervals omit."
@@ -136,16 +123,9 @@ def score_snapshots(
     return scored
 
 
-def _score_qrels(
-    given: Source,
-    qrels: Source,
-    runs: Named,
-    measures: Iterable[str],
-    level: int,
-    evidence: Evidence,
-) -> Scores:
+def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Scores:
     """Outside a snapshot, qrels are taken for judgments, unless they are known to be labels."""
-    scores, name = score_runs(qrels, runs, measures, level), source_name(given)
+    scores, evidence = score_runs(qrels, runs, chosen.measures, chosen.level), chosen.evidence
     judged, graded = evidence["judgments"], evidence["model_grades"]
     withheld = is_path(qrels) and Path(qrels).with_name(LABELS).is_file()
     clicks = scores.qrels.graded_by == "clicks" or withheld
@@ -167,11 +147,9 @@ def _score_qrels(
         graded = [beside, *graded]
     judgments = read_judgments(judged).grades
     if listing and judgments.keys().isdisjoint(scores.topics):
-        raise InputError(
-            f"The judgments grade no query of {name}. Fill them in, or leave them out."
-        )
+        raise InputError(f"The judgments grade no query of {name}. Fill them in, or drop them.")
     models = [_model_grades(source, dict.fromkeys(scores.topics, "")) for source in graded]
-    _estimate(scores, level, labels, judgments, models, listing)
+    _estimate(scores, chosen.level, labels, judgments, models, listing)
     return scores
 
 
@@ -289,13 +267,4 @@ def estimate_runs(
         retrieved.append([min(len(places[topic]), TOP) for topic in topics])
     values = {PREFIX + row: np.array([*map(each, ranks)]) for row, each in estimators.items()}
     judged = np.array([estimator.sampled(row, TOP) for row in ranks])
-    return Scores(
-        list(runs), topics, values, np.array(retrieved), judged, tops, grades=_by_topic(grades)
-    )
-
-
-def _by_topic(grades: Mapping[Pair, int]) -> dict[str, dict[str, int]]:
-    qrels: dict[str, dict[str, int]] = {}
-    for pair, grade in grades.items():
-        qrels.setdefault(pair.topic, {})[pair.document] = grade
-    return qrels
+    return Scores(list(runs), topics, values, np.array(retrieved), judged, tops)

@@ -49,7 +49,7 @@ def compare_by(
     **settings: Any,
 ) -> Breakdown:
     """`compare` for each value of a query label of `snapshot`, by default the qrels' folder."""
-    chosen, name = _settings(settings), qrels if is_path(qrels) else "the table of qrels"
+    chosen, name = _settings(measures, settings), qrels if is_path(qrels) else "the table of qrels"
     if snapshot is None and is_path(qrels):
         snapshot = next(filter(is_snapshot, (Path(qrels), Path(qrels).parent)), None)
     if snapshot is None:
@@ -58,7 +58,7 @@ def compare_by(
             "Name the snapshot with --labels-from."
         )
     _require(label, [opened := open_snapshot(snapshot)])
-    scores, baseline = score_chosen(qrels, runs, measures, chosen)
+    scores, baseline = score_chosen(qrels, runs, chosen)
     if foreign := set(scores.topics) - opened.queries.keys():
         raise InputError(
             f"{opened.name} lacks {len(foreign):,} of the {len(scores.topics):,} queries of "
@@ -75,15 +75,15 @@ def compare_release_by(
     **settings: Any,
 ) -> Breakdown:
     """The systems of `compare_release`, in each snapshot, for each value of a query label."""
-    chosen = _settings(settings)
+    chosen = _settings(measures, settings)
     _require(label, snapshots := open_release(release, chosen.withheld))
-    scores, baseline, _ = score_release(snapshots, runs, measures, chosen)
+    scores, baseline, _ = score_release(snapshots, runs, chosen)
     _require(label, scored := [each for each in snapshots if each.name in scores])
     return _breakdown(label, {each: scores[each.name] for each in scored}, baseline, chosen)
 
 
-def _settings(given: Mapping[str, Any]) -> Settings:
-    chosen = Settings(**given)
+def _settings(measures: Iterable[str], given: Mapping[str, Any]) -> Settings:
+    chosen = Settings(measures=measures, **given)
     if chosen.per_query or chosen.output or chosen.fail_if_worse:
         raise InputError("--per-query, --output and --fail-if-worse do not go with --by.")
     return chosen

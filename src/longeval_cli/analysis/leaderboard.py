@@ -1,7 +1,7 @@
 """A campaign's submissions in their places, by snapshot and over time, by the rule of `compare`."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -156,10 +156,11 @@ class _Mean:
             total[:, [self.places[topic] for topic in part.topics]] += weight * each
         return total
 
-    def best_leads(self, run: int, rival: int, measure: str) -> NDArray[Any]:
+    def best_leads(self, run: int, rival: int, measure: str) -> Iterator[NDArray[Any]]:
         """As `Holes` gives them."""
         holes = ((part.holes, rows) for part, rows in self.parts.items() if part.holes)
-        return self._sum([each.best_leads(rows[run], rows[rival], measure) for each, rows in holes])
+        cases = (each.best_leads(rows[run], rows[rival], measure) for each, rows in holes)
+        return (self._sum([lead[None] for lead in case])[0] for case in zip(*cases, strict=True))
 
     def scores(self) -> Scores:
         """They are provisional until every part has judgments."""

@@ -102,10 +102,9 @@ def compare_release(
     `baseline` is by default BM25, or else the first system. `queries` is `all`, `shared` for those
     judged in every snapshot, or `new` for those without earlier public labels. See `Settings`.
     """
-    chosen = Settings(**settings)
-    snapshots = open_release(release, chosen.withheld)
-    scores, baseline, overlaps = score_release(snapshots, runs, measures, chosen)
-    results = compare_each(scores, baseline, measures is not MEASURES, chosen)
+    chosen = Settings(measures=measures, **settings)
+    scores, baseline, overlaps = score_release(open_release(release, chosen.withheld), runs, chosen)
+    results = compare_each(scores, baseline, chosen)
     result = ReleaseComparison(chosen.queries, baseline, results, [], [])
     first, *later = scores
     for name in later:
@@ -118,7 +117,7 @@ def compare_release(
 
 
 def score_release(
-    release: list[Snapshot], runs: str | Path, measures: Iterable[str], chosen: Settings
+    release: list[Snapshot], runs: str | Path, chosen: Settings
 ) -> tuple[Mapping[str, Scores], str, Overlaps]:
     """The scores of the chosen queries by snapshot, the baseline's name, and the runs' overlaps."""
     found = find_runs(runs, [snapshot.name for snapshot in release])
@@ -126,11 +125,10 @@ def score_release(
     # If all are withheld, opening the first one's qrels says so.
     usable = {snapshot: each for snapshot, each in given.items() if snapshot.has_qrels} or given
     for snapshot in release:
-        if snapshot not in usable:
-            why = (
-                "its qrels are withheld. See --withheld" if snapshot in given else "it has no runs"
-            )
-            notice(f"{snapshot.name} is left out, because {why}.")
+        if snapshot not in given:
+            notice(f"{snapshot.name} is left out, because it has no runs.")
+        elif snapshot not in usable:
+            notice(f"{snapshot.name} is left out, because its qrels are withheld. See --withheld.")
     systems = sorted({system for each in usable.values() for system in each})
     default = PIVOT if PIVOT in systems else systems[0]
     baseline = baseline_among(usable.values(), chosen) or default
@@ -140,19 +138,20 @@ def score_release(
     first, earliest, overlaps = next(iter(usable)), {}, {}
 
     def on_read(snapshot: Snapshot, system: str, run: Table, order: Order) -> None:
-        require_own(release, snapshot, system, run)
+        require_own(release, snapshot, system, run, order)
         order = order if order.depth >= DEPTH else Order(run, DEPTH)
         if snapshot is first:
             earliest[system] = order
         elif system in earliest:
             overlaps[snapshot.name, system] = rank_biased_overlap(earliest[system], order)
 
-    scores = score_snapshots(usable, measures, chosen.level, chosen.evidence, on_read=on_read)
-    return on_queries(scores, chosen.queries, release), baseline, overlaps
+    whole = score_snapshots(usable, chosen.measures, chosen.level, chosen.evidence, None, on_read)
+    scores = on_queries(whole, chosen.queries, release)
+    return scores, baseline, overlaps if first.name in scores else {}  # they are with its runs
 
 
 def require_own(
-    release: Iterable[Snapshot], snapshot: Snapshot, _: str, run: Table, *__: Order
+    release: Iterable[Snapshot], snapshot: Snapshot, system: str, run: Table, order: Order
 ) -> None:
     """Snapshots share queries, so another one's run would get plausible but wrong scores."""
     if foreign := [topic for topic in run.topics.names if topic not in snapshot.queries]:
@@ -189,10 +188,9 @@ def rank_biased_overlap(first: Order, second: Order) -> dict[str, float]:
     rate = early / short
     assumed = rate * (sums[long] - sums[short] - short * (weights[long] - weights[short]))
     tail = ((common - early) / long + rate) * powers[long]
-    overlap = ((1 - PERSISTENCE) / PERSISTENCE * (seen + assumed) + tail).clip(0, 1).tolist()
-    return dict.fromkeys(first.topics | second.topics, 0.0) | dict(
-        zip(topics, overlap, strict=True)
-    )
+    overlap = ((1 - PERSISTENCE) / PERSISTENCE * (seen + assumed) + tail).clip(0, 1)
+    found = dict(zip(topics, overlap.tolist(), strict=True))
+    return dict.fromkeys(first.topics | second.topics, 0.0) | found
 
 
 def _changes(

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -25,7 +25,6 @@ from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.terminal import notice
 
 MEASURES = ("map", "recip_rank", "ndcg_cut.10")
-PREFIX = "est_"  # in an estimate's name, so that every format of a table says what its figures are
 _DEEPEST = 100  # of a pool for estimates
 _COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
 
@@ -107,13 +106,12 @@ class Holes:
     kept: Ints  # the topics to answer for
     _leads: dict[tuple[int, int, int], dict[str, Reals]] = field(default_factory=dict)
 
-    def best_leads(self, run: int, rival: int, measure: str) -> Reals:
-        """By case and topic: the run's score less its rival's."""
-        depths = self._depths(self.rows[measure])
-        for depth in depths:
+    def best_leads(self, run: int, rival: int, measure: str) -> Iterator[Reals]:
+        """The run's score less its rival's, by topic, in each case. The deep one costs the most."""
+        for depth in self._depths(self.rows[measure]):
             if (run, rival, depth) not in self._leads:
                 self._leads[run, rival, depth] = self._filled(run, rival, depth)
-        return np.array([self._leads[run, rival, depth][measure][self.kept] for depth in depths])
+            yield self._leads[run, rival, depth][measure][self.kept]
 
     def _depths(self, row: Row) -> list[int]:
         top, cutoff = depth_of(row), cutoff_of(row)

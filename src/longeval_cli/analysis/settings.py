@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
-from longeval_cli.analysis.evidence import Evidence
-from longeval_cli.analysis.scores import Scores
+from longeval_cli.analysis.scores import MEASURES, Scores
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reader import Sources, listed
+from longeval_cli.evaluation.trec.reader import Source, Sources, listed
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.query_ids import query_id
@@ -19,10 +19,19 @@ QUERIES = ("all", "shared", "new")
 HOLES = ("estimate", "zero")
 
 
+class Evidence(TypedDict, total=False):
+    """What a comparison may know beyond its qrels, and whether to count `holes` as `zero`."""
+
+    judgments: list[Source]
+    model_grades: list[Source]
+    holes: str
+
+
 @dataclass(kw_only=True)
 class Settings:
     """The keywords of `compare` and its kin. Each is the command's option of that name."""
 
+    measures: Iterable[str] = MEASURES
     baseline: str | os.PathLike[str] | None = None
     significance: Significance | None = None
     level: int = 1
@@ -39,6 +48,7 @@ class Settings:
     def __post_init__(self) -> None:
         judgments, grades = listed(self.judgments), listed(self.model_grades)
         self.evidence = Evidence(judgments=judgments, model_grades=grades, holes=self.holes)
+        self.named = self.measures is not MEASURES  # else a sample and a gate have their own
         self.testing = self.significance or Significance()
         for name, choices in (("queries", QUERIES), ("holes", HOLES)):
             if (value := getattr(self, name)) not in choices:

@@ -9,7 +9,6 @@ import click
 import longeval_cli as library
 from longeval_cli.analysis import leaderboard as ranking
 from longeval_cli.analysis.agreement import Confusion
-from longeval_cli.analysis.diff import CHANGES
 from longeval_cli.analysis.formats import clipped, figure
 from longeval_cli.analysis.scores import MEASURES
 from longeval_cli.analysis.significance import Significance
@@ -110,15 +109,13 @@ def diff(as_json: bool, **settings: Any) -> None:
     counts += [(name, *vars(each).values()) for name, each in result.kinds.items()]
     parts = [
         f"A: {printable(result.a)}\nB: {printable(result.b)}",
-        table(("from A to B", *CHANGES), counts),
+        table(("from A to B", "added", "removed", "changed", "unchanged"), counts),
         *(f"The {n} are not compared: {printable(why)}." for n, why in result.not_compared.items()),
     ]
     if result.documents and result.documents.fields:
         parts.append(f"Documents by changed field: {printable(counted(result.documents.fields))}")
     if result.labels and not any(map(any, result.labels.confusion.counts)):
-        parts += [
-            "Labels are compared on the queries that both snapshots have, and there are none."
-        ]
+        parts += ["Labels are compared on queries that both snapshots have, and there are none."]
     elif labels := result.labels:
         parts.append(f"Labels of the shared queries, by grade:\n{_matrix(labels.confusion)}")
         if moves := [

@@ -16,6 +16,9 @@ from longeval_cli.support.terminal import logger
 _QUERIES = 300  # on a page, shared among its snapshots and systems
 _DEEPEST = 20
 
+# A document, its grade (negative for a hole), whether a person gave it, and its other rank or 0.
+Hit = tuple[str, float, bool, int]
+
 
 def write_comparison(
     results: Mapping[str, Comparison], scores: Mapping[str, Scores], output: Path, tolerance: float
@@ -40,28 +43,19 @@ def _part(name: str, result: Comparison, scores: Scores, limit: int) -> Json:
     pool, snapshot, systems, titles = scores.tops.pool(_DEEPEST), scores.snapshot, [], {}
     places = {topic: place for place, topic in enumerate(pool.topics)}
 
-    def top(system: str | None, topic: str) -> list[str]:
-        slots = pool.slots[scores.systems.index(str(system)), places[topic]]
+    def top(system: str, topic: str) -> list[str]:
+        slots = pool.slots[scores.systems.index(system), places[topic]]
         return [pool.documents[place] for place in pool.document[slots[slots >= 0]]]
 
-    def hits(topic: str, ours: list[str], theirs: list[str]) -> list[Json]:
-        """A hole's grade is negative, and `other` is the rank in the other ranking."""
-        judged, ranks = scores.grades.get(topic, {}), {d: n for n, d in enumerate(theirs, 1)}
+    def sides(system: str, topic: str) -> list[list[Hit]]:
+        old, new = top(result.baseline or "", topic), top(system, topic)
+        titles.update(dict.fromkeys(old + new, ""))
+        judged = scores.grades.get(topic, {})
         grades = {**scores.qrels.get(topic, {}), **judged}
-        titles.update(dict.fromkeys(ours, ""))
         return [
-            {
-                "document": d,
-                "grade": grades.get(d, -1),
-                "judged": d in judged,
-                "other": ranks.get(d),
-            }
-            for d in ours
+            [(d, grades.get(d, -1), d in judged, d in other and other.index(d) + 1) for d in side]
+            for side, other in ((old, new), (new, old))
         ]
-
-    def sides(system: str, topic: str) -> list[list[Json]]:
-        old, new = top(result.baseline, topic), top(system, topic)
-        return [hits(topic, old, new), hits(topic, new, old)]
 
     for (system, measure), group in groupby(result.per_query, lambda c: (c.system, c.measure)):
         changes = list(group)

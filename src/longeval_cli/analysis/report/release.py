@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from longeval_cli.analysis.comparison import compare_scores
-from longeval_cli.analysis.evidence import Evidence, score_snapshots
+from longeval_cli.analysis.evidence import PREFIX, score_snapshots
 from longeval_cli.analysis.persistence import require_own
-from longeval_cli.analysis.scores import PREFIX, Scores
+from longeval_cli.analysis.scores import Scores
+from longeval_cli.analysis.settings import Evidence
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot
@@ -123,34 +124,22 @@ class Part(Snapshot):
         return {each["id"] for each in self.documents()} if self.has_documents else set()
 
 
-@dataclass(frozen=True)
 class Release:
-    snapshots: list[Part]  # earliest first
-    scored: Mapping[Part, Scored]  # of those with public labels and runs
-    remember: Remember | None
+    """`snapshots` are earliest first, and `scored` has those with public labels and runs."""
+
+    def __init__(
+        self, snapshots: list[Part], scored: Mapping[Part, Scored], remember: Remember | None
+    ) -> None:
+        self.snapshots, self.scored, self._remember = snapshots, scored, remember
+        self.labelled = [each for each in snapshots if not each.is_withheld]
+        self.withheld = [each for each in snapshots if each.is_withheld]
+        self.distinct_queries = len({query for each in snapshots for query in each.queries})
+        self.searches = sum(step.searches for each in snapshots for step in each.facts.funnel[-1:])
 
     def figures(self, kind: type[T], compute: Callable[..., T], *parts: Part) -> T:
         """`compute(*parts)`, for figures that depend on these snapshots alone."""
-        if not self.remember:
+        if not self._remember:
             return compute(*parts)
         name = f"{parts[-1].name}: {compute.__name__}"
         manifests = [sha256(each.folder / MANIFEST) for each in parts]
-        return self.remember(name, manifests, kind, lambda: compute(*parts))
-
-    @property
-    def labelled(self) -> list[Part]:
-        """The snapshots whose labels are public."""
-        return [each for each in self.snapshots if not each.is_withheld]
-
-    @property
-    def withheld(self) -> list[Part]:
-        return [each for each in self.snapshots if each.is_withheld]
-
-    @property
-    def distinct_queries(self) -> int:
-        return len({query for each in self.snapshots for query in each.queries})
-
-    @property
-    def searches(self) -> int:
-        """Those that passed the filter and the privacy gate."""
-        return sum(each.facts.funnel[-1].searches for each in self.snapshots)
+        return self._remember(name, manifests, kind, lambda: compute(*parts))
