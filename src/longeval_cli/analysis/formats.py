@@ -40,7 +40,7 @@ class Tabular:
         raise NotImplementedError
 
     def to_table(self) -> "pa.Table":
-        """The rows of its CSV, unrounded. An undefined value is null."""
+        """The rows of its CSV, the cells of its confusion matrix, or its changes."""
         header, records = self.rows()
         return arrow_table(header, ([*map(record.get, header)] for record in records))
 

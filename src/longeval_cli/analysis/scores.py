@@ -24,7 +24,7 @@ from longeval_cli.support.errors import InputError
 from longeval_cli.support.hashing import Hashes
 from longeval_cli.support.terminal import notice
 
-MEASURES = ("map", "recip_rank", "ndcg_cut.10")
+MEASURES: tuple[str, ...] = ("map", "recip_rank", "ndcg_cut.10")
 _DEEPEST = 100  # of a pool for estimates
 _COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
 
