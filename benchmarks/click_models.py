@@ -22,9 +22,9 @@ from flax import nnx
 from timing import CLI, log_options, measure, simulated_log
 
 from longeval_cli import loaders_from_file
-from longeval_cli.labels.click_export import read_export
+from longeval_cli.labels.browsing import Sessions
+from longeval_cli.labels.click_export import Export
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.base import Sessions
 from longeval_cli.labels.trainer import split
 from longeval_cli.selection.counts import FOLDS, QuerySessions, count_all
 
@@ -67,11 +67,11 @@ def in_the_loaders_folds(batches: list[QuerySessions]) -> Iterator[QuerySessions
 def benchmark(export: Path) -> None:
     ids, *loaders = loaders_from_file(export, holdout=FOLDS, max_positions=RANKS)
     train, validation = map(list, loaders)
-    batches = list(read_export(export).sessions())
+    batches = list(Export(export).sessions())
     start = time.process_time()
     counts = count_all(in_the_loaders_folds(batches))
     counting = time.process_time() - start
-    training = split(counts).training
+    training = split(counts)[0]
     if training.cells["impressions"].to_numpy().sum() != len(items(train, "mask")):
         sys.exit(f"The log shows ranks below {RANKS}, so the two would not train on the same.")
 

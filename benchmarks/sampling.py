@@ -15,7 +15,7 @@ import numpy as np
 from longeval_cli.analysis.scores import kendall_tau, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.indexing.analysis import Analysis
-from longeval_cli.judging.design import Design, Frame
+from longeval_cli.judging.design import draw_from, frame_of, pooled, strata_of
 from longeval_cli.judging.weights import Estimator
 from longeval_cli.retrieval.baselines import retrieve
 
@@ -89,9 +89,10 @@ def main(collection, seeds):
         scores = score_runs(qrels, paths, MEASURES)
         runs = [read_rankings(path) for path in paths.values()]
     truth = np.array([scores.values[measure].mean(axis=1) for measure in MEASURES])
-    frame, assessor = Frame.of(runs), Assessor(qrels, runs)
-    print(f"{len(runs)} runs, {len(qrels)} queries, {len(frame):,} retrieved pairs, {seeds} seeds")
-    for measure, true, whole in zip(MEASURES, truth, assessor.means(frame.pool()), strict=True):
+    frame, assessor = frame_of(runs), Assessor(qrels, runs)
+    every = pooled(frame)
+    print(f"{len(runs)} runs, {len(qrels)} queries, {len(every):,} retrieved pairs, {seeds} seeds")
+    for measure, true, whole in zip(MEASURES, truth, assessor.means(every), strict=True):
         print(
             f"{measure}: {true.min():.3f} to {true.max():.3f}, mean {true.mean():.3f}; "
             f"bias with every retrieved pair judged {(whole - true).mean():+.4f}"
@@ -102,21 +103,21 @@ def main(collection, seeds):
     )
     rows = []
     for depth in DEPTHS:
-        pool = Frame.of(runs, depth).pool()
-        design = Design(frame, len(pool))
-        sampled = np.array([assessor.means(design.draw(seed)) for seed in range(seeds)])
-        for place, (true, pooled) in enumerate(zip(truth, assessor.means(pool), strict=True)):
+        pool = pooled(frame_of(runs, depth))
+        design = strata_of(frame, len(pool))
+        sampled = np.array([assessor.means(draw_from(design, seed)) for seed in range(seeds)])
+        for place, (true, by_pool) in enumerate(zip(truth, assessor.means(pool), strict=True)):
             errors = sampled[:, place] - true
             taus = np.array([tau(true, means) for means in sampled[:, place]])
             cells = (
                 f"{len(pool):,} ({depth})",
                 f"{errors.mean():+.3f} ± {errors.mean(axis=1).std(ddof=1) / seeds**0.5:.3f}",
-                f"{(pooled - true).mean():+.3f}",
+                f"{(by_pool - true).mean():+.3f}",
                 f"{np.sqrt((errors**2).mean()):.3f}",
-                f"{np.sqrt(((pooled - true) ** 2).mean()):.3f}",
+                f"{np.sqrt(((by_pool - true) ** 2).mean()):.3f}",
                 f"{taus.mean():.2f}",
-                f"{tau(true, pooled):.2f}",
-                f"{(taus > tau(true, pooled)).mean():.0%}",
+                f"{tau(true, by_pool):.2f}",
+                f"{(taus > tau(true, by_pool)).mean():.0%}",
             )
             rows.append((place, depth, f"| {MEASURES[place]} | {' | '.join(cells)} |"))
     print("\n".join(row for _, _, row in sorted(rows)))

@@ -17,7 +17,7 @@ from releases import write_snapshot
 
 from longeval_cli.analysis.evidence import estimate_runs
 from longeval_cli.evaluation import evaluate
-from longeval_cli.judging.design import Design, Frame, Pair
+from longeval_cli.judging.design import Pair, draw_from, frame_of, pooled, strata_of
 from longeval_cli.judging.sheet import read_grades
 from longeval_cli.judging.weights import Estimator
 from longeval_cli.support.errors import InputError
@@ -31,26 +31,33 @@ IDS = [*ALTERED, "7", "=1+1", 'a,"b;/%41', "é", *(f"d{n}" for n in range(12))]
 RUNS = ("a.txt", "b.txt")
 
 
+def pairs_in(strata):
+    return [
+        [Pair(topic, name, number, drawn, len(names)) for name in names.to_pylist()]
+        for number, (topic, names, drawn) in enumerate(strata)
+    ]
+
+
 @given(run_sets, st.data())
 def test_the_budget_is_met_and_every_pair_can_be_drawn(runs, data):
-    frame = Frame.of(runs)
-    least = sum(min(len(documents), 2) for documents in frame.documents.values())
-    budget = data.draw(st.integers(least, len(frame)))
-    design = Design(frame, budget)
-    pairs = [pair for stratum in design.strata() for pair in stratum]
+    frame = frame_of(runs)
+    least = sum(min(len(documents), 2) for documents, _ in frame.values())
+    budget = data.draw(st.integers(least, len(pooled(frame))))
+    design = strata_of(frame, budget)
+    pairs = [pair for stratum in pairs_in(design) for pair in stratum]
     retrieved = {(t, d) for run in runs for t, ranking in run.items() for d in ranking}
     assert sorted((pair.topic, pair.document) for pair in pairs) == sorted(retrieved)
     assert all(0 < pair.probability <= 1 and (pair.drawn > 1 or pair.size == 1) for pair in pairs)
     assert sum(pair.probability for pair in pairs) == pytest.approx(budget)
-    drawn = design.draw(1)
+    drawn = draw_from(design, 1)
     assert len(drawn) == len(set(drawn) & set(pairs)) == budget
-    assert drawn == Design(Frame.of(runs[::-1]), budget).draw(1)
+    assert drawn == draw_from(strata_of(frame_of(runs[::-1]), budget), 1)
 
 
 def test_pairs_are_drawn_as_often_as_stated_and_top_ranks_most():
-    design = Design(Frame.of([{"q": [f"d{n}" for n in range(20)]}]), 6)
-    pairs = [pair for stratum in design.strata() for pair in stratum]
-    counts = Counter(pair for seed in range(3000) for pair in design.draw(seed))
+    design = strata_of(frame_of([{"q": [f"d{n}" for n in range(20)]}]), 6)
+    pairs = [pair for stratum in pairs_in(design) for pair in stratum]
+    counts = Counter(pair for seed in range(3000) for pair in draw_from(design, seed))
     probabilities = [pair.probability for pair in pairs]
     assert [counts[pair] / 3000 for pair in pairs] == pytest.approx(probabilities, abs=0.03)
     assert probabilities == sorted(probabilities, reverse=True)
@@ -61,7 +68,7 @@ def test_pairs_are_drawn_as_often_as_stated_and_top_ranks_most():
 def test_precision_and_the_sums_of_ap_and_dcg_are_unbiased_over_all_samples(draws):
     documents = list("abcdefghijkl")
     grades = dict(zip(documents, [1, 0, 2, 1, 1, 0, 1, 0, 2, 1, 0, 1], strict=True))
-    strata = Design(Frame.of([{"q": documents}]), sum(draws)).strata()
+    strata = pairs_in(strata_of(frame_of([{"q": documents}]), sum(draws)))
     assert [stratum[0].drawn for stratum in strata] == draws
     ranks = {document: rank for rank, document in enumerate("dlbaicgfe", 1)}
     found = []
@@ -96,7 +103,7 @@ def test_topics_share_the_weight_of_a_rare_find():
 
 @given(run_sets, st.randoms(use_true_random=False), st.integers(1, 2))
 def test_with_every_pair_judged_the_estimates_are_evals_figures(runs, chance, level):
-    grades = {pair: chance.choice([0, 0, 1, 2, 3]) for pair in Frame.of(runs).pool()}
+    grades = {pair: chance.choice([0, 0, 1, 2, 3]) for pair in pooled(frame_of(runs))}
     qrels = {}
     for pair, grade in grades.items():
         qrels.setdefault(pair.topic, {})[pair.document] = grade
@@ -204,8 +211,8 @@ def test_a_sample_is_never_taken_for_complete_qrels(cli, rows):
 def test_a_pool_becomes_trec_qrels(cli, rows):
     cli("sample", *RUNS, "--pool-depth", 2, "--output", "pool.tsv")
     cli("sample-qrels", save(filled("pool.tsv")), "--output", "qrels")
-    pooled = sorted(IDS[:2] + IDS[6:8])
-    expected = [f"{t} 0 {d} {grade(d)}" for t in ("01", "2") for d in pooled]
+    in_pool = sorted(IDS[:2] + IDS[6:8])
+    expected = [f"{t} 0 {d} {grade(d)}" for t in ("01", "2") for d in in_pool]
     assert Path("qrels").read_text("utf-8").splitlines() == expected
     assert cli("compare", "qrels", *RUNS).stdout == cli("compare", "filled.tsv", *RUNS).stdout
 

@@ -11,10 +11,10 @@ import pytest
 from support import EXAMPLE, click, load, search, write_filter
 
 from longeval_cli import QueryDocIdMap, loaders_from_file, query_id, write_clax_scores
-from longeval_cli.labels.clax import CLAX_MODELS
-from longeval_cli.labels.clax.loaders import as_batch, padded
+from longeval_cli.labels.browsing import Sessions
+from longeval_cli.labels.clax_loaders import as_batch, padded
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.base import Sessions
+from longeval_cli.labels.trainer import CLAX_MODELS
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.support.errors import InputError
 
@@ -32,7 +32,7 @@ def new_database(tmp_path):
 
 
 def fit_clax(counts, model):
-    from longeval_cli.labels.clax.engine import fit_clax
+    from longeval_cli.labels.clax_engine import fit_clax
 
     return fit_clax(counts, model)
 
@@ -66,7 +66,7 @@ def test_we_predict_what_clax_does_from_the_same_parameters(name):
     import jax
     from flax import nnx
 
-    from longeval_cli.labels.clax.engine import browsing_of, build
+    from longeval_cli.labels.clax_engine import browsing_of, build
 
     rng, model = np.random.default_rng(0), build(name, 9, 4, 0.3)
     noisy = jax.tree.map(lambda x: np.float32(x + rng.normal(size=x.shape)), nnx.state(model))
@@ -104,7 +104,7 @@ def test_the_cascade_model_is_recovered():
 
 @pytest.mark.parametrize("name", ["ubm", "dcm"])
 def test_long_lists_and_later_pages_are_scored(name, monkeypatch):
-    monkeypatch.setattr("longeval_cli.labels.clax.engine._MOST_RESULTS", 4)  # compiles faster
+    monkeypatch.setattr("longeval_cli.labels.clax_engine._MOST_RESULTS", 4)  # compiles faster
     rng, length = np.random.default_rng(0), np.tile([130, 10], 20)
     rank = np.tile(np.r_[1:131, 201:211], 20)
     docs = np.concatenate([rng.permutation(130)[:n] for n in length])
@@ -137,10 +137,10 @@ def test_a_log_of_one_session_with_one_result_is_fitted(name):
 
 
 def test_the_best_epoch_is_kept():
-    from longeval_cli.labels.clax.engine import minimize
+    from longeval_cli.labels.clax_engine import minimize
 
     best, convergence = minimize(lambda x: 1 + abs(x - 1e-6), np.float32(0))  # each step overshoots
-    assert (best, convergence.best_epoch) == (0, 1)
+    assert (best, convergence["best_epoch"]) == (0, 1)
 
 
 @pytest.fixture

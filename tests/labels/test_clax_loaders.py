@@ -11,7 +11,7 @@ from support import MARCH, click, load, search, write_filter
 
 from longeval_cli import QueryDocIdMap, load_filter, query_id
 from longeval_cli.labels import loaders_from_db, loaders_from_file
-from longeval_cli.labels.clax.loaders import Loader, row_type
+from longeval_cli.labels.clax_loaders import Loader, row_type
 from longeval_cli.support.errors import InputError
 
 RANKINGS = (["a", "b", "a", "c", "d"], ["c"], ["b", "a"])

@@ -13,11 +13,10 @@ from small_site import write_site
 from support import click, load, search, write_filter
 
 from longeval_cli.labels.discretizers import DISCRETIZERS, UNJUDGED
-from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.examination import read_examination
+from longeval_cli.labels.models import MODELS, read_examination
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
 from longeval_cli.labels.scores import Scores, read_scores
-from longeval_cli.labels.shrinkage import Evidence, fit_mixture
+from longeval_cli.labels.shrinkage import fit_mixture
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.support.errors import InputError
 
@@ -35,7 +34,7 @@ def labels_beside_background(rows, **options):
     columns = dict(zip(COLUMNS, np.vstack([background(), rows]).T, strict=True))
     query = np.r_[np.arange(600) // 10, np.full(len(rows), 60)]
     scores = Scores(Path("s"), pa.table({"query_id": query, "score": query / 60, **columns}))
-    return LabelSettings(**options).chosen().labels(scores, "score")[600:]
+    return LabelSettings(**options).labels(scores)[600:]
 
 
 @pytest.mark.parametrize("discretizer", ["posterior", "chapelle", "threshold"])
@@ -51,8 +50,8 @@ def test_one_click_far_down_the_list_does_not_give_the_top_grade():
 
 def test_a_zero_needs_a_click_or_an_even_chance_of_being_seen():
     columns = {"score": [0.0] * 3, "clicks": [0, 0, 1], "examinations": [0.69, 0.7, 0.1]}
-    chosen = LabelSettings(discretizer="threshold").chosen()
-    assert chosen.labels(Scores(Path("s"), pa.table(columns)), "score").tolist() == [UNJUDGED, 0, 0]
+    chosen = LabelSettings(discretizer="threshold")
+    assert chosen.labels(Scores(Path("s"), pa.table(columns))).tolist() == [UNJUDGED, 0, 0]
 
 
 @settings(max_examples=30, deadline=None)
@@ -71,7 +70,8 @@ def test_a_rank_that_one_user_reached_borrows_from_its_neighbours():
     passed_over = [(200, 0, 20, rank) for rank in range(20, 27) for _ in range(20)]
     lucky = [(1, 1, 1 / 28, 28)] * 2
     rows = np.vstack([background(), passed_over, lucky, [(1, 0, 1 / 28, 28)]])
-    assert fit_mixture(Evidence(*rows.T)).posterior()[0, -1] > 0.8
+    mixture = fit_mixture(*rows.T)
+    assert mixture.posterior[0, mixture.kind[-1]] > 0.8
 
 
 def test_the_interval_of_90_clicks_in_100_is_the_binomial_one():

@@ -5,7 +5,7 @@ import pytest
 from support import click, load, search, write_filter
 
 from longeval_cli.config.filters import load_filter
-from longeval_cli.labels.click_export import read_export
+from longeval_cli.labels.click_export import Export
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.support.errors import InputError
 
@@ -22,7 +22,7 @@ def export(tool):
 
 
 def test_an_export_gives_the_databases_counts(export, db):
-    stored, read = summarize(db, load_filter("filter.yaml")), read_export(export).summary
+    stored, read = summarize(db, load_filter("filter.yaml")), Export(export).summary
     assert (read.digest, read.selection) == (stored.digest, stored.selection)
     assert read.counts.volume == stored.counts.volume
     assert read.counts.sample.drop_columns("draw") == stored.counts.sample.drop_columns("draw")
@@ -33,7 +33,7 @@ def test_a_damaged_export_is_refused_with_the_cause(export):
     written = path.read_text()
     for change, cause in [
         (lambda m: m.update(format_version=2), "version 2"),
-        (lambda m: m["shards"][0].update(records=24), "25 records, but the manifest says 24"),
+        (lambda m: m["shards"][0].update(records=24), "25 records, but its manifest says 24"),
         (lambda m: m["shards"][1].update(sha256="0"), "00001.jsonl.gz has the checksum"),
         (lambda m: m["shards"].pop(), "50 query_sessions, but its manifest says 60"),
         (lambda m: m["shards"][0].update(path="../log.jsonl"), "lacks the file"),
@@ -42,4 +42,4 @@ def test_a_damaged_export_is_refused_with_the_cause(export):
         change(manifest := json.loads(written))
         path.write_text(json.dumps(manifest))
         with pytest.raises(InputError, match=cause):
-            _ = read_export(export).summary
+            _ = Export(export).summary

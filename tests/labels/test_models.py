@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from longeval_cli.labels import trainer
+from longeval_cli.labels.browsing import Browsing, Sessions
 from longeval_cli.labels.models import MODELS
-from longeval_cli.labels.models.base import Browsing, Sessions
 from longeval_cli.labels.scores import load_model
-from longeval_cli.labels.trainer import fit_scores, split
+from longeval_cli.labels.trainer import check, fit_scores, split
 from longeval_cli.selection.counts import SAMPLE_PER_QUERY, QuerySessions, count_all
 from longeval_cli.selection.summary import Summary
 
@@ -107,21 +107,21 @@ def test_dbn_says_what_it_assumes_of_a_tiny_log(caplog):
 
 @pytest.mark.parametrize("users", ["pbm", "ubm", "dbn"])
 def test_held_out_likelihood_finds_the_users_model(users):
-    parts = split(simulate(users, sessions=600)[0])
     names = {users, "pbm", "dctr", "cm", "dcm"}
-    checked = [parts.check(name, MODELS[name]) for name in names] + [parts.baseline()]
+    found = check(simulate(users, sessions=600)[0], {name: MODELS[name] for name in names})
+    checked = [*found.models, found.baseline]
     assert max(checked, key=lambda each: each.log_likelihood).model == users
 
 
 def test_held_out_sessions_do_not_reach_the_fit():
-    def parts(docs, clicks):
-        return split(counts_of([(0, 1, docs, clicks)] + [(0, 1, "bd", [1, 0])] * 9))
+    def log(docs, clicks):
+        return counts_of([(0, 1, docs, clicks)] + [(0, 1, "bd", [1, 0])] * 9)
 
-    one, other = parts("bd", [1, 0]), parts("adc", [1, 1, 1])
-    assert one.training == other.training
-    assert list(other.held_out.pair) == [-1, 1, -1]
+    one, (training, held_out) = log("bd", [1, 0]), split(log("adc", [1, 1, 1]))
+    assert split(one)[0] == training
+    assert list(held_out.pair) == [-1, 1, -1]
     # Each rank's rate, with one more impression at the smoothed overall rate of 1/2.
-    assert one.baseline().perplexity == pytest.approx(1 / (9.5 / 10))
+    assert check(one, {}).baseline.perplexity == pytest.approx(1 / (9.5 / 10))
 
 
 def test_a_cascade_predicts_by_bayes_rule():
@@ -158,8 +158,8 @@ def test_any_log_gives_finite_scores_and_evidence(model, rankings):
     assert ((evidence["score_low"] >= 0) & (evidence["score_low"] <= evidence["score_high"])).all()
     seen = evidence["examinations"]
     assert ((seen > 0) & (seen <= evidence["query_sessions"] + 1e-9)).all()
-    if parts := split(counts):
-        assert 1 <= parts.check(model, MODELS[model]).perplexity < np.inf
+    if found := check(counts, {model: MODELS[model]}):
+        assert 1 <= found.models[0].perplexity < np.inf
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -41,7 +41,7 @@ def graded_log(**options):
 
 def posterior(model, counts, gmax=2):
     table = pa.table({"query_id": counts.pairs["query"], **MODELS[model](counts).evidence})
-    return LabelSettings(gmax=gmax).chosen().labels(Scores(Path("s"), table), "")
+    return LabelSettings(gmax=gmax).labels(Scores(Path("s"), table))
 
 
 def kappa(a, b):

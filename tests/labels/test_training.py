@@ -72,7 +72,7 @@ def test_twenty_queries_are_enough_for_posterior_labels(tmp_path, seed):
     assert scores.digest == summary.digest
 
     def labels(gmax):
-        return LabelSettings(gmax=gmax).chosen().labels(scores, "")
+        return LabelSettings(gmax=gmax).labels(scores)
 
     assert (labels(2) == grades).mean() > 0.9
     assert labels(1)[grades == 0].max() == 0

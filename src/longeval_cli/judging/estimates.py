@@ -3,18 +3,17 @@
 docs/judging.md has the method. The priors are in logits, for features of deviation 1.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array, hstack
 
-from longeval_cli.evaluation.arrays import Floats, Ints, Mask, Reals
+from longeval_cli.evaluation.arrays import Floats, Ints, Reals
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.judging.pool import Grades, Pool
-from longeval_cli.judging.regression import Parameters, Posterior, Prior
+from longeval_cli.judging.regression import Posterior, Prior, indicators
 
 _PAIRS_AT_ONCE = 20_000
 _TEXTS_AT_ONCE = 20_000
@@ -28,51 +27,210 @@ _TOPIC_DEVIATION = 0.8
 
 
 @dataclass(frozen=True)
-class Features:
+class Evidence:
+    labels: Grades
+    judgments: Grades
+    model_grades: Sequence[Grades]
+    queries: Mapping[str, str]
+    texts: Mapping[str, str]  # by document
+    certain: bool = False  # whether a labelled pair is known to be relevant, if not how much
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """By run and topic. `draws` adds an axis of plausible values, if there are judgments."""
+
+    values: Reals
+    draws: Floats | None
+
+
+# For some pairs and each grade above 0: the chance of at least that grade, by pair and draw.
+_Belief = Callable[[slice], list[Floats]]
+
+
+def estimate(
+    pool: Pool, evidence: Evidence, measures: Sequence[tuple[str, int]], level: int
+) -> list[Estimated]:
+    """Each of `measures` is ndcg_cut, P or recip_rank_cut, and a cutoff within the pool's depth."""
+    runs, topics, _ = pool.slots.shape
+    (pool, places), random = pool.distinct(), np.random.default_rng(0)
+    ample = int(np.clip(_DRAWN_SCORES // (runs * topics), _FEWEST_DRAWS, _DRAWS)) // 2 * 2
+    count = ample if (judged := bool(evidence.judgments)) else _FEWEST_DRAWS
+    scale, belief = _belief(pool, evidence, count, random)
+    rises, lowest = np.diff(scale).tolist(), int(np.searchsorted(scale, level))
+    values = np.zeros((len(measures), runs, topics))
+    draws = [np.zeros((runs, topics, count), "f") if judged else None for _ in measures]
+    for block, pairs in pool.blocks(max(_CELLS_AT_ONCE // count, 1)):
+        slots, chances = pool.slots[places, block], belief(pairs)
+        slots = np.where(slots < 0, -1, slots - pairs.start)
+        luck = random.random((len(chances[0]), count), np.float32)
+        reached = [luck < chance for chance in chances]
+        means = [chance.mean(axis=1, keepdims=True, dtype=np.float64) for chance in chances]
+        drawn, expected = _worth(reached, rises, lowest), _worth(means, rises, lowest)
+        members = indicators(pool.topic[pairs] - block.start, slots.shape[1]).T.astype(np.int32)
+        for (name, cutoff), value, draw in zip(measures, values, draws, strict=True):
+            top, divisors = slots[:, :, :cutoff], np.ones((slots.shape[1], 1))
+            if name == "ndcg_cut":
+                sums = np.append(0, np.cumsum(1 / np.log2(np.arange(cutoff) + 2)))
+                ideal = (sums[np.minimum(members @ each, cutoff)] for each in reached)
+                divisors = np.sum([*map(np.multiply, rises, ideal)], axis=0)
+            # In the draws where nothing is relevant, the ratio is 0.
+            factor = _ratio((divisors > 0).mean(axis=1), divisors.mean(axis=1))
+            value[:, block] = _scores(name, *expected, top)[:, :, 0] * factor
+            if draw is not None:
+                draw[:, block] = _ratio(_scores(name, *drawn, top), divisors)
+    return [*map(Estimated, values, draws)]
+
+
+def _worth(reaching: Sequence[Any], rises: list[float], lowest: int) -> tuple[Any, Any]:
+    """Gain and relevance by pair and draw, from whether it reaches each grade, or the chance."""
+    (size, draws), kind = reaching[0].shape, np.result_type(reaching[0], np.float32)
+    gain, relevant = np.zeros((2, size + 1, draws), kind)  # the last is for an empty rank
+    for rise, reached in zip(rises, reaching, strict=True):
+        gain[:-1] += kind.type(rise) * reached
+    relevant[:-1] = [1, *reaching, 0][lowest]
+    return gain, relevant
+
+
+def _scores(measure: str, gain: Any, relevant: Any, top: Ints) -> Any:
+    """By run, topic and draw. For nDCG, only the DCG."""
+    ranks = top.transpose(2, 0, 1)
+    if measure == "ndcg_cut":
+        discounts = (1 / np.log2(np.arange(len(ranks)) + 2)).tolist()
+        return sum(weight * gain[pairs] for weight, pairs in zip(discounts, ranks, strict=True))
+    if measure == "P":
+        return sum(relevant[pairs] for pairs in ranks) / len(ranks)
+    later: Any = 0.0
+    for rank in range(len(ranks), 0, -1):
+        later = later + relevant[ranks[rank - 1]] * (1 / rank - later)
+    return later
+
+
+def _ratio(above: Any, below: Any) -> Any:
+    return above / np.where(below > 0, below, np.inf)
+
+
+def _belief(
+    pool: Pool, evidence: Evidence, draws: int, random: np.random.Generator
+) -> tuple[Reals, _Belief]:
+    """The grades from 0 up, and a belief that trusts a pair's own grade, or else the regression."""
+    labels = pool.values(evidence.labels)
+    labels[labels < 0] = np.nan
+    labelled, shares = ~np.isnan(labels), labels / np.nanmax(labels, initial=1)
+    found = _features(pool, shares, evidence)
+    models = [_standardised(pool.values(grades)) for grades in evidence.model_grades]
+    if judged := bool(evidence.judgments):
+        grades, trust = pool.values(evidence.judgments), 1.0
+        features, prior = _for_judgments(pool, grades, found, shares, models)
+    else:
+        grades, trust = labels, _LABEL_SHARE
+        features, prior = _for_labels(pool, grades, found, models)
+    scale, known, posterior = _fit(pool, features, grades, prior)
+    given = posterior.draw(draws, random) if judged else posterior.mode()
+    trusted = (trust * ~np.isnan(grades)).astype(np.float32)[:, None]
+    relevant = labelled & (judged and evidence.certain)  # so it only chooses among grades above 0
+
+    def reaching(pairs: slice) -> list[Floats]:
+        logits = features[pairs] @ given.coefficients + given.topics[pool.topic[pairs]]
+        odds_against = np.exp(-logits.clip(-30, 30).astype(np.float32))
+        own, chance, chances = trusted[pairs], np.ones((1, 1), np.float32), []
+        for below, step in enumerate(np.exp(-given.steps).astype(np.float32)):
+            chance = chance / (1 + odds_against * step)
+            if not below:
+                chance[relevant[pairs]] = 1
+            chances.append(chance * (1 - own) + own * (known[pairs, None] > below))
+        return chances
+
+    return scale, reaching
+
+
+def _for_judgments(
+    pool: Pool, grades: Reals, found: list[Reals], shares: Reals, models: list[Reals]
+) -> tuple[csr_array, Prior]:
+    """The regression's features and prior. `shares` are the labels from 0 to 1, or NaN."""
+    labelled, runs = ~np.isnan(shares), len(pool.voices)
+    label = np.nan_to_num(shares - (shares[labelled].mean() if labelled.any() else 0))
+    # A coefficient for each run lets its results be better or worse than all else suggests.
+    by_run = (diags_array(np.sqrt(pool.voices)) @ pool.exposure).T
+    by_run = diags_array((0.25 + by_run.power(2).sum(axis=1)) ** -0.5) @ by_run
+    blocks = [csr_array(np.column_stack((*found, label, labelled))), by_run]
+    # Of votes, two likenesses, match, the label, whether there is one, and the runs
+    means = np.array([0.5, 0.25, 0.25, 0, 1.5, 0] + [0] * runs)
+    deviations = np.array([0.5, 0.5, 0.5, 0.5, 1, 0.7] + [_RUN_DEVIATION] * runs)
+    if models:  # the better they predict the judgments, the less is left for the rest to explain
+        own = Prior(np.full(len(models), 0.5), np.ones(len(models)), _TOPIC_DEVIATION)
+        blocks.append(csr_array(columns := np.column_stack(models)))
+        explained = columns @ _fit(pool, blocks[-1], grades, own)[2].coefficients
+        left = 1 / np.sqrt(1 + explained.var())
+        means = np.append(means * left, own.means)
+        deviations = np.append(deviations * left, own.deviations)
+    return hstack(blocks, "csr"), Prior(means, deviations, _TOPIC_DEVIATION)
+
+
+def _for_labels(
+    pool: Pool, labels: Reals, found: list[Reals], models: list[Reals]
+) -> tuple[csr_array, Prior]:
+    """Labels cover one engine's best results, which is too narrow a view to learn slopes from.
+
+    So they set only the level, and how much a model counts beside the runs' consensus.
+    """
+    votes, like_clicked, like_voted, _ = found
+    score = _standardised(2 * votes + like_clicked + like_voted)
+    if models:
+        columns = np.column_stack((score, *models))
+        prior = Prior(np.array([0.25] + [0.5] * len(models)), np.full(len(models) + 1, 0.25), 0.5)
+        weights = _fit(pool, csr_array(columns), labels, prior)[2].coefficients
+        score = _standardised(columns @ np.maximum(weights, 0.01))
+    return csr_array(score[:, None]), Prior(np.array([0.7]), np.array([1e-3]), 1e-3)
+
+
+def _fit(
+    pool: Pool, features: csr_array, grades: Reals, prior: Prior
+) -> tuple[Reals, Ints, Posterior]:
+    """The scale, each pair's place on it, and the regression on the pairs that have a grade."""
+    rows = np.flatnonzero(~np.isnan(grades))
+    scale = np.union1d([0, grades[rows].max(initial=1)], grades[rows])
+    if len(scale) > _MOST_STEPS + 1:
+        scale = np.linspace(0, scale[-1], _MOST_STEPS + 1)
+    known = np.searchsorted((scale[1:] + scale[:-1]) / 2, np.nan_to_num(grades))
+    data = features[rows], pool.topic[rows], known[rows]
+    return scale, known, Posterior.fit(*data, prior, steps=len(scale) - 1, topics=len(pool.topics))
+
+
+def _features(pool: Pool, labels: Reals, evidence: Evidence) -> list[Reals]:
     """What speaks for each pair's relevance, with mean 0 and deviation 1, or all 0.
+
+    The runs rank it high (votes); it resembles the query's documents with high labels, and those
+    that the runs rank high; it holds the query's words (match). A missing text says nothing.
 
     Runs and texts agree partly for a shallow reason: they share the query's words. That part is
     taken out of the votes and the likenesses, or the most literal system would always seem best.
     """
+    documents = [evidence.texts.get(name, "") for name in pool.documents]
+    vectors = _vectors([*documents, *(evidence.queries.get(name, "") for name in pool.topics)])
+    weights = np.column_stack((np.nan_to_num(labels), pool.votes))
+    raw = [_cosines(pool, vectors, pairs, weights) for _, pairs in pool.blocks(_PAIRS_AT_ONCE)]
+    known, sizes = np.diff(vectors.indptr)[pool.document] > 0, np.bincount(pool.topic)[pool.topic]
+    share = np.maximum(np.bincount(pool.topic, known)[pool.topic] / sizes, 1e-9)
 
-    votes: Reals  # the runs rank it high
-    like_clicked: Reals  # it resembles the query's documents with high labels
-    like_voted: Reals  # it resembles those that the runs rank high
-    match: Reals  # it holds the query's words
+    def mean(values: Reals) -> Reals:
+        """Over the pairs of each one's topic that have a text."""
+        return np.asarray(np.bincount(pool.topic, values * known)[pool.topic] / sizes / share)
 
-    @classmethod
-    def of(
-        cls, pool: Pool, labels: Reals, queries: Mapping[str, str], texts: Mapping[str, str]
-    ) -> Self:
-        """`labels` are from 0 to 1, or NaN. A text that is missing says nothing either way."""
-        documents = [texts.get(name, "") for name in pool.documents]
-        vectors = _vectors([*documents, *(queries.get(name, "") for name in pool.topics)])
-        weights = np.column_stack((np.nan_to_num(labels), pool.votes))
-        raw = np.concatenate(
-            [_cosines(pool, vectors, pairs, weights) for _, pairs in pool.blocks(_PAIRS_AT_ONCE)]
-        )
-        has_text = np.diff(vectors.indptr)[pool.document] > 0
-        like_clicked, like_voted, match = (_by_topic(pool, each, has_text) for each in raw.T)
-        votes = np.log(pool.votes + 0.02)
-        if match.any():
-            votes -= match * (votes @ match) / (match @ match)
-        return cls(standardised(votes), like_clicked, like_voted, match)
+    centred = [known * (values - mean(values)) for values in np.concatenate(raw).T]
+    *likeness, match = (values / (np.sqrt(mean(values**2)) + 1e-6) for values in centred)
+    votes = np.log(pool.votes + 0.02)
+    if match.any():
+        votes -= match * (votes @ match) / (match @ match)
+    return [_standardised(votes), *likeness, match]
 
 
-def standardised(values: Reals) -> Reals:
+def _standardised(values: Reals) -> Reals:
     """NaN becomes 0, the mean."""
     known = values[~np.isnan(values)]
     if not len(known) or np.ptp(known) <= 1e-9 * np.abs(known).max():
         return np.zeros(len(values))
-    scaled: Reals = np.nan_to_num((values - known.mean()) / known.std())
-    return scaled
-
-
-def _by_topic(pool: Pool, values: Reals, known: np.ndarray) -> Reals:
-    share = np.maximum(pool.topic_means(known.astype(np.float64)), 1e-9)
-    centred = known * (values - pool.topic_means(values * known) / share)
-    scaled: Reals = centred / (np.sqrt(pool.topic_means(centred**2) / share) + 1e-6)
-    return scaled
+    return np.asarray(np.nan_to_num((values - known.mean()) / known.std()))
 
 
 def _vectors(texts: list[str]) -> csr_array:
@@ -85,9 +243,7 @@ def _vectors(texts: list[str]) -> csr_array:
         counts = csr_array((np.ones(len(rows), np.float32), (rows, found.terms)), shape)
         parts.append((found.hashes, counts))
     vocabulary = np.unique(np.concatenate([hashes for hashes, _ in parts]))
-    terms = np.concatenate(
-        [vocabulary.searchsorted(h).astype(np.int32)[c.indices] for h, c in parts]
-    )
+    terms = np.hstack([vocabulary.searchsorted(h).astype(np.int32)[c.indices] for h, c in parts])
     rarity = np.log((len(texts) + 1) / np.maximum(np.bincount(terms), 1)).astype(np.float32)
     weights = (1 + np.log(np.concatenate([c.data for _, c in parts]))) * rarity[terms]
     ends = np.cumsum(np.concatenate([np.diff(c.indptr) for _, c in parts]))
@@ -113,227 +269,8 @@ def _cosines(pool: Pool, vectors: csr_array, pairs: slice, weights: Reals) -> Re
 
     def others(values: Reals) -> Reals:
         """The sum of the values of the topic's other documents, each times its cosine."""
-        sums: Reals = rest @ (rest.T @ values) - own * values
-        return sums
+        return np.asarray(rest @ (rest.T @ values) - own * values)
 
     typical = others(np.ones((len(topic), 1))) / np.maximum(np.bincount(local) - 1, 1)[local, None]
     # A pair's own weight is left out, and counts as a typical cosine.
     return np.column_stack((others(weights) + typical * weights, documents @ query))
-
-
-@dataclass(frozen=True)
-class Evidence:
-    labels: Grades
-    judgments: Grades
-    model_grades: Sequence[Grades]
-    queries: Mapping[str, str]
-    texts: Mapping[str, str]  # by document
-    certain: bool = False  # whether a labelled pair is known to be relevant, if not how much
-
-
-@dataclass(frozen=True)
-class Estimated:
-    """By run and topic. `draws` adds an axis of plausible values, if there are judgments."""
-
-    values: Reals
-    draws: Floats | None
-
-
-@dataclass(frozen=True, eq=False)
-class _Belief:
-    """A pair's grade is `known` with the chance `trust`, and else as the regression has it."""
-
-    scale: Reals  # the grades, from 0 up
-    features: csr_array
-    parameters: Parameters
-    known: Ints  # a place in `scale`
-    trust: Reals
-    relevant: Mask  # the regression only chooses among their grades above 0
-
-    def reaching(self, pool: Pool, pairs: slice) -> Iterator[Floats]:
-        """For each grade above 0, the chance of at least that grade, by pair and draw."""
-        given = self.parameters
-        logits = self.features[pairs] @ given.coefficients + given.topics[pool.topic[pairs]]
-        odds_against = np.exp(-logits.clip(-30, 30).astype(np.float32))
-        trust, chance = self.trust[pairs, None].astype(np.float32), np.ones((1, 1), np.float32)
-        for below, step in enumerate(np.exp(-given.steps).astype(np.float32)):
-            chance = chance / (1 + odds_against * step)
-            if not below:
-                chance[self.relevant[pairs]] = 1
-            yield chance * (1 - trust) + trust * (self.known[pairs, None] > below)
-
-
-def estimate(
-    pool: Pool, evidence: Evidence, measures: Sequence[tuple[str, int]], level: int
-) -> list[Estimated]:
-    """Each of `measures` is one of `MEASURES`, and a cutoff within the pool's depth."""
-    runs, topics, _ = pool.slots.shape
-    pool, places = pool.distinct()
-    count = int(np.clip(_DRAWN_SCORES // (runs * topics), _FEWEST_DRAWS, _DRAWS)) // 2 * 2
-    random = np.random.default_rng(0)
-    judged = bool(evidence.judgments)
-    count = count if judged else _FEWEST_DRAWS
-    belief = _belief(pool, evidence, count, random)
-    results = [
-        Estimated(
-            np.zeros((runs, topics)), np.zeros((runs, topics, count), "f") if judged else None
-        )
-        for _ in measures
-    ]
-    for block, pairs in pool.blocks(max(_CELLS_AT_ONCE // count, 1)):
-        slots = pool.slots[places, block]
-        slots = np.where(slots < 0, -1, slots - pairs.start)
-        chances = list(belief.reaching(pool, pairs))
-        luck = random.random((len(chances[0]), count), np.float32)
-        drawn = _Grades([luck < chance for chance in chances], belief.scale, level)
-        means = [chance.mean(axis=1, keepdims=True, dtype=np.float64) for chance in chances]
-        expected = _Grades(means, belief.scale, level)
-        for (name, cutoff), result in zip(measures, results, strict=True):
-            top, divisors = slots[:, :, :cutoff], np.ones((slots.shape[1], 1))
-            if name == "ndcg_cut":
-                divisors = drawn.ideal_dcg(pool.topic[pairs] - block.start, slots.shape[1], cutoff)
-            # In the draws where nothing is relevant, the ratio is 0.
-            scale = _ratio((divisors > 0).mean(axis=1), divisors.mean(axis=1))
-            result.values[:, block] = MEASURES[name](expected, top)[:, :, 0] * scale
-            if result.draws is not None:
-                result.draws[:, block] = _ratio(MEASURES[name](drawn, top), divisors)
-    return results
-
-
-def _belief(pool: Pool, evidence: Evidence, draws: int, random: np.random.Generator) -> _Belief:
-    labels = pool.values(evidence.labels)
-    labels[labels < 0] = np.nan
-    shares = labels / np.nanmax(labels, initial=1)
-    found = Features.of(pool, shares, evidence.queries, evidence.texts)
-    models = [standardised(pool.values(grades)) for grades in evidence.model_grades]
-    if not evidence.judgments:
-        return _from_labels(pool, labels, found, models)
-    grades, labelled = pool.values(evidence.judgments), ~np.isnan(labels)
-    mean_share = shares[labelled].mean() if labelled.any() else 0
-    columns = [  # with each coefficient's prior mean and deviation
-        (found.votes, 0.5, 0.5),
-        (found.like_clicked, 0.25, 0.5),
-        (found.like_voted, 0.25, 0.5),
-        (found.match, 0, 0.5),
-        (np.nan_to_num(shares - mean_share), 1.5, 1),
-        (labelled, 0, 0.7),
-    ]
-    values, means, deviations = zip(*columns, strict=True)
-    # A coefficient for each run lets its results be better or worse than all else suggests.
-    by_run = (diags_array(np.sqrt(pool.voices)) @ pool.exposure).T
-    by_run = diags_array((0.25 + by_run.power(2).sum(axis=1)) ** -0.5) @ by_run
-    features = hstack((csr_array(np.column_stack(values)), by_run), "csr")
-    prior = Prior(
-        np.append(means, np.zeros(len(pool.voices))),
-        np.append(deviations, np.full(len(pool.voices), _RUN_DEVIATION)),
-        _TOPIC_DEVIATION,
-    )
-    if models:
-        features, prior = _with_models(pool, features, prior, np.column_stack(models), grades)
-    scale, known, posterior = _fit(pool, features, grades, prior)
-    trust, relevant = 1.0 - np.isnan(grades), labelled & evidence.certain
-    return _Belief(scale, features, posterior.draw(draws, random), known, trust, relevant)
-
-
-def _with_models(
-    pool: Pool, features: csr_array, prior: Prior, models: Reals, grades: Reals
-) -> tuple[csr_array, Prior]:
-    """The better the models predict the judgments, the less is left for the rest to explain."""
-    own = Prior(np.full(models.shape[1], 0.5), np.ones(models.shape[1]), _TOPIC_DEVIATION)
-    explained = models @ _fit(pool, csr_array(models), grades, own)[2].coefficients
-    left = 1 / np.sqrt(1 + explained.var())
-    return hstack((features, csr_array(models)), "csr"), Prior(
-        np.append(prior.means * left, own.means),
-        np.append(prior.deviations * left, own.deviations),
-        prior.topic_deviation,
-    )
-
-
-def _from_labels(pool: Pool, labels: Reals, found: Features, models: list[Reals]) -> _Belief:
-    """Labels cover one engine's best results, which is too narrow a view to learn slopes from.
-
-    So they set only the level, and how much a model counts beside the runs' consensus.
-    """
-    score = standardised(2 * found.votes + found.like_clicked + found.like_voted)
-    if models:
-        columns = np.column_stack((score, *models))
-        prior = Prior(np.array([0.25] + [0.5] * len(models)), np.full(len(models) + 1, 0.25), 0.5)
-        weights = _fit(pool, csr_array(columns), labels, prior)[2].coefficients
-        score = standardised(columns @ np.maximum(weights, 0.01))
-    features = csr_array(score[:, None])
-    scale, known, posterior = _fit(
-        pool, features, labels, Prior(np.array([0.7]), np.array([1e-3]), 1e-3)
-    )
-    trust = _LABEL_SHARE * ~np.isnan(labels)
-    return _Belief(scale, features, posterior.mode(), known, trust, np.zeros(len(pool), bool))
-
-
-def _fit(
-    pool: Pool, features: csr_array, grades: Reals, prior: Prior
-) -> tuple[Reals, Ints, Posterior]:
-    """The scale, each pair's place on it, and the regression on the pairs that have a grade."""
-    rows = np.flatnonzero(~np.isnan(grades))
-    scale = np.union1d([0, grades[rows].max(initial=1)], grades[rows])
-    if len(scale) > _MOST_STEPS + 1:
-        scale = np.linspace(0, scale[-1], _MOST_STEPS + 1)
-    known = np.searchsorted((scale[1:] + scale[:-1]) / 2, np.nan_to_num(grades))
-    sizes = {"steps": len(scale) - 1, "topics": len(pool.topics)}
-    return (
-        scale,
-        known,
-        Posterior.fit(features[rows], pool.topic[rows], known[rows], prior, **sizes),
-    )
-
-
-class _Grades:
-    """For each grade above 0, whether each pair reaches it in each draw, or the chance of that."""
-
-    def __init__(self, reaching: Sequence[NDArray[Any]], scale: Reals, level: int) -> None:
-        self._steps = list(zip(np.diff(scale).tolist(), reaching, strict=True))
-        size, draws = reaching[0].shape
-        kind = np.result_type(reaching[0], np.float32)
-        self.gain, self.relevant = np.zeros((2, size + 1, draws), kind)  # the last: an empty rank
-        for rise, reached in self._steps:
-            self.gain[:-1] += kind.type(rise) * reached
-        self.relevant[:-1] = [1, *reaching, 0][np.searchsorted(scale, level)]
-
-    def ideal_dcg(self, topic: Ints, topics: int, cutoff: int) -> Reals:
-        members = csr_array(
-            (np.ones(len(topic), np.int32), (topic, np.arange(len(topic)))), (topics, len(topic))
-        )
-        sums = np.append(0, np.cumsum(_discounts(cutoff)))
-        parts = [rise * sums[np.minimum(members @ each, cutoff)] for rise, each in self._steps]
-        ideal: Reals = np.sum(parts, axis=0)
-        return ideal
-
-
-def _discounts(cutoff: int) -> list[float]:
-    discounts: list[float] = (1 / np.log2(np.arange(2, cutoff + 2))).tolist()
-    return discounts
-
-
-def _dcg(grades: _Grades, top: Ints) -> Any:
-    discounts = _discounts(top.shape[2])
-    return sum(weight * grades.gain[top[:, :, rank]] for rank, weight in enumerate(discounts))
-
-
-def _precision(grades: _Grades, top: Ints) -> Any:
-    return sum(grades.relevant[top[:, :, rank]] for rank in range(top.shape[2])) / top.shape[2]
-
-
-def _reciprocal_rank(grades: _Grades, top: Ints) -> Any:
-    later: Any = 0.0
-    for rank in range(top.shape[2], 0, -1):
-        later = later + grades.relevant[top[:, :, rank - 1]] * (1 / rank - later)
-    return later
-
-
-def _ratio(above: NDArray[Any], below: NDArray[Any]) -> Any:
-    return above / np.where(below > 0, below, np.inf)
-
-
-MEASURES: dict[str, Callable[[_Grades, Ints], Any]] = {
-    "ndcg_cut": _dcg,
-    "P": _precision,
-    "recip_rank_cut": _reciprocal_rank,
-}

@@ -1,10 +1,12 @@
 """Model judges: a language model or a cross-encoder grades the pairs of a sheet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from longeval_cli.config.chat import CachedModel, Chat, RefusedError
 from longeval_cli.config.settings import Settings, SettingsFile
@@ -18,12 +20,9 @@ from longeval_cli.support.http import HttpError
 from longeval_cli.support.plugins import require
 from longeval_cli.support.terminal import bar, logger, notice
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 _LONGEST_FIELD = 4000  # characters
 _BATCH = 256  # pairs between two steps of the progress bar
-_SCALE = "\n".join(f"{n}: {grade.name}. {grade.meaning}" for n, grade in enumerate(GRADES))
+_SCALE = "\n".join(f"{n}: {name}. {GRADES[name]}" for n, name in enumerate(GRADES))
 _INSTRUCTIONS = f"""\
 You grade how relevant a document is to a search query, for a test collection.
 
@@ -47,7 +46,7 @@ class Graded:
     refused: int
     without_text: int
 
-    def to_table(self) -> "pa.Table":
+    def to_table(self) -> pa.Table:
         """A row for each graded pair, as the file has it."""
         grades = read_model_grades(self.path) if self.graded else {}
         rows = ((query, *graded) for query in grades for graded in grades[query].items())
@@ -60,11 +59,15 @@ class _Texts(NamedTuple):
     query: str
     fields: tuple[tuple[str, str], ...]
 
+    def question(self) -> Json:
+        return {"query": self.query, "document": dict(self.fields)}
 
-class _Judge(Protocol):
-    name: str
 
-    def grade(self, pairs: Sequence[_Texts]) -> Iterator[tuple[_Texts, float | RefusedError]]: ...
+class _CrossEncoder(Settings, frozen=True, kw_only=True):
+    cross_encoder: str
+
+
+_Answers = tuple[str, dict[_Texts, float | RefusedError]]  # with the model's name
 
 
 def judge(
@@ -79,12 +82,10 @@ def judge(
     pairs = _read_texts(Path(sheet))
     # Equal texts are asked once. They are shuffled, so that the first are not all of one query.
     texts = sorted({each for each in pairs.values() if each.fields}, key=fingerprint)
-    model: _Judge
     if file.mentions("cross_encoder"):
-        model = _CrossEncoder(file)
+        name, answers = _scored(texts, file)
     else:
-        model = _LanguageModel(file, Path(cache) if cache else output.parent / "judge-cache")
-    answers = dict(model.grade(texts))
+        name, answers = _asked(texts, file, Path(cache or output.parent / "judge-cache"))
     grades, refusals = {}, []
     for ids, each in pairs.items():
         if isinstance(answer := answers.get(each), RefusedError):
@@ -94,9 +95,9 @@ def judge(
     if refusals:
         notice(f"Pairs that the model refused: {len(refusals):,}. For example, {refusals[0]}.")
     _check_output(output)  # hours may have passed
-    write_model_grades(output, model.name, grades)
+    write_model_grades(output, name, grades)
     blank = len(pairs) - len(grades) - len(refusals)
-    return Graded(output, model.name, len(grades), len(refusals), blank)
+    return Graded(output, name, len(grades), len(refusals), blank)
 
 
 def _check_output(path: Path) -> None:
@@ -122,41 +123,29 @@ def _read_texts(sheet: Path) -> dict[tuple[str, str], _Texts]:
     return pairs
 
 
-class _LanguageModel:
-    def __init__(self, file: SettingsFile, cache: Path) -> None:
-        self._chat = chat = Chat(file, _INSTRUCTIONS)
-        self.name = public_name(chat.model)
-        self._model: CachedModel[_Texts, int] = CachedModel(
-            lambda pair: chat.ask(_question(pair), lambda reply: _on_scale(reply["grade"])),
-            lambda pair: chat.digest(_question(pair)),
-            _on_scale,
-            cache,
-            chat.concurrency,
-        )
-
-    def grade(self, pairs: Sequence[_Texts]) -> Iterator[tuple[_Texts, float | RefusedError]]:
-        cache = self._model.folder
-        kept = sum(self._model.kept(pair) is not None for pair in pairs)
-        logger.info(
-            f"Sending {len(pairs) - kept:,} pairs to {self.name} at {self._chat.url}."
-            + f" The replies to {kept:,} others are in {cache}." * bool(kept)
-        )
-        cache.mkdir(parents=True, exist_ok=True)  # fail before a reply is paid for
-        try:
-            with (
-                bar("Grading", "pairs", len(pairs)) as shown,
-                closing(self._model.answers(pairs)) as answers,
-            ):
-                for answer in answers:
-                    yield answer
-                    shown.update()
-        except (HttpError, KeyboardInterrupt):
-            notice(f"Stopped. The replies so far are kept in {cache}. Run it again to resume.")
-            raise
-
-
-def _question(pair: _Texts) -> Json:
-    return {"query": pair.query, "document": dict(pair.fields)}
+def _asked(pairs: Sequence[_Texts], file: SettingsFile, cache: Path) -> _Answers:
+    """The grades of a language model."""
+    chat, answers = Chat(file, _INSTRUCTIONS), {}
+    model: CachedModel[_Texts, float] = CachedModel(
+        lambda pair: chat.ask(pair.question(), lambda reply: _on_scale(reply["grade"])),
+        lambda pair: chat.digest(pair.question()),
+        _on_scale,
+        cache,
+        chat.concurrency,
+    )
+    name, kept = public_name(chat.model), sum(model.kept(pair) is not None for pair in pairs)
+    others = f" The replies to {kept:,} others are in {cache}." if kept else ""
+    logger.info(f"Sending {len(pairs) - kept:,} pairs to {name} at {chat.url}.{others}")
+    cache.mkdir(parents=True, exist_ok=True)  # fail before a reply is paid for
+    try:
+        with bar("Grading", "pairs", len(pairs)) as shown, closing(model.answers(pairs)) as replies:
+            for pair, answer in replies:
+                answers[pair] = answer
+                shown.update()
+    except (HttpError, KeyboardInterrupt):
+        notice(f"Stopped. The replies so far are kept in {cache}. Run it again to resume.")
+        raise
+    return name, answers
 
 
 def _on_scale(grade: Any) -> int:
@@ -164,43 +153,28 @@ def _on_scale(grade: Any) -> int:
     return [str(each) for each in range(len(GRADES))].index(str(grade).removesuffix(".0"))
 
 
-class _CrossEncoderSettings(Settings, frozen=True, kw_only=True):
-    cross_encoder: str
-
-
-class _CrossEncoder:
-    def __init__(self, file: SettingsFile) -> None:
-        name = file.read(_CrossEncoderSettings).cross_encoder
-        folder = file.beside(name)
-        self.name = folder.resolve().name if folder.is_dir() else name
-        library = require("sentence_transformers", extra="neural")
-        try:
-            self._model = library.CrossEncoder(
-                str(folder) if folder.is_dir() else name, trust_remote_code=False
-            )
-        except Exception as error:  # the hub, the weights and the tokenizer each raise their own
-            raise file.error(
-                ("cross_encoder",),
-                "should be a model's folder, or its name on the Hugging Face Hub. "
-                f"Loading it failed: {shorten(str(error), 400)}",
-            ) from error
-        # Any other model loads too, with a scoring layer of random weights.
-        config = self._model.config
-        kind = (config.architectures or [""])[0]
-        if not kind.endswith("ForSequenceClassification") or config.num_labels != 1:
-            raise file.error(
-                ("cross_encoder",),
-                f"{shorten(name)} is not trained to give a pair one score. "
-                "Name a reranker, such as cross-encoder/ms-marco-MiniLM-L6-v2.",
-            )
-        self._model.tokenizer.split_special_tokens = True  # a [SEP] in a text stays text
-
-    def grade(self, pairs: Sequence[_Texts]) -> Iterator[tuple[_Texts, float]]:
-        logger.info(f"Scoring {len(pairs):,} pairs with {self.name}, on this machine.")
-        with bar("Scoring", "pairs", len(pairs)) as shown:
-            for start in range(0, len(pairs), _BATCH):
-                batch = pairs[start : start + _BATCH]
-                texts = [(pair.query, " ".join(dict(pair.fields).values())) for pair in batch]
-                scores = self._model.predict(texts, show_progress_bar=False).tolist()
-                yield from zip(batch, (float(f"{score:.6g}") for score in scores), strict=True)
-                shown.update(len(batch))
+def _scored(pairs: Sequence[_Texts], file: SettingsFile) -> _Answers:
+    """The scores of a cross-encoder."""
+    name = given = file.read(_CrossEncoder).cross_encoder
+    if (folder := file.beside(given)).is_dir():
+        name, given = folder.resolve().name, str(folder)
+    library, key = require("sentence_transformers", extra="neural"), ("cross_encoder",)
+    try:
+        model = library.CrossEncoder(given, trust_remote_code=False)
+    except Exception as error:  # the hub, the weights and the tokenizer each raise their own
+        rule = "should be a model's folder, or its name on the Hugging Face Hub."
+        raise file.error(key, f"{rule} Loading it failed: {shorten(str(error), 400)}") from error
+    # Any other model loads too, with a scoring layer of random weights.
+    kind = (model.config.architectures or [""])[0]
+    if not kind.endswith("ForSequenceClassification") or model.config.num_labels != 1:
+        remedy = "Name a reranker, such as cross-encoder/ms-marco-MiniLM-L6-v2."
+        raise file.error(key, f"{shorten(name)} is not trained to give a pair one score. {remedy}")
+    model.tokenizer.split_special_tokens = True  # a [SEP] in a text stays text
+    logger.info(f"Scoring {len(pairs):,} pairs with {name}, on this machine.")
+    scores: list[float] = []
+    with bar("Scoring", "pairs", len(pairs)) as shown:
+        while batch := pairs[len(scores) : len(scores) + _BATCH]:
+            texts = [(pair.query, " ".join(dict(pair.fields).values())) for pair in batch]
+            scores += model.predict(texts, show_progress_bar=False).tolist()
+            shown.update(len(batch))
+    return name, {pair: float(f"{score:.6g}") for pair, score in zip(pairs, scores, strict=True)}

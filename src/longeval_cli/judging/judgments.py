@@ -8,22 +8,21 @@ turn ids into numbers or dates, so each of its rows ends in a key that holds bot
 import math
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
-from math import prod
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.errors import NoCommonTopicError
 from longeval_cli.evaluation.trec.fields import blocks
-from longeval_cli.evaluation.trec.layouts import QRELS, RUN, Layout
+from longeval_cli.evaluation.trec.layouts import QRELS, RUN
 from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed, read
 from longeval_cli.evaluation.trec.table import column_names
 from longeval_cli.judging.pool import Grades
-from longeval_cli.judging.sheet import Mark, combine, is_sheet, read_marks
+from longeval_cli.judging.sheet import BLANK, combine, is_sheet, read_rows
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.sheets import read_sheet, write_sheet
@@ -32,20 +31,17 @@ from longeval_cli.support.terminal import notice
 _GRADE, _KEY = "model_grade", "pair_key"
 _COLUMNS = ["query_id", "doc_id", _GRADE, "model", _KEY]
 _MARK = "model-labelled"
-_FRACTIONAL_QRELS = replace(QRELS, whole=False)
 _FIRST_ROW = re.compile(rb"(?m)^[ \t]*[^#\s].*")
+# How seldom two files on one scale would differ so much in their highest grades
+_SUSPICIOUS, _EVIDENT = 0.05, 1e-4
+
+_Marks = list[tuple[tuple[str, str], int | None]]  # query and document, and `Row.answer`
 
 
 def write_model_grades(path: Path, model: str, grades: Mapping[tuple[str, str], float]) -> None:
     """`grades` are by query id and document id."""
-    write_sheet(
-        path,
-        _COLUMNS,
-        (
-            [*ids, grade, model, "/".join([_MARK, *(quote(name, safe="") for name in ids)])]
-            for ids, grade in sorted(grades.items())
-        ),
-    )
+    keys = {ids: "/".join([_MARK, *(quote(name, safe="") for name in ids)]) for ids in grades}
+    write_sheet(path, _COLUMNS, ([*ids, grades[ids], model, keys[ids]] for ids in sorted(grades)))
 
 
 def is_model_labelled(path: Path) -> bool:
@@ -69,51 +65,32 @@ def read_model_grades(
     `queries` are texts by id, for an export that names its queries by text.
     """
     if not is_path(source):
-        table = read(source, RUN if "score" in column_names(source) else _FRACTIONAL_QRELS)
+        is_run, queries = "score" in column_names(source), None
     elif is_model_labelled(path := Path(source)):
         return _read_labelled(path)
-    else:
-        table = read(source, _layout_of(path), queries)
+    else:  # by the width of the first row. A pipe is taken for qrels.
+        first = _FIRST_ROW.search(next(blocks(path), b"")) if path.is_file() else None
+        is_run = bool(first and len(first[0].split()) == len(RUN.columns))
+    table = read(source, RUN if is_run else replace(QRELS, whole=False), queries)
     nested = table.nested(table.values / table.origin.scale)
     return {topic: grades for topic, grades in nested.items() if grades}
-
-
-def _layout_of(path: Path) -> Layout:
-    """By the width of the first row. A pipe is taken for qrels."""
-    first = _FIRST_ROW.search(next(blocks(path), b"")) if path.is_file() else None
-    return RUN if first and len(first[0].split()) == len(RUN.columns) else _FRACTIONAL_QRELS
 
 
 def _read_labelled(path: Path) -> dict[str, dict[str, float]]:
     grades: dict[str, dict[str, float]] = {}
     for line, row in read_sheet(path, (_GRADE, _KEY)):
-        place = f"{path}, line {line}"
+        place, remedy = f"{path}, line {line}", "Restore it, or delete the row."
         mark, *ids = map(unquote, row[_KEY].split("/"))
         if mark != _MARK or len(ids) != 2:
-            raise InputError(
-                f"{place}: the {_KEY} {shorten(row[_KEY])} is not one that `judge` wrote. "
-                "Restore it, or delete the row."
-            )
-        grade = _number(row[_GRADE], place)
+            raise InputError(f"{place}: `judge` wrote no {_KEY} {shorten(row[_KEY])}. {remedy}")
+        grade = math.nan
+        with suppress(ValueError):
+            grade = float(row[_GRADE].removeprefix("'").replace(",", "."))
+        if not math.isfinite(grade):
+            raise InputError(f"{place}: the {_GRADE} {shorten(row[_GRADE])} is no number. {remedy}")
         if grades.setdefault(ids[0], {}).setdefault(ids[1], grade) != grade:
             raise InputError(f"{place}: an earlier row gives this pair another grade. Keep one.")
     return grades
-
-
-def _number(cell: str, place: str) -> float:
-    try:
-        number = float(cell.removeprefix("'").replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(
-            f"{place}: the {_GRADE} {shorten(cell)} is not a number. Restore it, or delete the row."
-        )
-    return number
-
-
-# How seldom two files on one scale would differ so much in their highest grades
-_SUSPICIOUS, _EVIDENT = 0.05, 1e-4
 
 
 @dataclass(frozen=True)
@@ -146,23 +123,15 @@ def read_judgments(sources: Sources, snapshot: Snapshot | str | None = None) -> 
     grades are no judgments. Given a `snapshot`, only its queries count, and no sheet of another.
     One that is not written yet is given by its name.
     """
-    files: dict[object, tuple[str, list[Mark]]] = {}
-    used = []
-    for source in (sources := listed(sources)):
-        identity = Path(source).resolve() if is_path(source) else id(source)
-        if identity not in files:
-            files[identity] = source_name(source), _marks(source, snapshot)
-        if files[identity][1]:
-            used.append(source_name(source))
+    keyed = [(Path(s).resolve() if is_path(s) else id(s), s) for s in listed(sources)]
+    files = {key: (source_name(each), _marks(each, snapshot)) for key, each in dict(keyed).items()}
     _check_scales(files.values())
-    answers: dict[tuple[str, str], list[int | None]] = defaultdict(list)
     for name, marks in files.values():
-        if blank := sum(mark.is_blank for mark in marks):
+        if blank := sum(grade == BLANK for _, grade in marks):
             notice(f"{name} has no grade in {blank:,} of {len(marks):,} rows. They stay unjudged.")
-        for mark in marks:
-            if not mark.is_blank:
-                answers[mark.query, mark.document].append(mark.grade)
-    judgments = Judgments({}, {}, tuple(dict.fromkeys(used)))
+    answers = (mark for _, marks in files.values() for mark in marks if mark[1] != BLANK)
+    used = dict.fromkeys(source_name(each) for key, each in keyed if files[key][1])
+    judgments = Judgments({}, {}, tuple(used))
     for (query, document), grade in sorted(combine(answers).items()):
         if grade is None:
             judgments.passed.setdefault(query, set()).add(document)
@@ -187,65 +156,50 @@ def known_judgments(sources: Sequence[Source], snapshot: Snapshot) -> Judgments:
     return found
 
 
-def _marks(source: Source, snapshot: Snapshot | str | None) -> list[Mark]:
-    name = source_name(source)
+def _marks(source: Source, snapshot: Snapshot | str | None) -> _Marks:
+    name, released = source_name(source), snapshot if isinstance(snapshot, Snapshot) else None
+    by_model = InputError(
+        f"{name} is model-labelled, and a model's grades are no judgments. "
+        "Give it to `compare` with --model-grades."
+    )
     if is_path(source) and is_model_labelled(Path(source)):
-        raise _model_labelled(name)
+        raise by_model
     if is_path(source) and is_sheet(Path(source)):
-        marks = read_marks(Path(source))
+        own = released.name if released else snapshot
+        rows = [row for row in read_rows(Path(source)) if not own or row.snapshot in ("", own)]
+        marks = [((row.pair.topic, row.pair.document), row.answer()) for row in rows]
     else:
-        marks = _from_qrels(source, None if isinstance(snapshot, str) else snapshot)
-    if snapshot is None:
+        try:
+            qrels = read_qrels(source, released.queries if released else None)
+        except NoCommonTopicError:
+            return []  # an export may fit another snapshot of the release
+        if qrels.graded_by == "model":
+            raise by_model
+        if qrels.graded_by == "clicks":
+            raise InputError(f"{name} holds labels from clicks, not judgments. Leave it out.")
+        marks = _as_marks(qrels)
+    if released is None:
         return marks
-    if isinstance(snapshot, str):
-        return [mark for mark in marks if mark.snapshot in ("", snapshot)]
-    marks = [mark for mark in marks if mark.snapshot in ("", snapshot.name)]
-    kept = [mark for mark in marks if mark.query in snapshot.queries]
+    kept = [mark for mark in marks if mark[0][0] in released.queries]
     if 0 < len(kept) < len(marks):
         notice(
             f"{len(marks) - len(kept):,} of the {len(marks):,} rows of {name} are left out, as "
-            f"{snapshot.name} lacks their queries."
+            f"{released.name} lacks their queries."
         )
     return kept
 
 
-def _from_qrels(source: Source, snapshot: Snapshot | None) -> list[Mark]:
-    try:
-        qrels = read_qrels(source, snapshot.queries if snapshot else None)
-    except NoCommonTopicError:
-        return []  # an export may fit another snapshot of the release
-    if qrels.graded_by == "model":
-        raise _model_labelled(source_name(source))
-    if qrels.graded_by == "clicks":
-        raise InputError(
-            f"{source_name(source)} holds labels from clicks, which are no judgments. Leave it out."
-        )
-    return _as_marks(qrels)
+def _as_marks(qrels: Mapping[str, Mapping[str, int]]) -> _Marks:
+    return [((q, d), grade) for q in qrels for d, grade in qrels[q].items() if grade >= 0]
 
 
-def _as_marks(qrels: Mapping[str, Mapping[str, int]]) -> list[Mark]:
-    return [
-        Mark(query, document, grade)
-        for query, grades in qrels.items()
-        for document, grade in grades.items()
-        if grade >= 0
-    ]
-
-
-def _model_labelled(name: str) -> InputError:
-    return InputError(
-        f"{name} is model-labelled, and a model's grades are no judgments. "
-        "Give it to `compare` with --model-grades."
-    )
-
-
-def _check_scales(files: Iterable[tuple[str, Sequence[Mark]]]) -> None:
+def _check_scales(files: Iterable[tuple[str, _Marks]]) -> None:
     """A small file may lack the top grade by chance, so weigh how likely that is."""
-    relevant = [(name, [mark.grade for mark in marks if mark.grade]) for name, marks in files]
+    relevant = [(name, [g for _, g in marks if g and g != BLANK]) for name, marks in files]
     for (name, grades), (other, others) in permutations([f for f in relevant if f[1]], 2):
         top, total = max(grades), len(grades) + len(others)
         higher = sum(grade > top for grade in others)
-        chance = prod((len(others) - n) / (total - n) for n in range(higher))
+        chance = math.prod((len(others) - n) / (total - n) for n in range(higher))
         message = f"The grades of {name} reach {top}, and those of {other} reach {max(others)}."
         if chance < _EVIDENT:
             raise InputError(

@@ -86,11 +86,6 @@ class Pool:
     def __len__(self) -> int:
         return len(self.topic)
 
-    @cached_property
-    def bounds(self) -> Ints:
-        """Where each topic's pairs start, and where the last one's end."""
-        return np.searchsorted(self.topic, np.arange(len(self.topics) + 1))
-
     def pairs(self) -> Iterable[tuple[str, str]]:
         topics = map(self.topics.__getitem__, self.topic.tolist())
         return zip(topics, map(self.documents.__getitem__, self.document.tolist()), strict=True)
@@ -130,27 +125,19 @@ class Pool:
     @cached_property
     def votes(self) -> Reals:
         """Each pair's mean exposure."""
-        votes: Reals = self.exposure.T @ (self.voices / self.voices.sum())
-        return votes
+        return np.asarray(self.exposure.T @ (self.voices / self.voices.sum()))
 
     @property
     def dissent(self) -> Reals:
         """The variance of each pair's exposure: how much its grade moves the runs apart."""
         squares = self.exposure.power(2).T @ (self.voices / self.voices.sum())
-        variances: Reals = np.maximum(squares - self.votes**2, 0)
-        return variances
-
-    def topic_means(self, values: Reals) -> Reals:
-        """For each pair, the mean over its topic."""
-        sizes = np.maximum(np.diff(self.bounds), 1)
-        means: Reals = (np.bincount(self.topic, values, len(sizes)) / sizes)[self.topic]
-        return means
+        return np.asarray(np.maximum(squares - self.votes**2, 0))
 
     def blocks(self, pairs: int) -> Iterable[tuple[slice, slice]]:
         """Runs of whole topics with about that many pairs: their topics, and their pairs."""
         cuts = np.unique(np.append(np.append(0, self.topic[::pairs]), len(self.topics))).tolist()
         for first, end in pairwise(cuts):
-            yield slice(first, end), slice(self.bounds[first], self.bounds[end])
+            yield slice(first, end), slice(*self.topic.searchsorted([first, end]))
 
 
 _ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9

@@ -7,7 +7,7 @@ Laplace's approximation.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -20,15 +20,13 @@ _STEP_DEVIATION = 2.5
 _ROUNDS = 50
 
 
-@dataclass(frozen=True, eq=False)
-class Prior:
+class Prior(NamedTuple):
     means: Reals  # of the coefficients
     deviations: Reals
     topic_deviation: float
 
 
-@dataclass(frozen=True, eq=False)
-class Parameters:
+class Parameters(NamedTuple):
     """Each has a column for every draw."""
 
     steps: Reals
@@ -47,20 +45,13 @@ class Posterior:
 
     @classmethod
     def fit(
-        cls,
-        features: csr_array,
-        topic: Ints,
-        grade: Ints,
-        prior: Prior,
-        *,
-        steps: int,
-        topics: int,
+        cls, features: csr_array, topic: Ints, grade: Ints, prior: Prior, *, steps: int, topics: int
     ) -> Self:
         """`grade` is from 0 to `steps`, for each row of `features`."""
         faced = np.minimum(grade + 1, steps)
         rows, step = np.repeat(np.arange(len(grade)), faced), places(faced)
-        design = hstack((_indicators(step, steps), features[rows]), "csr")
-        members, climbed = _indicators(topic[rows], topics), grade[rows] > step
+        design = hstack((indicators(step, steps), features[rows]), "csr")
+        members, climbed = indicators(topic[rows], topics), grade[rows] > step
         means = np.append(np.zeros(steps), prior.means)
         precision = np.append(np.full(steps, _STEP_DEVIATION), prior.deviations) ** -2.0
         shared, levels, level_precision = means.copy(), np.zeros(topics), prior.topic_deviation**-2
@@ -72,10 +63,8 @@ class Posterior:
             coupling = diags_array(1 / own) @ mixed
             curvature = (design.T @ weighted - mixed.T @ coupling).toarray() + np.diag(precision)
             pull = members.T @ errors - level_precision * levels
-            factor = cho_factor(curvature)
-            move = cho_solve(
-                factor, design.T @ errors - precision * (shared - means) - coupling.T @ pull
-            )
+            slope = design.T @ errors - precision * (shared - means) - coupling.T @ pull
+            move = cho_solve(factor := cho_factor(curvature), slope)
             level_move = pull / own - coupling @ move
             size = np.abs(design @ move + members @ level_move).max(initial=0)
             share = 2 / max(size, 2)  # a longer step can overshoot
@@ -103,5 +92,5 @@ class Posterior:
         return Parameters(steps, coefficients, self.topics[:, None] + topics)
 
 
-def _indicators(codes: Ints, count: int) -> csr_array:
+def indicators(codes: Ints, count: int) -> csr_array:
     return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), count))

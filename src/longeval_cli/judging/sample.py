@@ -1,40 +1,35 @@
 """From runs to sheets to fill in, and from the filled sheets to qrels."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.evaluation.trec.fields import FilePath
 from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
-from longeval_cli.judging.design import Frame, Pair, Rankings, draw
+from longeval_cli.judging.design import Pair, Rankings, draw, frame_of, pooled
 from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
 from longeval_cli.judging.pool import Runs, name_runs
-from longeval_cli.judging.sheet import drawn_for, lay_out, read_grades, write_page
+from longeval_cli.judging.sheet import lay_out, read_grades, read_rows, write_page
 from longeval_cli.judging.submissions import open_campaign
 from longeval_cli.snapshot.manifest import has_manifest
 from longeval_cli.snapshot.originals import is_original, original
-from longeval_cli.snapshot.reader import (
-    Snapshot,
-    open_snapshot,
-    read_documents,
-    read_queries,
-)
+from longeval_cli.snapshot.reader import Snapshot, open_snapshot, read_documents, read_queries
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, write_text
 from longeval_cli.support.sheets import write_sheet
 from longeval_cli.support.terminal import notice
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-FIELDS = ("title", "abstract")
-_BODIES = ("abstract", "fullText", "text", "contents", "body")  # the first with text is shown
+# Each column shows the first of these fields that has text.
+_FIELDS = {"title": ["title"], "abstract": ["abstract", "fullText", "text", "contents", "body"]}
 _FEW = 15  # pairs a query; see docs/benchmarks.md
 _LONGEST = 16_000  # characters; an Excel cell holds 32,767 UTF-16 units
 _WORKERS = 4
@@ -51,7 +46,7 @@ class Written:
     snapshot: str | None  # the name of the released one that the pairs are for
     _drawn = cast(Sequence[Pair], ())  # no field, so that it is not printed with them
 
-    def to_table(self) -> "pa.Table":
+    def to_table(self) -> pa.Table:
         """A row for each pair, with its probability of being drawn."""
         rows = sorted((pair.topic, pair.document, pair.probability) for pair in self._drawn)
         return arrow_table(["query_id", "doc_id", "probability"], rows)
@@ -90,27 +85,31 @@ def sample(
         raise InputError(f"{what} needs --snapshot, which has the queries' texts.")
     paths = [_new_file(path, ".xls", ".ods") for path in _numbered(Path(output), assessors)]
     folder = None if snapshot is None else Path(snapshot)
-    released = _released(folder)
+    released = None  # a bare folder without qrels gives only texts
+    if folder and (has_manifest(folder) or (is_original(folder) and original(folder).qrels)):
+        released = open_snapshot(folder)
     queries = released.queries if released else read_queries(folder) if folder else None
-    seen = _seen(listed(judgments), released)
+    seen, name, texts = _seen(listed(judgments), released), released.name if released else "", None
     with ExitStack() as stack:
         files, submitted = _run_files(named, released, not source, stack)
         rankings = (_rankings(*run, queries) for run in (files | submitted).items())
         if budget is not None:
-            pairs = _drawn(rankings, budget, seed, released, seen)
-        elif not (pairs := Frame.of(rankings, pool_depth).without(seen).pool()):
+            topics = sorted(released.queries) if released else None
+            pairs = draw(rankings, budget, seed, queries=topics, judged=seen)
+        elif not (pairs := pooled(frame_of(rankings, pool_depth, seen))):
             raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
+    few = len(pairs) < _FEW * len({pair.topic for pair in pairs})
+    if few and not released and not seen and any(pair.probability < 1 for pair in pairs):
+        notice(
+            f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
+            "be too low. To order the runs on this budget, --pool-depth is likely to do better."
+        )
     if assessors > len(pairs):
         raise InputError(f"{len(pairs):,} pairs are too few for {assessors:,} assessors.")
-    name = released.name if released else ""
     if folder and queries:
         documents = _look_up({pair.document for pair in pairs}, released or folder, source, files)
-        columns, texts = _texts(queries, documents, fields)
-    else:
-        columns, texts = [], lambda _: []
-    header, rows = lay_out(
-        pairs, columns=columns, texts=texts, snapshot=name, later_round=bool(seen)
-    )
+        texts = _texts(queries, documents, _FIELDS if fields is None else {f: [f] for f in fields})
+    header, rows = lay_out(pairs, texts=texts, snapshot=name, later_round=bool(seen))
     shares = dict(zip(paths, _share_out(len(rows), assessors, overlap), strict=True))
     for path, share in shares.items():
         (write_page if is_page else write_sheet)(path, header, [rows[row] for row in share])
@@ -127,7 +126,7 @@ def sample_qrels(sheet: str | Path | Sequence[str | Path], output: str | Path) -
     sheets = [Path(sheet)] if isinstance(sheet, str | Path) else [*map(Path, sheet)]
     if not sheets:
         raise InputError("Name at least one sheet.")
-    grades, snapshot = read_grades(*sheets), drawn_for(sheets[0])
+    grades, snapshot = read_grades(*sheets), read_rows(sheets[0])[0].snapshot
     pairs = sorted(grades, key=lambda pair: (pair.topic, pair.document))
     if all(pair.probability == 1 for pair in pairs):
         with write_text(output) as stream:
@@ -151,13 +150,6 @@ def _new_file(path: Path, *unwritten: str) -> Path:
     if path.suffix.lower() in unwritten:
         raise InputError(f"{path} would hold plain text. Name it .tsv or .csv.")
     return path
-
-
-def _released(folder: Path | None) -> Snapshot | None:
-    """A bare folder without qrels gives only texts."""
-    if folder and (has_manifest(folder) or (is_original(folder) and original(folder).qrels)):
-        return open_snapshot(folder)
-    return None
 
 
 def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
@@ -215,90 +207,50 @@ def _rankings(name: str, run: Source, queries: Collection[str] | None) -> Rankin
     return rankings
 
 
-def _drawn(
-    runs: Iterable[Rankings],
-    budget: int,
-    seed: int,
-    snapshot: Snapshot | None,
-    seen: Mapping[str, Collection[str]],
-) -> list[Pair]:
-    pairs = draw(
-        runs, budget, seed, queries=sorted(snapshot.queries) if snapshot else None, judged=seen
-    )
-    few = len(pairs) < _FEW * len({pair.topic for pair in pairs})
-    if few and not snapshot and not seen and any(pair.probability < 1 for pair in pairs):
-        notice(
-            f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
-            "be too low. To order the runs on this budget, --pool-depth is likely to do better."
-        )
-    return pairs
-
-
 def _share_out(rows: int, assessors: int, overlap: float) -> list[list[int]]:
     """Equal stretches of the rows, which are by query. Each also gets the start of the next."""
     own = np.array_split(np.arange(rows), assessors)
     twice = np.array_split(np.arange(round(overlap * rows)), assessors)
     starts = [stretch[: len(extra)] for stretch, extra in zip(own, twice, strict=True)]
-    return [
-        np.union1d(stretch, start).tolist()
-        for stretch, start in zip(own, [*starts[1:], starts[0]], strict=True)
-    ]
+    return [np.union1d(own[n], starts[(n + 1) % assessors]).tolist() for n in range(assessors)]
 
 
 def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) -> Written:
-    probabilities = [pair.probability for pair in pairs]
-    written = Written(
-        next(iter(files)),
-        len({pair.topic for pair in pairs}),
-        len(pairs),
-        probabilities.count(1),
-        min(probabilities),
-        {str(path): rows for path, rows in files.items()},
-        snapshot or None,
-    )
+    chances, queries = [pair.probability for pair in pairs], len({pair.topic for pair in pairs})
+    counts = queries, len(pairs), chances.count(1), min(chances)
+    sizes = {str(path): rows for path, rows in files.items()}
+    written = Written(next(iter(files)), *counts, sizes, snapshot or None)
     written._drawn = pairs
     return written
 
 
 def _look_up(
-    wanted: set[str],
-    snapshot: Snapshot | Path,
-    source: str | Path | None,
-    runs: Mapping[str, Source],
+    wanted: set[str], snapshot: Snapshot | Path, source: FilePath | None, runs: Mapping[str, Source]
 ) -> dict[str, Json]:
     """A document that has left the source too gets no fields, as it must not stop the judging."""
     if isinstance(snapshot, Snapshot):
         found = snapshot.lookup(wanted) if snapshot.has_documents else {}
     else:
         found = {doc["id"]: doc for doc in read_documents(snapshot) if doc["id"] in wanted}
-    missing = sorted(wanted - found.keys())
-    if missing and not source:
-        lacked = set(missing)
-        wrong = [
-            name
-            for name, run in runs.items()
-            if not all(map(lacked.isdisjoint, read_rankings(run).values()))
-        ]
+    if not (missing := sorted(lacked := wanted - found.keys())):
+        return found
+    if not source:
+        wrong = [n for n in runs if not lacked.isdisjoint(chain(*read_rankings(runs[n]).values()))]
         whose = f"They are in {some(wrong, 20, 200)}. " * bool(wrong)
         raise InputError(
             f"The snapshot lacks {len(missing):,} of the documents to judge ({some(missing)}). "
-            f"{whose}"
-            "Name the snapshot that the runs were made on, or give their texts with --source."
+            f"{whose}Name the snapshot that the runs were made on, or give the texts with --source."
         )
-    if missing and source:
-        found |= _fetched(source, missing)
+    found |= _fetched(Path(source), missing)
     if gone := [name for name in missing if name not in found]:
-        message = (
-            f"Neither the snapshot nor {source} has {len(gone):,} of the documents to judge "
-            f"({some(gone)})."
-        )
+        message = f"The snapshot and {source} lack {len(gone):,} of the documents ({some(gone)})."
         if gone == missing and len(gone) > len(found):
             raise InputError(f"{message} Name the source that the runs were made on.")
         notice(f'{message} Their rows have no text: mark them "cannot judge".')
     return found
 
 
-def _fetched(source: str | Path, ids: Iterable[str]) -> dict[str, Json]:
+def _fetched(source: Path, ids: list[str]) -> dict[str, Json]:
     # Only here, as they load the libraries for HTTP and for the database.
     from longeval_cli.documents.registry import load_source
     from longeval_cli.documents.source import DocumentSourceError, Reply, fetch_all
@@ -320,30 +272,25 @@ def _fetched(source: str | Path, ids: Iterable[str]) -> dict[str, Json]:
 
 
 def _texts(
-    queries: Mapping[str, str], documents: Mapping[str, Json], fields: Sequence[str] | None
-) -> tuple[list[str], Callable[[Pair], list[str]]]:
-    """The sheet's columns of text, and a pair's cells in them."""
-    names = FIELDS if fields is None else fields
-    choices = [("title",), _BODIES] if fields is None else [(field,) for field in fields]
-    cells = {
-        doc_id: [
-            next(filter(None, (_cell(found.get(f)) for f in choice)), "") for choice in choices
-        ]
-        for doc_id, found in documents.items()
-    }
-    if blank := sorted(doc_id for doc_id, shown in cells.items() if not any(shown)):
-        others = sorted({field for doc_id in blank for field in documents[doc_id]} - {"id"})
+    queries: Mapping[str, str], documents: Mapping[str, Json], fields: Mapping[str, list[str]]
+) -> Callable[[Pair], dict[str, str]]:
+    """A pair's cells of text, by column."""
+
+    def cells(document: Json) -> dict[str, str]:
+        found = {name: (_cell(document.get(each)) for each in fields[name]) for name in fields}
+        return {f"doc_{name}": next(filter(None, texts), "") for name, texts in found.items()}
+
+    shown = defaultdict(lambda: cells({}), {name: cells(each) for name, each in documents.items()})
+    if blank := sorted(name for name in documents if not any(shown[name].values())):
+        others = sorted({field for name in blank for field in documents[name]} - {"id"})
         message = (
-            f"{len(blank):,} of the documents to judge have no text in {some(names)} "
+            f"{len(blank):,} of the documents to judge have no text in {some(fields)} "
             f"({some(blank)}). Choose --fields from: {some(others, 20)}."
         )
         if len(blank) == len(documents):
             raise InputError(message)
         notice(message)
-    return ["query", *(f"doc_{name}" for name in names)], lambda pair: [
-        _cell(queries[pair.topic]),
-        *cells.get(pair.document, [""] * len(names)),
-    ]
+    return lambda pair: {"query": _cell(queries[pair.topic]), **shown[pair.document]}
 
 
 def _cell(value: object) -> str:

@@ -10,8 +10,8 @@ import hashlib
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from statistics import median_low
@@ -21,25 +21,19 @@ from urllib.parse import quote, unquote
 from longeval_cli.indexing.analysis import ENGLISH
 from longeval_cli.judging.design import Pair
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.files import fingerprint, is_gzip, write_text
+from longeval_cli.support.files import Json, fingerprint, is_gzip, write_text
 from longeval_cli.support.sheets import from_text, read_sheet, sheet_line
 from longeval_cli.support.terminal import notice
 
 CANNOT_JUDGE = "?"  # in a sheet's grade column
+BLANK = -1  # as an answer, where None is "cannot judge"
 
-
-class Grade(NamedTuple):
-    name: str
-    meaning: str
-
-
-GRADES = (  # that assessors and model judges are offered; files may use any other scale
-    Grade("Not relevant", "It does not help with what the searcher wants."),
-    Grade("Marginal", "It touches on the subject, but the searcher would keep looking."),
-    Grade("Relevant", "It gives much of what the searcher wants."),
-    Grade("Perfect", "It is just what the searcher wants."),
-)
-
+GRADES = {  # from 0, as assessors and model judges are offered them; files may use another scale
+    "Not relevant": "It does not help with what the searcher wants.",
+    "Marginal": "It touches on the subject, but the searcher would keep looking.",
+    "Relevant": "It gives much of what the searcher wants.",
+    "Perfect": "It is just what the searcher wants.",
+}
 
 _KEY = "sample_key"
 _HEADER = re.compile(rb"(?im)^(?!#)(?=.*\bgrade\b).*\b(sample[ _-]key|probability)\b")
@@ -54,64 +48,56 @@ _AS_JUDGMENTS = "`compare SNAPSHOT RUN... --judgments SHEET`"
 _Judged = TypeVar("_Judged")
 
 
-class Mark(NamedTuple):
-    """What an assessor answered. No grade means "cannot judge", unless the row is blank."""
+class Row(NamedTuple):
+    """A row's `cells` by column, and what its key says."""
 
-    query: str
-    document: str
-    grade: int | None
-    is_blank: bool = False
-    snapshot: str = ""  # the name of the one that the pair was drawn for, if known
-
-
-@dataclass(frozen=True)
-class _Key:
+    path: Path
+    line: int
+    cells: dict[str, str]
+    pair: Pair
     sample: str
-    snapshot: str
+    snapshot: str  # the name of the one that the pair was drawn for, if known
     topics: int  # in the sample
     rows: int  # of the pair's topic
-    pair: Pair
 
-    def __str__(self) -> str:
-        pair = self.pair
-        counts = (self.topics, self.rows, pair.stratum, pair.drawn, pair.size)
-        names = (pair.topic, pair.document, *filter(None, [self.snapshot]))
-        body = "/".join([self.sample, *map(str, counts), *(quote(n, safe="") for n in names)])
-        return f"{body}/{_checksum(body)}"
-
-
-class _Row(NamedTuple):
-    line: int
-    key: _Key
-    cells: dict[str, str]
-
-
-def _checksum(body: str) -> str:
-    return f"{zlib.crc32(body.encode()):08x}"
+    def answer(self) -> int | None:
+        """The grade, `BLANK`, or None for "cannot judge"."""
+        cell = self.cells["grade"]
+        if number := _GRADE.fullmatch(cell.removeprefix("'")):
+            return int(number[1])
+        if cell and not _PASS.fullmatch(cell.removeprefix("'")):
+            raise InputError(
+                f"{self.path}, line {self.line}: {shorten(cell)} is not a grade. Write a whole "
+                f"number, such as 0 or 1, or {CANNOT_JUDGE} for cannot judge."
+            )
+        return None if cell else BLANK
 
 
 def lay_out(
     pairs: Sequence[Pair],
     *,
-    columns: Sequence[str] = (),
-    texts: Callable[[Pair], Sequence[str]] = lambda _: (),
+    texts: Callable[[Pair], Mapping[str, str]] | None = None,
     grades: Mapping[Pair, int] | None = None,
     snapshot: str = "",
     later_round: bool = False,
 ) -> tuple[list[str], list[list[object]]]:
     """A header and rows: by query, and within one by a hash, which tells nothing of ranks."""
-    rows = Counter(pair.topic for pair in pairs)
+    sizes, rows = Counter(pair.topic for pair in pairs), []
     kind = _LATER_ROUND if later_round else _FIRST_ROUND
     sample = kind + fingerprint(sorted(map(repr, pairs)))[:8]
-    return ["query_id", "doc_id", *columns, "grade", "probability", _KEY], [
-        [
-            *(pair.topic, pair.document, *texts(pair)),
-            grades[pair] if grades else "",
-            pair.probability,
-            str(_Key(sample, snapshot, len(rows), rows[pair.topic], pair)),
-        ]
-        for pair in sorted(pairs, key=lambda p: (p.topic, fingerprint(p.topic, p.document)))
-    ]
+    for pair in sorted(pairs, key=lambda p: (p.topic, fingerprint(p.topic, p.document))):
+        counts = (len(sizes), sizes[pair.topic], pair.stratum, pair.drawn, pair.size)
+        names = (pair.topic, pair.document, *filter(None, [snapshot]))
+        key = "/".join([sample, *map(str, counts), *(quote(name, safe="") for name in names)])
+        row: Json = {"query_id": pair.topic, "doc_id": pair.document}
+        row |= texts(pair) if texts else {}
+        row |= {"grade": grades[pair] if grades else "", "probability": pair.probability}
+        rows.append([*row.values(), _sealed(key)])
+    return [*row, _KEY], rows
+
+
+def _sealed(key: str) -> str:
+    return f"{key}/{zlib.crc32(key.encode()):08x}"
 
 
 def is_sheet(path: Path) -> bool:
@@ -127,23 +113,53 @@ def is_sheet(path: Path) -> bool:
         return False  # the reader of qrels explains it
 
 
+def read_rows(path: Path) -> list[Row]:
+    """Rows may be missing, blank, repeated, or of several samples."""
+    if path.suffix.lower() == ".html":
+        raise InputError(f"{path} is a judging page, without grades. Name the sheet that it saves.")
+    rows = []
+    for line, cells in read_sheet(path, ("grade", _KEY)):
+        key = cells[_KEY].rpartition("/")[0]
+        if not key or cells[_KEY] != _sealed(key):
+            raise InputError(
+                f"{path}, line {line}: the {_KEY} {shorten(cells[_KEY])} is not one that `sample` "
+                "wrote. Restore it, or delete the row if it was added."
+            )
+        sample, *parts = key.split("/")
+        topics, size, *stratum = map(int, parts[:5])
+        topic, document, *snapshot = map(unquote, parts[5:])
+        pair = Pair(topic, document, *stratum)
+        rows.append(Row(path, line, cells, pair, sample, "".join(snapshot), topics, size))
+    if not rows:
+        raise InputError(f"{path} holds no pairs.")
+    # Sorting only some of the columns gives grades to the keys of other rows.
+    for column, part in (("query_id", "topic"), ("doc_id", "document")):
+        known = {getattr(row.pair, part) for row in rows}
+        for row in rows:
+            name = getattr(row.pair, part)
+            shown = from_text(row.cells.get(column, name))
+            if shown.casefold() != name.casefold() and shown in known and _SAFE_ID.fullmatch(name):
+                raise InputError(
+                    f"{path}, line {row.line}: the {column} is {shorten(shown)}, but the {_KEY} "
+                    f"has {shorten(name)}. Were some columns sorted without the others? Undo that."
+                )
+    return rows
+
+
 def read_pairs(path: Path) -> dict[Pair, dict[str, str]]:
     """Each row's cells by column, graded or not. The ids are exact, as they come from the key."""
     return {
-        key.pair: {name: from_text(cell) for name, cell in cells.items()}
-        | {"query_id": key.pair.topic, "doc_id": key.pair.document}
-        for _, key, cells in _read_rows(path)
+        row.pair: {name: from_text(cell) for name, cell in row.cells.items()}
+        | {"query_id": row.pair.topic, "doc_id": row.pair.document}
+        for row in read_rows(path)
     }
 
 
-def read_marks(path: Path) -> list[Mark]:
-    """Every row's answer. Rows may be missing, blank, repeated, or of several samples."""
-    return [_mark(path, row) for row in _read_rows(path)]
-
-
-def combine(answers: Mapping[_Judged, Sequence[int | None]]) -> dict[_Judged, int | None]:
+def combine(answers: Iterable[tuple[_Judged, int | None]]) -> dict[_Judged, int | None]:
     """The median of each pair's grades, or the lower of the middle two. None if it has none."""
-    given = {pair: [g for g in found if g is not None] for pair, found in answers.items()}
+    given: dict[_Judged, list[int]] = defaultdict(list)
+    for pair, grade in answers:
+        given[pair] += [] if grade is None else [grade]
     if disputed := sum(len(set(grades)) > 1 for grades in given.values()):
         notice(
             f"The grades differ for {disputed:,} of the "
@@ -159,9 +175,8 @@ def read_grades(*paths: Path) -> dict[Pair, int]:
     A query must have all its rows and answers, or no rows at all. Where a pair cannot be judged,
     the other draws of its stratum stand for it.
     """
-    sheets = {path: _read_rows(path) for path in {p.resolve(): p for p in paths}.values()}
-    _check_sample(sheets)
-    answers: dict[Pair, list[int | None]] = defaultdict(list)
+    sheets = {path: read_rows(path) for path in {p.resolve(): p for p in paths}.values()}
+    _check_sample(everything := [row for rows in sheets.values() for row in rows])
     for path, rows in sheets.items():
         if blank := [row.line for row in rows if not row.cells["grade"]]:
             raise InputError(
@@ -170,19 +185,9 @@ def read_grades(*paths: Path) -> dict[Pair, int]:
                 "judge. To leave a query out, delete all its rows. A sheet that is partly filled "
                 f"can go to {_AS_JUDGMENTS}."
             )
-        for row in rows:
-            answers[row.key.pair].append(_mark(path, row).grade)
-    if not (grades := _without_passed(combine(answers))):
+    answers = combine((row.pair, row.answer()) for row in everything)
+    if all(grade is None for grade in answers.values()):
         raise InputError(f'Every row of {paths[0]} says "cannot judge", so there is no grade.')
-    return grades
-
-
-def drawn_for(path: Path) -> str:
-    """The name of the snapshot that the sheet was drawn for, if it records one."""
-    return _read_rows(path)[0].key.snapshot
-
-
-def _without_passed(answers: Mapping[Pair, int | None]) -> dict[Pair, int]:
     passed = Counter((p.topic, p.stratum) for p, grade in answers.items() if grade is None)
     if passed:
         lost = sum(passed[pair.topic, pair.stratum] == pair.drawn for pair in answers)
@@ -198,96 +203,37 @@ def _without_passed(answers: Mapping[Pair, int | None]) -> dict[Pair, int]:
     }
 
 
-def _read_rows(path: Path) -> list[_Row]:
-    if path.suffix.lower() == ".html":
-        raise InputError(
-            f"{path} is a judging page, which holds no grades. Name the sheet that it saves."
-        )
-    cells = dict(read_sheet(path, ("grade", _KEY)))
-    if not cells:
-        raise InputError(f"{path} holds no pairs.")
-    keys = {line: _read_key(row[_KEY], f"{path}, line {line}") for line, row in cells.items()}
-    _check_ids(path, cells, "query_id", {line: key.pair.topic for line, key in keys.items()})
-    _check_ids(path, cells, "doc_id", {line: key.pair.document for line, key in keys.items()})
-    return [_Row(line, key, cells[line]) for line, key in keys.items()]
-
-
-def _read_key(cell: str, place: str) -> _Key:
-    body, _, checksum = cell.rpartition("/")
-    if not body or checksum != _checksum(body):
-        raise InputError(
-            f"{place}: the {_KEY} {shorten(cell)} is not one that `sample` wrote. "
-            "Restore it, or delete the row if it was added."
-        )
-    sample, *parts = body.split("/")
-    topics, rows, *stratum = map(int, parts[:5])
-    topic, document, *snapshot = map(unquote, parts[5:])
-    return _Key(sample, "".join(snapshot), topics, rows, Pair(topic, document, *stratum))
-
-
-def _mark(path: Path, row: _Row) -> Mark:
-    cell, pair = row.cells["grade"], row.key.pair
-    answer = cell.removeprefix("'")
-    number = _GRADE.fullmatch(answer)
-    if cell and not number and not _PASS.fullmatch(answer):
-        raise InputError(
-            f"{path}, line {row.line}: {shorten(cell)} is not a grade. Write a whole number, "
-            f"such as 0 or 1, or {CANNOT_JUDGE} for cannot judge."
-        )
-    grade = int(number[1]) if number else None
-    return Mark(pair.topic, pair.document, grade, not cell, row.key.snapshot)
-
-
-def _check_sample(sheets: Mapping[Path, Sequence[_Row]]) -> None:
+def _check_sample(rows: Sequence[Row]) -> None:
     """Weights hold only for all the rows of one draw from all the results."""
-    start, first = next((path, rows[0]) for path, rows in sheets.items())
-    keys: dict[Pair, _Key] = {}
-    for path, rows in sheets.items():
-        seen: dict[Pair, int] = {}
-        for line, key, _ in rows:
-            if key.sample.startswith(_LATER_ROUND):
-                raise InputError(
-                    f"{path} skips pairs that were judged before, so it is no sample or pool by "
-                    f"itself. Use {_AS_JUDGMENTS}, with --judgments for every round."
-                )
-            if (key.sample, key.snapshot) != (first.key.sample, first.key.snapshot):
-                raise InputError(
-                    f"{start}, line {first.line} and {path}, line {line} are from different "
-                    f"samples, whose probabilities do not combine. Use {_AS_JUDGMENTS}."
-                )
-            if (earlier := seen.setdefault(key.pair, line)) != line:
-                raise InputError(
-                    f"{path}, lines {earlier} and {line}: the same pair twice. Keep one."
-                )
-            keys[key.pair] = key
-    name, found = " with ".join(map(str, sheets)), Counter(pair.topic for pair in keys)
-    for key in keys.values():
-        if (count := found[key.pair.topic]) != key.rows:
+    first, lines = rows[0], dict[tuple[Path, Pair], int]()
+    for row in rows:
+        if row.sample.startswith(_LATER_ROUND):
             raise InputError(
-                f"{name} has {count:,} of the {key.rows:,} rows drawn for query "
-                f"{shorten(key.pair.topic)}, which would bias its scores. Restore the others, "
-                "or delete all its rows to leave the query out. If several assessors shared the "
-                "work, join their sheets with `sample-qrels`."
+                f"{row.path} skips pairs that were judged before, so it is no sample or pool by "
+                f"itself. Use {_AS_JUDGMENTS}, with --judgments for every round."
             )
-    if len(found) < first.key.topics:
+        if (row.sample, row.snapshot) != (first.sample, first.snapshot):
+            raise InputError(
+                f"{first.path}, line {first.line} and {row.path}, line {row.line} are from "
+                f"different samples, whose probabilities do not combine. Use {_AS_JUDGMENTS}."
+            )
+        if (earlier := lines.setdefault((row.path, row.pair), row.line)) != row.line:
+            place = f"{row.path}, lines {earlier} and {row.line}"
+            raise InputError(f"{place}: the same pair twice. Keep one.")
+    name = " with ".join(dict.fromkeys(str(row.path) for row in rows))
+    found = Counter(pair.topic for pair in {row.pair for row in rows})
+    if short := next((row for row in rows if found[row.pair.topic] != row.rows), None):
+        raise InputError(
+            f"{name} has {found[short.pair.topic]:,} of the {short.rows:,} rows drawn for query "
+            f"{shorten(short.pair.topic)}, which would bias its scores. Restore the others, "
+            "or delete all its rows to leave the query out. If several assessors shared the "
+            "work, join their sheets with `sample-qrels`."
+        )
+    if len(found) < first.topics:
         notice(
-            f"{name} has rows for {len(found):,} of the {first.key.topics:,} queries that were "
+            f"{name} has rows for {len(found):,} of the {first.topics:,} queries that were "
             "sampled. The others are left out."
         )
-
-
-def _check_ids(
-    path: Path, rows: Mapping[int, Mapping[str, str]], column: str, ids: Mapping[int, str]
-) -> None:
-    """Sorting only some of the columns gives grades to the keys of other rows."""
-    known = set(ids.values())
-    for line, name in ids.items():
-        shown = from_text(rows[line].get(column, name))
-        if shown.casefold() != name.casefold() and shown in known and _SAFE_ID.fullmatch(name):
-            raise InputError(
-                f"{path}, line {line}: the {column} is {shorten(shown)}, but the {_KEY} is that of "
-                f"{shorten(name)}. Were some columns sorted without the others? Undo that."
-            )
 
 
 def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -295,7 +241,23 @@ def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
 
     The page saves what `write_sheet` would write for the same rows with their grades.
     """
+    from jinja2 import StrictUndefined, Template  # those who only read sheets need none
+
     fields = [name for name in header if name.startswith("doc_") and name != "doc_id"]
+    at = header.index("grade")
+
+    def shown(row: Sequence[object]) -> Json:
+        cells = dict(zip(header, map(str, row), strict=True))
+        return {
+            "query": cells["query"] or f"Query {cells['query_id']}",
+            "document": cells["doc_id"],
+            "texts": [cells[name] for name in fields],
+            "grade": cells["grade"],
+            # The saved line on each side of the grade, so that the script needs no rules of quoting
+            "before": sheet_line([*row[:at], 0]).removesuffix("0\n"),
+            "after": sheet_line([0, *row[at + 1 :]]).removeprefix("0"),
+        }
+
     sheet = {
         # Browsers give all local files one store. The name keeps apart two assessors' equal sheets.
         "key": f"longeval-cli/{fingerprint(path.name, header, rows)}",
@@ -303,44 +265,16 @@ def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
         "header": sheet_line(header),
         "fields": [name.removeprefix("doc_") for name in fields],
         "unmarked": sorted(ENGLISH),
-        "pairs": [_pair(header, row, fields) for row in rows],
+        "pairs": [*map(shown, rows)],
     }
-    from jinja2 import Environment, StrictUndefined  # those who only read sheets need none
-
-    style, script = _template("page.css"), _template("page.js")
-    page = Environment(autoescape=True, undefined=StrictUndefined, keep_trailing_newline=True)
+    html, style, script = (
+        (files(__package__) / "templates" / f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    page = Template(html, autoescape=True, undefined=StrictUndefined, keep_trailing_newline=True)
+    parts = {"style": style, "script": script, "digest": _digest, "cannot_judge": CANNOT_JUDGE}
     with write_text(path) as stream:
-        stream.writelines(
-            page.from_string(_template("page.html")).generate(
-                name=path.stem,
-                sheet=sheet,
-                grades=GRADES,
-                cannot_judge=CANNOT_JUDGE,
-                style=style,
-                script=script,
-                digest=_digest,
-            )
-        )
-
-
-def _pair(header: Sequence[str], row: Sequence[object], fields: list[str]) -> dict[str, object]:
-    cells = {
-        name: "" if cell is None else str(cell) for name, cell in zip(header, row, strict=True)
-    }
-    at = header.index("grade")
-    return {
-        "query": cells.get("query") or f"Query {cells['query_id']}",
-        "document": cells["doc_id"],
-        "texts": [cells[name] for name in fields],
-        "grade": cells["grade"],
-        # The saved line on each side of the grade, so that the script needs no rules of quoting.
-        "before": sheet_line([*row[:at], 0]).removesuffix("0\n"),
-        "after": sheet_line([0, *row[at + 1 :]]).removeprefix("0"),
-    }
-
-
-def _template(name: str) -> str:
-    return (files(__package__) / "templates" / name).read_text("utf-8")
+        stream.writelines(page.generate(name=path.stem, sheet=sheet, grades=GRADES, **parts))
 
 
 def _digest(code: str) -> str:

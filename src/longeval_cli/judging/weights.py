@@ -1,6 +1,7 @@
 """Scores from the grades of a sample. A pair counts 1 / its probability (Horvitz-Thompson)."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Estimator:
                 "P@K, ndcg and ndcg@K, or judge a pool (`sample --pool-depth`)."
             )
         return {
-            row.name: whole.get(row.name) or _cut(cut[row.measure.name], *row.arguments)
+            row.name: whole.get(row.name) or partial(cut[row.measure.name], cutoff=row.arguments[0])
             for row in rows
         }
 
@@ -65,11 +66,7 @@ class Estimator:
         found = np.flatnonzero(self._relevant & np.isfinite(ranks) & (ranks <= cutoff))
         found = found[np.lexsort((ranks[found], self._topic[found]))]
         topic, weight = self._topic[found], self._weight[found]
-        by_stratum = np.lexsort((self._stratum[found], topic))  # stable, so by rank within each
-        mates = np.empty(len(found))
-        mates[by_stratum] = _before(
-            np.ones(len(found)), topic[by_stratum], self._stratum[found][by_stratum]
-        )
+        mates = _before(np.ones(len(found)), topic, self._stratum[found])
         above = weight * _before(weight, topic) + mates * (self._weight_together[found] - weight**2)
         precisions = np.zeros(len(ranks))
         precisions[found] = (weight + above) / ranks[found]
@@ -106,18 +103,12 @@ def _steadied(weights: Reals, grades: Ints) -> Reals:
     """
     capped = np.minimum(weights, _OWN_WEIGHT)
     _, grade = np.unique(grades, return_inverse=True)
-    counts: Reals = capped * (np.bincount(grade, weights) / np.bincount(grade, capped))[grade]
-    return counts
-
-
-def _cut(method: Callable[..., Reals], *arguments: object) -> Callable[[Reals], Reals]:
-    return lambda ranks: method(ranks, *arguments)
+    return np.asarray(capped * (np.bincount(grade, weights) / np.bincount(grade, capped))[grade])
 
 
 def _before(values: Reals, *groups: Ints) -> Reals:
-    """The sum of the earlier values in each one's group. Groups are runs of equal keys."""
-    if not len(values):
-        return values
-    sums, firsts = np.cumsum(values) - values, changes(*groups)
-    within: Reals = sums - sums[firsts][np.cumsum(firsts) - 1]
+    """The sum of the earlier values in each one's group: those that have the same keys."""
+    order, within = np.lexsort(groups[::-1]), np.empty(len(values))
+    sums, firsts = np.cumsum(values[order]) - values[order], changes(*(g[order] for g in groups))
+    within[order] = sums - sums[firsts][np.cumsum(firsts) - 1]
     return within

@@ -9,4 +9,4 @@ __all__ = ["QueryDocIdMap", "loaders_from_db", "loaders_from_file", "write_clax_
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.clax.loaders"), name)
+    return getattr(import_module(f"{__name__}.clax_loaders"), name)

@@ -1,37 +1,47 @@
 """From a scores file to TREC qrels, with a count of all that is left out."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
-from itertools import islice
+from dataclasses import dataclass
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from msgspec import structs
 
 from longeval_cli.config.settings import Settings
-from longeval_cli.labels.discretizers import (
-    DISCRETIZERS,
-    UNJUDGED,
-    Discretizer,
-    SettingError,
-    options_of,
-)
-from longeval_cli.labels.scores import (
-    CLICK_SCORE,
-    CLICKS_ONLY,
-    IDS,
-    AnyScores,
-    Scores,
-    passes_gate,
-    read_scores,
-)
-from longeval_cli.support.columns import Column, Flags, among, rows
+from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS, UNJUDGED, discretize
+from longeval_cli.labels.scores import CLICKS_ONLY, IDS, AnyScores, Scores, passes_gate, read_scores
+from longeval_cli.labels.shrinkage import CLICK_SCORE
+from longeval_cli.support.columns import Column, Flags, Ints, among, rows
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, write_text
 from longeval_cli.support.terminal import notice
 
 MIN_CLICKS = 30
+
+_HIGHEST_GMAX = 20
+_LOWER_FLOORS = (100, 30, 10, 5, 1)
+_DEFAULTS: Json = {"thresholds": (0.1, 0.9), "gmax": 2, "rounding": "nearest"}
+_OWNERS: dict[str, tuple[str | None, ...]] = {  # the discretizers that take each option
+    "thresholds": ("threshold",),
+    "gmax": ("chapelle", "posterior"),
+    "rounding": ("chapelle",),
+    "score_column": ("threshold", "chapelle", "any-click", None),
+    "min_clicks": ("threshold", "chapelle", "posterior"),
+}
+_CLOSE = "The scores lie too close together. Use --discretizer threshold or any-click"
+_REMEDIES = {  # if no label is above 0, and if all are one grade above 0
+    "threshold": ("Lower --thresholds", "Choose --thresholds that lie among the scores"),
+    "chapelle": ("Raise --gmax", _CLOSE),
+    "any-click": ("Check --score-column", ""),
+    "posterior": ("Use --discretizer any-click",) * 2,
+}
+_FETCH = "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids"
+
+
+class SettingError(InputError, ValueError):
+    """A label setting is wrong. As a `ValueError`, it gets its line in a settings file."""
 
 
 class LabelSettings(Settings, frozen=True, kw_only=True):
@@ -46,62 +56,60 @@ class LabelSettings(Settings, frozen=True, kw_only=True):
     min_clicks: int | None = None
 
     def __post_init__(self) -> None:
-        if self.discretizer is not None and self.discretizer not in DISCRETIZERS:
-            choices = one_of(self.discretizer, DISCRETIZERS).removesuffix(".")
-            raise SettingError(f"there is no discretizer {self.discretizer!r}. {choices}")
-        allowed = {"discretizer", "score_column", "keep_all_queries"}
-        if self.discretizer:
-            allowed = {"discretizer", *options_of(DISCRETIZERS[self.discretizer])}
-        for option, value in structs.asdict(self).items():
-            if value is not None and option not in allowed:
-                owners = (name for name, kind in DISCRETIZERS.items() if option in options_of(kind))
+        for option, choices in (("discretizer", DISCRETIZERS), ("rounding", ROUNDINGS)):
+            if (name := getattr(self, option)) not in (None, *choices):
+                raise SettingError(f"there is no {option} {name!r}. {one_of(name, choices)[:-1]}")
+        chosen = self.discretizer or "none"
+        for option, owners in _OWNERS.items():
+            if getattr(self, option) is not None and self.discretizer not in owners:
                 raise SettingError(
                     f"{option} (--{option.replace('_', '-')}) belongs to the discretizer "
-                    f"{' or '.join(owners)}, but {self.discretizer or 'none'} is chosen"
+                    f"{' or '.join(filter(None, owners))}, but {chosen} is chosen"
                 )
         if self.min_clicks is not None and self.min_clicks < 0:
             raise SettingError(f"min_clicks must be 0 or more, not {self.min_clicks}")
-        self.chosen()
+        if self.gmax is not None and not 1 <= self.gmax <= _HIGHEST_GMAX:
+            raise SettingError(f"gmax must be from 1 to {_HIGHEST_GMAX}, not {self.gmax}")
+        if (cuts := self.thresholds) is not None and not (
+            len(cuts) and all(low < high for low, high in pairwise((-math.inf, *cuts, math.inf)))
+        ):
+            raise SettingError(f"thresholds must be finite and rise strictly, unlike {list(cuts)}")
 
-    def chosen(self) -> Discretizer | None:
+    def labels(self, scores: Scores) -> Ints:
+        """For each row, before the floor and the gate: a grade or `UNJUDGED`, or else its score."""
         if self.discretizer is None:
-            return None
-        kind = DISCRETIZERS[self.discretizer]
-        options = {field.name: getattr(self, field.name) for field in fields(kind)}
-        return kind(**{name: value for name, value in options.items() if value is not None})
-
-    def column(self, scores: Scores | None = None) -> str | None:
-        """The column that is read, or None if the discretizer works from the evidence."""
-        if self.score_column is not None:
-            return self.score_column
-        columns = (self.chosen() or Discretizer).columns
-        present = [name for name in columns if scores and scores.has(name)]
-        if present[:1] == ["score"] and scores and scores.has(CLICK_SCORE):
-            return CLICK_SCORE
-        return next(iter(present or columns), None)
+            return scores.column(self._column(scores) or "")
+        return discretize(scores, self._column(scores), self.discretizer, self._options())
 
     def floor(self, scores: Scores | None = None) -> int | None:
         """The clicks that a query needs, or None if no evidence floor applies."""
-        chosen = self.chosen()
-        if self.min_clicks is not None or not (chosen and chosen.has_floor):
+        if self.min_clicks is not None or self.discretizer not in _OWNERS["min_clicks"]:
             return self.min_clicks
         return MIN_CLICKS if scores is None or scores.has("clicks") else None
 
     def describe(self, scores: Scores | None = None) -> Json:
         """For a manifest. Give `scores`, since two defaults depend on its having `clicks`."""
-        chosen = self.chosen()
-        options = asdict(chosen) if chosen else {}
-        options = {name: list(v) if isinstance(v, tuple) else v for name, v in options.items()}
+        kind = f"{str(self.discretizer).title().replace('-', '')}Discretizer"
         return {
-            "score_column": self.column(scores),
-            "discretizer": {"type": type(chosen).__name__, **options} if chosen else None,
+            "score_column": self._column(scores),
+            "discretizer": self.discretizer and {"type": kind, **self._options()},
             "keep_all_queries": self.keep_all_queries,
             "min_clicks": self.floor(scores),
         }
 
+    def _options(self) -> Json:
+        own = [name for name in _DEFAULTS if self.discretizer in _OWNERS[name]]
+        values = {name: getattr(self, name) or _DEFAULTS[name] for name in own}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
-_LOWER_FLOORS = (100, 30, 10, 5, 1)
-_FETCH = "Run `longeval-cli select-documents` and `fetch-documents`, and check the source's ids"
+    def _column(self, scores: Scores | None) -> str | None:
+        """The column that is read, or None if the discretizer works from the evidence."""
+        if self.score_column is not None or self.discretizer == "posterior":
+            return self.score_column
+        has = scores.has if scores else lambda *_: False
+        if self.discretizer == "any-click" and (has("clicks") or not has("score")):
+            return "clicks"
+        return CLICK_SCORE if has("score", CLICK_SCORE) else "score"
 
 
 @dataclass(frozen=True)
@@ -159,51 +167,41 @@ def make_qrels(
             f"{scores.path} is of a log without rankings, which does not tell what people passed "
             "over. It can give only any-click labels: use --discretizer any-click."
         )
-    discretizer, query = settings.chosen(), scores.query
-    column = settings.column(scores) or ""
-    labels = discretizer.labels(scores, column) if discretizer else scores.column(column)
+    discretizer, query, labels = settings.discretizer, scores.query, settings.labels(scores)
     above_floor, at_lower_floor = _apply_floor(scores, settings)
     clicked, shown = passes_gate(scores)
     admitted = above_floor & (np.bincount(query, clicked) > 0)
-    allowed = above_floor[query] & clicked & shown
-    if not allowed.any():
+    held, none = among(scores.table["query_id"], held_out), f"{scores.path} gives no qrels"
+    if not (allowed := above_floor[query] & clicked & shown).any():
         raise InputError(
-            f"{scores.path} gives no qrels: a query needs clicks from `min_users` users, and a "
-            "result must have been shown to as many. Use a longer period, or lower "
-            "`privacy.min_users` in the filter and train again."
+            f"{none}: a query needs clicks from `min_users` users, and a result must have been "
+            "shown to as many. Use a longer period, or lower `privacy.min_users` in the filter "
+            "and train again."
         )
-    held = among(scores.table["query_id"], pa.array(held_out, pa.string()))
-    spared = int((admitted & (np.bincount(query, held) > 0)).sum())
     if not (allowed := allowed & ~held).any():
-        raise InputError(f"{scores.path} gives no qrels: `hold_out` takes all. Lower its `share`.")
+        raise InputError(f"{none}: `hold_out` takes all. Lower its `share`.")
     judged = allowed & (labels != UNJUDGED if discretizer else True)
     keep = judged if available is None else judged & among(scores.table["doc_id"], available)
     without_document = int(judged.sum() - keep.sum())
     if discretizer and not settings.keep_all_queries:
         keep = keep & np.isin(query, query[keep & (labels > 0)])
+    if not keep.any() and discretizer and not (labels[judged] > 0).any():
+        raise InputError(f"{none}: no label is above 0. {_REMEDIES[discretizer][0]}.")
     if not keep.any():
-        if discretizer and not (labels[judged] > 0).any():
-            remedy = discretizer.when_none_is_positive
-            raise InputError(f"{scores.path} gives no qrels: no label is above 0. {remedy}.")
-        raise InputError(
-            f"{scores.path} gives no qrels: the collection has none of the relevant documents. "
-            f"{_FETCH}."
-        )
-    if discretizer and discretizer.is_graded and np.ptp(labels[keep]) == 0:
-        label = labels[keep][0]
+        raise InputError(f"{none}: the collection has none of the relevant documents. {_FETCH}.")
+    if discretizer and discretizer != "any-click" and np.ptp(labels[keep]) == 0:
+        label = int(labels[keep][0])
         if without_document and np.ptp(labels[judged]):
             raise InputError(
-                f"{scores.path} gives no qrels: the collection lacks the documents of "
-                f"{without_document:,} of {judged.sum():,} labels, and those that remain all have "
-                f"the grade {label}. {_FETCH}."
+                f"{none}: the collection lacks the documents of {without_document:,} of "
+                f"{judged.sum():,} labels, and all the others have the grade {label}. {_FETCH}."
             )
-        remedy = discretizer.when_all_alike if label else discretizer.when_none_is_positive
         raise InputError(
-            f"{scores.path} gives no qrels: {discretizer.name} gives every pair the grade {label}, "
-            f"so the labels cannot tell documents apart. {remedy}."
+            f"{none}: {discretizer} gives every pair the grade {label}, so the labels cannot tell "
+            f"documents apart. {_REMEDIES[discretizer][label > 0]}."
         )
     kept = np.bincount(query[keep], minlength=len(above_floor)) > 0
-    queries = int(kept.sum())
+    queries, spared = int(kept.sum()), int((admitted & (np.bincount(query, held) > 0)).sum())
     grades = np.bincount(labels[keep].astype(np.int64)).tolist() if discretizer else []
     counts = LabelCounts(
         scored_pairs=len(keep),
@@ -226,9 +224,8 @@ def make_qrels(
 def write_qrels(qrels: Qrels, path: Path) -> None:
     """Write `query_id 0 doc_id label` lines. A score as a label has 8 significant digits."""
     with write_text(path) as stream:
-        stream.writelines(
-            f"{query} 0 {doc} {label:.8g}\n" for query, doc, label in rows(qrels.table)
-        )
+        for query, doc, label in rows(qrels.table):
+            stream.write(f"{query} 0 {doc} {label:.8g}\n")
 
 
 def _apply_floor(scores: Scores, settings: LabelSettings) -> tuple[Flags, dict[int, int]]:

@@ -1,7 +1,7 @@
 """The scores file: a Parquet row per (query, document) pair, and what the scores came from."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,20 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from longeval_cli.labels.models.base import Browsing, Fit, Sessions
+from longeval_cli.labels.browsing import Browsing, Fit, Sessions
 from longeval_cli.selection.summary import Summary
-from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, encode, numbers, run_starts
+from longeval_cli.support.columns import Column, Flags, Floats, Ints, Lookup, encode, numbers
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, is_gzip
 from longeval_cli.support.terminal import notice
 
 IDS = ("query_id", "doc_id")
-# With strong signals: the score from clicks alone, and whether they raise the grade by one.
-CLICK_SCORE, RAISED = "click_score", "raised"
 CLICKS_ONLY = "clicks-only"  # the model's name where the log has no rankings
 
-_PYTERRIER = {"qid": "query_id", "docno": "doc_id"}
+# The privacy gate on labels: enough users clicked on the query, and were shown the pair.
+_CLICKED, _SHOWN = "clicked_by_enough", "shown_to_enough"
 _METADATA = b"longeval"
+_ROW_GROUP = 131_072  # query ids are spelt out for only this many rows at once
+_TEXT = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view, pa.types.is_integer)
 _UNFIT_ID = r"^$|[\s\pZ\x0b\x1c-\x1f\x85]"  # empty, or with anything that `str.split` splits at
 
 
@@ -48,25 +49,20 @@ class Scores:
         """A row for each pair: query_id, doc_id, score, and the model's evidence."""
         return self.table
 
-    def has(self, name: str) -> bool:
-        return name in self.table.column_names
+    def has(self, *names: str) -> bool:
+        return {*names} <= {*self.table.column_names}
 
     def column(self, name: str) -> Floats:
         """A column that must hold finite numbers."""
-        _require_column(self.path, self.table, name)
-        column, types = self.table[name], pa.types
-        if not any(is_a(column.type) for is_a in (types.is_integer, types.is_floating)):
-            raise InputError(f"{self.path}: the column {name} holds {column.type}, not numbers.")
+        column = self._typed(name, "numbers", pa.types.is_integer, pa.types.is_floating)
         values = numbers(column).astype(np.float64, copy=False)
         self.refuse(~np.isfinite(values), name, "It must be a finite number.")
         return values
 
     def flags(self, name: str) -> Flags:
         """A column that must hold true or false."""
-        _require_column(self.path, self.table, name)
-        column = self.table[name]
-        if not pa.types.is_boolean(column.type) or column.null_count:
-            raise InputError(f"{self.path}: the column {name} must hold only true and false.")
+        column = self._typed(name, "true and false", pa.types.is_boolean)
+        self.refuse(numbers(column.is_null()), name, "It must be true or false.")
         return numbers(column)
 
     def refuse(self, wrong: Flags, name: str, remedy: str) -> None:
@@ -74,10 +70,18 @@ class Scores:
         if wrong.any():
             place = int(wrong.argmax())
             query, doc, value = (shorten(self.table[c][place].as_py()) for c in (*IDS, name))
-            raise InputError(
-                f"{self.path}, row {place + 1} (query {query}, document {doc}): "
-                f"{name} is {value}. {remedy}"
-            )
+            row = f"{self.path}, row {place + 1} (query {query}, document {doc})"
+            raise InputError(f"{row}: {name} is {value}. {remedy}")
+
+    def _typed(self, name: str, what: str, *fitting: Any) -> pa.ChunkedArray:
+        if self.table.column_names.count(name) != 1:
+            present = some(self.table.column_names, limit=20)
+            raise InputError(f"{self.path} needs one column {name!r}. Its columns are: {present}.")
+        column = self.table[name]
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if not any(is_a(kind) for is_a in fitting):
+            raise InputError(f"{self.path}: the column {name} holds {kind}, not {what}.")
+        return column
 
 
 class ArrowExportable(Protocol):
@@ -98,28 +102,39 @@ def read_scores(given: AnyScores) -> Scores:
     if isinstance(given, Scores):
         return given
     path = Path(given) if isinstance(given, Path | str) else "The table of scores"
-    table = _from_file(path) if isinstance(path, Path) else _from_memory(given)
-    origin = _origin(path, table)
-    for name in IDS:
-        ids = _as_text(path, table, name)
-        table = table.set_column(table.column_names.index(name), name, ids)
+    problem = f"{path} is not a readable Parquet file, such as `longeval-cli train` writes"
+    table = read_parquet(path, problem) if isinstance(path, Path) else _from_memory(given)
+    try:
+        origin = dict(json.loads((table.schema.metadata or {}).get(_METADATA, b"{}")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} has damaged metadata. Run `longeval-cli train` again.") from error
+    for name, other in zip(IDS, ("qid", "docno"), strict=True):
+        found = other if {name, other} & {*table.column_names} == {other} else name
+        ids = Scores(path, table)._typed(found, "ids as text", *_TEXT).cast(pa.string())
+        table = table.set_column(table.column_names.index(found), name, ids)
     if not table.num_rows:
         raise InputError(f"{path} holds no scores.")
-    scores = Scores(path, table, *(origin.get(key) for key in ("digest", "selection", "model")))
-    _check_pairs(scores)
+    scores = Scores(path, table, *map(origin.get, ("digest", "selection", "model")))
+    pair = np.zeros(table.num_rows, np.int64)
+    for name in IDS:
+        codes, ids = encode(table[name].fill_null(""))
+        unfit = numbers(pc.match_substring_regex(ids, _UNFIT_ID))
+        scores.refuse(unfit[codes], name, "An id in qrels cannot be empty or hold whitespace.")
+        pair = pair << 32 | codes
+    repeated = np.ones(len(pair), bool)
+    repeated[np.unique(pair, return_index=True)[1]] = False
+    scores.refuse(repeated, "doc_id", "An earlier row has the same pair. Keep one row per pair.")
     if scores.has("score"):
         scores.column("score")
     return scores
 
 
-def _from_file(path: Path) -> pa.Table:
+def read_parquet(path: Path | str, problem: str) -> pa.Table:
     with open(path, "rb") as stream:
         try:
             return pq.ParquetFile(stream).read()
         except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{path} is not a readable Parquet file ({error}). `longeval-cli train` writes one."
-            ) from error
+            raise InputError(f"{problem}: {error}") from error
 
 
 def _from_memory(given: Any) -> pa.Table:
@@ -127,15 +142,11 @@ def _from_memory(given: Any) -> pa.Table:
         if isinstance(given, Mapping):
             pairs = [(q, doc, score) for q, docs in given.items() for doc, score in docs.items()]
             given = {name: [pair[n] for pair in pairs] for n, name in enumerate((*IDS, "score"))}
-        table = pa.table(given)
+        return pa.table(given)
     except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
         raise InputError(
             f"Scores are a path, a table, a data frame or a dict of dicts, and these fail: {error}"
         ) from error
-    names = table.column_names
-    ours = {theirs: name for theirs, name in _PYTERRIER.items() if name not in names}
-    renamed = [ours.get(name, name) for name in names]
-    return table.rename_columns(renamed).replace_schema_metadata(table.schema.metadata)
 
 
 def scores_path(path: Path | str) -> Path:
@@ -144,90 +155,63 @@ def scores_path(path: Path | str) -> Path:
     return path
 
 
-def scores_bytes(parts: Iterable[pa.Table], *, digest: str, selection: Json, model: Json) -> bytes:
-    """The scores file that holds these rows, a row group for each part. There is at least one."""
-    origin = json.dumps({"digest": digest, "selection": selection, "model": model}, allow_nan=False)
-    parts, sink = iter(parts), pa.BufferOutputStream()
-    first = next(parts)
-    schema = first.schema.with_metadata({_METADATA: origin})
+def scores_bytes(
+    summary: Summary, columns: Mapping[str, Ints], model: Json, only: Flags | None = None
+) -> bytes:
+    """The scores file, given `columns` with a value for each of the summary's pairs."""
+    pairs, sink = summary.counts.pairs, pa.BufferOutputStream()
+    table = pa.table({"query": pairs["query"], "doc_id": pairs["doc_id"], **columns})
+    table = _with_gate(table, summary, slice(None))
+    table = table if only is None else table.filter(only)
+    origin = {"digest": summary.digest, "selection": summary.selection, "model": model}
+    schema = table.schema.set(0, pa.field("query_id", pa.string()))
+    schema = schema.with_metadata({_METADATA: json.dumps(origin, allow_nan=False)})
     repeating = ["query_id", "query_sessions", "clicks", "mean_rank"]
     with pq.ParquetWriter(
         sink, schema, compression="zstd", use_dictionary=repeating, write_statistics=False
     ) as writer:
-        writer.write_table(first)
-        for part in parts:
-            writer.write_table(part)
+        for start in range(0, table.num_rows, _ROW_GROUP):
+            part = table.slice(start, _ROW_GROUP)
+            part = part.set_column(0, "query_id", summary.queries["query_id"].take(part["query"]))
+            writer.write_table(part.combine_chunks())  # or the chunks would decide the bytes
     return bytes(sink.getvalue())
 
 
-def _origin(path: Path | str, table: pa.Table) -> Json:
-    try:
-        return dict(json.loads((table.schema.metadata or {}).get(_METADATA, b"{}")))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} has damaged metadata. Run `longeval-cli train` again.") from error
+def ids_of(summary: Summary) -> pa.Table:
+    """The `IDS` of the summary's pairs."""
+    pairs = summary.counts.pairs
+    return pa.table([summary.queries["query_id"].take(pairs["query"]), pairs["doc_id"]], IDS)
 
 
-def _require_column(path: Path | str, table: pa.Table, name: str) -> None:
-    if table.column_names.count(name) != 1:
-        present = some(table.column_names, limit=20)
-        raise InputError(f"{path} needs one column {name!r}. Its columns are: {present}.")
+def pair_keys(query: Column, doc_id: Column) -> Column:
+    """A text for each pair, to look it up by."""
+    return pc.binary_join_element_wise(query.cast(pa.string()), doc_id, " ")
 
 
-def _as_text(path: Path | str, table: pa.Table, name: str) -> pa.ChunkedArray:
-    _require_column(path, table, name)
-    kind, types = table[name].type, pa.types
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    fitting = (types.is_string, types.is_large_string, types.is_string_view, types.is_integer)
-    if not any(is_a(kind) for is_a in fitting):
-        raise InputError(f"{path}: the column {name} holds {kind}. Write the ids as text.")
-    return table[name].cast(pa.string())
-
-
-def _check_pairs(scores: Scores) -> None:
-    pair = np.zeros(scores.table.num_rows, np.int64)
-    for name in IDS:
-        codes, ids = encode(scores.table[name].fill_null(""))
-        unfit = numbers(pc.match_substring_regex(ids, _UNFIT_ID))
-        scores.refuse(unfit[codes], name, "An id in qrels cannot be empty or hold whitespace.")
-        pair = pair << 32 | codes
-    order = np.argsort(pair, kind="stable")
-    repeated = np.zeros(len(pair), bool)
-    repeated[order] = ~run_starts(pair[order])
-    scores.refuse(repeated, "doc_id", "An earlier row has the same pair. Keep one row per pair.")
-
-
-# The privacy gate on labels: enough users clicked on the query, and were shown the pair.
-
-_CLICKED, _SHOWN = "clicked_by_enough", "shown_to_enough"
-
-
-def gate_columns(summary: Summary) -> dict[str, Flags]:
-    """For a scores file: a flag for each row of the summary's pairs."""
-    query = numbers(summary.counts.pairs["query"])
-    return {_CLICKED: summary.clicked_by_enough[query], _SHOWN: summary.shown_to_enough}
+def _with_gate(table: pa.Table, summary: Summary, pair: Ints | slice) -> pa.Table:
+    clicked = summary.clicked_by_enough[numbers(summary.counts.pairs["query"])]
+    for name, flags in {_CLICKED: clicked, _SHOWN: summary.shown_to_enough}.items():
+        table = table.drop_columns({name} & {*table.column_names}).append_column(
+            name, [flags[pair]]
+        )
+    return table
 
 
 def gated(scores: Scores, summary: Summary) -> Scores:
     """With the summary's gate, if the file lacks it. All its pairs are in the summary."""
-    if scores.has(_CLICKED) and scores.has(_SHOWN):
+    if scores.has(_CLICKED, _SHOWN):
         return scores
-    pairs, table = summary.counts.pairs, scores.table
-    query_ids = summary.queries["query_id"].take(pairs["query"])
-    shown = Lookup(pc.binary_join_element_wise(query_ids, pairs["doc_id"], " "))
-    row = shown.find(pc.binary_join_element_wise(*table.select(IDS).columns, " "))
-    for name, flags in gate_columns(summary).items():
-        table = table.drop_columns([name] * scores.has(name)).append_column(name, [flags[row]])
-    return replace(scores, table=table)
+    known, own = (pair_keys(*each.select(IDS).columns) for each in (ids_of(summary), scores.table))
+    return replace(scores, table=_with_gate(scores.table, summary, Lookup(known).find(own)))
 
 
 def passes_gate(scores: Scores) -> tuple[Flags, Flags]:
     """For each row: whether enough users clicked on its query, and whether enough were shown it."""
-    if scores.has(_CLICKED) and scores.has(_SHOWN):
+    if scores.has(_CLICKED, _SHOWN):
         return scores.flags(_CLICKED), scores.flags(_SHOWN)
     least = (scores.selection or {}).get("privacy", {}).get("min_users", 1)
-    if least <= 1 or not (scores.has("clicks") and scores.has("query_sessions")):
-        everything = np.ones(scores.table.num_rows, bool)
-        return everything, everything
+    if least <= 1 or not scores.has("clicks", "query_sessions"):
+        return np.ones(len(scores.table), bool), np.ones(len(scores.table), bool)
     notice(
         f"{scores.path} does not say how many users are behind its clicks, so each search counts "
         f"as a user for `min_users` ({least}). Run `longeval-cli train` again before you publish."
@@ -239,21 +223,15 @@ def passes_gate(scores: Scores) -> tuple[Flags, Flags]:
 # A scores file is also the saved model: its rows are the id map, and it holds all parameters.
 
 
-def to_save(fit: Fit) -> tuple[dict[str, Floats], Json]:
-    """The further columns and parameters that `load_model` needs."""
-    if (browsing := fit.browsing) is None:
-        return {}, {}
-    columns = {}
+def to_save(fit: Fit) -> tuple[dict[str, Ints], Json]:
+    """The file's columns and parameters, with all that `load_model` needs."""
+    columns, browsing = {"score": fit.score, **fit.evidence}, fit.browsing
     if not np.array_equal(browsing.attraction, fit.score):
         columns["attraction"] = browsing.attraction
     if browsing.satisfaction is not None:
         columns["satisfaction"] = browsing.satisfaction
-    parameters = {
-        "examination": browsing.examination.tolist(),
-        "after_click": browsing.after_click.tolist(),
-        "after_skip": float(browsing.after_skip),
-    }
-    return columns, {"browsing": parameters}
+    saved = {name: getattr(browsing, name).tolist() for name in ("examination", "after_click")}
+    return columns, fit.parameters | {"browsing": saved | {"after_skip": browsing.after_skip}}
 
 
 @dataclass(frozen=True)
@@ -261,6 +239,7 @@ class SavedModel:
     name: str
     browsing: Browsing
     _scores: Scores
+    _pairs: Lookup
 
     def score(self, query_id: str, doc_ids: Sequence[str]) -> list[float | None]:
         """Each document's score, or None where the query never showed it."""
@@ -292,10 +271,6 @@ class SavedModel:
         chance[first] = self.browsing.predict_any(session, self._scores.column("mean_rank"))
         return [float(value) for value in chance]
 
-    @cached_property
-    def _pairs(self) -> Lookup:
-        return Lookup(pc.binary_join_element_wise(*(self._scores.table[n] for n in IDS), " "))
-
     def _rows(self, query_id: str, doc_ids: Sequence[str]) -> Ints:
         return self._pairs.find(pa.array([f"{query_id} {doc}" for doc in doc_ids], pa.string()))
 
@@ -303,9 +278,8 @@ class SavedModel:
 def load_model(path: Path | str) -> SavedModel:
     """The model in a scores file that `train` wrote."""
     scores = read_scores(path)
-    if not scores.model or "browsing" not in scores.model:
+    if not scores.model or not (saved := scores.model.get("browsing")):
         raise InputError(f"{path} holds scores, but no model. `longeval-cli train` writes both.")
-    saved = scores.model["browsing"]
     browsing = Browsing(
         scores.column("attraction" if scores.has("attraction") else "score"),
         np.array(saved["examination"]),
@@ -313,4 +287,5 @@ def load_model(path: Path | str) -> SavedModel:
         np.array(saved["after_click"]),
         saved["after_skip"],
     )
-    return SavedModel(scores.model["name"], browsing, scores)
+    pairs = Lookup(pair_keys(*scores.table.select(IDS).columns))
+    return SavedModel(scores.model["name"], browsing, scores, pairs)

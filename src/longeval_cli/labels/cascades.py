@@ -1,29 +1,21 @@
 """The models whose users read from the top: cm, dcm, sdbn and dbn."""
 
-from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from longeval_cli.labels import shrinkage  # as a module, since it imports this package
-from longeval_cli.labels.models.base import (
-    LEAST_EXAMINED,
-    Browsing,
-    Fit,
-    Sessions,
-    Showings,
-    clipped,
-)
+from longeval_cli.labels.browsing import LEAST_EXAMINED, Fit, Sessions, Showings
+from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Floats, Ints, numbers
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
 
-USUAL_PERSEVERANCE = 0.9
-
+_USUAL_PERSEVERANCE = 0.9  # the chance to read on, unless a click ends the search
 _PERSEVERANCE_SPREAD = 0.1  # of a normal prior on its logarithm
 _LEAST_INFORMATION = 300.0  # three times the prior's
-_LONGEST_STEP = 0.15
+_LONGEST_STEP = 0.15  # in its logarithm, which stays at or below 0
 _PRIOR_EXAMINATIONS = 4.0  # per pair: the weight of its rank's mean attraction
 _PRIOR_CLICKS = 8.0  # per pair or rank: the weight of the mean chance to stop
 _KINDS = 5  # bands of attraction, since what attracts more tends to satisfy more
@@ -33,14 +25,41 @@ _TOLERANCE = 3e-3
 _TINY = 1e-12
 
 
-@dataclass(frozen=True)
-class Chain:
-    stop: Floats  # the chance to stop after a click, per pair or per rank
-    mean_stop: float
-    perseverance: float  # the chance to read on otherwise
-    estimated: bool  # whether the clicks say more of the perseverance than its prior does
-    examined: Floats  # per pair: the share of its impressions
-    curve: Floats  # the same per rank
+def fit_cm(counts: Counts) -> Fit:
+    """The cascade model: users read down to their first click, and leave.
+
+    The model cannot explain a later click. Each counts with as many examinations as a first
+    click of that pair needs, so it stays in the evidence and does not raise the score.
+    """
+    pair, rank, previous, _, impressions, clicks = map(numbers, counts.cells.columns)
+    showings, read = Showings(counts), previous == 0
+    seen, first = np.bincount(pair, impressions * read), np.bincount(pair, clicks * read)
+    rate = (first + (first.sum() + 1) / (seen.sum() + 1)) / (seen + 1)
+    share = (seen + (showings.clicked - first) / rate) / showings.shown
+    curve = np.bincount(rank, impressions * read) / np.maximum(np.bincount(rank, impressions), 1)
+    return _scored(showings, share, curve, {}, after_click=np.zeros(1))
+
+
+def fit_dcm(counts: Counts) -> Fit:
+    """The dependent click model: a cascade that may go on after a click, depending on its rank."""
+    return _fit_chain(counts, by_rank=True, tiring=False)
+
+
+def fit_sdbn(counts: Counts) -> Fit:
+    """The simplified dbn: users read on until a clicked document satisfies them."""
+    return _fit_chain(counts, by_rank=False, tiring=False)
+
+
+def fit_dbn(counts: Counts) -> Fit:
+    """The dynamic Bayesian network: users read on until they are satisfied, or give up."""
+    return _fit_chain(counts, by_rank=False, tiring=True)
+
+
+def _scored(showings: Showings, share: Floats, curve: Floats, more: Json, **browsing: Any) -> Fit:
+    """`share` of each pair's impressions was read, and `curve` of each rank's, from 0."""
+    examinations = showings.shown * np.clip(share, LEAST_EXAMINED, 1)
+    examination = {"curve": curve[1:].tolist(), "source": "implied"}
+    return shrink(showings, examinations, {"examination": examination, **more}, **browsing)
 
 
 class _Steps:
@@ -81,19 +100,20 @@ class _Steps:
         return (quiet[self.clicks] * last[self.clicks]).astype(np.float64)
 
 
-def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: bool) -> Chain:
+def _fit_chain(counts: Counts, *, by_rank: bool, tiring: bool) -> Fit:
     """Stopping after a click depends on the pair, or `by_rank`. `tiring` users also give up.
 
     Attraction is clicks over expected examinations, and the chance to stop comes from EM. The
     perseverance takes Newton steps on where each pair's clicks fell, given their number. That
     needs a tenth of the rounds of joint EM, and no prior on attraction can bias it.
+    The sample gives only the share of a pair's impressions that were read; the rest is the log's.
     """
-    steps, pairs = _Steps(sessions), len(mean_rank)
-    usual_rank = np.rint(mean_rank).astype(np.intp)
+    showings, steps, pairs = Showings(counts), _Steps(Sessions.of(counts)), len(counts.pairs)
+    usual_rank = np.rint(showings.mean_rank).astype(np.intp)
     clicks = np.bincount(steps.pair[steps.clicks], minlength=pairs)
     group = steps.rank[steps.clicks] - 1 if by_rank else steps.pair[steps.clicks]
     stop, mean_stop = np.full(int(steps.rank.max()) if by_rank else pairs, 0.5), 0.5
-    onward, information = USUAL_PERSEVERANCE if tiring else 1.0, 0.0
+    onward, information = _USUAL_PERSEVERANCE if tiring else 1.0, 0.0
     shown = np.bincount(steps.pair, minlength=pairs)
     seen: Ints = shown.astype(np.float64)
     for _ in range(_MOST_ROUNDS):
@@ -102,9 +122,9 @@ def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: b
         attraction = np.minimum(per_pair, 0.99).astype(np.float32)[steps.pair]
         # Less one click, or a rare pair's only click would lift it among the attractive ones.
         band = (per_pair - (clicks > 0) / (seen + _PRIOR_EXAMINATIONS)) * _KINDS
-        kind = np.zeros(len(stop), np.intp) if by_rank else clipped(band.astype(np.intp), _KINDS)
+        kind = np.zeros(len(stop), np.intp) if by_rank else band.astype(np.intp)
         quiet = steps.quiet_after_clicks(attraction, onward)
-        stop = _stopping(group, quiet, stop, kind)
+        stop = _stopping(group, quiet, stop, np.minimum(kind, _KINDS - 1))
         before, mean_stop = mean_stop, float((stop[group].sum() + 0.5) / (len(group) + 1))
         reach, slope = steps.forward(attraction, stop[group], onward)
         seen, change = np.bincount(steps.pair, reach, pairs), 0.0
@@ -113,14 +133,27 @@ def fit_chain(sessions: Sessions, mean_rank: Floats, *, by_rank: bool, tiring: b
             square = np.bincount(steps.pair, reach * slope**2, pairs) / (seen + _TINY)
             information = float((clicks * (square - mean_slope**2)).sum())
             gradient = slope[steps.clicks].sum(dtype=np.float64) - (clicks * mean_slope).sum()
-            change = _newton_step(onward, gradient, information)
+            prior = _PERSEVERANCE_SPREAD**-2
+            step = (gradient - prior * np.log(onward / _USUAL_PERSEVERANCE)) / (information + prior)
+            change = float(np.clip(step, -_LONGEST_STEP, min(_LONGEST_STEP, -np.log(onward))))
             onward *= float(np.exp(change))
             seen *= np.exp(np.minimum(change * mean_slope, 1))
         if max(abs(change), abs(mean_stop - before)) < _TOLERANCE:
             break
-    examined = np.where(shown, seen / np.maximum(shown, 1), _pooled(usual_rank, seen, shown, 1))
-    curve = np.bincount(steps.rank, reach)[1:] / np.maximum(np.bincount(steps.rank)[1:], 1)
-    return Chain(stop, mean_stop, onward, information >= _LEAST_INFORMATION, examined, curve)
+    share = np.where(shown, seen / np.maximum(shown, 1), _pooled(usual_rank, seen, shown, 1))
+    curve = np.bincount(steps.rank, reach) / np.maximum(np.bincount(steps.rank), 1)
+    browsing: Json = {"satisfaction": stop, "after_click": np.full(1, onward), "after_skip": onward}
+    browsing = {"after_click": 1 - stop} if by_rank else browsing
+    fit = _scored(showings, share, curve, {"stop_after_click": mean_stop}, **browsing)
+    if tiring:
+        source = "estimated" if information >= _LEAST_INFORMATION else "assumed"
+        fit.parameters["perseverance"] = {"value": onward, "source": source}
+        if source == "assumed":
+            notice(
+                "The log is too small or too static to tell how soon users give up. "
+                f"They are assumed to read on with a chance of {onward:.2f}."
+            )
+    return fit
 
 
 def _pooled(group: Ints, hits: Ints, trials: Ints, otherwise: float) -> Floats:
@@ -149,75 +182,3 @@ def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
     fitted: Floats = usual[kind]
     fitted[used] = chance
     return fitted
-
-
-def _newton_step(onward: float, gradient: float, information: float) -> float:
-    """In the logarithm of the perseverance, which stays at or below 1."""
-    prior = _PERSEVERANCE_SPREAD**-2
-    step = (gradient - prior * np.log(onward / USUAL_PERSEVERANCE)) / (information + prior)
-    return float(np.clip(step, -_LONGEST_STEP, min(_LONGEST_STEP, -np.log(onward))))
-
-
-def fit_cm(counts: Counts) -> Fit:
-    """The cascade model: users read down to their first click, and leave.
-
-    The model cannot explain a later click. Each counts with as many examinations as a first
-    click of that pair needs, so it stays in the evidence and does not raise the score.
-    """
-    pair, rank, previous, _, impressions, clicks = map(numbers, counts.cells.columns)
-    read = previous == 0
-    seen, first = np.bincount(pair, impressions * read), np.bincount(pair, clicks * read)
-    rate = (first + (first.sum() + 1) / (seen.sum() + 1)) / (seen + 1)
-    shown, later = np.bincount(pair, impressions), np.bincount(pair, clicks * ~read)
-    by_rank = np.maximum(np.bincount(rank, impressions)[1:], 1)
-    curve = np.bincount(rank, impressions * read)[1:] / by_rank
-    fit = _scored(counts, Showings.of(counts).totals(), (seen + later / rate) / shown, curve, {})
-    return replace(fit, browsing=Browsing(fit.score, after_click=np.zeros(1)))
-
-
-def fit_dcm(counts: Counts) -> Fit:
-    """The dependent click model: a cascade that may go on after a click, depending on its rank."""
-    fit, chain = _fit(counts, by_rank=True, tiring=False)
-    return replace(fit, browsing=Browsing(fit.score, after_click=1 - chain.stop))
-
-
-def fit_sdbn(counts: Counts) -> Fit:
-    """The simplified dbn: users read on until a clicked document satisfies them."""
-    fit, chain = _fit(counts, by_rank=False, tiring=False)
-    return replace(fit, browsing=Browsing(fit.score, satisfaction=chain.stop))
-
-
-def fit_dbn(counts: Counts) -> Fit:
-    """The dynamic Bayesian network: users read on until they are satisfied, or give up."""
-    fit, chain = _fit(counts, by_rank=False, tiring=True)
-    onward = chain.perseverance
-    if not chain.estimated:
-        notice(
-            "The log is too small or too static to tell how soon users give up. "
-            f"They are assumed to read on with a chance of {onward:.2f}."
-        )
-    source = "estimated" if chain.estimated else "assumed"
-    return replace(
-        fit,
-        parameters=fit.parameters | {"perseverance": {"value": onward, "source": source}},
-        browsing=Browsing(
-            fit.score, satisfaction=chain.stop, after_click=np.full(1, onward), after_skip=onward
-        ),
-    )
-
-
-def _fit(counts: Counts, *, by_rank: bool, tiring: bool) -> tuple[Fit, Chain]:
-    """The sample gives the share of a pair's impressions that were read; the rest is the log's."""
-    totals = Showings.of(counts).totals()
-    chain = fit_chain(Sessions.of(counts), totals["mean_rank"], by_rank=by_rank, tiring=tiring)
-    stopping = {"stop_after_click": chain.mean_stop}
-    return _scored(counts, totals, chain.examined, chain.curve, stopping), chain
-
-
-def _scored(
-    counts: Counts, totals: dict[str, Ints], share: Floats, curve: Floats, parameters: Json
-) -> Fit:
-    examinations = totals["query_sessions"] * np.clip(share, LEAST_EXAMINED, 1)
-    fit = shrinkage.shrink(counts, totals, examinations)
-    examination = {"curve": curve.tolist(), "source": "implied"}
-    return replace(fit, parameters={"examination": examination, **parameters, **fit.parameters})

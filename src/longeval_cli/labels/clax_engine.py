@@ -1,6 +1,7 @@
 """`train --engine clax`: CLAX's model classes, trained on weighted counts in one batch."""
 
-from dataclasses import dataclass, replace
+import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,31 +12,29 @@ import numpy as np
 import optax
 import pyarrow as pa
 from flax import nnx
-from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
-from longeval_cli.labels.clax.loaders import LEAST, Batch, as_batch, padded
-from longeval_cli.labels.models.base import (
+from longeval_cli.labels.browsing import (
     LEAST_EXAMINED,
     Browsing,
     Fit,
     Sessions,
     Showings,
-    clipped,
+    mean_by_rank,
 )
-from longeval_cli.labels.models.examination import estimate_examination
+from longeval_cli.labels.clax_loaders import LEAST, Batch, as_batch, padded
+from longeval_cli.labels.models import estimate_examination
 from longeval_cli.labels.shrinkage import shrink
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import Flags, Floats, Ints, numbers, places_within
+from longeval_cli.support.columns import Floats, Ints, numbers, places_within
 from longeval_cli.support.errors import LongevalError
+from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import bar, notice
 
-_BY_RANK = {
+_CLASSES = {
     "pbm": clax.PositionBasedModel,
     "ubm": clax.UserBrowsingModel,
     "dcm": clax.DependentClickModel,
-}
-_RANK_FREE = {
     "dctr": clax.DocumentCTRModel,
     "cm": clax.CascadeModel,
     "sdbn": partial(clax.DynamicBayesianNetwork, fix_continuation=True),
@@ -46,10 +45,8 @@ _RANK_FREE = {
 
 def build(name: str, pairs: int, ranks: int, attraction: float) -> Any:
     """A model that starts from this attraction, and from an examination near 1/rank."""
-    sizes = {"query_doc_pairs": pairs, "rngs": nnx.Rngs(0)}
-    model = (
-        _BY_RANK[name](positions=ranks, **sizes) if name in _BY_RANK else _RANK_FREE[name](**sizes)
-    )
+    sizes = {"positions": ranks} if name in ("pbm", "ubm", "dcm") else {}
+    model = _CLASSES[name](query_doc_pairs=pairs, rngs=nnx.Rngs(0), **sizes)
     _start(model.ctr if name == "dctr" else model.attraction, np.full(pairs + 1, attraction))
     if name == "pbm":
         _start(model.examination, 0.9 / np.arange(ranks + 1).clip(1))
@@ -78,18 +75,12 @@ def browsing_of(name: str, model: Any) -> Browsing:
         case "ccm":
             satisfied = _number(model.continuation_click_satisfied)
             unsatisfied = _number(model.continuation_click_not_satisfied)
-            return Browsing(
-                attraction,
-                satisfaction=1 - attraction * satisfied - (1 - attraction) * unsatisfied,
-                after_skip=_number(model.continuation_exam_no_click),
-            )
-    onwards = 1.0 if model.fix_continuation else _number(model.continuation)
-    return Browsing(
-        attraction,
-        satisfaction=_table(model.satisfaction)[1:],
-        after_click=np.array([onwards]),
-        after_skip=onwards,
-    )
+            stop = 1 - attraction * satisfied - (1 - attraction) * unsatisfied
+            onward = _number(model.continuation_exam_no_click)
+            return Browsing(attraction, satisfaction=stop, after_skip=onward)
+    onward = 1.0 if model.fix_continuation else _number(model.continuation)
+    stop, after_click = _table(model.satisfaction)[1:], np.array([onward])
+    return Browsing(attraction, satisfaction=stop, after_click=after_click, after_skip=onward)
 
 
 def _from_the_top(attraction: Floats, examination: Floats) -> Browsing:
@@ -125,16 +116,10 @@ _FIRST_RATE, _LAST_RATE = 0.2, 0.01
 _PATIENCE = 10  # epochs without progress, before the rate is cut
 _PROGRESS = 1e-5  # per epoch, as a share of the loss
 _MOST_EPOCHS = 2000
+_PER_PAIR = re.compile("(attraction|satisfaction|ctr).*embeddings")
 
 
-@dataclass(frozen=True)
-class Convergence:
-    epochs: int
-    best_epoch: int
-    converged: bool
-
-
-def optimize(model: Any, batch: Batch, group: Ints) -> Convergence:
+def optimize(model: Any, batch: Batch, group: Ints) -> Json:
     """Fit to the loss times `batch["weight"]`, and leave the best epoch's parameters in `model`.
 
     `group` has a number for each row of the tables of pairs. The priors of all other parameters
@@ -143,7 +128,8 @@ def optimize(model: Any, batch: Batch, group: Ints) -> Convergence:
     structure, state = nnx.split(model)
     named, tree = jax.tree.flatten_with_path(state)
     start = [leaf for _, leaf in named]
-    tables = [n for n, (path, _) in enumerate(named) if _is_per_pair(jax.tree_util.keystr(path))]
+    paths = [jax.tree_util.keystr(path) for path, _ in named]
+    tables = [n for n, path in enumerate(paths) if _PER_PAIR.search(path)]
     rng = np.random.default_rng(0)
     signs = {n: rng.choice(np.array([-1, 1], np.float32), start[n].shape) for n in tables}
 
@@ -170,15 +156,15 @@ def optimize(model: Any, batch: Batch, group: Ints) -> Convergence:
     }
     data = jax.device_put((batch, start, group, signs))  # on the GPU, if JAX has one
     best, convergence = minimize(objective, moves, data)
-    if not convergence.best_epoch:
+    if not convergence["best_epoch"]:
         raise LongevalError(f"CLAX's {model.name} has no finite loss on this log. Try another.")
-    if not convergence.converged:
-        notice(f"CLAX's {model.name} was still improving after {convergence.epochs:,} epochs.")
+    if not convergence["converged"]:
+        notice(f"CLAX's {model.name} was still improving after {convergence['epochs']:,} epochs.")
     nnx.update(model, state_of(best, 0, start, group, signs))
     return convergence
 
 
-def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Convergence]:
+def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Json]:
     """The best point that Adam visits. Its rate is cut whenever progress stalls."""
     adam = optax.scale_by_adam(b1=0.8, b2=0.95)
 
@@ -203,11 +189,8 @@ def minimize(objective: Any, start: Any, data: Any = ()) -> tuple[Any, Convergen
                     rate /= 3
                 checkpoint = least
             progress.update()
-    return best, Convergence(epoch, best_epoch, rate < _LAST_RATE and bool(np.isfinite(loss)))
-
-
-def _is_per_pair(path: str) -> bool:
-    return "embeddings" in path and any(n in path for n in ("attraction", "satisfaction", "ctr"))
+    converged = rate < _LAST_RATE and bool(np.isfinite(loss))
+    return best, {"epochs": epoch, "best_epoch": best_epoch, "converged": converged}
 
 
 _ON_CELLS = {"dctr": ["pair"], "pbm": ["pair", "rank"], "ubm": ["pair", "rank", "previous_click"]}
@@ -220,45 +203,61 @@ _MOST_RESULTS = 20  # per session: CLAX compiles a step for each
 
 def fit_clax(counts: Counts, model: str) -> Fit:
     """The trained model says how often each pair was examined, and the scores follow from that."""
-    showings = Showings.of(counts)
-    totals, ranks = showings.totals(), min(int(showings.rank.max()), _MOST_RANKS)
-    click_rate = (totals["clicks"].sum() + 1) / (totals["query_sessions"].sum() + 2)
-    network = build(model, counts.pairs.num_rows, ranks, click_rate)
-    sessions = None if model in _ON_CELLS else Sessions.of(counts)
-    if model == "cm":
-        batch = _cascade_batch(counts)
-    elif sessions:
-        batch = _session_batch(Sessions.of(counts, _of_frequent_queries(counts)), ranks)
-    else:
-        batch = _cell_batch(counts.cells, _ON_CELLS[model], ranks)
-    convergence = optimize(network, _at_least_two(batch), _groups(totals))
+    showings = Showings(counts)
+    ranks = min(showings.deepest, _MOST_RANKS)
+    shown, rank = showings.shown, showings.mean_rank.round().astype(np.intp)
+    network = build(model, len(shown), ranks, (showings.clicked.sum() + 1) / (shown.sum() + 2))
+    # Pairs alike in mean rank and in how often they were shown. Row 0 is CLAX's padding.
+    group = rank.clip(1, _MOST_RESULTS) * _SIZES + np.ceil(np.log2(shown)).clip(0, _SIZES - 1)
+    batch = _batch(counts, model, ranks)
+    if len(batch["weight"]) < LEAST:
+        halved = batch | {"weight": batch["weight"] / 2}
+        batch = {name: values.repeat(2, axis=0) for name, values in halved.items()}
+    convergence = optimize(network, batch, np.append(0, group).astype(np.int32))
     browsing, source = browsing_of(model, network), "implied"
     # Unless documents change rank, every curve fits alike, and training ends on an arbitrary one.
-    if model in ("pbm", "ubm") and (bias := estimate_examination(showings)).source == "assumed":
-        browsing, source = replace(browsing, examination=bias.curve), bias.source
-    if sessions:
-        browsing = _filled(browsing, batch, totals["mean_rank"])
-        examinations, curve = _examined_in_sessions(browsing, sessions, showings)
+    if model in ("pbm", "ubm") and (bias := estimate_examination(showings))["source"] == "assumed":
+        browsing, source = replace(browsing, examination=np.array(bias["curve"])), "assumed"
+    if model in _ON_CELLS:
+        pair, place, above, _, impressions, _ = map(numbers, counts.cells.columns)
+        examined = impressions * browsing.examined(place, np.where(above > 0, place - above, 0))
+        curve = mean_by_rank(place, examined, showings.deepest, impressions).clip(0, 1)
+        looks: Floats = np.bincount(pair, examined).astype(np.float64)
     else:
-        examinations, curve = _examined_in_cells(browsing, counts)
-    shown = totals["query_sessions"]
-    fit = shrink(counts, totals, examinations.clip(shown * LEAST_EXAMINED, shown))
-    parameters = {
-        "training": vars(convergence),
-        "examination": {"curve": curve.tolist(), "source": source},
-    }
-    return replace(
-        fit,
-        parameters=parameters | fit.parameters,
-        browsing=replace(browsing, attraction=fit.score),
-    )
+        trained = np.isin(np.arange(len(shown)), batch["query_doc_ids"][batch["mask"]] - 1)
+
+        def filled(values: Floats) -> Floats:
+            """A pair that was not trained on is like the mean trained pair of its rank."""
+            typical = mean_by_rank(rank[trained], values[trained], showings.deepest)
+            return np.where(trained, values, typical[rank - 1])
+
+        browsing = browsing.with_pairs(filled)
+        looks, curve = _examined_in_sessions(browsing, Sessions.of(counts), showings)
+    fitted = {"training": convergence, "examination": {"curve": curve.tolist(), "source": source}}
+    fit = shrink(showings, looks.clip(shown * LEAST_EXAMINED, shown), fitted)
+    return replace(fit, browsing=replace(browsing, attraction=fit.score))
 
 
-def _groups(totals: dict[str, Ints]) -> Ints:
-    """Pairs alike in mean rank and in how often they were shown. Row 0 is CLAX's padding."""
-    rank = totals["mean_rank"].round().clip(1, _MOST_RESULTS)
-    shown = np.ceil(np.log2(totals["query_sessions"])).clip(0, _SIZES - 1)
-    return np.concatenate([[0], rank * _SIZES + shown]).astype(np.int32)
+def _batch(counts: Counts, model: str, ranks: int) -> Batch:
+    if model in _ON_CELLS:
+        return _cell_batch(counts.cells, _ON_CELLS[model], ranks)
+    if model == "cm":
+        # The results with no click above them, each as the first of a list. Further down a list,
+        # CLAX's loss for this model does not use that there was no click above.
+        read = counts.cells.filter(numbers(counts.cells["previous_click"]) == 0)
+        return {name: values[:, ::-1] for name, values in _cell_batch(read, ["pair"], 1).items()}
+    # Rare queries say little of how users browse, and their noise would bend the estimate.
+    query = numbers(counts.sample["query"])
+    frequent = np.bincount(query)[query] >= _FREQUENT
+    sessions = Sessions.of(counts, frequent if frequent.sum() >= _AMPLE_SESSIONS else None)
+    session = np.repeat(np.arange(len(sessions.length)), sessions.length)
+    top = places_within(sessions.length) < _MOST_RESULTS
+    position = np.minimum(sessions.rank[top], ranks)
+    width = min(int(sessions.length.max()), _MOST_RESULTS)
+    rows = padded(session[top], sessions.pair[top], position, sessions.clicked[top], width)
+    _, first, which = np.unique(rows.view(f"V{rows.itemsize}"), True, True)  # equal sessions once
+    weight = np.bincount(which, sessions.weight).astype(np.float32)
+    return as_batch(rows[first]) | {"weight": weight[:, None]}
 
 
 def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
@@ -275,7 +274,7 @@ def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
     position = np.minimum(rank, ranks)
     above = np.where(above > 0, np.maximum(position - (rank - above), 1), 0)
 
-    def beside(first: ArrayLike, second: ArrayLike, kind: type) -> NDArray[Any]:
+    def beside(first: Ints | int, second: Ints, kind: type) -> Ints:
         return np.stack(np.broadcast_arrays(first, second), axis=1).astype(kind)
 
     weight = beside(0, impressions, np.float32)
@@ -288,86 +287,17 @@ def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
     }
 
 
-def _cascade_batch(counts: Counts) -> Batch:
-    """The results with no click above them, each as the first of a list.
-
-    Further down a list, CLAX's loss for this model does not use that there was no click above.
-    """
-    read = counts.cells.filter(numbers(counts.cells["previous_click"]) == 0)
-    return {name: values[:, ::-1] for name, values in _cell_batch(read, ["pair"], 1).items()}
-
-
-def _of_frequent_queries(counts: Counts) -> Flags | None:
-    """Rare queries say little of how users browse, and their noise would bend the estimate."""
-    query = numbers(counts.sample["query"])
-    frequent: Flags = np.bincount(query)[query] >= _FREQUENT
-    return frequent if frequent.sum() >= _AMPLE_SESSIONS else None
-
-
-def _filled(browsing: Browsing, batch: Batch, mean_rank: Floats) -> Browsing:
-    """A pair that was not trained on is like the mean trained pair of its rank."""
-    trained = np.zeros(len(mean_rank), bool)
-    trained[batch["query_doc_ids"][batch["mask"]] - 1] = True
-    rank = mean_rank.round().astype(np.intp)
-
-    def filled(values: Floats) -> Floats:
-        typical = _by_rank(rank[trained], values[trained], None, int(rank.max()))
-        return np.where(trained, values, typical[rank - 1])
-
-    satisfaction = None if browsing.satisfaction is None else filled(browsing.satisfaction)
-    return replace(browsing, attraction=filled(browsing.attraction), satisfaction=satisfaction)
-
-
-def _session_batch(sessions: Sessions, ranks: int) -> Batch:
-    """A row per distinct session."""
-    session = np.repeat(np.arange(len(sessions.length)), sessions.length)
-    top = places_within(sessions.length) < _MOST_RESULTS
-    position = np.minimum(sessions.rank[top], ranks)
-    width = min(int(sessions.length.max()), _MOST_RESULTS)
-    rows = padded(session[top], sessions.pair[top], position, sessions.clicked[top], width)
-    _, first, which = np.unique(rows.view(f"V{rows.itemsize}"), True, True)
-    weight = np.bincount(which, sessions.weight).astype(np.float32)
-    return as_batch(rows[first]) | {"weight": weight[:, None]}
-
-
-def _at_least_two(batch: Batch) -> Batch:
-    if len(batch["weight"]) >= LEAST:
-        return batch
-    halved = batch | {"weight": batch["weight"] / 2}
-    return {name: values.repeat(2, axis=0) for name, values in halved.items()}
-
-
-def _examined_in_cells(browsing: Browsing, counts: Counts) -> tuple[Floats, Floats]:
-    """(examinations per pair, the share examined per rank)."""
-    pair, rank, above, impressions = (
-        numbers(counts.cells[name]) for name in ("pair", "rank", "previous_click", "impressions")
-    )
-    table = browsing.examination.reshape(len(browsing.examination), -1)
-    distance = np.where(above > 0, rank - above, 0)
-    examined = impressions * table[clipped(rank - 1, len(table)), clipped(distance, table.shape[1])]
-    curve = _by_rank(rank, examined, impressions, int(rank.max()))
-    return np.bincount(pair, examined).astype(np.float64), curve
-
-
 def _examined_in_sessions(
     browsing: Browsing, sessions: Sessions, showings: Showings
 ) -> tuple[Floats, Floats]:
-    """Showings outside the sample count as the pair's other ones do, or else as its ranks do."""
-    chance = browsing.predict(sessions)
-    curve = _by_rank(
-        sessions.rank, chance / browsing.attraction[sessions.pair], None, int(showings.rank.max())
-    )
+    """(examinations per pair, the share examined per rank).
+
+    Showings outside the sample count as the pair's other ones do, or else as its ranks do.
+    """
+    chance, attraction = browsing.predict(sessions), browsing.attraction[sessions.pair]
+    curve = mean_by_rank(sessions.rank, chance / attraction, showings.deepest).clip(0, 1)
     # A click that the model rules out (the cascade's second) counts as one that it expected.
-    examined = np.where(sessions.clicked & (chance == 0), 1, chance)
-    examined /= browsing.attraction[sessions.pair]
-    shown = showings.per_pair(showings.impressions)
-    usual = showings.per_pair(showings.impressions * curve[showings.rank - 1]) / shown
+    examined = np.where(sessions.clicked & (chance == 0), 1, chance) / attraction
+    shown, usual = showings.shown, showings.expected(curve) / showings.shown
     seen, known = (np.bincount(sessions.pair, values, len(shown)) for values in (None, examined))
     return known + (shown - seen) * (known + usual) / (seen + 1), curve
-
-
-def _by_rank(rank: Ints, examined: Floats, shown: Ints | None, deepest: int) -> Floats:
-    totals = np.bincount(rank, shown)
-    used = np.flatnonzero(totals)
-    shares = np.bincount(rank, examined)[used] / totals[used]
-    return np.interp(np.arange(1, deepest + 1), used, shares).clip(0, 1)

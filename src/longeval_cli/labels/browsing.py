@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, run_sums, whole
@@ -32,15 +31,14 @@ class Sessions:
         logged = np.bincount(numbers(volume["query"]), numbers(volume["sessions"]))
         weight, sample = logged[query] / np.bincount(query)[query], counts.sample
         if chosen is not None:
-            weight, sample = weight[chosen], sample.filter(pa.array(chosen))
+            weight, sample = weight[chosen], sample.filter(chosen)
         lists = [whole(sample[name]) for name in ("pairs", "ranks", "clicks")]
         pair, rank, clicked = (numbers(column.flatten()) for column in lists)
         return cls(numbers(lists[0].value_lengths()), weight, pair, rank, clicked)
 
     @cached_property
     def starts(self) -> Ints:
-        starts: Ints = np.cumsum(self.length) - self.length
-        return starts
+        return np.asarray(np.cumsum(self.length) - self.length)
 
     def since_click(self) -> Ints:
         """For each item, how many ranks above it the nearest click is, or 0 without one."""
@@ -68,12 +66,18 @@ class Browsing:
     after_click: Floats = field(default_factory=lambda: np.ones(1))
     after_skip: float = 1.0
 
+    def examined(self, rank: Ints, distance: Ints | int) -> Floats:
+        table = self.examination.reshape(len(self.examination), -1)
+        return table[np.minimum(rank, len(table)) - 1, np.minimum(distance, table.shape[1] - 1)]
+
     def predict(self, sessions: Sessions) -> Floats:
         """Each item's chance of a click, given the clicks above it."""
-        chance = np.minimum(self.attraction[sessions.pair] * self._examined(sessions), 1)
+        distance = sessions.since_click() if self.examination.ndim == 2 else 0
+        chance = self.attraction[sessions.pair] * self.examined(sessions.rank, distance)
+        chance = np.minimum(chance, 1)
         if self.satisfaction is None and self.after_skip == 1 and (self.after_click == 1).all():
             return chance
-        after_click = self.after_click[clipped(sessions.rank - 1, len(self.after_click))]
+        after_click = self.after_click.take(sessions.rank - 1, mode="clip")
         if self.satisfaction is not None:
             after_click = after_click * (1 - self.satisfaction[sessions.pair])
         item, left = sessions.starts, sessions.length
@@ -88,33 +92,23 @@ class Browsing:
 
     def predict_any(self, sessions: Sessions, mean_rank: Floats) -> Floats:
         """`predict`, where the pair -1 is unknown: it is like the mean pair of its rank."""
-        wider = self._with_typical_pairs(np.rint(mean_rank).astype(np.intp) - 1)
-        typical = clipped(len(mean_rank) - 1 + sessions.rank.astype(np.intp), len(wider.attraction))
+        rank, deepest = np.rint(mean_rank).astype(np.intp), int(sessions.rank.max())
+        wider = self.with_pairs(lambda own: np.append(own, mean_by_rank(rank, own, deepest)))
+        typical = len(rank) - 1 + sessions.rank.astype(np.intp)
         pair = np.where(sessions.pair < 0, typical, sessions.pair)
         return wider.predict(replace(sessions, pair=pair))
 
-    def _with_typical_pairs(self, place: Ints) -> Self:
-        pairs = np.bincount(place)
-        filled = np.flatnonzero(pairs)
-
-        def extended(values: Floats) -> Floats:
-            means = np.bincount(place, values)[filled] / pairs[filled]
-            return np.concatenate([values, np.interp(np.arange(len(pairs)), filled, means)])
-
-        satisfaction = None if self.satisfaction is None else extended(self.satisfaction)
-        return replace(self, attraction=extended(self.attraction), satisfaction=satisfaction)
-
-    def _examined(self, sessions: Sessions) -> Floats:
-        table = self.examination
-        row = clipped(sessions.rank - 1, len(table))
-        if table.ndim == 1:
-            return table[row]
-        return table[row, clipped(sessions.since_click(), table.shape[1])]
+    def with_pairs(self, changed: Callable[[Floats], Floats]) -> Self:
+        """With each parameter of the pairs `changed`."""
+        satisfaction = None if self.satisfaction is None else changed(self.satisfaction)
+        return replace(self, attraction=changed(self.attraction), satisfaction=satisfaction)
 
 
-def clipped(index: Ints, size: int) -> Ints:
-    """The index, or the last of `size` places where it lies beyond them."""
-    return np.minimum(index, size - 1)
+def mean_by_rank(rank: Ints, sums: Floats, deepest: int, counts: Ints | None = None) -> Floats:
+    """For the ranks from 1 to `deepest`. One without a value is interpolated."""
+    totals = np.bincount(rank, counts)
+    used = np.flatnonzero(totals)
+    return np.interp(np.arange(1, deepest + 1), used, np.bincount(rank, sums)[used] / totals[used])
 
 
 @dataclass(frozen=True)
@@ -123,41 +117,37 @@ class Fit:
 
     score: Floats
     evidence: dict[str, Ints | Floats]  # further columns of the scores file
-    parameters: Json = field(default_factory=dict)  # what was fitted or assumed
-    browsing: Browsing | None = None  # predicts clicks: for the held-out check, and once saved
+    parameters: Json  # what was fitted or assumed
+    browsing: Browsing  # predicts clicks: for the held-out check, and once saved
 
 
 ClickModel = Callable[[Counts], Fit]
 
 
-@dataclass(frozen=True)
 class Showings:
-    """Impressions and clicks per pair and rank. Pair p has the rows from `starts[p]` on."""
+    """`impressions` and `clicks` by pair and `rank`. Pair p has the rows from `starts[p]` on.
 
-    starts: Ints
-    rank: Ints
-    impressions: Ints
-    clicks: Ints
+    `query`, `shown`, `clicked` and `mean_rank` have a value for each pair.
+    """
 
-    @classmethod
-    def of(cls, counts: Counts) -> Self:
-        pair, rank = numbers(counts.cells["pair"]), numbers(counts.cells["rank"])
+    def __init__(self, counts: Counts) -> None:
+        pair, rank, _, _, impressions, clicks = map(numbers, counts.cells.columns)
         first = np.flatnonzero(run_starts(pair, rank))
-        impressions, clicks = (
-            run_sums(numbers(counts.cells[name]).astype(np.int32, copy=False), first)
-            for name in ("impressions", "clicks")
-        )
-        return cls(np.flatnonzero(run_starts(pair[first])), rank[first], impressions, clicks)
+        self.starts, self.rank = np.flatnonzero(run_starts(pair[first])), rank[first]
+        self.impressions, self.clicks = run_sums(impressions, first), run_sums(clicks, first)
+        self.query, self.deepest = numbers(counts.pairs["query"]), int(rank.max())
+        self.shown, self.clicked = map(self.per_pair, (self.impressions, self.clicks))
+        self.mean_rank = self.per_pair(self.impressions.astype(np.int64) * self.rank) / self.shown
 
     def per_pair(self, values: Ints | Floats) -> Ints:
         """The sum of a value per row, for each pair."""
         return run_sums(values, self.starts)
 
-    def totals(self) -> dict[str, Ints]:
-        """The evidence that every model reports."""
-        shown = self.per_pair(self.impressions)
-        return {
-            "query_sessions": shown,
-            "clicks": self.per_pair(self.clicks),
-            "mean_rank": self.per_pair(self.impressions.astype(np.int64) * self.rank) / shown,
-        }
+    def expected(self, chances: Floats) -> Floats:
+        """For each pair, the sum over its impressions of a chance per rank."""
+        return self.per_pair(self.impressions * chances[self.rank - 1])
+
+    def evidence(self, examinations: Floats, low: Floats, high: Floats) -> dict[str, Ints]:
+        """The columns that every model reports. `low` and `high` bound the score."""
+        totals = {"query_sessions": self.shown, "clicks": self.clicked, "mean_rank": self.mean_rank}
+        return totals | {"examinations": examinations, "score_low": low, "score_high": high}

@@ -11,19 +11,25 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from longeval_cli.config.filters import AnyFilter
-from longeval_cli.labels.click_export import read_export
-from longeval_cli.labels.models.base import LEAST_EXAMINED
-from longeval_cli.labels.scores import gate_columns, scores_bytes, scores_path
+from longeval_cli.labels.browsing import LEAST_EXAMINED
+from longeval_cli.labels.click_export import Export
+from longeval_cli.labels.scores import (
+    IDS,
+    ids_of,
+    pair_keys,
+    read_parquet,
+    scores_bytes,
+    scores_path,
+)
 from longeval_cli.selection.counts import QuerySessions, unpacked
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, places_within, rows, whole
+from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, places_within, rows
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import write_bytes
 from longeval_cli.support.plugins import require
@@ -36,6 +42,7 @@ Rows = NDArray[np.void]
 
 # CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts.
 LEAST = 2
+_SESSIONS_AT_ONCE = 32_768
 
 
 def row_type(width: int) -> np.dtype[np.void]:
@@ -59,9 +66,6 @@ def as_batch(rows: Rows) -> Batch:
     return batch | {"mask": mask, "n": mask.sum(axis=1, dtype=np.int16)}
 
 
-_SCHEMA = pa.schema({"query_id": pa.string(), "doc_id": pa.string()})
-
-
 class QueryDocIdMap(Mapping[tuple[str, str], int]):
     """`ids[query_id, doc_id]` counts from 1, in the order of the ids. CLAX pads with 0."""
 
@@ -69,20 +73,10 @@ class QueryDocIdMap(Mapping[tuple[str, str], int]):
         self.pairs = pairs
 
     @classmethod
-    def of(cls, summary: Summary) -> Self:
-        pairs = summary.counts.pairs
-        query_id = summary.queries["query_id"].take(pairs["query"])
-        return cls(pa.table([query_id, pairs["doc_id"]], schema=_SCHEMA))
-
-    @classmethod
     def load(cls, path: Path | str) -> Self:
         problem = f"{path} is not a file that `QueryDocIdMap.save` wrote"
-        with open(path, "rb") as stream:
-            try:
-                pairs = pq.ParquetFile(stream).read()
-            except (pa.ArrowException, OSError) as error:
-                raise InputError(f"{problem}: {error}") from error
-        if pairs.schema != _SCHEMA:
+        pairs = read_parquet(path, problem)
+        if pairs.schema != pa.schema(dict.fromkeys(IDS, pa.string())):
             raise InputError(f"{problem}: its columns are {', '.join(pairs.column_names)}.")
         return cls(pairs)
 
@@ -151,68 +145,50 @@ def loaders_from_db(
     In the order of time, sessions 0, `holdout`, 2 * `holdout`, ... validate. Results below rank
     `max_positions` are left out. The loaders outlive the database connection.
     """
-    _check(holdout, batch_size, max_positions)
     with selecting(db, snapshot_filter) as (plan, selected):
-        summary = plan.summary(selected)
-        rows = _stored(summary, map(unpacked, plan.sessions(selected)), max_positions)
-    return _split(summary, rows, holdout, batch_size)
+        batches = map(unpacked, plan.sessions(selected))
+        return _loaders(plan.summary(selected), batches, holdout, batch_size, max_positions)
 
 
 def loaders_from_file(
     export_dir: Path | str, *, holdout: int = 10, batch_size: int = 1024, max_positions: int = 10
 ) -> Loaders:
     """`loaders_from_db` for what `export clicks` wrote. Checks version, counts and checksums."""
-    _check(holdout, batch_size, max_positions)
-    export = read_export(export_dir)
-    rows = _stored(export.summary, export.sessions(), max_positions)
-    return _split(export.summary, rows, holdout, batch_size)
+    export = Export(export_dir)
+    return _loaders(export.summary, export.sessions(), holdout, batch_size, max_positions)
 
 
-def _check(holdout: int, batch_size: int, max_positions: int) -> None:
-    for name, value, least in (
-        ("holdout", holdout, 2),
-        ("batch_size", batch_size, LEAST),
-        ("max_positions", max_positions, 1),
-    ):
+def _loaders(
+    summary: Summary, batches: Iterable[QuerySessions], holdout: int, size: int, depth: int
+) -> Loaders:
+    limits = {"holdout": (holdout, 2), "batch_size": (size, LEAST), "max_positions": (depth, 1)}
+    for name, (value, least) in limits.items():
         if value < least:
             raise InputError(f"{name} must be {least} or more, not {value}.")
-
-
-def _split(summary: Summary, rows: Rows, holdout: int, batch_size: int) -> Loaders:
-    train, validation = (Loader(summary, rows, holdout, batch_size, v) for v in (False, True))
+    pairs = summary.counts.pairs
+    known, deeper = Lookup(pair_keys(pairs["query"], pairs["doc_id"])), 0
+    with tempfile.TemporaryFile() as file:
+        for batch in batches:
+            session = np.repeat(np.arange(len(batch.length)), batch.length)
+            pair = known.find(pair_keys(pa.array(batch.query[session]), batch.doc_id))
+            first = np.sort(np.unique(session << 32 | pair, return_index=True)[1])
+            kept = first[batch.rank[first] <= depth]
+            deeper += len(first) - len(kept)
+            items = session[kept], pair[kept], batch.rank[kept], batch.clicked[kept]
+            file.write(padded(*items, depth).tobytes())
+        if not file.tell():
+            raise InputError(f"No result has a rank up to {depth}. Raise max_positions.")
+        if deeper:
+            notice(f"{deeper:,} displayed results lie below max_positions, and are left out.")
+        file.flush()
+        stored = np.memmap(file, row_type(depth), "r")
+    train, validation = (Loader(summary, stored, holdout, size, each) for each in (False, True))
     if min(train.size, validation.size) < LEAST:
         raise InputError(
             f"With holdout={holdout}, {train.size} sessions train and {validation.size} validate, "
             f"but CLAX needs {LEAST} of each. Lower holdout, or select more searches."
         )
-    return QueryDocIdMap.of(summary), train, validation
-
-
-def _stored(summary: Summary, batches: Iterable[QuerySessions], max_positions: int) -> Rows:
-    pairs = summary.counts.pairs
-    known, deeper = Lookup(_keys(whole(pairs["query"]), whole(pairs["doc_id"]))), 0
-    with tempfile.TemporaryFile() as file:
-        for batch in batches:
-            session = np.repeat(np.arange(len(batch.length)), batch.length)
-            pair = known.find(_keys(pa.array(batch.query[session]), batch.doc_id))
-            first = np.sort(np.unique(session << 32 | pair, return_index=True)[1])
-            kept = first[batch.rank[first] <= max_positions]
-            deeper += len(first) - len(kept)
-            items = session[kept], pair[kept], batch.rank[kept], batch.clicked[kept]
-            file.write(padded(*items, max_positions).tobytes())
-        if not file.tell():
-            raise InputError(f"No result has a rank up to {max_positions}. Raise max_positions.")
-        if deeper:
-            notice(f"{deeper:,} displayed results lie below max_positions, and are left out.")
-        file.flush()
-        return np.memmap(file, row_type(max_positions), "r")
-
-
-def _keys(query: pa.Array, doc_id: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(query.cast(pa.string()), doc_id, " ")
-
-
-_SESSIONS_AT_ONCE = 32_768
+    return QueryDocIdMap(ids_of(summary)), train, validation
 
 
 def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Path | str) -> None:
@@ -222,22 +198,19 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
     says how often the model takes each pair to be examined, if it can tell.
     """
     output = scores_path(output)
-    summary = loader.summary
-    if ids != QueryDocIdMap.of(summary):
+    if ids != QueryDocIdMap(ids_of(loader.summary)):
         raise InputError(
             "The id map is of other sessions than the loader, so the model's scores would go to "
             "the wrong pairs. Load the sessions that it was trained on, or train it again."
         )
     sums = _sums(model, loader, len(ids))
-    scored = sums["shown"] > 0  # the others lie below `max_positions`
-    sums = {name: values[scored] for name, values in sums.items()}
     if not all(np.isfinite(values).all() for values in sums.values()):
         raise InputError(
             f"The model predicts NaN. It needs query_doc_pairs={len(ids)} and as many positions as "
             "the loader has; if it has those, its training diverged."
         )
-    shown = sums["shown"]
-    columns: dict[str, Any] = {
+    shown = np.maximum(sums["shown"], 1)
+    columns: dict[str, Ints] = {
         "score": sums["relevance"] / shown,
         "query_sessions": shown.astype(np.int32),
         "clicks": sums["clicks"].astype(np.int32),
@@ -245,16 +218,9 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
     }
     if "examined" in sums:
         columns["examinations"] = sums["examined"].clip(shown * LEAST_EXAMINED, shown)
-    columns |= {name: flags[scored] for name, flags in gate_columns(summary).items()}
-    table = ids.pairs.filter(scored)
-    for name, values in columns.items():
-        table = table.append_column(name, [values])
     described = {"name": getattr(model, "name", type(model).__name__).lower(), "engine": "user"}
-    content = scores_bytes(
-        [table], digest=summary.digest, selection=summary.selection, model=described
-    )
-    with write_bytes(output) as stream:
-        stream.write(content)
+    with write_bytes(output) as stream:  # without the pairs that lie below `max_positions`
+        stream.write(scores_bytes(loader.summary, columns, described, only=sums["shown"] > 0))
 
 
 def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
@@ -274,14 +240,9 @@ def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
     sums: dict[str, Floats] = defaultdict(lambda: np.zeros(pairs))
     halves = (replace(loader, batch_size=_SESSIONS_AT_ONCE, validates=v) for v in (False, True))
     for batch in chain(*halves):
-        real = batch["mask"]
-        logs = compiled(model, batch)
-        values = {name: np.exp(np.asarray(log, np.float64)[real]) for name, log in logs.items()}
-        values |= {
-            "shown": real[real],
-            "clicks": batch["clicks"][real],
-            "rank": batch["positions"][real],
-        }
+        real, logs = batch["mask"], compiled(model, batch)
+        values = {name: np.exp(np.asarray(log, np.float64)) for name, log in logs.items()}
+        values |= {"shown": real, "clicks": batch["clicks"], "rank": batch["positions"]}
         for name, each in values.items():
-            sums[name] += np.bincount(batch["query_doc_ids"][real] - 1, each, pairs)
+            sums[name] += np.bincount(batch["query_doc_ids"][real] - 1, each[real], pairs)
     return sums
