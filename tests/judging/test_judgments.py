@@ -153,6 +153,12 @@ def test_a_deeper_pool_has_only_what_is_new_or_was_left_blank(draw):
     assert "Raise --pool-depth" in draw("third.tsv", "--pool-depth", 2, *rounds, status=1).stderr
 
 
+def test_no_budget_is_advised_once_every_pair_is_judged(draw):
+    draw("all.tsv", "--pool-depth", 20)
+    refusal = draw("more.tsv", "--budget", 9, "--judgments", fill("all.tsv"), status=1)
+    assert "none to draw" in refusal.stderr
+
+
 @given(st.integers(2, 7), st.integers(7, 200), st.floats(0, 1))
 def test_assessors_get_equal_loads_and_the_stated_overlap(assessors, rows, overlap):
     shares = _share_out(rows, assessors, overlap)

@@ -10,7 +10,7 @@ from longeval_cli.labels import trainer
 from longeval_cli.labels.browsing import Browsing, Sessions
 from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.scores import load_model
-from longeval_cli.labels.trainer import check, fit_scores, split
+from longeval_cli.labels.trainer import cross_check, fit_scores, split
 from longeval_cli.selection.counts import SAMPLE_PER_QUERY, QuerySessions, count_all
 from longeval_cli.selection.summary import Summary
 
@@ -108,7 +108,7 @@ def test_dbn_says_what_it_assumes_of_a_tiny_log(caplog):
 @pytest.mark.parametrize("users", ["pbm", "ubm", "dbn"])
 def test_held_out_likelihood_finds_the_users_model(users):
     names = {users, "pbm", "dctr", "cm", "dcm"}
-    found = check(simulate(users, sessions=600)[0], {name: MODELS[name] for name in names})
+    found = cross_check(simulate(users, sessions=600)[0], {name: MODELS[name] for name in names})
     checked = [*found.models, found.baseline]
     assert max(checked, key=lambda each: each.log_likelihood).model == users
 
@@ -121,7 +121,7 @@ def test_held_out_sessions_do_not_reach_the_fit():
     assert split(one)[0] == training
     assert list(held_out.pair) == [-1, 1, -1]
     # Each rank's rate, with one more impression at the smoothed overall rate of 1/2.
-    assert check(one, {}).baseline.perplexity == pytest.approx(1 / (9.5 / 10))
+    assert cross_check(one, {}).baseline.perplexity == pytest.approx(1 / (9.5 / 10))
 
 
 def test_a_cascade_predicts_by_bayes_rule():
@@ -158,7 +158,7 @@ def test_any_log_gives_finite_scores_and_evidence(model, rankings):
     assert ((evidence["score_low"] >= 0) & (evidence["score_low"] <= evidence["score_high"])).all()
     seen = evidence["examinations"]
     assert ((seen > 0) & (seen <= evidence["query_sessions"] + 1e-9)).all()
-    if found := check(counts, {model: MODELS[model]}):
+    if found := cross_check(counts, {model: MODELS[model]}):
         assert 1 <= found.models[0].perplexity < np.inf
 
 

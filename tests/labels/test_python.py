@@ -11,7 +11,7 @@ from longeval_cli import LabelSettings, LongevalError, open_database, query_id
 from longeval_cli.labels.click_export import export_clicks
 from longeval_cli.labels.qrels import export_qrels
 from longeval_cli.labels.scores import read_scores
-from longeval_cli.labels.trainer import train
+from longeval_cli.labels.trainer import train, train_from_export
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.selection.classifiers.classification import classify
 from longeval_cli.selection.review_sheet import export_queries
@@ -33,6 +33,10 @@ def test_the_stages_take_text(cli):
         assert export_queries(db, "filter.yaml", "queries.tsv").queries == 1
         assert export_clicks(db, "filter.yaml", "clicks").counts["clicks"] == 2
         train(db, "filter.yaml", "scores.parquet", model="dctr")
+        train_from_export("clicks", "exported.parquet", model="dctr")
+        with pytest.raises(LongevalError, match="with a filter"):
+            train(db, None, "other.parquet")
+    assert Path("exported.parquet").read_bytes() == Path("scores.parquet").read_bytes()
     assert table.to_pydict() == {
         "query_id": [query_id("tea")] * 4,
         "query": ["Tea"] * 4,

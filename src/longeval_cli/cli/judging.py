@@ -18,7 +18,7 @@ from longeval_cli.cli.options import (
     is_given,
 )
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.judging import sample as drawing
+from longeval_cli.judging.sample import Written
 from longeval_cli.judging.sheet import CANNOT_JUDGE
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.support.errors import shorten
@@ -87,7 +87,7 @@ def sample(
         if how[needed] is None and is_given(name):
             raise click.UsageError(f"--{name} needs --{needed}.")
     names = None if fields is None else [name.strip() for name in fields.split(",") if name.strip()]
-    result = drawing.sample(runs, output, fields=names, **how)
+    result = library.sample(runs, output, fields=names, **how)
     show(result, as_json, *_summary(result), *_next_steps(result, runs[0], how))
 
 
@@ -101,13 +101,13 @@ def sample_qrels(sheets: tuple[Path, ...], output: Path, as_json: bool) -> None:
     A pool becomes TREC qrels. A sample becomes weighted qrels, which `compare` reads and `eval`
     refuses. Neither holds the sheet's texts.
     """
-    result = drawing.sample_qrels(sheets, output)
+    result = library.sample_qrels(sheets, output)
     weighted = result.certain < result.pairs
     kind = "weighted qrels, for `compare` only" if weighted else "TREC qrels"
     show(result, as_json, *_summary(result), f"These are {kind}.")
 
 
-def _summary(result: drawing.Written) -> list[str]:
+def _summary(result: Written) -> list[str]:
     files = ", ".join(f"{path} ({rows:,} rows)" for path, rows in result.files.items())
     where = files if len(result.files) > 1 else result.path
     lines = [f"Wrote {result.pairs:,} pairs of {result.queries:,} queries to {where}."]
@@ -119,7 +119,7 @@ def _summary(result: drawing.Written) -> list[str]:
     return lines
 
 
-def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> list[str]:
+def _next_steps(result: Written, first: Path, how: dict[str, Any]) -> list[str]:
     sheets = [*result.files]
     task = f'Fill in the grades, with 0 for not relevant and {CANNOT_JUDGE} for "cannot judge".'
     if result.path.suffix.lower() == ".html":
@@ -144,11 +144,7 @@ def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> li
 @click.command()
 @click.argument("sheet", type=FILE)
 @click.option(
-    "--judge",
-    "settings",
-    type=FILE,
-    required=True,
-    help="A YAML file that names a chat endpoint or a cross-encoder.",
+    "--judge", type=FILE, required=True, help="A YAML file with a chat endpoint or a cross-encoder."
 )
 @click.option(
     "--output", type=NEW_FILE, required=True, help="A new .tsv or .csv file, or an earlier output."
@@ -160,13 +156,13 @@ def _next_steps(result: drawing.Written, first: Path, how: dict[str, Any]) -> li
     help="Where an endpoint's replies are kept.  [default: judge-cache beside the output]",
 )
 @json_option
-def judge(sheet: Path, settings: Path, output: Path, cache: Path | None, as_json: bool) -> None:
+def judge(sheet: Path, output: Path, as_json: bool, **how: Any) -> None:
     """Have a model grade a sheet's pairs.
 
     SHEET is from `sample --snapshot`. The output is marked as model-labelled: it is evidence for
     `compare --model-grades`, and never counts as a person's judgments.
     """
-    result = library.judge(sheet, output, judge=settings, cache=cache)
+    result = library.judge(sheet, output, **how)
     skipped = {"refused by the model": result.refused, "without text": result.without_text}
     show(
         result,

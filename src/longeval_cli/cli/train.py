@@ -1,6 +1,7 @@
 """train."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.labels import trainer
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.scores import CLICKS_ONLY
-from longeval_cli.labels.trainer import DEFAULT_ENGINE, ENGINES, HeldOut
+from longeval_cli.labels.trainer import DEFAULT_ENGINE, ENGINES, Training
 from longeval_cli.selection.funnel import funnel_table
 from longeval_cli.store.database import open_database
-from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import table
 
 _RANKS_SHOWN = 10
+_MODELS = [f"{name}: {(fit.__doc__ or name).splitlines()[0]}" for name, fit in MODELS.items()]
 _SOURCES = {
     "assumed": "assumed to be 1/rank",
     "smoothed": "estimated, and smoothed towards 1/rank^{exponent:g}",
@@ -34,10 +35,7 @@ _SOURCES = {
     "--model",
     type=click.Choice(dict.fromkeys(name for names in ENGINES.values() for name in names)),
     default=DEFAULT_MODEL,
-    help=" ".join(
-        f"{name}: {(fit.__doc__ or name).splitlines()[0]}" for name, fit in MODELS.items()
-    )
-    + " ccm: The click chain model, with --engine clax.",
+    help=" ".join([*_MODELS, "ccm: The click chain model, with --engine clax."]),
 )
 @click.option(
     "--engine",
@@ -73,36 +71,28 @@ def train(
     """
     # Arrow and numpy then reuse each other's freed memory, which is both smaller and faster.
     pa.set_memory_pool(pa.system_memory_pool())
-    if from_export and (snapshot_filter or database_url):
-        raise click.UsageError(
-            "--from-export takes neither FILTER nor --database-url: the export is the selection."
-        )
-    if from_export:
+    if from_export and not (snapshot_filter or database_url):
         result = trainer.train_from_export(from_export, output, **choices)
-    elif snapshot_filter:
+    elif snapshot_filter and not from_export:
         with open_database(database_url) as db:
             result = trainer.train(db, snapshot_filter, output, **choices)
     else:
-        raise click.UsageError("Name a FILTER, or a folder with --from-export.")
-    show(
-        result,
-        as_json,
-        funnel_table(result.funnel) + "\n" if result.funnel else "",
-        "" if result.model["name"] == CLICKS_ONLY else _held_out(result.held_out),
-        f"\nWrote {result.model['name']} scores for {result.pairs:,} pairs to {output}.",
-        *_fitted(result.model),
-    )
+        raise click.UsageError(
+            "Name a FILTER, or else --from-export, which takes neither FILTER nor --database-url."
+        )
+    show(result, as_json, *_described(result, output))
 
 
-def _held_out(held_out: HeldOut | None) -> str:
-    if held_out is None:
-        return "There are too few sessions to hold some out."
-    rows = [vars(each).values() for each in (*held_out.models, held_out.baseline)]
-    title = f"on {held_out.sessions:,} held-out searches"
-    return table((title, "log-likelihood", "perplexity"), map(list, rows))
-
-
-def _fitted(model: Json) -> Iterator[str]:
+def _described(result: Training, output: Path) -> Iterator[str]:
+    model = result.model
+    if result.funnel:
+        yield funnel_table(result.funnel) + "\n"
+    if held := result.held_out:
+        header = (f"on {held.sessions:,} held-out searches", "log-likelihood", "perplexity")
+        yield table(header, map(astuple, (*held.models, held.baseline)))
+    elif model["name"] != CLICKS_ONLY:
+        yield "There are too few sessions to hold some out."
+    yield f"\nWrote {model['name']} scores for {result.pairs:,} pairs to {output}."
     if examination := model.get("examination"):
         curve = " ".join(f"{value:.2f}" for value in examination["curve"][:_RANKS_SHOWN])
         more = " ..." if len(examination["curve"]) > _RANKS_SHOWN else ""

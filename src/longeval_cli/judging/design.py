@@ -179,9 +179,11 @@ def draw_from(strata: Sequence[Stratum], seed: int) -> list[Pair]:
 def _shares(frame: Frame, budget: int) -> dict[str, int]:
     """As equal as the sizes allow. What does not divide goes to the largest topics."""
     shares = {topic: len(weights) for topic, (_, weights) in frame.items()}
+    if not shares:
+        raise InputError("Every pair that the runs retrieve is judged, so there is none to draw.")
     if budget > (most := sum(shares.values())):
         raise InputError(
-            f"The budget is {budget:,}, but the runs retrieve only {most:,} pairs. "
+            f"The budget is {budget:,}, but the runs have only {most:,} pairs to judge. "
             f"To judge them all, set it to {most}."
         )
     if budget < (least := sum(min(size, _DRAWS) for size in shares.values())):

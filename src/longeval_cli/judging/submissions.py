@@ -4,7 +4,6 @@ Nothing is unpacked by a path that an archive gives. Findings use no qrels, so a
 """
 
 import hashlib
-import io
 import os
 import re
 import shutil
@@ -17,8 +16,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice, takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkstemp
-from typing import IO
+from tempfile import TemporaryDirectory
+from typing import IO, NamedTuple
+from uuid import uuid4
 
 import yaml
 
@@ -35,7 +35,9 @@ RUN_BYTES, BYTES_A_QUERY = 2**24, 2**19  # a run may unpack to the first, plus t
 _METADATA_BYTES, _LONGEST_NAME, _SHOWN = 2**20, 60, 5
 _RUN = re.compile(r"run(\.(txt|trec|run|tsv))*(\.gz)?", re.I)
 _METADATA = re.compile(r"ir[-_]metadata\.ya?ml(\.txt)?", re.I)
-_ARCHIVE = re.compile(r".*\.(zip|tar(\.\w+)?|tgz|7z|rar)", re.I)
+_ARCHIVE = re.compile(r".*\.(zip|tar(\.\w+)?|tgz|7z|rar)$", re.I)
+_LOOSE_RUN = re.compile(r"(\.gz|\.run|\.trec|run\.txt)$", re.I)
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _UNREADABLE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 Parts = tuple[str, ...]
@@ -63,15 +65,13 @@ class Submission:
         return " ".join([describe(self.errors[0]), *map(printable, causes[:1])])
 
 
-@dataclass(frozen=True)
-class Campaign:
+class Campaign(NamedTuple):
     submissions: list[Submission]
     runs: dict[Snapshot, dict[str, Path]]  # the valid ones, by the submission's name
     required: list[Snapshot]
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(NamedTuple):
     parts: Parts
     source: Path | Callable[[], IO[bytes]]
     size: int
@@ -112,10 +112,10 @@ def open_campaign(
 
 
 def describe(finding: Finding) -> str:
-    place = [finding.file, finding.line and f"line {finding.line:,}"]
-    place += [finding.query_id and f"query {finding.query_id[:200]}"]
-    place += [finding.document_id and f"document {finding.document_id[:200]}"]
-    where = ", ".join(str(part) for part in place if part)
+    ids = {"query": finding.query_id, "document": finding.document_id}
+    place = [finding.file, f"line {finding.line:,}" if finding.line else None]
+    place += [f"{kind} {name[:200]}" for kind, name in ids.items() if name]
+    where = ", ".join(filter(None, place))
     return printable(f"{where}: {finding.message}" if where else finding.message)
 
 
@@ -123,16 +123,8 @@ def _entries(path: Path, release: Sequence[Snapshot]) -> list[Path]:
     """Loose files, such as the organiser's notes, are passed over unless they look like runs."""
     if not path.is_dir() or any((path / snapshot.name).is_dir() for snapshot in release):
         return [Path(os.path.abspath(path))]
-    return [
-        entry
-        for entry in sorted(path.iterdir())
-        if not _is_hidden(entry.name)
-        and (entry.is_dir() or _ARCHIVE.fullmatch(entry.name) or _is_loose_run(entry.name))
-    ]
-
-
-def _is_loose_run(name: str) -> bool:
-    return name.lower().endswith((".gz", ".run", ".trec", "run.txt"))
+    entries = (entry for entry in sorted(path.iterdir()) if not _is_hidden(entry.name))
+    return [e for e in entries if e.is_dir() or _ARCHIVE.match(e.name) or _LOOSE_RUN.search(e.name)]
 
 
 def _is_hidden(name: str) -> bool:
@@ -203,7 +195,7 @@ class _Reader:
                 home, folder = [*home[:-2], folder], home[-2]
             if (snapshot := self.snapshots.get(folder.casefold())) and _RUN.fullmatch(name):
                 systems[tuple(home[1:])][snapshot].append(file)
-            elif _RUN.fullmatch(name) or (snapshot and _is_loose_run(name)):
+            elif _RUN.fullmatch(name) or (snapshot and _LOOSE_RUN.search(name)):
                 strays.append(str(file))
         if strays and systems:
             message = f"Not read: {some(strays, _SHOWN)}. {self.advice}"
@@ -211,18 +203,18 @@ class _Reader:
         return systems
 
     def _introduce(self, submission: Submission, file: _File | None) -> None:
-        problem, path = "There is no ir-metadata.yml.", None
+        problem = "There is no ir-metadata.yml."
         if file:
+            path = self._place(file)
             try:
-                with read_text(path := self._local(file, _METADATA_BYTES)) as stream:
+                _unpack(file, path, _METADATA_BYTES)
+                with read_text(path) as stream:
                     content = yaml.load(stream.read(), yaml.BaseLoader)  # all values stay text
-                submission.team = _filled(content, "actor", "team")
-                submission.tag = _filled(content, "tag")
-                problem = (
-                    "" if submission.team and submission.tag else "Fill in tag and actor.team."
-                )
+                team, tag = _filled(content, "actor", "team"), _filled(content, "tag")
+                submission.team, submission.tag = team, tag
+                problem = "" if team and tag else "Fill in tag and actor.team."
             except (InputError, yaml.YAMLError, *_UNREADABLE) as error:
-                problem = str(error).replace(str(path), "It") if path else str(error)
+                problem = str(error).replace(str(path), "It")
         if problem:
             place = str(file) if file else None
             submission.findings.append(Finding("warning", "metadata", problem, place))
@@ -231,16 +223,14 @@ class _Reader:
         self, submission: Submission, snapshot: Snapshot, copies: Sequence[_File]
     ) -> Path | None:
         label, limit = str(copies[0]), RUN_BYTES + BYTES_A_QUERY * len(snapshot.queries)
-        paths: list[Path] = []
+        paths, digests = [*map(self._place, copies[:2])], set()
         try:
-            digests = set()
-            for file in copies[:2]:
-                paths.append(self._local(file, limit))
-                digests.add(_digest(paths[-1], limit, len(copies) > 1))
+            for file, path in zip(copies, paths, strict=False):
+                digests.add(_unpack(file, path, limit))
             if len(digests) > 1 or len(copies) > 2:
                 raise InputError(f"There are several runs: {some(map(str, copies))}. Keep one.")
         except (InputError, *_UNREADABLE) as error:
-            message = str(error).replace(str(paths[-1]), "It") if paths else str(error)
+            message = str(error).replace(str(path), "It")
             submission.findings.append(Finding("error", "file_read_error", message, label))
             return None
         report = validate(
@@ -253,16 +243,24 @@ class _Reader:
                 submission.findings.append(Finding(report.severities[code], code, message, label))
         return paths[0] if report.ok else None
 
-    def _local(self, file: _File, limit: int) -> Path:
-        """`zipfile` reads no more than the size that a member declares."""
-        if file.size > limit:
-            raise _too_large(limit)
-        if isinstance(file.source, Path):
-            return file.source
-        handle, name = mkstemp(dir=self.scratch)
-        with open(handle, "wb") as copy, file.source() as member:
+    def _place(self, file: _File) -> Path:
+        return file.source if isinstance(file.source, Path) else self.scratch / uuid4().hex
+
+
+def _unpack(file: _File, path: Path, limit: int) -> bytes:
+    """Put a zip's member at `path`. Gives a digest of the file's unpacked content."""
+    too_large = InputError(f"It unpacks to more than the limit of {limit / 2**20:,.0f} MiB.")
+    if file.size > limit:  # `zipfile` reads no more than the size that a member declares
+        raise too_large
+    if not isinstance(file.source, Path):
+        with file.source() as member, open(path, "xb") as copy:
             shutil.copyfileobj(member, copy)
-        return Path(name)
+    digest, size = hashlib.sha256(), 0
+    for chunk in chunks(path):  # before any of it is kept in memory
+        if (size := size + len(chunk)) > limit:
+            raise too_large
+        digest.update(chunk)
+    return digest.digest()
 
 
 def _files(path: Path, parts: Parts, stack: ExitStack, notes: list[Finding]) -> Iterator[_File]:
@@ -294,26 +292,9 @@ def _members(archive: zipfile.ZipFile, above: Parts) -> Iterator[_File]:
 
 def _opened(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     """With any other method, `zipfile` does not bound the memory that unpacking takes."""
-    if member.flag_bits & 1 or member.compress_type not in (
-        zipfile.ZIP_STORED,
-        zipfile.ZIP_DEFLATED,
-    ):
-        raise io.UnsupportedOperation("Pack the zip with Deflate, and without a password.")
+    if member.flag_bits & 1 or member.compress_type not in _METHODS:
+        raise InputError("Pack the zip with Deflate, and without a password.")
     return archive.open(member)
-
-
-def _digest(path: Path, limit: int, wanted: bool) -> bytes:
-    """Measures what the file unpacks to before any of it is kept in memory."""
-    digest, size = hashlib.sha256(), 0
-    for chunk in chunks(path):
-        if (size := size + len(chunk)) > limit:
-            raise _too_large(limit)
-        digest.update(chunk * wanted)
-    return digest.digest()
-
-
-def _too_large(limit: int) -> InputError:
-    return InputError(f"It unpacks to more than the limit of {limit / 2**20:,.0f} MiB.")
 
 
 def _filled(value: object, *keys: str) -> str | None:
@@ -325,6 +306,5 @@ def _filled(value: object, *keys: str) -> str | None:
 
 
 def _document_ids(snapshot: Snapshot) -> frozenset[str]:
-    return frozenset(
-        each["id"] for each in (snapshot.documents() if snapshot.has_documents else ())
-    )
+    documents = snapshot.documents() if snapshot.has_documents else ()
+    return frozenset(each["id"] for each in documents)

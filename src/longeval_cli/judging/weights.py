@@ -36,8 +36,8 @@ class Estimator:
 
     def measures(self, requests: Iterable[str]) -> dict[str, Callable[[Reals], Reals]]:
         """The estimators of measures named as for `eval`, by row name."""
-        whole = {"map": self.average_precision, "ndcg": self.ndcg}
-        cut = {"P": self.precision, "map_cut": self.average_precision, "ndcg_cut": self.ndcg}
+        whole: dict[str, Callable[..., Reals]] = {"map": self.average_precision, "ndcg": self.ndcg}
+        cut = {"P": self.precision, "map_cut": whole["map"], "ndcg_cut": whole["ndcg"]}
         rows = choose(requests)
         if others := [r.name for r in rows if r.name not in whole and r.measure.name not in cut]:
             raise InputError(

@@ -68,7 +68,8 @@ class Browsing:
 
     def examined(self, rank: Ints, distance: Ints | int) -> Floats:
         table = self.examination.reshape(len(self.examination), -1)
-        return table[np.minimum(rank, len(table)) - 1, np.minimum(distance, table.shape[1] - 1)]
+        row, column = np.minimum(rank, len(table)) - 1, np.minimum(distance, table.shape[1] - 1)
+        return np.asarray(table[row, column])
 
     def predict(self, sessions: Sessions) -> Floats:
         """Each item's chance of a click, given the clicks above it."""

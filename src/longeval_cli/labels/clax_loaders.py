@@ -146,8 +146,8 @@ def loaders_from_db(
     `max_positions` are left out. The loaders outlive the database connection.
     """
     with selecting(db, snapshot_filter) as (plan, selected):
-        batches = map(unpacked, plan.sessions(selected))
-        return _loaders(plan.summary(selected), batches, holdout, batch_size, max_positions)
+        summary, batches = plan.summary(selected), map(unpacked, plan.sessions(selected))
+        return _loaders(summary, batches, holdout, batch_size, max_positions)
 
 
 def loaders_from_file(

@@ -110,7 +110,8 @@ class Export:
     def sessions(self) -> Iterator[QuerySessions]:
         """Batches whose `query` is a row of `summary.queries`."""
         manifest, queries, found = self._manifest, Lookup(self._query_ids), Counter[str]()
-        draws = manifest.draws and numbers(pq.read_table(self.folder / manifest.draws.path)["draw"])
+        file = manifest.draws
+        draws = numbers(pq.read_table(self.folder / file.path)["draw"]) if file else None
         total = sum(shard.records for shard in manifest.shards)
         with bar("Reading the export", "sessions", total) as progress:
             for shard, batch in self._batches(_FIELDS):

@@ -107,7 +107,6 @@ MODELS: dict[str, ClickModel] = {
     "dbn": fit_dbn,
 }
 DEFAULT_MODEL = "pbm"
-WITHOUT_SAMPLE = {"dctr", "coec", "cm", "pbm", "ubm"}  # these read no whole sessions
 
 
 def read_examination(path: Path | str) -> tuple[float, ...]:

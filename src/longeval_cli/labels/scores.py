@@ -191,9 +191,8 @@ def pair_keys(query: Column, doc_id: Column) -> Column:
 def _with_gate(table: pa.Table, summary: Summary, pair: Ints | slice) -> pa.Table:
     clicked = summary.clicked_by_enough[numbers(summary.counts.pairs["query"])]
     for name, flags in {_CLICKED: clicked, _SHOWN: summary.shown_to_enough}.items():
-        table = table.drop_columns({name} & {*table.column_names}).append_column(
-            name, [flags[pair]]
-        )
+        table = table.drop_columns([name] if name in table.column_names else [])
+        table = table.append_column(name, [flags[pair]])
     return table
 
 
@@ -247,12 +246,7 @@ class SavedModel:
         return [None if row < 0 else column[row].as_py() for row in self._rows(query_id, doc_ids)]
 
     def predict_clicks(
-        self,
-        query_id: str,
-        doc_ids: Sequence[str],
-        clicks: Sequence[bool] | None = None,
-        *,
-        first_rank: int = 1,
+        self, query_id: str, doc_ids: Sequence[str], clicks: Sequence[bool] | None = None
     ) -> list[float]:
         """Each result's chance of a click, given the `clicks` above it (by default none).
 
@@ -260,13 +254,13 @@ class SavedModel:
         a document's first showing, so a second showing gets 0.
         """
         clicks = [False] * len(doc_ids) if clicks is None else clicks
-        if len(clicks) != len(doc_ids) or first_rank < 1:
-            raise InputError("A ranking needs a click flag per document, and ranks from 1.")
+        if len(clicks) != len(doc_ids):
+            raise InputError("A ranking needs a click flag per document.")
         if not len(doc_ids):
             return []
         first = np.sort(np.unique(doc_ids, return_index=True)[1])
         pair, clicked = self._rows(query_id, doc_ids)[first], np.array(clicks, bool)[first]
-        session = Sessions(np.array([len(first)]), np.ones(1), pair, first + first_rank, clicked)
+        session = Sessions(np.array([len(first)]), np.ones(1), pair, first + 1, clicked)
         chance = np.zeros(len(doc_ids))
         chance[first] = self.browsing.predict_any(session, self._scores.column("mean_rank"))
         return [float(value) for value in chance]

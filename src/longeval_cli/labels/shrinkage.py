@@ -93,7 +93,7 @@ def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _F
     for _ in range(_ROUNDS):
         # However often it is shown, a pair is only one draw from its query.
         weight = 1 / (1 + own * expected * others)
-        found, due = np.bincount(query, weight * clicks), np.bincount(query, weight * expected)
+        found, due = (np.bincount(query, weight * n).astype(float) for n in (clicks, expected))
         shared = _fit_variance(found, due, np.zeros(len(due)))
         found, due = (1 / shared + found)[query], (1 / shared + due)[query]
         # Measured against a factor that it had helped to set, a pair would seem to vary less.

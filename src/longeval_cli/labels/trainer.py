@@ -4,21 +4,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.config.filters import AnyFilter, Filter, as_filter
+from longeval_cli.config.filters import AnyFilter, as_filter
 from longeval_cli.labels.browsing import ClickModel, Sessions
 from longeval_cli.labels.click_export import Export
-from longeval_cli.labels.models import (
-    DEFAULT_MODEL,
-    MODELS,
-    WITHOUT_SAMPLE,
-    fit_pbm,
-    read_examination,
-)
+from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, fit_pbm, read_examination
 from longeval_cli.labels.scores import CLICKS_ONLY, scores_bytes, scores_path, to_save
 from longeval_cli.labels.shrinkage import with_strong_signals
 from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
@@ -39,19 +33,10 @@ DEFAULT_ENGINE = "native"
 
 Curve = tuple[float, ...]  # examination by rank, from 1; () if it is not known
 
+_WITHOUT_SAMPLE = {"dctr", "coec", "cm", "pbm", "ubm"}  # these read no whole sessions
 _SUREST = 1e-6  # so that a click which a model rules out has a finite cost
 _AMPLE_CELLS = 300_000  # to tell a model from the baseline
 _AMPLE_CELLS_TO_COMPARE = 2_000_000  # models differ from each other far less
-
-
-class Choices(TypedDict, total=False):
-    """The keywords of `train` and `train_from_export`."""
-
-    model: str
-    engine: str
-    check: bool
-    compare: bool
-    examination: Path | str | None
 
 
 @dataclass(frozen=True)
@@ -80,52 +65,53 @@ class Training:
 
 
 def train(
-    db: Database, snapshot_filter: AnyFilter, output: Path | str, **choices: Unpack[Choices]
+    db: Database | Path,
+    snapshot_filter: AnyFilter | None,
+    output: Path | str,
+    *,
+    model: str = DEFAULT_MODEL,
+    engine: str = DEFAULT_ENGINE,
+    check: bool = True,
+    compare: bool = False,
+    examination: Path | str | None = None,
 ) -> Training:
-    """Fit `model` (pbm) of `engine` (native) to the selection, store the run, and write its scores.
+    """Fit `model` to what the filter selects, store the run, and write the scores file.
 
-    Unless `check` is false, the model is also judged on held-out sessions, and with `compare` all
-    models of the engine are. The scores come from all sessions either way. `examination` is a
-    sheet of known position bias.
+    `check` also judges the model on held-out sessions, and `compare` all models of the engine.
+    The scores come from all sessions either way. `examination` is a sheet of known position bias.
+    A click export in place of `db` is its own selection, takes no filter, and stores no run.
     """
-    return _train((db, as_filter(snapshot_filter)), scores_path(output), choices)
-
-
-def train_from_export(
-    folder: Path | str, output: Path | str, **choices: Unpack[Choices]
-) -> Training:
-    """`train` on a folder that `export clicks` wrote, with no database."""
-    return _train(Path(folder), scores_path(output), choices)
-
-
-def _train(source: tuple[Database, Filter] | Path, output: Path, choices: Choices) -> Training:
-    if unknown := choices.keys() - Choices.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    model, engine = choices.get("model", DEFAULT_MODEL), choices.get("engine", DEFAULT_ENGINE)
-    _model_named(model, engine)  # fails before the slow part
-    known = known_examination(choices.get("examination"), model, engine)
-    if isinstance(source, tuple):
-        summary = summarize(*source, need_clicks=True)
-    elif not numbers((summary := Export(source).summary).counts.cells["clicks"]).any():
-        raise InputError(f"{source} holds no click. Check the `click_types` of its filter.")
-    held_out, key, compare = None, None, choices.get("compare")
-    if (compare or choices.get("check", True)) and summary.ranked:
+    _model_named(model, engine)  # these fail before the slow part
+    output, known = scores_path(output), known_examination(examination, model, engine)
+    if isinstance(db, Path) and snapshot_filter is None:
+        if not numbers((summary := Export(db).summary).counts.cells["clicks"]).any():
+            raise InputError(f"{db} holds no click. Check the `click_types` of its filter.")
+    elif isinstance(db, Database) and snapshot_filter is not None:
+        summary = summarize(db, rules := as_filter(snapshot_filter), need_clicks=True)
+    else:
+        raise InputError("Train on an open database with a filter, or on an export without one.")
+    held_out, key, pairs = None, None, len(summary.counts.pairs)
+    if (check or compare) and summary.ranked:
         names = ENGINES[engine] if compare else (model,)
         models = {name: _model_named(name, engine, known) for name in names}
         ample = _AMPLE_CELLS_TO_COMPARE if compare else _AMPLE_CELLS
-        held_out = check(thinned(summary.counts, ample), models)
+        held_out = cross_check(thinned(summary.counts, ample), models)
     summary = replace(summary, counts=_slimmed(summary.counts, model, engine))
     pa.default_memory_pool().release_unused()
     fitted, content = fit_scores(summary, model, engine, known)
-    pairs = len(summary.counts.pairs)
     with write_bytes(output) as stream:
         stream.write(content)
-        if isinstance(source, tuple):
-            db, name = source[0], source[1].snapshot
+        if isinstance(db, Database):
+            name = rules.snapshot
             key = fingerprint(name, summary.selection, summary.digest, model, engine, *known)
             details = {"digest": summary.digest, "selection": summary.selection, "model": fitted}
             write_run(db, StoredRun(key, name, fitted["name"], pairs), details, content)
     return Training(key, summary.funnel, fitted, pairs, held_out)
+
+
+def train_from_export(folder: Path | str, output: Path | str, **keywords: Any) -> Training:
+    """`train`, with its keywords, on a folder that `export clicks` wrote."""
+    return train(Path(folder), None, output, **keywords)
 
 
 def fit_scores(
@@ -177,7 +163,7 @@ def _model_named(model: str, engine: str, known: Curve = ()) -> ClickModel:
 def _slimmed(counts: Counts, model: str, engine: str) -> Counts:
     """Without the sample, the largest part, if the model needs none. Columns that are in one
     piece are not copied each time that numpy reads them."""
-    if engine == "native" and model in WITHOUT_SAMPLE:
+    if engine == "native" and model in _WITHOUT_SAMPLE:
         counts = replace(counts, sample=counts.sample.schema.empty_table())
     return replace(counts, pairs=counts.pairs.combine_chunks(), cells=counts.cells.combine_chunks())
 
@@ -211,7 +197,7 @@ def split(counts: Counts) -> tuple[Counts, Sessions] | None:
     return training, replace(sessions, pair=new_pair[sessions.pair])
 
 
-def check(counts: Counts, models: dict[str, ClickModel]) -> HeldOut | None:
+def cross_check(counts: Counts, models: dict[str, ClickModel]) -> HeldOut | None:
     """How well the models, and one click rate per rank, predict sessions that are new to them."""
     if (parts := split(counts)) is None:
         return None
