@@ -37,7 +37,8 @@ class Estimator:
     def measures(self, requests: Iterable[str]) -> dict[str, Callable[[Reals], Reals]]:
         """The estimators of measures named as for `eval`, by row name."""
         whole: dict[str, Callable[..., Reals]] = {"map": self.average_precision, "ndcg": self.ndcg}
-        cut = {"P": self.precision, "map_cut": whole["map"], "ndcg_cut": whole["ndcg"]}
+        cut = {f"{name}_cut": method for name, method in whole.items()}
+        cut["P"] = self.precision
         rows = choose(requests)
         if others := [r.name for r in rows if r.name not in whole and r.measure.name not in cut]:
             raise InputError(
