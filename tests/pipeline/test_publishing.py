@@ -12,7 +12,7 @@ from small_site import die_at, edit, write_collection, write_documents, write_mo
 from support import MARCH, click, contents, search, write_log
 
 from longeval_cli import open_snapshot, query_id
-from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.record import read_record
 
 OUT = ("--output", "out")
 OWN_DATABASE = ("--database-url", "sqlite:///out/private/longeval.sqlite3")
@@ -96,7 +96,7 @@ def test_a_draft_that_is_behind_or_damaged_is_not_published(cli, change):
     cli(*BUILD)
     change(cli)
     assert "nothing was published" in cli(*PUBLISH, status=1).stderr
-    assert not Record(Path("c.yaml")).content.publications
+    assert not read_record(Path("c.yaml")).publications
     cli(*BUILD)
     cli(*PUBLISH)
 

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,8 +12,16 @@ from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import builder, publications, setup
 from longeval_cli.pipeline.assessment import MEASURES, BuiltSnapshot
 from longeval_cli.pipeline.setup import ANY_CLICK, FLOORS
-from longeval_cli.support import terminal
 from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.terminal import table
+
+_output_option = click.option("--output", required=True, type=FOLDER, help="The build's folder.")
+_database_option = click.option(
+    "--database-url",
+    metavar="URL",
+    envvar="LONGEVAL_DATABASE_URL",
+    help="The build's database.  [default: $LONGEVAL_DATABASE_URL, else one in OUTPUT/private]",
+)
 
 
 @click.command()
@@ -25,15 +32,13 @@ from longeval_cli.support.errors import InputError, shorten, some
 @click.option("--encoding", default="utf-8", help="Of the logs, such as cp1252 or utf-16.")
 @click.option("--documents-encoding", default="utf-8", help="Of the documents.")
 @json_option
-def init(
-    logs: tuple[Path, ...], documents: Path, output: Path, as_json: bool, **options: Any
-) -> None:
+def init(as_json: bool, **options: Any) -> None:
     """Look at a log and its documents, and write the files that `build` runs.
 
     It replaces no file. If it asks something, answer in the file that it names, and run it again.
     """
-    found = setup.init(logs, documents, output, **options)
-    show(found, as_json, *_read(found), *_counted(found), *_files(found))
+    found = setup.init(**options)
+    show(found, as_json, *_read(found), *_proposed(found))
     if found.questions:
         raise InputError("\n".join(found.questions) + "\nThen run this command again.")
 
@@ -52,10 +57,8 @@ def _read(found: setup.Initialized) -> Iterator[str]:
         shown, clicked = (some(each[key], 5) or "none" for key in ("ranking", "clicked"))
         yield f"    shown {shown}; clicked {clicked}"
     if status.first_search and status.last_search:
-        yield (
-            f"\n{status.counts['searches']:,} searches for {status.counts['queries']:,} queries, "
-            f"from {status.first_search[:10]} to {status.last_search[:10]} (UTC)."
-        )
+        sizes = "{searches:,} searches for {queries:,} queries".format(**status.counts)
+        yield f"\n{sizes}, from {status.first_search[:10]} to {status.last_search[:10]} (UTC)."
     yield f"Interactions: {_tally(status.interaction_types) or 'none'}."
     if lost := status.clicks_without_search + status.clicks_not_shown:
         yield f"{lost:,} of them fit no search, or no result that it showed."
@@ -71,21 +74,17 @@ def _read(found: setup.Initialized) -> Iterator[str]:
         yield f"{found.missing_documents:,} documents that the log shows are not in the source."
 
 
-def _counted(found: setup.Initialized) -> Iterator[str]:
+def _proposed(found: setup.Initialized) -> Iterator[str]:
     if found.periods:
         yield "\nQueries that pass the rules and the privacy gate, in the quietest snapshot:"
         header = ("every", "from", "snapshots", "any click", *(f"{n}+ clicks" for n in FLOORS[1:]))
         rows = [(p.every, p.start, p.snapshots, *p.queries.values()) for p in found.periods]
-        yield terminal.table(header, rows, left=2)
+        yield table(header, rows, left=2)
     if found.chosen and found.collection in found.written:
         graded = f"grades for the queries with {found.floor} clicks or more"
-        labels = (
-            "`any-click` labels, as it cannot give grades" if found.floor == ANY_CLICK else graded
-        )
+        plain = "`any-click` labels, as it cannot give grades"
+        labels = plain if found.floor == ANY_CLICK else graded
         yield f"The log fills {found.chosen.every}, with {labels}."
-
-
-def _files(found: setup.Initialized) -> Iterator[str]:
     if found.written:
         yield f"\nWrote {', '.join(map(str, found.written))}."
     if found.kept:
@@ -98,12 +97,7 @@ def _files(found: setup.Initialized) -> Iterator[str]:
 @click.command()
 @click.argument("collection", type=FILE)
 @click.option("--output", required=True, type=NEW_FOLDER, help="The folder to build in.")
-@click.option(
-    "--database-url",
-    metavar="URL",
-    envvar="LONGEVAL_DATABASE_URL",
-    help="[default: $LONGEVAL_DATABASE_URL, else a database in OUTPUT/private]",
-)
+@_database_option
 @click.option("--spark-master", metavar="URL", help="Aggregate the logs on this Spark master.")
 @click.option(
     "--refresh",
@@ -112,28 +106,25 @@ def _files(found: setup.Initialized) -> Iterator[str]:
     help="Give this draft the source's documents as they are now. Can be repeated.",
 )
 @json_option
-def build(collection: Path, output: Path, as_json: bool, **options: Any) -> None:
+def build(as_json: bool, **options: Any) -> None:
     """Run every stage for every snapshot of a collection file, score the baselines, and report.
 
     Run again, it redoes only what changed, and never a published snapshot. A query
     without results scores 0.
     """
-    built = builder.build(collection, output, **options)
-    sizes = [
-        (s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots
-    ]
+    built = builder.build(**options)
+    rows = [(s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
     scores = [[*row.values()] for row in built.to_table().to_pylist()]
     show(
         built,
         as_json,
         "" if built.redone else "Nothing has changed.",
-        "\n"
-        + terminal.table(("snapshot", "state", "queries", "labels", "documents"), sizes, left=2),
-        "\n" + terminal.table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2),
+        "\n" + table(("snapshot", "state", "queries", "labels", "documents"), rows, left=2),
+        "\n" + table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2),
         "Ordered by the estimate, which is provisional without judgments." if scores else "",
         *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
         f"\nThe release is in {built.release}, and a page about it in {built.report}.",
-        f"Do not publish {output / 'private'}.",
+        f"Do not publish {options['output'] / 'private'}.",
     )
 
 
@@ -149,16 +140,6 @@ def _verdict(built: BuiltSnapshot) -> str:
     return f"{built.snapshot}: {f'{built.best} is best' if built.best else 'no clear lead'}."
 
 
-_output_option = click.option("--output", required=True, type=FOLDER, help="The build's folder.")
-_database_option = click.option(
-    "--database-url",
-    metavar="URL",
-    envvar="LONGEVAL_DATABASE_URL",
-    help="The build's database, to look for forgotten users in.  "
-    "[default: $LONGEVAL_DATABASE_URL, else the one in OUTPUT/private]",
-)
-
-
 @click.command()
 @click.argument("collection", type=FILE)
 @click.argument("snapshots", metavar="[SNAPSHOT]...", nargs=-1)
@@ -171,14 +152,10 @@ def publish(as_json: bool, **options: Any) -> None:
     Without SNAPSHOT, all drafts are sealed. Nothing is sent anywhere.
     """
     done = publications.publish(**options)
-    show(
-        done,
-        as_json,
-        f"Published {', '.join(done.sealed)}." if done.sealed else "There was no draft to publish.",
-        f"Keep {done.record} with the collection file. It says what is published.",
-        "\nUpload:",
-        *(f"  {path}" for path in done.upload),
-    )
+    names = ", ".join(done.sealed)
+    sealed = f"Published {names}." if names else "There was no draft to publish."
+    keep = f"Keep {done.record} with the collection file. It says what is published."
+    show(done, as_json, sealed, keep, "\nUpload:", *(f"  {path}" for path in done.upload))
 
 
 @click.command()
@@ -210,14 +187,10 @@ def revise(as_json: bool, **options: Any) -> None:
     again from the log. All else needs no log.
     """
     done = publications.revise(**options)
-    if not done.draft:
+    if done.draft:
+        made = (f"  As {each}." for each in done.corrections)
+        advice = "Look it over, then run `longeval-cli publish`."
+        show(done, as_json, f"Wrote the draft {done.draft} ({done.changes}).", *made, advice)
+    else:
         remaining = (f"Still to revise: {each}." for each in done.corrections)
         show(done, as_json, f"{done.snapshot} stands as it is published.", *remaining)
-        return
-    show(
-        done,
-        as_json,
-        f"Wrote the draft {done.draft} ({done.changes}).",
-        *(f"  As {each}." for each in done.corrections),
-        "Look it over, then run `longeval-cli publish`.",
-    )

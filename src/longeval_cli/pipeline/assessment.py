@@ -1,25 +1,27 @@
 """What a build says of its snapshots: the baselines, what is due, and the report."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+import pyarrow as pa
 
 from longeval_cli.analysis.report import write_report
 from longeval_cli.analysis.report.release import Scored, Standing, score
 from longeval_cli.evaluation import Evaluator
-from longeval_cli.pipeline.corrections import corrections
-from longeval_cli.pipeline.output import Output, Steps, checksums
-from longeval_cli.pipeline.plan import Plan
+from longeval_cli.pipeline.output import checksums
+from longeval_cli.pipeline.project import Project
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.retrieval.live import retrieve_engine
 from longeval_cli.snapshot.manifest import MANIFEST
-from longeval_cli.snapshot.reader import Snapshot, open_snapshot
+from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.files import sha256
 from longeval_cli.support.terminal import logger, notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
 Means = dict[str, dict[str, float]]  # by system and measure
+_Figures = tuple[int, int, Means, Standing]  # first, the numbers of queries and of labels
 
 
 @dataclass(frozen=True)
@@ -37,166 +39,116 @@ class BuiltSnapshot:
     corrections: list[str]  # what a published snapshot is yet to be revised for
 
 
-class Assessment:
-    def __init__(self, plan: Plan, output: Output, steps: Steps) -> None:
-        self.plan, self.collection, self.output, self.steps = plan, plan.collection, output, steps
-        self.runs: dict[str, dict[str, Path]] = {}
-        self.scored: dict[str, Scored] = {}
+@dataclass(frozen=True)
+class Built:
+    """Where a build wrote, what it says of each snapshot, and the steps that it redid."""
 
-    def assess(self) -> list[BuiltSnapshot]:
-        """Run the baselines on each snapshot's newest version, and say what is due in it."""
-        built = []
-        for name in self.plan.names:
-            published, due = self.plan.published.get(name), []
-            if published:
-                revised = self.plan.revision(name)
-                revising = (
-                    revised in self.output.drafts and (self.output.release / revised).exists()
-                )
-                snapshot = self.output.open_draft(revised) if revising else published
-                due = self._corrections(published, snapshot)
-            else:
-                snapshot = open_snapshot(self.output.release / name, self.plan.withheld(name))
-            queries, pairs = self._sizes(snapshot)
-            means = self._baselines(snapshot) | self._systems(snapshot)
-            standing = self._standing(snapshot)
-            built.append(
-                BuiltSnapshot(
-                    name,
-                    queries,
-                    pairs,
-                    snapshot.document_count,
-                    means,
-                    {model: each.mean for model, each in standing.scores.items()},
-                    standing.best,
-                    standing.settle(self.output.root / "retrieval", name, snapshot.folder),
-                    snapshot.version,
-                    snapshot is published,
-                    due,
-                )
-            )
-        return built
+    release: Path
+    report: Path
+    snapshots: list[BuiltSnapshot]
+    redone: list[str]
 
-    def _sizes(self, snapshot: Snapshot) -> tuple[int, int]:
-        return self.steps.figures(
-            f"{snapshot.name}: sizes",
-            sha256(snapshot.folder / MANIFEST),
-            tuple[int, int],
-            lambda: (len(snapshot.queries), sum(map(len, snapshot.qrels.values()))),
-        )
+    def to_table(self) -> pa.Table:
+        """A row for each snapshot and system: its estimate of nDCG@10, and its mean scores."""
+        rows = [
+            {"snapshot": each.snapshot, "system": system, "estimate": mean, **each.scores[system]}
+            for each in self.snapshots
+            for system, mean in each.estimates.items()
+        ]
+        figures = dict.fromkeys(("estimate", *MEASURES), "float64")
+        return pa.Table.from_pylist(rows, pa.schema({"snapshot": "str", "system": "str"} | figures))
 
-    def _corrections(self, published: Snapshot, newest: Snapshot) -> list[str]:
-        record, name = self.plan.record, published.name
-        due = corrections(
-            self.collection,
-            self.plan.classifiers,
-            published,
-            record.newest[name].basis,
-            record.content.forgotten,
-        ).describe()
-        where = (str(self.collection.path), name, "--output", str(self.output.root))
-        if newest is not published:
-            todo = f"Its revision is a draft. To seal it: longeval-cli publish {shlex.join(where)}"
-        else:
-            todo = f"Run: longeval-cli revise {shlex.join(where)} --reason TEXT"
-        if due:
-            notice(f"{published.folder.name} is published, and {'; '.join(due)}. {todo}")
-        elif newest is not published:
-            notice(todo)
-        if self.collection.withholds(name) and not published.is_withheld:
-            notice(f"{name} is published with its qrels. Leave it out of `withhold_snapshots`.")
-        return due
 
-    def write_report(self) -> None:
-        release, report = self.output.release, self.output.report
-        manifests = [sha256(path) for path in sorted(release.glob(f"[!.]*/{MANIFEST}"))]
-        runs = {
-            name: {model: sha256(run) for model, run in each.items()}
-            for name, each in self.runs.items()
-        }
+def assess(project: Project, names: list[str]) -> Built:
+    """Run the systems on each snapshot's newest version, score them, and write the report."""
+    output, steps, built = project.output, project.steps, []
+    runs: dict[str, dict[str, Path]] = {}
+    scored: dict[str, Scored] = {}  # what the report need not estimate again
 
-        def write() -> None:
-            remember = self.steps.figures
-            with self.output.writing([report]):
-                write_report(release, report, runs=self.runs, scored=self.scored, remember=remember)
+    def figures(snapshot: Snapshot, own: dict[str, Path]) -> _Figures:
+        sizes = len(snapshot.queries), sum(map(len, snapshot.qrels.values()))
+        if not own:
+            return *sizes, {}, Standing({})
+        steps.announce(f"{snapshot.name}: estimate")
+        scored.update(score({snapshot: own}, {}, snapshot.qrels_path))
+        return *sizes, _means(snapshot, own), scored[snapshot.name].standing()
 
-        self.steps.run("report", (manifests, runs), partial(checksums, report), write)
+    for name in names:
+        published = project.published.get(name)
+        snapshot, due = _newest(project, published) if published else (output.open_draft(name), [])
+        if own := _run_systems(project, snapshot):
+            runs[name] = own
+        inputs = sha256(snapshot.folder / MANIFEST), {n: sha256(run) for n, run in own.items()}
+        compute = partial(figures, snapshot, own)
+        queries, pairs, means, standing = steps.figures(name, inputs, _Figures, compute)
+        order = sorted((-each.mean, system) for system, each in standing.scores.items())
+        estimates = {system: standing.scores[system].mean for _, system in order}
+        settle = standing.settle(output.root / "retrieval", name, snapshot.folder)
+        sizes, verdict = (queries, pairs, snapshot.document_count), (standing.best, settle)
+        state = snapshot.version, snapshot is published, due
+        built.append(BuiltSnapshot(name, *sizes, means, estimates, *verdict, *state))
 
-    def _standing(self, snapshot: Snapshot) -> Standing:
-        name = snapshot.name
-        if not (runs := self.runs.get(name)):
-            return Standing({})
+    def report() -> None:
+        with output.writing(path := output.report):
+            write_report(output.release, path, runs=runs, scored=scored, remember=steps.figures)
 
-        def estimate() -> Standing:
-            self.steps.announce(f"{name}: estimate")
-            self.scored |= score({snapshot: runs}, {}, snapshot.qrels_path)
-            return self.scored[name].standing()
+    manifests = [*map(sha256, sorted(output.release.glob(f"[!.]*/{MANIFEST}")))]
+    digests = {name: {n: sha256(run) for n, run in own.items()} for name, own in runs.items()}
+    steps.run("report", (manifests, digests), partial(checksums, output.report), report)
+    return Built(output.release, output.report, built, steps.done)
 
-        inputs = sha256(snapshot.folder / MANIFEST), {m: sha256(r) for m, r in runs.items()}
-        standing = self.steps.figures(f"{name}: estimate", inputs, Standing, estimate)
-        order = sorted(standing.scores.items(), key=lambda each: (-each[1].mean, each[0]))
-        return replace(standing, scores=dict(order))
 
-    def _systems(self, snapshot: Snapshot) -> Means:
-        name, output = snapshot.name, self.output
-        runs: dict[str, Path] = {}
-        folder = output.root / "retrieval" / name
-        for engine in self.collection.systems:
-            paths = [folder / "runs" / variant for variant in engine.variants]
-            for path in paths:
-                output.require_unchanged(path)
-            with output.writing(paths):
-                found = retrieve_engine(snapshot.folder, folder, engine, keep=True)
-            if found.asked:
-                self.steps.announce(f"{name}: ask {', '.join(found.runs)}")
-            runs |= found.runs
-        if not runs:
-            return {}
-        self.runs.setdefault(name, {}).update(runs)
-        return self._means("means of systems", snapshot, runs)
+def _newest(project: Project, published: Snapshot) -> tuple[Snapshot, list[str]]:
+    """The draft of its revision if there is one, and what it is to be revised for."""
+    name, output, newest = published.name, project.output, published
+    due = project.corrections(published, project.record.newest[name].basis).describe()
+    where = shlex.join((str(project.collection.path), name, "--output", str(output.root)))
+    todo = f"Run: longeval-cli revise {where} --reason TEXT"
+    if project.revision(name):
+        newest = output.open_draft(project.next_version(name))
+        todo = f"Its revision is a draft. To seal it: longeval-cli publish {where}"
+    if due:
+        notice(f"{published.folder.name} is published, and {'; '.join(due)}. {todo}")
+    elif newest is not published:
+        notice(todo)
+    if name in project.collection.withheld and not published.is_withheld:
+        notice(f"{name} is published with its qrels. Leave it out of `withhold_snapshots`.")
+    return newest, due
 
-    def _baselines(self, snapshot: Snapshot) -> Means:
-        name, models = snapshot.name, self.collection.baselines
-        variants = [each for engine in self.collection.systems for each in engine.variants]
-        self.output.remove_runs(name, keep=(*models, *variants))
-        if not models:
-            return {}
-        paths = self.output.runs(name)
-        self.runs[name] = {model: paths[0].parent / "runs" / model / "run.txt" for model in models}
-        analysis, dense = self.collection.analysis, self.collection.dense_model
+
+def _run_systems(project: Project, snapshot: Snapshot) -> dict[str, Path]:
+    """The run files of the baselines and of the engines' variants."""
+    collection, output, steps = project.collection, project.output, project.steps
+    name, models, dense = snapshot.name, collection.baselines, collection.dense_model
+    paths, folder = output.runs(name), output.root / "retrieval" / name
+    variants = [each for engine in collection.systems for each in engine.variants]
+    output.remove_runs(name, keep=(*models, *variants))
+
+    def run_baselines() -> None:
+        run = partial(retrieve, models=models, analysis=collection.analysis, dense_model=dense)
+        with output.writing(*paths):
+            found = run(snapshot.folder, folder, embeddings=output.private)
+        if len(found.reused) < len(found.runs):
+            steps.announce(f"{name}: retrieve")
+            fields = ", ".join(found.fields) or "nothing"
+            new = f"; new embeddings: {found.embedded:,}" if found.embedded else ""
+            logger.info(f"{name}: indexed {fields} as {collection.analysis.language}{new}")
+
+    if models:
         weights = checksums(dense) if isinstance(dense, Path) else dense
-        inputs = sha256(snapshot.folder / MANIFEST), models, analysis, weights
-
-        def state() -> object:
-            return [checksums(path) for path in paths]
-
-        if not self.steps.is_done(f"{name}: retrieve", inputs, state()):
-            with self.output.writing(paths):
-                found = retrieve(
-                    snapshot.folder,
-                    paths[0].parent,
-                    models=models,
-                    analysis=analysis,
-                    dense_model=dense,
-                    embeddings=self.output.private,
-                )
-            if len(found.reused) < len(found.runs):
-                self.steps.announce(f"{name}: retrieve")
-                fields = ", ".join(found.fields) or "nothing"
-                new = f"; new embeddings: {found.embedded:,}" if found.embedded else ""
-                logger.info(f"{name}: indexed {fields} as {analysis.language}{new}")
-            self.steps.mark_done(f"{name}: retrieve", inputs, state())
-        return self._means("means", snapshot, self.runs[name])
-
-    def _means(self, step: str, snapshot: Snapshot, runs: dict[str, Path]) -> Means:
-        inputs = sha256(snapshot.folder / MANIFEST), {n: sha256(run) for n, run in runs.items()}
-        compute = partial(_evaluate, snapshot, runs)
-        return self.steps.figures(f"{snapshot.name}: {step}", inputs, Means, compute)
+        inputs = sha256(snapshot.folder / MANIFEST), models, collection.analysis, weights
+        step = f"{name}: retrieve"
+        steps.run(step, inputs, lambda: [*map(checksums, paths)], run_baselines, quiet=True)
+    for engine in collection.systems:
+        with output.writing(*(folder / "runs" / variant for variant in engine.variants)):
+            found = retrieve_engine(snapshot.folder, folder, engine, keep=True)
+        if found.asked:
+            steps.announce(f"{name}: ask {', '.join(found.runs)}")
+    return {each: folder / "runs" / each / "run.txt" for each in (*models, *variants)}
 
 
-def _evaluate(snapshot: Snapshot, runs: dict[str, Path]) -> Means:
-    if not any(run.stat().st_size for run in runs.values()):  # an empty run cannot be scored
-        return {model: dict.fromkeys(MEASURES, 0.0) for model in runs}
+def _means(snapshot: Snapshot, runs: dict[str, Path]) -> Means:
+    """A system that finds nothing leaves an empty file, which the evaluator refuses."""
     evaluator = Evaluator(snapshot.qrels_path, MEASURES, complete=True)
-    means = {model: evaluator.evaluate(run).mean for model, run in runs.items()}
-    return {model: {m: float(mean[m]) for m in MEASURES} for model, mean in means.items()}
+    means = {name: evaluator.evaluate(run).mean for name, run in runs.items() if run.stat().st_size}
+    return {n: {m: float(means[n][m]) if n in means else 0.0 for m in MEASURES} for n in runs}

@@ -119,19 +119,15 @@ def items(value: Any) -> list[str]:
     if not isinstance(value, list):
         text = str(value).strip("[]{}")
         value = re.split("[,;|]", text) if re.search("[,;|]", text) else text.split()
-    found = []
-    for item in value:
-        with suppress(ValueError):
-            found.append(document_id(item.strip(" '\"") if isinstance(item, str) else item))
-    return found
+    return ids_in(item.strip(" '\"") if isinstance(item, str) else item for item in value)
 
 
-def ids_in(values: Iterable[Any]) -> set[str]:
+def ids_in(values: Iterable[Any]) -> list[str]:
     """The values that could each be a document's id."""
-    found = set()
+    found = []
     for value in values:
         with suppress(ValueError):
-            found.add(document_id(value))
+            found.append(document_id(value))
     return found
 
 
@@ -180,6 +176,6 @@ class Columns(dict[str, list[Any]]):
         return [name for name in dict.fromkeys(found) if self[name] and fits(self[name])]
 
     def take(self, pattern: str, fits: Callable[[list[Any]], object] = bool) -> str | None:
-        name = next(iter(self.named(pattern, fits)), None)
-        self.taken.update(filter(None, [name]))
-        return name
+        """The first of them, which is then no longer free."""
+        self.taken.update(first := self.named(pattern, fits)[:1])
+        return first[0] if first else None

@@ -56,15 +56,11 @@ def validate(
 
 
 def validate_each(
-    qrels: Source | None,
-    runs: Iterable[Source | None],
-    *,
-    snapshot: "Snapshot | Path | str | None" = None,
-    **settings: Any,
+    qrels: Source | None, runs: Iterable[Source | None], **settings: Any
 ) -> Iterator[validation.Report]:
-    """The snapshot is read once."""
+    """`validate` for each run. The snapshot is read once."""
     qrels = own_qrels(qrels)
-    if snapshot is not None:
+    if (snapshot := settings.pop("snapshot", None)) is not None:
         from longeval_cli.snapshot.reader import folder_of, read_documents, read_queries
 
         folder = folder_of(snapshot)

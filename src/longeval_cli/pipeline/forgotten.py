@@ -8,8 +8,8 @@ from longeval_cli.logs import erasure
 from longeval_cli.logs.erasure import Forgotten
 from longeval_cli.pipeline.collection import load_collection
 from longeval_cli.pipeline.logs import carry_over, restore_log
-from longeval_cli.pipeline.output import INVENTORY, Output, open_output
-from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.output import Output
+from longeval_cli.pipeline.record import Record, read_record
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.timeline import Span
 from longeval_cli.store.database import Database, open_database
@@ -34,9 +34,17 @@ def forget_user(
     build of it leaves the user out; with only that, nothing is deleted. A notice names the
     published snapshots that the user is or may be in.
     """
-    collection, output = (Path(each) if each else None for each in (collection, output))
-    gone, touched = _forget(user_id, database_url, collection, output)
-    if touched:
+    user, url = erasure.checked_id(user_id), database_url or os.environ.get("LONGEVAL_DATABASE_URL")
+    path, digest = Path(collection) if collection else None, erasure.user_digest(user)
+    if path and not (output or url):
+        record = load_collection(path, building=False).record  # no build sees another file's
+        record.forgotten.add(digest)
+        record.save()
+        gone: Forgotten = Noted(0, 0, 0, 0, [])
+    else:
+        gone, path = _delete(user, url, path, Output(Path(output)) if output else None)
+    newest = read_record(path).newest if path else {}
+    if touched := sorted(name for name in newest if digest not in newest[name].basis.forgotten):
         notice(
             f"They are or may be in the published {', '.join(touched)}. Every build will say so "
             "until you run `longeval-cli revise`."
@@ -44,70 +52,50 @@ def forget_user(
     return gone
 
 
-def _forget(
-    user_id: str, database_url: str | None, collection: Path | None, output: Path | None
-) -> tuple[Forgotten, list[str]]:
-    url = database_url or os.environ.get("LONGEVAL_DATABASE_URL")
-    if collection and not (output or url):
-        load_collection(collection, building=False)  # beside another file, no build would see it
-        record = Record(collection)
-        record.content.forgotten.add(digest := erasure.user_digest(erasure.checked_id(user_id)))
-        record.save()
-        return Noted(0, 0, 0, 0, []), _touched(record, digest)
-    own = output and not url and Output(output).database
+def _delete(
+    user: str, url: str | None, collection: Path | None, output: Output | None
+) -> tuple[Forgotten, Path | None]:
+    """Also returns the collection file, which a build's own database leads to."""
+    own = output.database if output and not url else None
     if own and not own.exists() and not collection:
         raise InputError(f"There is no database at {own}. Add --collection, or check --output.")
     with open_database(f"sqlite:///{own}" if own else url, create=bool(own)) as db:
         if not output and db.is_sqlite:
             file = Path(db.name.removeprefix("sqlite:///")).absolute()
-            root = file.parent.parent
-            output = root if (root / INVENTORY).exists() and Output(root).database == file else None
-        collection = collection or (Output(output).collection if output else None)
-        if not (output and collection and (published := Record(collection).content.publications)):
-            gone = erasure.forget_user(db, user_id)
-            if not (collection and collection.exists()):
-                return gone, []
-            carry_over(db, record := Record(collection))
-            return gone, _touched(record, erasure.user_digest(user_id.strip()))
-        with open_output(output, collection, [each.folder for each in published]) as folder:
-            record = Record(collection)
-            if own:
-                with suppress(LongevalError):  # a slip in the settings must not keep a user
-                    settings = load_collection(collection, building=False)
-                    restore_log(db, settings, folder, record.content.forgotten)
-            return _forget_published(db, user_id.strip(), record, folder.release)
+            around = Output(file.parent.parent)
+            output = around if around.database == file else None
+        collection = collection or (output.last_collection() if output else None)
+        if output and collection and (record := read_record(collection)).publications:
+            with output.locked(collection, record):
+                if own:
+                    with suppress(LongevalError):  # a slip in the settings must not keep a user
+                        restore_log(db, load_collection(collection, building=False), output)
+                return _forget_published(db, user, record, output.release), collection
+        gone = erasure.forget_user(db, user)
+        if collection and collection.exists():
+            carry_over(db, read_record(collection))
+        return gone, collection
 
 
-def _forget_published(
-    db: Database, user: str, record: Record, release: Path
-) -> tuple[Forgotten, list[str]]:
+def _forget_published(db: Database, user: str, record: Record, release: Path) -> Forgotten:
     """The database changes first. Should the record not follow, the next build finds a user whom
     it has not placed, and reports every snapshot."""
-    digest = erasure.user_digest(user)
+    digest, newest = erasure.user_digest(user), record.newest
     times = [time for time, _ in erasure.searches_of(db, user)]
     known = digest in erasure.forgotten_digests(db)  # then the log no longer shows them
-    spans = [
-        Span.of(open_snapshot(release / each.folder).facts)
-        for each in record.newest.values()
-        if (release / each.folder).exists()
-    ]
+    folders = [release / each.folder for each in newest.values()]
+    spans = [Span.of(open_snapshot(folder).facts) for folder in folders if folder.exists()]
     before = {s.snapshot: erasure.count_searches(db, s.start, s.end) for s in spans}
-    whole = {name for name, count in before.items() if count == record.newest[name].basis.searches}
-    gone = erasure.forget_user(db, user, must_exist=len(whole) == len(record.newest))
+    whole = {name for name, count in before.items() if count == newest[name].basis.searches}
+    gone = erasure.forget_user(db, user, must_exist=whole == newest.keys())
     if not (known or gone.searches or gone.interactions or gone.aggregates is not None):
-        notice(
-            "The database lacks this user, and also some published logs, so the id is unchecked."
-        )
+        notice("The database lacks this user and some published logs, so the id is unchecked.")
     for span in spans:
-        name, basis = span.snapshot, record.newest[span.snapshot].basis
+        name, basis = span.snapshot, newest[span.snapshot].basis
         basis.searches -= before[name] - erasure.count_searches(db, span.start, span.end)
         if name in whole and not known and not any(span.start <= t < span.end for t in times):
             basis.forgotten.add(digest)
-    record.content.forgotten.add(digest)
-    record.content.forgotten_searches |= erasure.forgotten_searches(db)
+    record.forgotten.add(digest)
+    record.forgotten_searches |= erasure.forgotten_searches(db)
     record.save()
-    return gone, _touched(record, digest)
-
-
-def _touched(record: Record, digest: str) -> list[str]:
-    return sorted(n for n, each in record.newest.items() if digest not in each.basis.forgotten)
+    return gone

@@ -7,7 +7,7 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from longeval_cli import __version__
 from longeval_cli.indexing.models import BASELINES
-from longeval_cli.pipeline.record import Basis
+from longeval_cli.pipeline.record import Basis, Record, State, read_record
 from longeval_cli.snapshot.manifest import MANIFEST, is_litter
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.store import cache
@@ -30,39 +30,35 @@ from longeval_cli.support.files import (
     remove_partials,
     sha256,
     write_folder,
-    write_json,
 )
 from longeval_cli.support.terminal import logger
 
-INVENTORY = ".longeval-build.json"
 T = TypeVar("T")
+_Call = Callable[[], object]
 
 
 class Steps:
     """Noted in the database's cache. Their results are files, or other tables.
 
-    `scope` keeps apart the builds that share a database. `done` names what was redone.
+    A `scope` keeps apart the builds that share a database. `done` names what was redone.
     """
 
     def __init__(self, db: Database, scope: str = "") -> None:
-        self._db, self._scope = db, scope
+        self.db, self.own_database, self._scope = db, not scope, scope
         self.done: list[str] = []
 
     def run(
-        self, name: str, inputs: object, outputs: Callable[[], object], action: Callable[[], object]
-    ) -> None:
+        self, name: str, inputs: object, outputs: _Call, action: _Call, *, quiet: bool = False
+    ) -> bool:
         """Do `action`, unless `inputs` and `outputs()` are as they were after it last ran."""
-        if not self.is_done(name, inputs, outputs()):
+        entry = cache.peek(self.db, key := self._key(name))
+        if entry and entry.digest == fingerprint(__version__, inputs, outputs()):
+            return False
+        if not quiet:
             self.announce(name)
-            action()
-            self.mark_done(name, inputs, outputs())
-
-    def is_done(self, name: str, *state: object) -> bool:
-        entry = cache.peek(self._db, self._key(name))
-        return entry is not None and entry.digest == fingerprint(__version__, *state)
-
-    def mark_done(self, name: str, *state: object) -> None:
-        cache.put(self._db, self._key(name), fingerprint(__version__, *state), {})
+        action()
+        cache.put(self.db, key, fingerprint(__version__, inputs, outputs()), {})
+        return True
 
     def announce(self, name: str) -> None:
         logger.info(name)
@@ -71,7 +67,7 @@ class Steps:
     def figures(self, name: str, inputs: object, kind: type[T], compute: Callable[[], T]) -> T:
         """What `compute` gave for these inputs. `forget-user` drops it, as it may name queries."""
         entry = cache.step(
-            self._db,
+            self.db,
             f"figures/{self._scope}/{name}",
             (__version__, inputs),
             lambda: ({"value": msgspec.to_builtins(compute(), str_keys=True)}, {}),
@@ -80,12 +76,12 @@ class Steps:
 
     def recall(self, name: str) -> Json | None:
         """Where something in the database came from, which no input can tell."""
-        entry = cache.peek(self._db, self._key(name))
+        entry = cache.peek(self.db, self._key(name))
         return entry.details if entry else None
 
     def note(self, name: str, details: Json) -> None:
         """A step that had this name is no longer done."""
-        cache.put(self._db, self._key(name), "", details)
+        cache.put(self.db, self._key(name), "", details)
 
     def _key(self, name: str) -> str:
         return f"{cache.BUILD}{self._scope}/{name}"
@@ -115,42 +111,53 @@ class Draft(msgspec.Struct):
     recomputed: bool = False  # whether a revision's labels were made anew from the log
 
 
-class _Inventory(msgspec.Struct):
+class _Inventory(State):
     """Paths are relative to the output, so that a project can move as a whole."""
 
     home: str = ""
     collection: str | None = None
     token: str = ""  # tells this folder from others that are built on the same database
-    # The checksums that a path may have: two sets while it is replaced, any while it is None.
+    # The checksums that a path may have. It may hold anything while this is None.
     written: dict[str, list[dict[str, str]] | None] = {}
     drafts: dict[str, Draft] = {}  # by folder in `release`
 
 
 class Output:
+    """Its paths can be had at any time, and the inventory while it is `locked`."""
+
     def __init__(self, root: Path) -> None:
-        self.root = root
-        self.release, self.private = root / "release", root / "private"
+        self.root, self.release, self.private = root, root / "release", root / "private"
         self.report, self.scratch = root / "report.html", self.private / ".scratch"
+        self.staged, self.staged_qrels = self.scratch / "release", self.scratch / "withheld"
         self.database = self.private / "longeval.sqlite3"
         self.rejects = self.private / "rejects.tsv"
-        self._inventory = _Inventory()
-        if (root / INVENTORY).exists():
+
+    @contextmanager
+    def locked(self, collection: Path, record: Record) -> Iterator[None]:
+        """Keep other commands out, and clear away what a killed one left."""
+        self.private.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.private / "lock").acquire(blocking=False)
+        except Timeout:
+            advice = "Wait until it ends, then run this again."
+            raise InputError(f"Another command is working in {self.root}. {advice}") from None
+        with lock:
+            if read_record(collection) != record:
+                raise InputError(f"{record.path} has just changed. Run this again.")
+            self._take_over(collection)
+            self.seal(record)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            remove_partials(self.release)
+            for path in self.owned():
+                remove_partials(path.parent, {path.name})
             try:
-                self._inventory = msgspec.convert(read_json(root / INVENTORY), _Inventory)
-            except msgspec.ValidationError as error:
-                raise InputError(f"{root / INVENTORY} is damaged: {error}. Delete it.") from error
-        self.drafts = self._inventory.drafts
+                yield
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
 
-    @property
-    def collection(self) -> Path | None:
+    def last_collection(self) -> Path | None:
         """The collection file that was last used here."""
-        return self._path(self._inventory.collection) if self._inventory.collection else None
-
-    def steps(self, db: Database, *, own_database: bool) -> Steps:
-        if not (own_database or self._inventory.token):
-            self._inventory.token = secrets.token_hex(8)
-            self.save()
-        return Steps(db, "" if own_database else self._inventory.token)
+        return self._path(key) if (key := self._read().collection) else None
 
     @property
     def ledger(self) -> Json:
@@ -158,51 +165,45 @@ class Output:
         return read_json(path) if (path := self.private / "ledger.json").exists() else {}
 
     def runs(self, snapshot: str) -> list[Path]:
-        """What the baselines of a snapshot may write."""
+        """What the baselines of a snapshot may write: the index, then the runs."""
         folder = self.root / "retrieval" / snapshot
         return [folder / "index", *(folder / "runs" / model for model in BASELINES)]
 
+    def previous(self, name: str, kind: str = "release") -> Path:
+        return self.private / "previous" / kind / name
+
     def owned(self) -> list[Path]:
-        return [path for key in self._inventory.written if (path := self._path(key)).exists()]
+        return [*map(self._path, self._written)]
 
-    def owns(self, path: Path) -> bool:
-        return self._key(path) in self._inventory.written
-
-    def require_unchanged(self, path: Path) -> None:
+    def require_unchanged(self, *paths: Path) -> None:
         """Refuse a path that holds anything but what we wrote. Files may be missing."""
-        states = self._inventory.written.get(self._key(path), [{}])
-        if states is None:
-            return
-        found = checksums(path).items()
-        if others := min(({name for name, _ in found - each.items()} for each in states), key=len):
-            what = f"holds {some(sorted(others))}," if path.is_dir() else "is a file"
-            raise InputError(
-                f"{path} {what} which this build did not write, or which was changed since. "
-                "Move what you want to keep to another place, or delete it, and run this again. "
-                "If it is published, restore the record beside the collection file instead."
-            )
+        for path in paths:
+            if (states := self._written.get(self._key(path), [])) is None:
+                continue
+            ours = {file for each in states for file in each.items()}
+            if others := sorted(name for name, _ in checksums(path).items() - ours):
+                what = f"holds {some(others)}," if path.is_dir() else "is a file"
+                raise InputError(
+                    f"{path} {what} which this build did not write, or which was changed since. "
+                    "Move it away or delete it, and run this again. If it is published, restore "
+                    "the record beside the collection file instead."
+                )
 
     @contextmanager
-    def writing(self, paths: Iterable[Path]) -> Iterator[None]:
-        """Around code that writes these paths itself. They must be unchanged."""
-        keys = [self._key(path) for path in paths]
-        self._inventory.written |= dict.fromkeys(keys)
-        self.save()
+    def writing(self, *paths: Path) -> Iterator[None]:
+        """Around code that writes these paths itself."""
+        self.require_unchanged(*paths)
+        self._written |= dict.fromkeys(map(self._key, paths))
+        self.inventory.save()
         try:
             yield
         finally:
-            for key in keys:
-                self._note(self._path(key))
-            self.save()
+            self._note(*paths)
 
     def remove(self, path: Path) -> None:
-        if self.owns(path):
-            self.require_unchanged(path)
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-            self.disown(path)
+        if self._key(path) in self._written:
+            self._clear(path)
+            self._note(path)
 
     def remove_runs(self, name: str, keep: tuple[str, ...] = ()) -> None:
         """Of the baselines and the systems. The index goes with the last baseline."""
@@ -216,69 +217,59 @@ class Output:
             with suppress(OSError):  # it is missing, or not empty
                 folder.rmdir()
 
-    def install(self, staged: Path, draft: Draft, withheld: Path | None) -> None:
-        """Move a draft from `scratch` into the release, and its qrels to the folder `withheld`."""
-        name = staged.name
-        moves = {withheld / name: self.scratch / "withheld" / name} if withheld else {}
-        moves[self.release / name] = staged
-        differing = [path for path, new in moves.items() if checksums(path) != checksums(new)]
-        for path in differing:
-            self.require_unchanged(path)
-        if differing:
-            self.remove(self.report)  # it must not show what has left the release
+    def install(self, name: str, draft: Draft, withheld: Path | None) -> None:
+        """Move a staged draft into the release, and its qrels to the folder `withheld`."""
+        moves = {withheld / name: self.staged_qrels / name} if withheld else {}
+        moves[self.release / name] = self.staged / name
+        if differing := [path for path, new in moves.items() if checksums(path) != checksums(new)]:
+            self.require_unchanged(*differing)
             self.retire(name)
         draft.withheld = self._key(withheld / name) if withheld else None
         self.drafts[name] = draft
-        self.save()
+        self.inventory.save()
         for path, new in moves.items():
             if path in differing or not path.exists():
                 self._move(new, path)
 
     def retire(self, name: str) -> None:
         """Move a draft and its withheld qrels to `private/previous`."""
-        draft = self.drafts.get(name)
+        self.remove(self.report)  # it must not show what has left the release
         places = {"release": self.release / name}
-        if draft and draft.withheld:
+        if (draft := self.drafts.get(name)) and draft.withheld:
             places["withheld"] = self._path(draft.withheld)
-        if self.owns(places["release"]) and places["release"].exists():
-            self.remove(self.previous(name, "withheld"))  # they belong to the draft before
         for kind, path in places.items():
-            if self.owns(path) and path.exists():
+            if self._key(path) in self._written and path.exists():
                 self.require_unchanged(path)
-                self.remove(self.previous(name, kind))
+                self.remove(self.previous(name, "withheld"))  # they belong to the draft before
                 self._move(path, self.previous(name, kind))
         self.drafts.pop(name, None)
-        self.save()
+        self.inventory.save()
 
     def open_draft(self, name: str) -> Snapshot:
         withheld = self.drafts[name].withheld
         return open_snapshot(self.release / name, self._path(withheld).parent if withheld else None)
 
-    def previous(self, name: str, kind: str = "release") -> Path:
-        return self.private / "previous" / kind / name
+    def seal(self, record: Record) -> None:
+        """Give up the folders that are published, so that not even a lost record exposes them."""
+        for each in record.publications:
+            if (draft := self.drafts.pop(each.folder, None)) and draft.withheld:
+                self._written.pop(draft.withheld, None)
+            self._written.pop(self._key(self.release / each.folder), None)
+        self.inventory.save()
 
-    def seal(self, name: str) -> None:
-        """Give up a folder that is published, so that not even a lost record exposes it."""
-        draft = self.drafts.pop(name, None)
-        if draft and draft.withheld:
-            self._inventory.written.pop(draft.withheld, None)
-        self.disown(self.release / name)
+    def _read(self) -> _Inventory:
+        return _Inventory().at(self.root / ".longeval-build.json", "Delete it.")
 
-    def disown(self, path: Path) -> None:
-        self._inventory.written.pop(self._key(path), None)
-        self.save()
-
-    def save(self) -> None:
-        write_json(
-            self.root / INVENTORY, msgspec.to_builtins(self._inventory, order="deterministic")
-        )
+    def _clear(self, path: Path) -> None:
+        self.require_unchanged(path)
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
 
     def _move(self, source: Path, target: Path) -> None:
-        self.require_unchanged(target)
-        if target.exists():  # it holds litter at most, or what a killed move left
-            shutil.rmtree(target)
-        self._inventory.written[self._key(target)] = [checksums(source)]
-        self.save()
+        self._clear(target)
+        self._written[self._key(target)] = [checksums(source)]
+        self.inventory.save()
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             source.rename(target)
@@ -288,89 +279,58 @@ class Output:
             with write_folder(target) as copy:
                 shutil.copytree(source, copy, dirs_exist_ok=True)
             shutil.rmtree(source)
-        self.disown(source)
+        self._note(source)
 
-    def _note(self, path: Path) -> None:
-        if path.exists():
-            self._inventory.written[self._key(path)] = [checksums(path)]
-        else:
-            self._inventory.written.pop(self._key(path), None)
+    def _note(self, *paths: Path) -> None:
+        """Take what these hold now for ours."""
+        for path in paths:
+            self._written[self._key(path)] = [checksums(path)]
+            if not path.exists():
+                del self._written[self._key(path)]
+        self.inventory.save()
 
     def _key(self, path: Path) -> str:
         """Links are not followed, and a path on another drive stays absolute."""
-        try:
+        with suppress(ValueError):
             return Path(os.path.relpath(path, self.root)).as_posix()
-        except ValueError:
-            return os.path.abspath(path)
+        return os.path.abspath(path)
 
     def _path(self, key: str) -> Path:
         return Path(os.path.normpath(self.root / key))
 
-    def _take_over(self, collection: Path, published: Iterable[str]) -> None:
-        inventory, home = self._inventory, str(self.root.resolve())
-        if not inventory.home:
-            self._adopt()
-        if inventory.home not in ("", home) and Path(inventory.home).exists():
-            for draft in self.drafts.values():  # a copy must not touch the original's qrels
-                place = draft.withheld and os.path.normpath(Path(inventory.home, draft.withheld))
-                if draft.withheld and place == str(self._path(draft.withheld).resolve()):
-                    inventory.written.pop(draft.withheld, None)
+    def _take_over(self, collection: Path) -> None:
+        self.inventory = inventory = self._read()
+        self.drafts, self._written = inventory.drafts, inventory.written
+        was, home = inventory.home or self._adopt(), str(self.root.resolve())
+        if was not in ("", home) and Path(was).exists():
+            # This is a copy, which must not touch the original's qrels.
+            for key in filter(None, (draft.withheld for draft in self.drafts.values())):
+                if os.path.normpath(Path(was, key)) == str(self._path(key).resolve()):
+                    self._written.pop(key, None)
         inventory.home, inventory.collection = home, self._key(collection)
-        for name in published:
-            if name in self.drafts or self.owns(self.release / name):
-                self.seal(name)
-        self.save()
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        remove_partials(self.release)
-        remove_partials(self.root, {INVENTORY})
-        for path in map(self._path, inventory.written):
-            remove_partials(path.parent, {path.name})
+        inventory.token = inventory.token or secrets.token_hex(8)
 
-    def _adopt(self) -> None:
+    def _adopt(self) -> str:
         """Version 0.1.0 kept no inventory. Its ledger names what it built, and the manifests
-        say what that held."""
-        entries = self.ledger
-        home, folders = next(iter(entries.get("withheld", {}).items()), ("", []))
+        say what that held. Returns where the folder was then."""
+        ledger, written = self.ledger, self._written
+        home, folders = next(iter(ledger.get("withheld", {}).items()), ("", []))
         hidden = {Path(each).name: Path(os.path.relpath(each, home)).as_posix() for each in folders}
-        self._inventory.home = home
-        written = self._inventory.written
-        for name in entries.get("snapshots", ()):
-            if (folder := self.release / name).joinpath(MANIFEST).exists():
-                manifest, own = read_json(folder / MANIFEST), checksums(folder)[MANIFEST]
-                written[self._key(folder)] = [manifest["files"] | {MANIFEST: own}]
-                self.drafts[name] = Draft(own, Basis())
-                if manifest["withheld"] and name in hidden:
-                    key = self.drafts[name].withheld = hidden[name]
-                    written[key] = [manifest["withheld"]["files"]]
+        for name in ledger.get("snapshots", ()):
             index, *runs = self.runs(name)
-            self._note(index)
-            for run in runs:
-                if (run / MANIFEST).exists():
-                    digest = read_json(run / MANIFEST).get("sha256", "")
-                    written[self._key(run)] = [
-                        {MANIFEST: checksums(run)[MANIFEST], "run.txt": digest}
-                    ]
-        if "snapshots" in entries and self.report.exists():  # nothing tells whether it was edited
+            written[self._key(index)] = [checksums(index)]
+            for run in (run for run in runs if (run / MANIFEST).exists()):
+                digest = read_json(run / MANIFEST).get("sha256", "")
+                written[self._key(run)] = [{MANIFEST: sha256(run / MANIFEST), "run.txt": digest}]
+            if (path := self.release / name / MANIFEST).exists():
+                manifest, draft = read_json(path), Draft(sha256(path), Basis())
+                written[self._key(path.parent)] = [manifest["files"] | {MANIFEST: draft.manifest}]
+                self.drafts[name] = draft
+                if manifest["withheld"] and name in hidden:
+                    draft.withheld = hidden[name]
+                    written[hidden[name]] = [manifest["withheld"]["files"]]
+        if "snapshots" in ledger and self.report.exists():  # nothing tells whether it was edited
             self.previous("", "").mkdir(exist_ok=True)
             shutil.copy(self.report, self.previous(self.report.name, ""))
-            self._note(self.report)
-
-
-@contextmanager
-def open_output(root: Path, collection: Path, published: Iterable[str]) -> Iterator[Output]:
-    """Lock the folder, and clear away what a killed command left in it."""
-    (root / "private").mkdir(parents=True, exist_ok=True)
-    lock = FileLock(root / "private" / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"Another command is working in {root}. Wait until it ends, then run this again."
-        ) from None
-    try:
-        output = Output(root)
-        output._take_over(collection, published)
-        yield output
-    finally:
-        shutil.rmtree(root / "private" / ".scratch", ignore_errors=True)
-        lock.release()
+            written[self._key(self.report)] = [checksums(self.report)]
+        return str(home)

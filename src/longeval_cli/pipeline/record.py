@@ -1,6 +1,7 @@
 """What is published and who is forgotten. It lies beside the collection, to outlive any output."""
 
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -8,8 +9,28 @@ from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import read_json, remove_partials, sha256, write_json
+from longeval_cli.support.terminal import notice
 
-_FORMAT, _FORMAT_VERSION = "longeval-publications", 1
+_FORMAT = "longeval-publications", 1
+
+
+class State(msgspec.Struct, dict=True):
+    """What is kept in a JSON file between commands."""
+
+    path = Path()  # Without an annotation it is no field, and is not stored.
+
+    def at(self, path: Path, remedy: str) -> Self:
+        """What that file holds, or this one if there is none yet."""
+        try:
+            found = msgspec.convert(read_json(path), type(self)) if path.exists() else self
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path} is damaged: {error}. {remedy}") from error
+        found.path = path
+        return found
+
+    def save(self) -> None:
+        remove_partials(self.path.parent, {self.path.name})
+        write_json(self.path, msgspec.to_builtins(self, order="deterministic"))
 
 
 class Basis(msgspec.Struct, omit_defaults=True):
@@ -31,7 +52,7 @@ class Publication(msgspec.Struct, omit_defaults=True):
     decisions: list[str] = []  # the reasons for which it was left as it is
 
 
-class _Content(msgspec.Struct):
+class Record(State):
     format: str
     format_version: int
     publications: list[Publication] = []  # in the order of publication
@@ -40,54 +61,41 @@ class _Content(msgspec.Struct):
     logs: set[str] = set()  # the collection's `logs` at any publication, which may now be gone
     reviewed: set[str] = set()  # the queries that review sheets labelled then
 
-
-class Record:
-    def __init__(self, collection: Path) -> None:
-        self.path = collection.with_suffix(".published.json")
-        self.content = _Content(_FORMAT, _FORMAT_VERSION)
-        if self.path.exists():
-            try:
-                self.content = msgspec.convert(read_json(self.path), _Content)
-            except msgspec.ValidationError as error:
-                raise InputError(f"{self.path} is damaged: {error}. Restore it.") from error
-        if (self.content.format, self.content.format_version) != (_FORMAT, _FORMAT_VERSION):
-            raise InputError(f"{self.path} was written by a newer longeval-cli. Upgrade this one.")
-
     @property
     def newest(self) -> dict[str, Publication]:
         """Each published snapshot's newest version, by name."""
-        return {each.snapshot: each for each in self.content.publications}
-
-    def save(self) -> None:
-        remove_partials(self.path.parent, {self.path.name})
-        write_json(self.path, msgspec.to_builtins(self.content, order="deterministic"))
+        return {each.snapshot: each for each in self.publications}
 
     def open(self, release: Path, withheld: Path | None) -> dict[str, Snapshot]:
         """The published versions by folder, each found unchanged. One that a later version has
         replaced may be gone. Withheld qrels are in `withheld`, or where they were."""
-        return {
-            each.folder: self._open(each, release / each.folder, withheld)
-            for each in self.content.publications
-            if (release / each.folder).exists() or each is self.newest[each.snapshot]
-        }
+        found, newest = {}, self.newest
+        for each in self.publications:
+            if not (folder := release / each.folder).exists() and each is not newest[each.snapshot]:
+                notice(f"{folder} is missing. As a later version replaces it, it may be.")
+                continue
+            self._require(folder, {MANIFEST: each.manifest})
+            manifest, hidden = read_json(folder / MANIFEST), None
+            self._require(folder, manifest["files"])
+            if each.withheld is not None:
+                was = self.path.parent / Path(each.withheld).expanduser()
+                hidden = withheld if withheld and (withheld / each.folder).exists() else was
+                self._require(hidden / each.folder, manifest["withheld"]["files"])
+            found[each.folder] = open_snapshot(folder, hidden)
+        return found
 
-    def _open(self, published: Publication, folder: Path, withheld: Path | None) -> Snapshot:
-        def require(path: Path, digest: str) -> None:
-            if not path.is_file() or sha256(path) != digest:
+    def _require(self, folder: Path, digests: dict[str, str]) -> None:
+        for name, digest in digests.items():
+            if not (path := folder / name).is_file() or sha256(path) != digest:
                 state = "has changed" if path.exists() else "is missing"
                 raise InputError(
                     f"{self.path} says that {folder.name} is published, and {path} {state}. "
                     "Restore it from your upload or a backup: it is never built again."
                 )
 
-        require(folder / MANIFEST, published.manifest)
-        manifest = read_json(folder / MANIFEST)
-        for name, digest in manifest["files"].items():
-            require(folder / name, digest)
-        if published.withheld is None:
-            return open_snapshot(folder)
-        if not (withheld and (withheld / folder.name).exists()):
-            withheld = self.path.parent / Path(published.withheld).expanduser()
-        for name, digest in manifest["withheld"]["files"].items():
-            require(withheld / folder.name / name, digest)
-        return open_snapshot(folder, withheld)
+
+def read_record(collection: Path) -> Record:
+    record = Record(*_FORMAT).at(collection.with_suffix(".published.json"), "Restore it.")
+    if (record.format, record.format_version) != _FORMAT:
+        raise InputError(f"{record.path} was written by a newer longeval-cli. Upgrade this one.")
+    return record

@@ -1,7 +1,7 @@
 """Proposing a mapping: which records are searches, results or clicks, and what each column is."""
 
 import re
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -50,8 +50,15 @@ _CONTEXT = (
     r"(^| )(locale|lang|language|country|market|region|department|variant|bucket|experiment|"
     r"platform|device|site|store|shop|channel|facet|sprache|land|abteilung)( (type|code|name))?$"
 )
+_TEXTS = {
+    "title": rf"^(title|name)$ / ^{_THING} (title|name)$ / ^(title|name) / titel|titre|titulo"
+    " / bezeichnung|^nom(bre)?$|headline",
+    "abstract": rf"^({_THING} |short |long )?(abstract|summary|description|desc)\b"
+    " / beschreibung|descrip",
+    "full_text": "^(full ?text|body|contents?|text)$",
+}
 _IMPRESSIONS = r"impress|shown|display"
-_FLAGS = {"0", "1", "0.0", "1.0", "true", "false", "t", "f", "yes", "no", "y", "n"}
+_RANKING = rf"({_SHOWN}).*\b(id|sku)s?$ / {_SHOWN} / \b(sku|doc|item|product)s\b / ^items id$"
 
 
 @dataclass(frozen=True)
@@ -63,14 +70,12 @@ def _is_single(values: list[Any]) -> bool:
     return not any(isinstance(value, list) for value in values)
 
 
-def _is_flag(values: list[Any]) -> bool:
-    return share(values, lambda value: re.fullmatch(r"\d", str(value))) > 0.9 or (
-        share(values, lambda value: str(value).lower() in _FLAGS) > 0.9
-    )
+def _mostly(pattern: str, values: list[Any]) -> bool:
+    return share(values, lambda value: re.fullmatch(pattern, str(value), re.I)) > 0.9
 
 
-def _is_count(values: list[Any]) -> bool:
-    return share(values, lambda value: re.fullmatch(r"\d{1,4}([.,]0+)?", str(value))) > 0.9
+_is_flag = partial(_mostly, r"\d|[01]\.0|t(rue)?|f(alse)?|y(es)?|no?")
+_is_count = partial(_mostly, r"\d{1,4}([.,]0+)?")
 
 
 def _is_list(values: list[Any]) -> bool:
@@ -94,17 +99,14 @@ def _among(known: Set[str], least: float = 0.5) -> Callable[[list[Any]], bool]:
 
 def _take_list(columns: Columns, documents: Set[str]) -> str | None:
     """The longest list of documents, or else the list that is named as a ranking."""
-    lists = [n for n in columns.named(".", _is_list) if _among(documents)(columns[n])]
-    named = rf"({_SHOWN}).*\b(id|sku)s?$ / {_SHOWN} / \b(sku|doc|item|product)s\b / ^items id$"
-    lists = lists or [
-        n for n in columns.named(named, _is_list) if not re.search(_CLICKED, words(n))
-    ]
-    lists = [name for name in lists if not re.search(_CLICKED, words(name))]
-    if not lists:
-        return None
-    name = max(lists, key=lambda name: sum(len(items(value)) for value in columns[name]))
-    columns.taken.add(name)
-    return name
+    lists = [name for name in columns.named(".", _is_list) if _among(documents)(columns[name])]
+    sizes = {
+        name: sum(len(items(value)) for value in columns[name])
+        for name in lists or columns.named(_RANKING, _is_list)
+        if not re.search(_CLICKED, words(name))
+    }
+    columns.taken.update(longest := sorted(sizes, key=lambda name: -sizes[name])[:1])
+    return longest[0] if longest else None
 
 
 def _take_document(columns: Columns, documents: Set[str]) -> str | None:
@@ -114,15 +116,14 @@ def _take_document(columns: Columns, documents: Set[str]) -> str | None:
     )
 
 
-def _people(columns: Columns) -> Json:
+def _take_keys(columns: Columns) -> Json:
     """Taken first, and by name alone: no values can show that a column holds people."""
-    return {"user": columns.take(_USER, _is_single), "session": columns.take(_SESSION, _is_single)}
+    names = {"user": _USER, "session": _SESSION, "search_id": _SEARCH_ID}
+    return {role: columns.take(pattern, _is_single) for role, pattern in names.items()}
 
 
 def _kind(event: str, rows: list[Row], documents: Set[str]) -> str | None:
-    columns = Columns(rows)
-    _people(columns)
-    columns.take(_SEARCH_ID)
+    _take_keys(columns := Columns(rows))
     query = columns.take(_QUERY, _is_single)
     if query and _take_list(columns, documents):
         return "searches"
@@ -196,24 +197,23 @@ def propose_mapping(files: Sequence[Path], encoding: str, documents: Set[str]) -
         group.kind = "clicks" if has_rankings or _rows(groups, "results") else "results"
     mapping: Json = {}
     ids: set[str] = set()
-    times: dict[str, list[Any]] = {}
+    time_format = None
+    rows = (row for file in files for row in read_rows(file, encoding))
     for kind in ("searches", "results", "clicks"):
         if own := [group for group in groups if group.kind == kind]:
             columns = _rows(own, kind)
             columns.taken.add(own[0].column)
-            section = mapping[kind] = _section(kind, columns, documents, mapping, ids)
+            section = mapping[kind] = _section(kind, columns, documents, ids, first=not mapping)
             section |= _routing(own, [group for group in groups if group.kind != kind], columns)
             ids |= _distinct(columns.get(section["search_id"], []))
-            if isinstance(section["time"], str):
-                times.setdefault(section["time"], columns[section["time"]])
+            if len(mapping) == 1 and isinstance(time := section["time"], str):
+                time_format = _time_format(time, columns[time], rows)
             if kind == "searches" and not (section["ranking"] or _rows(groups, "results")):
                 mapping |= _without_rankings(section, columns)
     shown = mapping.get("results") or mapping.get("searches", {})
-    if "clicks" not in mapping and not any(
-        map(shown.get, ("clicked", "click_flags", "click_time"))
-    ):
+    if not ("clicks" in mapping or any(map(shown.get, ("clicked", "click_flags", "click_time")))):
         shown["clicked"] = _ask(columns, "says what was clicked")
-    return mapping | {"time_format": _time_format(times, files, encoding)}
+    return mapping | {"time_format": time_format}
 
 
 def _routing(own: list[_Group], others: list[_Group], columns: Columns) -> Json:
@@ -248,17 +248,15 @@ def _ask(columns: Columns, what: str) -> Question:
     return Question(f"Which column {what}? These are left: {free or 'none'}.")
 
 
-def _section(
-    kind: str, columns: Columns, documents: Set[str], earlier: Json, ids: Set[str]
-) -> Json:
+def _section(kind: str, columns: Columns, documents: Set[str], ids: Set[str], first: bool) -> Json:
+    """The `first` section names the query. A later one may refer to the earlier ones' `ids`."""
     ask = partial(_ask, columns)
-    people = _people(columns)
-    found: Json = {"search_id": columns.take(_SEARCH_ID, _is_single)}
+    keys = _take_keys(columns)
+    found: Json = {"search_id": keys["search_id"]}
     if ids and not found["search_id"]:
         found["search_id"] = columns.take(f"{_ID} / .", _among(ids, 0.05))
     found["time"] = columns.take(_TIME, lambda v: _is_single(v) and time_spellings(v))
-    names_query = kind == "searches" or (kind == "results" and "searches" not in earlier)
-    if names_query:
+    if first:
         found["query"] = columns.take(_QUERY, _is_single)
     if kind == "searches":
         found["ranking"] = _take_list(columns, documents)
@@ -273,19 +271,17 @@ def _section(
     if kind != "searches":
         found["dwell"] = columns.take(r"^(?!.*\b(ms|millis))(.*dwell|.*verweil)")
     if kind == "clicks":
-        if not (found["search_id"] or (people["user"] and found["time"])):
+        if not (found["search_id"] or (keys["user"] and found["time"])):
             found["search_id"] = ask("names the search that a click belongs to")
-        return found | {"user": people["user"]}
+        return found | {"user": keys["user"]}
     if not found["search_id"]:
-        found["search_id"] = columns.take(
-            "^(event |log |row )?(id|uuid)$",
-            lambda values: kind == "searches" or len(_distinct(values)) < len(values) / 2,
-        )
+        fits = bool if kind == "searches" else lambda v: len(_distinct(v)) < len(v) / 2
+        found["search_id"] = columns.take("^(event |log |row )?(id|uuid)$", fits)
     found["time"] = found["time"] or ask("holds the time of the search")
-    if names_query:
+    if first:
         found["query"] = found["query"] or ask("holds the query")
-        found["user"] = people["user"] or ask("tells users apart (delete the line if none does)")
-        found["session"] = people["session"] or people["user"]
+        found["user"] = keys["user"] or ask("tells users apart (delete the line if none does)")
+        found["session"] = keys["session"] or keys["user"]
         context = columns.named(_CONTEXT, lambda v: _is_single(v) and len(_distinct(v)) <= 50)
         found["context"] = {words(name).replace(" ", "_"): name for name in context} or None
     return found
@@ -298,25 +294,17 @@ def _clicks_in_row(columns: Columns, ranking: str | None) -> dict[str, str | Non
         pairs = [(items(row[name]), items(row[ranking or ""])) for row in rows]
         pairs = [(own, shown) for own, shown in pairs if own and own[0] not in ("NULL", "-")]
         named = re.search(_CLICKED, words(name))
-        if named and share(pairs, lambda p: len(p[0]) == len(p[1]) and _is_flag(p[0])) > 0.9:
+        flags = named and share(pairs, lambda p: len(p[0]) == len(p[1]) and _is_flag(p[0])) > 0.9
+        among = share(pairs, lambda p: {*p[0]} <= {*p[1]}) > 0.8
+        if flags or (among and (named or not _is_count(columns[name]))):
             columns.taken.add(name)
-            return {"click_flags": name}
-        if share(pairs, lambda p: {*p[0]} <= {*p[1]}) > 0.8 and (
-            named or not _is_count(columns[name])
-        ):
-            columns.taken.add(name)
-            return {"clicked": name}
+            return {"click_flags" if flags else "clicked": name}
     return {}
 
 
-def _time_format(
-    times: dict[str, list[Any]], files: Sequence[Path], encoding: str
-) -> str | Question | None:
-    """Day and month are told apart by any row of the log that has a day above 12."""
-    column, values = next(iter(times.items()), ("", []))
-    spellings = time_spellings(values)
-    rows = (row for file in files for row in read_rows(file, encoding))
-    seen = set()
+def _time_format(column: str, values: list[Any], rows: Iterator[Row]) -> str | Question | None:
+    """Day and month are told apart by any of the log's `rows` that has a day above 12."""
+    spellings, seen = time_spellings(values), set()
     while len(spellings) > 1 and (row := next(rows, None)) is not None:
         if (day := str(row.get(column))[:10]) not in seen:
             seen.add(day)
@@ -338,23 +326,9 @@ def propose_fields(columns: Columns, logged: Set[str]) -> Json:
         return is_key(values) and not logged.isdisjoint(ids_in(values))
 
     names = f"^id$ / {_DOCUMENT} / {_ID}"
-    key = (
-        columns.take(names, is_logged)
-        or columns.take(".", is_logged)
-        or columns.take(names, is_key)
-    )
-    found: Json = {
-        "id": key or Question(f"Which column holds the id that the log uses? {free}"),
-        "title": columns.take(
-            rf"^(title|name)$ / ^{_THING} (title|name)$ / ^(title|name) / titel|titre|titulo"
-            " / bezeichnung|^nom(bre)?$|headline"
-        ),
-        "abstract": columns.take(
-            rf"^({_THING} |short |long )?(abstract|summary|description|desc)\b"
-            " / beschreibung|descrip"
-        ),
-        "full_text": columns.take("^(full ?text|body|contents?|text)$"),
-    }
-    if not (found["title"] or found["abstract"] or found["full_text"]):
+    key = columns.take(f"{names} / .", is_logged) or columns.take(names, is_key)
+    found: Json = {"id": key or Question(f"Which column holds the id that the log uses? {free}")}
+    found |= {name: columns.take(pattern) for name, pattern in _TEXTS.items()}
+    if not any(map(found.get, _TEXTS)):
         found["title"] = Question(f"Which column holds a document's title? {free}")
     return found

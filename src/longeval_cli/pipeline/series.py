@@ -3,8 +3,10 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from longeval_cli.config.filters import Filter, add_period, load_filter
 from longeval_cli.config.settings import Settings, SettingsFile
@@ -40,6 +42,11 @@ def periods(template: Filter, every: str, start: int, end: int) -> Iterator[Filt
     raise ValueError(f"that makes over {_MAX_PERIODS:,} snapshots")
 
 
+def days_of(period: Filter) -> range:
+    """Since 1970. A day of which it has only a part counts."""
+    return range((period.start or 0) // DAY, -(-(period.end or 0) // DAY))
+
+
 def completed(filters: Iterable[Filter], days: Collection[int]) -> tuple[Filter, ...]:
     """Those that are over, with a search on their last day or later. `days` have searches.
 
@@ -50,10 +57,8 @@ def completed(filters: Iterable[Filter], days: Collection[int]) -> tuple[Filter,
     return tuple(each for each in filters if (each.end or 0) <= reached * DAY)
 
 
-def load_series(file: SettingsFile, series: Series) -> list[Filter]:
+def load_series(file: SettingsFile, series: Series, path: Path) -> list[Filter]:
     """Every period, also those that are yet to come."""
-    if not (path := file.beside(series.filter)).is_file():
-        raise file.error(("snapshots", "filter"), f"{path} does not exist.")
     template = load_filter(path)
     if template.snapshot or template.start is not None or template.end is not None:
         problem = f"{path} serves every period. Remove its `snapshot`, `from` and `to`."
@@ -72,10 +77,7 @@ def load_series(file: SettingsFile, series: Series) -> list[Filter]:
 
 
 def _day(file: SettingsFile, key: str, text: str) -> int:
-    parts = re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text)
-    try:
-        if parts:
+    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text):
+        with suppress(ValueError):
             return to_micros(date(*map(int, parts.groups("1"))))
-    except ValueError:
-        pass
     raise file.error(("snapshots", key), f"{text!r} is not a date. Write it as in 2025-03-01.")
