@@ -6,6 +6,7 @@ import pytest
 from support import MARCH, SHARED, click, contents, search, write_filter, write_log
 
 from longeval_cli.analysis.report import release
+from longeval_cli.pipeline import assessment
 from longeval_cli.snapshot.reader import open_release
 
 APRIL = MARCH + 31 * 86400
@@ -73,6 +74,21 @@ def test_baselines_that_find_nothing_score_0(build):
     edit("documents.jsonl", "cats", "owls")
     march = build()["snapshots"][0]
     assert (march["estimates"], march["best"], march["settle"]) == ({"BM25": 0}, None, None)
+
+
+def test_a_baseline_that_finds_nothing_scores_0_beside_one_that_finds_something(build, monkeypatch):
+    """As BM25 may beside a dense model, which answers every query."""
+    real = assessment.retrieve
+
+    def without_results(*arguments, **options):
+        found = real(*arguments, **options)
+        found.runs["PL2"].write_text("")
+        return found
+
+    monkeypatch.setattr(assessment, "retrieve", without_results)
+    edit("collection.yaml", "bm25", "[bm25, pl2]")
+    april = build()["snapshots"][1]
+    assert (april["scores"]["BM25"]["map"], april["scores"]["PL2"]["map"]) == (1, 0)
 
 
 def edit(name, old, new):
@@ -177,6 +193,19 @@ def test_a_review_sheet_takes_a_query_out_of_a_built_release(build):
 )
 def test_a_bad_collection_file_names_the_place(build, cli, old, new, message):
     edit("collection.yaml", old, new)
+    assert message in cli("build", "collection.yaml", "--output", "out", status=1).stderr
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        ("from: 2025-03-15\nto: 2025-04-15\n", "overlaps march"),
+        ("from: 2025-04-01\n", "april.yaml needs `from` and `to`"),
+    ],
+)
+def test_snapshots_that_do_not_fit_in_time_touch_nothing(build, cli, dates, message):
+    Path("april.yaml").write_text(f"snapshot: april\nclick_types: click\n{dates}")
     assert message in cli("build", "collection.yaml", "--output", "out", status=1).stderr
     assert not Path("out").exists()
 

@@ -177,6 +177,18 @@ def test_a_shops_export_builds_with_no_edit(cli):
     assert (rules.privacy.min_users, rules.retrieved_depth) == (5, 100)
 
 
+def test_the_whole_log_is_counted_only_if_it_could_be_chosen(monkeypatch):
+    per_search()
+    assert [each.every for each in start().periods] == ["P1W", "P1M", "P59D"]
+    monkeypatch.setattr("longeval_cli.pipeline.setup._ENOUGH_QUERIES", len(QUERIES) // 2)
+    assert [each.every for each in start().periods] == ["P1W", "P1M"]
+
+
+def test_a_few_searches_with_a_wrong_clock_do_not_start_the_log():
+    per_search([SEARCHES[0] | {"id": "x", "time": datetime(2001, 5, 5, tzinfo=UTC)}, *SEARCHES])
+    assert start().chosen == Period("P1M", "2025-01-01", 2, {1: 12, 10: 12, 30: 12, 100: 0})
+
+
 def test_rare_documents_may_be_gone_from_the_source(monkeypatch):
     monkeypatch.setattr("longeval_cli.pipeline.setup._COMMONEST", len(PRODUCTS))
     per_search([s | {"shown": [*s["shown"], f"SKU-gone{s['id']}"]} for s in SEARCHES])

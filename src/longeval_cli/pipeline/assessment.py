@@ -21,7 +21,6 @@ from longeval_cli.support.terminal import logger, notice
 
 MEASURES = ("ndcg_cut_10", "map", "recip_rank")
 Means = dict[str, dict[str, float]]  # by system and measure
-_Figures = tuple[int, int, Means, Standing]  # first, the numbers of queries and of labels
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def assess(project: Project, names: list[str]) -> Built:
     runs: dict[str, dict[str, Path]] = {}
     scored: dict[str, Scored] = {}  # what the report need not estimate again
 
-    def figures(snapshot: Snapshot, own: dict[str, Path]) -> _Figures:
+    def figures(snapshot: Snapshot, own: dict[str, Path]) -> tuple[int, int, Means, Standing]:
         sizes = len(snapshot.queries), sum(map(len, snapshot.qrels.values()))
         if not own:
             return *sizes, {}, Standing({})
@@ -79,14 +78,13 @@ def assess(project: Project, names: list[str]) -> Built:
         if own := _run_systems(project, snapshot):
             runs[name] = own
         inputs = sha256(snapshot.folder / MANIFEST), {n: sha256(run) for n, run in own.items()}
-        compute = partial(figures, snapshot, own)
-        queries, pairs, means, standing = steps.figures(name, inputs, _Figures, compute)
+        kind, compute = tuple[int, int, Means, Standing], partial(figures, snapshot, own)
+        queries, pairs, means, standing = steps.figures(f"{name}: estimate", inputs, kind, compute)
         order = sorted((-each.mean, system) for system, each in standing.scores.items())
         estimates = {system: standing.scores[system].mean for _, system in order}
         settle = standing.settle(output.root / "retrieval", name, snapshot.folder)
-        sizes, verdict = (queries, pairs, snapshot.document_count), (standing.best, settle)
-        state = snapshot.version, snapshot is published, due
-        built.append(BuiltSnapshot(name, *sizes, means, estimates, *verdict, *state))
+        found = name, queries, pairs, snapshot.document_count, means, estimates, standing.best
+        built.append(BuiltSnapshot(*found, settle, snapshot.version, snapshot is published, due))
 
     def report() -> None:
         with output.writing(path := output.report):

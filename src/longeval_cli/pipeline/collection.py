@@ -83,7 +83,7 @@ class _CollectionFile(Settings, frozen=True, kw_only=True):
 
 
 # The key for each option that a stage's message may name. Most keys have their option's name.
-KEYS = {
+KEYS: dict[str, str] = {
     **{f"--{key.replace('_', '-')}": key for key in _CollectionFile.__struct_fields__},
     **{f"--{key.replace('_', '-')}": f"labels.{key}" for key in LabelSettings.__struct_fields__},
     "--classifier": "classifiers",

@@ -28,7 +28,7 @@ from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import DAY, to_text
 
 _EXAMPLES = 3
-LOSSES = {  # by key of `tolerance`
+_LOSSES = {  # by key of `tolerance`
     "rejected_lines": "lines were rejected",
     "unmatched_clicks": "clicks fit no search or no shown result",
 }
@@ -206,7 +206,7 @@ class Logs:
     def _limit(self, name: str, key: str, lost: int, total: int, examples: Iterable[str]) -> None:
         if lost > (allowed := getattr(self.collection.written.tolerance, key)) * total:
             raise InputError(
-                f"{name}: {lost:,} of {total:,} {LOSSES[key]}, which is over {allowed:.0%}.\n"
+                f"{name}: {lost:,} of {total:,} {_LOSSES[key]}, which is over {allowed:.0%}.\n"
                 + "".join(f"  {example}\n" for example in examples)
                 + "Mend the log or the parser. To build without them, add to "
                 f"{self.collection.path}:\n"

@@ -197,8 +197,7 @@ def propose_mapping(files: Sequence[Path], encoding: str, documents: Set[str]) -
         group.kind = "clicks" if has_rankings or _rows(groups, "results") else "results"
     mapping: Json = {}
     ids: set[str] = set()
-    time_format = None
-    rows = (row for file in files for row in read_rows(file, encoding))
+    times: dict[str, list[Any]] = {}
     for kind in ("searches", "results", "clicks"):
         if own := [group for group in groups if group.kind == kind]:
             columns = _rows(own, kind)
@@ -206,14 +205,15 @@ def propose_mapping(files: Sequence[Path], encoding: str, documents: Set[str]) -
             section = mapping[kind] = _section(kind, columns, documents, ids, first=not mapping)
             section |= _routing(own, [group for group in groups if group.kind != kind], columns)
             ids |= _distinct(columns.get(section["search_id"], []))
-            if len(mapping) == 1 and isinstance(time := section["time"], str):
-                time_format = _time_format(time, columns[time], rows)
+            if isinstance(section["time"], str):
+                times.setdefault(section["time"], columns[section["time"]])
             if kind == "searches" and not (section["ranking"] or _rows(groups, "results")):
                 mapping |= _without_rankings(section, columns)
     shown = mapping.get("results") or mapping.get("searches", {})
     if not ("clicks" in mapping or any(map(shown.get, ("clicked", "click_flags", "click_time")))):
         shown["clicked"] = _ask(columns, "says what was clicked")
-    return mapping | {"time_format": time_format}
+    rows = (row for file in files for row in read_rows(file, encoding))
+    return mapping | {"time_format": _time_format(*next(iter(times.items()), ("", [])), rows)}
 
 
 def _routing(own: list[_Group], others: list[_Group], columns: Columns) -> Json:
