@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.evaluation.arrays import Ints, Reals, places
+from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.judging.pool import TOP, Tops
-from longeval_cli.support.columns import among, encode_sorted, total_by
 from longeval_cli.support.errors import InputError
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
@@ -63,15 +62,14 @@ def frame_of(
         del run  # before the next is read
     frame = {}
     for topic in sorted(lines):
-        rankings = [text.split("\n") for text in lines.pop(topic)]
-        codes, documents = encode_sorted(pa.array(rankings).flatten())
-        ranks = places(np.array([*map(len, rankings)])) + 1
-        weights = total_by(codes, np.maximum(_FIRST // ranks, 1), len(documents))
-        order = np.argsort(-weights, kind="stable")
-        if judged and topic in judged:
-            order = order[~among(documents, [*judged[topic]])[order]]
-        if len(order):
-            frame[topic] = documents.take(order), weights[order]
+        sums: dict[str, int] = {}
+        for text in lines.pop(topic):
+            for rank, name in enumerate(text.split("\n"), 1):
+                sums[name] = sums.get(name, 0) + (_FIRST // rank or 1)
+        done = judged.get(topic, ()) if judged else ()
+        left = sorted(name for name in sums if name not in done)
+        if names := sorted(left, key=sums.__getitem__, reverse=True):
+            frame[topic] = pa.array(names, pa.string()), np.array([*map(sums.get, names)])
     return frame
 
 
