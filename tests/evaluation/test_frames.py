@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -17,6 +16,14 @@ RUN = {"2": {"b": 0.5}, "1": {"a": 0.3, "b": 0.9}}
 BETTER = {"1": {"a": 2.0}, "2": {"b": 0.5}}
 PYTERRIER, IR_MEASURES = ("qid", "docno", "label"), ("query_id", "doc_id", "relevance")
 
+pytestmark = pytest.mark.needs("pandas")
+
+
+def data_frame(columns):
+    import pandas as pd
+
+    return pd.DataFrame(columns)
+
 
 def columns(nested, names):
     """The topics' rows take turns."""
@@ -24,7 +31,7 @@ def columns(nested, names):
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
 
-@pytest.fixture(params=[(pa.table, IR_MEASURES), (pd.DataFrame, PYTERRIER)], ids=["pa", "pd"])
+@pytest.fixture(params=[(pa.table, IR_MEASURES), (data_frame, PYTERRIER)], ids=["pa", "pd"])
 def frames(request):
     make, names = request.param
     runs = (make(columns(run, (*names[:2], "score"))) for run in (RUN, BETTER))
@@ -99,7 +106,7 @@ def test_validate(frames):
         ({"doc_id": ["x", "y"]}, "malformed_row", "just one column for the document"),
     ],
 )
-@pytest.mark.parametrize("make", [pa.table, pd.DataFrame])
+@pytest.mark.parametrize("make", [pa.table, data_frame])
 def test_what_evaluate_refuses_is_a_finding(make, change, code, message):
     run = make({"qid": ["1", "1"], "docno": ["a", "b"], "score": [1, 2]} | change)
     with pytest.raises(LongevalError, match=message):
@@ -116,7 +123,7 @@ def test_a_run_is_no_qrels_and_a_list_is_no_run(frames):
 
 
 def test_whole_numbers_and_categories_are_ids():
-    run = pd.DataFrame({"qid": [1, 1], "docno": [7, 8], "docid": [0, 1], "score": [1, 2]})
+    run = data_frame({"qid": [1, 1], "docno": [7, 8], "docid": [0, 1], "score": [1, 2]})
     assert read_rankings(run) == read_rankings(run.astype("category")) == {"1": ["8", "7"]}
 
 

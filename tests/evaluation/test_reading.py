@@ -123,7 +123,7 @@ def test_long_ids_are_ordered_and_overlong_lines_refused(tmp_path):
 
 
 def test_equal_hashes_are_neither_matches_nor_repeats(write, monkeypatch):
-    monkeypatch.setattr(Ids, "hashes", lambda ids: np.zeros(len(ids), np.uint64))
+    monkeypatch.setattr(Ids, "hashes", lambda ids, *_: np.zeros(len(ids), np.uint64))
     qrels = write(b"2 0 b 1\n2 0 10 1\n10 0 9 1\n10 0 b 1\n", "qrels")
     result = evaluate(qrels, write(RUN), ["recip_rank"])
     assert result.per_topic == {"10": {"recip_rank": 1}, "2": {"recip_rank": 1 / 3}}

@@ -2,7 +2,7 @@
 
 import getopt
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,7 +13,6 @@ from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.inputs import read_topics
 from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
-from longeval_cli.evaluation.measures.measure import Measure
 from longeval_cli.evaluation.measures.requests import choose, measure_named
 from longeval_cli.evaluation.statistics import MAX_SAMPLES, MAX_SEED
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES
@@ -22,127 +21,89 @@ from longeval_cli.pipeline.commands import own_qrels
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.terminal import notice
 
-GIVEN = "longeval_cli.options"  # the key in `Context.meta` of each (option, value) as given
-
-
-class _BadUsage(click.UsageError):
-    exit_code = 1
-
-
-class GnuCommand(click.Command):
-    """Long options may be cut to a unique prefix, and bad usage ends with status 1.
-
-    A prefix that is unique among the `established` names keeps that meaning, whatever other
-    options start with it, so that adding an option breaks nobody's script.
-    """
-
-    def __init__(self, *args: Any, established: Collection[str] = (), **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._established = established
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, self._spelled_out(ctx, args))
-        except getopt.GetoptError as error:
-            raise _BadUsage(f"{error.msg}.", ctx) from error
-        except click.UsageError as error:
-            raise _BadUsage(error.format_message(), ctx) from error
-
-    def _spelled_out(self, ctx: click.Context, args: Sequence[str]) -> list[str]:
-        takes_value = {
-            name: not option.is_flag
-            for option in self.get_params(ctx)
-            if isinstance(option, click.Option)
-            for name in option.opts
-        }
-        long = [name for name in takes_value if name.startswith("--")]
-        full = _unique_prefixes(self._established) | {name: name for name in takes_value}
-        given, operands = getopt.gnu_getopt(
-            list(args),
-            "".join(name[1] + ":" * takes_value[name] for name in takes_value if name not in long),
-            [name[2:] + "=" * takes_value[full[name]] for name in full if full[name] in long],
-        )
-        ctx.meta[GIVEN] = [(full[name], value) for name, value in given]
-        words = [
-            word
-            for name, value in ctx.meta[GIVEN]
-            for word in ((name, value) if takes_value[name] else (name,))
-        ]
-        return [*words, "--", *operands]
-
-
-def _unique_prefixes(names: Collection[str]) -> dict[str, str]:
-    return {
-        name[:end]: name
-        for name in names
-        for end in range(len("--x"), len(name))
-        if sum(other.startswith(name[:end]) for other in names) == 1
-    }
-
-
-class ExplainingCommand(GnuCommand):
-    """Its help ends with the measures that `-m` chooses on the same command line."""
-
-    def get_help(self, ctx: click.Context) -> str:
-        chosen = [value for name, value in ctx.meta.get(GIVEN, ()) if name in ("-m", "--measure")]
-        measures = {row.measure.name: row.measure for row in choose(chosen)} if chosen else {}
-        return "\n\n".join([super().get_help(ctx), *map(_explained, measures.values())])
-
-
-def list_measures(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
-    if not wanted:
-        return
-    click.echo(f"{'Measure':<22} {'Status':<13} Description\n{'-' * 70}")
-    for measure in MEASURES.values():
-        first_sentence = " ".join(measure.explanation.split()).split(". ")[0].removesuffix(".")
-        label = f"{measure.name:<22} {measure.status}"  # a longer name takes from the status
-        click.echo(f"{label:<36} {first_sentence}.")
-    click.echo(f"\nGroups: {', '.join(GROUPS)}.")
-    click.echo("Use --help-measure NAME for a measure's definition and parameters.")
-    ctx.exit()
-
-
-def explain_measure(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
-    if name is None:
-        return
-    if members := GROUPS.get(name.lower()):
-        click.echo(click.wrap_text(f"{name.lower()} is a group: {', '.join(members)}."))
-    else:
-        click.echo(_explained(measure_named(name)))
-    ctx.exit()
-
-
-def _explained(measure: Measure) -> str:
-    status = f" ({measure.status})" if measure.status else ""
-    text = click.wrap_text(measure.explanation, initial_indent="  ", subsequent_indent="  ")
-    return f"{measure.name}{status}\n{text}\n  Usage: {measure.usage}"
-
-
 _VERSION = f"longeval-cli, version {__version__} (follows trec_eval 10.0)"
+_SAMPLES, _SEEDS = click.IntRange(0, MAX_SAMPLES), click.IntRange(0, MAX_SEED)
 _TREC_EVAL_NAMES = (
     *("--help", "--version", "--query_eval_wanted", "--nosummary", "--measure", "--Zscore"),
     *("--complete_rel_info_wanted", "--level_for_rel", "--Judged_docs_only", "--Debug_level"),
     *("--Max_retrieved_per_topic", "--Number_docs_in_coll", "--Rel_info_format"),
     *("--Results_format", "--Output_old_results_format"),
 )
+# A prefix that is unique for trec_eval keeps its meaning, whatever other options start with it.
+_PREFIXES = {
+    name[:end]: name
+    for name in _TREC_EVAL_NAMES
+    for end in range(len("--x"), len(name))
+    if sum(other.startswith(name[:end]) for other in _TREC_EVAL_NAMES) == 1
+}
+
+
+class _BadUsage(click.UsageError):
+    exit_code = 1
+
+
+class _GnuCommand(click.Command):
+    """Long options may be cut to a unique prefix, and bad usage ends with status 1."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        valued = {name: not option.is_flag for option in options for name in option.opts}
+        full = _PREFIXES | {name: name for name in valued}
+        short = "".join(name[1] + ":" * valued[name] for name in valued if name[1] != "-")
+        long = [name[2:] + "=" * valued[full[name]] for name in full if name[1] == "-"]
+        try:
+            given, operands = getopt.gnu_getopt(args, short, long)
+            given = [(full[name], value) for name, value in given]
+            ctx.meta["measures"] = [value for name, value in given if name in ("-m", "--measure")]
+            words = [word for option in given for word in option[: 1 + valued[option[0]]]]
+            return super().parse_args(ctx, [*words, "--", *operands])
+        except getopt.GetoptError as error:
+            raise _BadUsage(f"{error.msg}.", ctx) from error
+        except click.UsageError as error:
+            raise _BadUsage(error.format_message(), ctx) from error
+
+    def get_help(self, ctx: click.Context) -> str:
+        """It ends with the measures that `-m` chooses on the same command line."""
+        rows = choose(chosen) if (chosen := ctx.meta.get("measures")) else ()
+        explained = dict.fromkeys(_explained(row.measure.name) for row in rows)
+        return "\n\n".join([super().get_help(ctx), *explained])
+
+
+def _measures(_: bool) -> str:
+    lines = [f"{'Measure':<22} {'Status':<13} Description", "-" * 70]
+    for measure in MEASURES.values():
+        label = f"{measure.name:<22} {measure.status}"  # a longer name takes from the status
+        lines.append(f"{label:<36} {measure.explanation.split('. ')[0].removesuffix('.')}.")
+    hint = "Use --help-measure NAME for a measure's definition and parameters."
+    return "\n".join([*lines, "", f"Groups: {', '.join(GROUPS)}.", hint])
+
+
+def _explained(name: str) -> str:
+    if members := GROUPS.get(name.lower()):
+        return click.wrap_text(f"{name.lower()} is a group: {', '.join(members)}.")
+    measure = measure_named(name)
+    status = f" ({measure.status})" if measure.status else ""
+    text = click.wrap_text(measure.explanation, initial_indent="  ", subsequent_indent="  ")
+    return f"{measure.name}{status}\n{text}\n  Usage: {measure.usage}"
 
 
 def _option(names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    """An option that is a flag unless it has a `metavar`."""
-    if "metavar" not in settings:
-        settings["is_flag"] = True
-    return click.option(*names.split(), help=help, **settings)
+    """Declared as in `-l --level N`. Without such a placeholder for its value, it is a flag."""
+    *words, last = names.split()
+    if last.isupper() and not last.startswith("-"):
+        return click.option(*words, help=help, metavar=last, **settings)
+    return click.option(*words, last, help=help, is_flag=True, **settings)
 
 
-def _early(names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    """An option that prints something and ends the command."""
-    return _option(names, help, is_eager=True, expose_value=False, **settings)
+def _early(names: str, help: str, text: Callable[[Any], str]) -> Callable[[Any], Any]:
+    """An option that prints the `text` for its value, and ends the command."""
 
+    def callback(ctx: click.Context, _: click.Parameter, value: str | bool | None) -> None:
+        if value not in (None, False):
+            click.echo(text(value), err=names == "-v")
+            ctx.exit()
 
-def _version(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
-    if wanted:
-        click.echo(_VERSION, err=option.opts == ["-v"])
-        ctx.exit()
+    return _option(names, help, is_eager=True, expose_value=False, callback=callback)
 
 
 def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -157,8 +118,7 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 
 @click.command(
     "eval",
-    cls=ExplainingCommand,
-    established=_TREC_EVAL_NAMES,
+    cls=_GnuCommand,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog="Long options may be cut to a unique prefix. "
     f"A line of any file may have up to {MAX_LINE_BYTES:,} bytes.\n\n"
@@ -168,82 +128,41 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 @click.argument("qrels")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @_option(
-    "-m --measure measures",
+    "-m --measure measures NAME",
     "A measure or a group, such as map, P.5,10, ndcg@10 or all_trec. Repeatable. "
     "Without it: official, or the group that suits -R.",
-    metavar="NAME",
     multiple=True,
 )
 @_option("-q --query_eval_wanted per_topic", "Print each topic's scores too.")
 @_option("-n --nosummary", "Print no summary.")
-@_option(
-    "-c --complete_rel_info_wanted complete",
-    "Count judged topics that the run lacks as 0, instead of leaving them out.",
-)
-@_option("-l --level_for_rel level", "The lowest relevant grade.", metavar="N", default=1)
-@_option(
-    "-M --Max_retrieved_per_topic depth", "Keep each topic's top N only.", metavar="N", type=int
-)
+@_option("-c --complete_rel_info_wanted complete", "Count judged topics that the run lacks as 0.")
+@_option("-l --level_for_rel level N", "The lowest relevant grade.", default=1)
+@_option("-M --Max_retrieved_per_topic depth N", "Keep each topic's top N only.", type=int)
 @_option("-J --Judged_docs_only judged_only", "Remove unjudged documents, after -M.")
+@_option("-N --Number_docs_in_coll collection_size N", "How many exist, for utility.", default=0)
 @_option(
-    "-N --Number_docs_in_coll collection_size",
-    "The size of the collection, for utility.",
-    metavar="N",
-    default=0,
-)
-@_option(
-    "-R --Rel_info_format qrels_format",
+    "-R --Rel_info_format qrels_format FORMAT",
     "qrels; qrels_jg (topic group document grade); prefs (topic group subgroup document level); "
     "or qrels_prefs (topic group document level).",
-    metavar="FORMAT",
     default="qrels",
 )
-@_option(
-    "-T --Results_format run_format",
-    "The only format of runs.",
-    metavar="FORMAT",
-    default="trec_results",
-)
-@_option(
-    "-Z --Zscore z_file",
-    "Print z-scores, from rows of `topic measure mean deviation`.",
-    metavar="FILE",
-)
-@_option(
-    "-D --Debug_level only_topic",
-    "Score this topic alone, as in -D 0.301. The level N has no effect.",
-    metavar="N[.TOPIC]",
-    callback=_only_topic,
-)
+@_option("-T --Results_format run_format FORMAT", "There is only one.", default="trec_results")
+@_option("-Z --Zscore z_file FILE", "Print z-scores, from rows of `topic measure mean deviation`.")
+@_option("-D --Debug_level only_topic N[.TOPIC]", "Score one topic alone.", callback=_only_topic)
 @_option("-o", "No effect.", hidden=True, expose_value=False)
-@_option("--Output_old_results_format", "No effect.", metavar="X", hidden=True, expose_value=False)
-@_option(
-    "--queries",
-    "Lines of `id<tab>text`, to match a Quepid or Workbench export with runs on your own ids.",
-    metavar="FILE",
-)
-@_option("--global-gains", "Gains for all graded measures, such as 1=3.5,2=9.", metavar="GAINS")
+@_option("--Output_old_results_format X", "No effect.", hidden=True, expose_value=False)
+@_option("--queries FILE", "Lines of `id<tab>text`: your ids for a Quepid or Workbench export.")
+@_option("--global-gains GAINS", "Gains for all graded measures, such as 1=3.5,2=9.")
 @_option("-C --ci", "Add bootstrap confidence intervals, as rows of their own.")
 @_option("--ci-pretty", "Add them in brackets after each mean.")
-@_option("--ci-alpha", "0.05 gives 95% intervals.", metavar="ALPHA", default=Bootstrap.alpha)
-@_option(
-    "--ci-samples",
-    "How often to resample the topics.",
-    metavar="N",
-    type=click.IntRange(0, MAX_SAMPLES),
-    default=Bootstrap.samples,
-)
-@_option(
-    "--seed",
-    "Makes intervals repeatable. Without it, a random one.",
-    metavar="N",
-    type=click.IntRange(0, MAX_SEED),
-)
+@_option("--ci-alpha ALPHA", "0.05 gives 95% intervals.", default=Bootstrap.alpha)
+@_option("--ci-samples N", "How often to resample.", type=_SAMPLES, default=Bootstrap.samples)
+@_option("--seed N", "Makes intervals repeatable. Without it, a random one.", type=_SEEDS)
 @json_option
-@_early("--help-measures", "List the measures and exit.", callback=list_measures)
-@_early("--help-measure", "Explain one and exit.", metavar="NAME", callback=explain_measure)
-@_early("-V --version", "Show the version and exit.", callback=_version)
-@_early("-v", "The same, on standard error.", callback=_version)
+@_early("--help-measures", "List the measures and exit.", _measures)
+@_early("--help-measure NAME", "Explain one and exit.", _explained)
+@_early("-V --version", "Show the version and exit.", lambda _: _VERSION)
+@_early("-v", "The same, on standard error.", lambda _: _VERSION)
 def evaluate(
     *,
     qrels: str,

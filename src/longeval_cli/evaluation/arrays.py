@@ -3,15 +3,27 @@
 import math
 import struct
 from collections.abc import Iterable
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Ints = NDArray[np.signedinteger[Any]]
 Reals = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+
+
+class cached(cached_property[T]):
+    """Without Python 3.11's lock, which costs as much as one measure of a short ranking."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value
 
 
 def array_of(values: Iterable[object], kind: str, count: int) -> NDArray[Any]:

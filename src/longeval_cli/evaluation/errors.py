@@ -3,10 +3,6 @@
 from longeval_cli.support.errors import InputError
 
 
-class UnknownMeasureError(InputError):
-    """No measure has this name."""
-
-
 class ParameterError(InputError):
     """A measure's parameters, or a setting, cannot be used."""
 
@@ -41,3 +37,9 @@ class NoTopicError(InputError):
     """The one topic that was asked for cannot be scored."""
 
     exit_code = 7
+
+
+class ZScoreFileError(InputError):
+    """The file of means and deviations cannot be read, or is malformed."""
+
+    exit_code = 255

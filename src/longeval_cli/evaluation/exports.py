@@ -9,7 +9,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -25,6 +25,10 @@ from longeval_cli.support.terminal import notice
 MAX_EXPORT_BYTES = 1 << 28
 _THOUSANDTHS = 1000  # the Workbench writes three decimals
 _LIST_TYPES: dict[str, GradedBy] = {"LLM_JUDGMENT": "model", "UBI_JUDGMENT": "clicks"}
+_ADVICE = (
+    "An export names queries by their text. If the run's topics are not a snapshot's query ids, "
+    "give their texts to `eval` with --queries FILE (id, tab, text)."
+)
 _FORMS = (
     "Export a Quepid case, its ratings or a book, or one judgment list of the Workbench, "
     "and leave it as it is."
@@ -38,20 +42,20 @@ class _Rating(NamedTuple):
     graded_by: GradedBy = None
 
 
-@dataclass(frozen=True)
-class _Export:
-    tool: str
-    ratings: list[_Rating]
-    scores: bool = False  # whether a fraction is a score, and not an average of grades
-
-
 def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str] | None) -> Table:
     """The qrels in an export. `queries` are texts by topic; without them, a text gives its id."""
-    data = _joined(chunks, source)
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > MAX_EXPORT_BYTES:
+            raise FormatError(
+                f"{source} is above the limit of {MAX_EXPORT_BYTES >> 20} MiB for an export of "
+                "judgments. Export them as CSV, which holds no documents, or as TREC qrels."
+            )
     try:
         text = decoded(io.BytesIO(data), source).read()
-        is_json = text.lstrip().startswith("{")
-        export = _from_json(json.loads(text)) if is_json else _from_sheet(text, source)
+        body = _unwrapped(json.loads(text)) if (is_json := text.lstrip().startswith("{")) else {}
+        ratings = list(_from_json(body) if is_json else _from_sheet(text, source))
     except json.JSONDecodeError as error:
         raise FormatError(f"{source} is not whole JSON: {error}. {_FORMS}") from error
     except ValueError as error:
@@ -62,10 +66,11 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
     except InputError as error:
         raise FormatError(str(error)) from error
 
-    ratings = _that_count(export.ratings, source)
+    ratings = _that_count(ratings, source)
     topics = _topics(dict.fromkeys(rating.query for rating in ratings), queries, source)
     values = [rating.value or 0.0 for rating in ratings]
-    scale = _scale(values, export.scores, source)
+    scores = "judgmentRatings" in body or bool(body.get("support_implicit_judgements"))
+    scale = _scale(values, scores, source)
     votes: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for rating, value in zip(ratings, values, strict=True):
         for topic in topics[rating.query]:
@@ -75,27 +80,12 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
             f"{source}: pairs whose ratings differ: {disputed:,}. "
             "Each gets the median, or the lower of two middle grades."
         )
-    grades = {
-        topic: {document: median_low(given) for document, given in pairs.items()}
-        for topic, pairs in votes.items()
-    }
-    origin = Origin(export.tool, ratings[0].graded_by, scale)
+    grades = {topic: {key: median_low(n) for key, n in votes[topic].items()} for topic in votes}
+    origin = Origin(ratings[0].graded_by, scale, _ADVICE)
     return replace(from_nested(grades, QRELS), source=source, origin=origin)
 
 
-def _joined(chunks: Iterable[bytes], source: str) -> bytearray:
-    data = bytearray()
-    for chunk in chunks:
-        data += chunk
-        if len(data) > MAX_EXPORT_BYTES:
-            raise FormatError(
-                f"{source} is above the limit of {MAX_EXPORT_BYTES >> 20} MiB for an export of "
-                "judgments. Export them as CSV, which holds no documents, or as TREC qrels."
-            )
-    return data
-
-
-def _from_sheet(text: str, source: str) -> _Export:
+def _from_sheet(text: str, source: str) -> Iterator[_Rating]:
     """A case's basic or detailed CSV, or a book's, which has a column for each judge."""
     names = ("query", "query_text"), ("docid", "doc_id")
     sheet = Sheet(io.StringIO(text, newline=""), source, [*names[0], *names[1]], enough=2)
@@ -110,66 +100,52 @@ def _from_sheet(text: str, source: str) -> _Export:
             f"{some((sheet.header[place] for place in judges), 10)}. "
             "The CSV does not mark AI judges: remove their columns, or export the book as JSON."
         )
-    ratings = []
     for line, cells in sheet.cells():
         try:
             if isinstance(cells, str):
                 raise ValueError(f"{cells}.")
-            given = [cells[place] for place in judges if cells[place]] or [""]
-            ratings += [_rating(cells[query], cells[document], value) for value in given]
+            for value in [cells[place] for place in judges if cells[place]] or [""]:
+                yield _rating(cells[query], cells[document], value)
         except ValueError as error:
             raise FormatError(f"{source}, line {line}: {error}") from error
-    return _Export("Quepid", ratings)
 
 
-def _from_json(body: Any) -> _Export:
-    if "hits" in body:
-        lists = [hit["_source"] for hit in body["hits"]["hits"]]
-        if len(lists) != 1:
-            raise ValueError(
-                f"the reply holds {len(lists):,} judgment lists. "
-                "Fetch one: GET _plugins/_search_relevance/judgments/ID."
-            )
-        body = lists[0]
-    if "judgmentRatings" in body:
-        return _Export("Workbench", list(_judgment_list(body)), scores=True)
-    if "query_doc_pairs" in body:
-        return _Export("Quepid", list(_book(body)), bool(body.get("support_implicit_judgements")))
-    if "queries" in body:
-        return _Export("Quepid", list(_case(body)))
-    if "ratings" in body:  # as Quepid imports them
-        return _Export(
-            "Quepid", [_quepid(r["query_text"], r["doc_id"], r) for r in body["ratings"]]
+def _unwrapped(body: Any) -> Any:
+    """The Workbench answers with a search's hits."""
+    lists = [hit["_source"] for hit in body["hits"]["hits"]] if "hits" in body else [body]
+    if len(lists) != 1:
+        raise ValueError(
+            f"the reply holds {len(lists):,} judgment lists. "
+            "Fetch one: GET _plugins/_search_relevance/judgments/ID."
         )
-    raise ValueError(f"this JSON holds no judgments. {_FORMS}")
+    return lists[0]
 
 
-def _judgment_list(body: Any) -> Iterator[_Rating]:
-    if (status := body.get("status", "COMPLETED")) != "COMPLETED":
-        raise ValueError(f"the list's status is {shorten(status)}. Fetch it once it is COMPLETED.")
-    graded_by = _LIST_TYPES.get(body.get("type"))
-    for entry in body["judgmentRatings"]:
-        # The Workbench asks its model about the text before "#". A reference answer follows it.
-        query = entry["query"].partition("#")[0] if graded_by == "model" else entry["query"]
-        last = {rating["docId"]: rating["rating"] for rating in entry["ratings"]}
-        for document, value in last.items():
-            yield _rating(query, document, value, graded_by)
-
-
-def _book(body: Any) -> Iterator[_Rating]:
-    for pair in body["query_doc_pairs"]:
-        for judgment in pair.get("judgements") or [{"rating": None}]:
-            yield _quepid(pair["query_text"], pair["doc_id"], judgment)
-
-
-def _case(body: Any) -> Iterator[_Rating]:
-    for entry in body["queries"]:
-        query = entry["query"] if "query" in entry else entry["query_text"]
-        ratings = entry.get("ratings") or []
-        if isinstance(ratings, dict):
-            yield from (_rating(query, document, value) for document, value in ratings.items())
-        else:
-            yield from (_quepid(query, rating["doc_id"], rating) for rating in ratings)
+def _from_json(body: Any) -> Iterator[_Rating]:
+    if "judgmentRatings" in body:  # the Workbench's
+        if (status := body.get("status", "COMPLETED")) != "COMPLETED":
+            raise ValueError(f"the list's status is {shorten(status)}. Fetch it once COMPLETED.")
+        graded_by = _LIST_TYPES.get(body.get("type"))
+        for entry in body["judgmentRatings"]:
+            # It asks its model about the text before "#". A reference answer follows that.
+            query = entry["query"].partition("#")[0] if graded_by == "model" else entry["query"]
+            last = {rating["docId"]: rating["rating"] for rating in entry["ratings"]}
+            yield from (_rating(query, *rating, graded_by) for rating in last.items())
+    elif "query_doc_pairs" in body:  # Quepid's book
+        for pair in body["query_doc_pairs"]:
+            for judgment in pair.get("judgements") or [{"rating": None}]:
+                yield _quepid(pair["query_text"], pair["doc_id"], judgment)
+    elif "queries" in body:  # its case
+        for entry in body["queries"]:
+            query = entry["query"] if "query" in entry else entry["query_text"]
+            if isinstance(ratings := entry.get("ratings") or [], dict):
+                yield from (_rating(query, *rating) for rating in ratings.items())
+            else:
+                yield from (_quepid(query, rating["doc_id"], rating) for rating in ratings)
+    elif "ratings" in body:  # as it imports them
+        yield from (_quepid(each["query_text"], each["doc_id"], each) for each in body["ratings"])
+    else:
+        raise ValueError(f"this JSON holds no judgments. {_FORMS}")
 
 
 def _quepid(query: Any, document: Any, judgment: Any) -> _Rating:
@@ -241,8 +217,7 @@ def _topics(
 
 def _scale(values: list[float], scores: bool, source: str) -> int:
     """What to multiply the ratings by. Rounding a score would make 0.4 as bad as 0."""
-    fractions = sum(not value.is_integer() for value in values)
-    if not fractions:
+    if not (fractions := sum(not value.is_integer() for value in values)):
         return 1
     if scores or max(values) <= 1:
         notice(

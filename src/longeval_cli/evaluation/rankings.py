@@ -1,20 +1,23 @@
 """What every measure is computed on: where the judged documents are, for all topics at once."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, repeat
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, spans
+from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, cached, changes, spans
 from longeval_cli.evaluation.trec.table import Strings, Table
+from longeval_cli.support.hashing import Hashes
 
-Gains = Mapping[int | str, float]  # by grade; a key that is text is another setting
+Gains = Mapping[int, float]  # by grade
+Match = tuple[Ints, Ints]  # rows of a run and of the qrels that hold the same topic and document
+_ZERO = np.zeros(1, np.intp)
 _RANKS = np.array(2**32, np.int64)  # more than any ranking has
-_Value = TypeVar("_Value")
 
 
 @dataclass(eq=False)
@@ -24,17 +27,17 @@ class Ranked:
     topic_count: int
     topic: Ints
     rank: Ints  # from 1
-    grade: Ints
+    grade: NDArray[Any]  # for the graded measures, the gain
 
     def __getitem__(self, keep: Mask | Ints) -> "Ranked":
         return Ranked(self.topic_count, self.topic[keep], self.rank[keep], self.grade[keep])
 
-    @cached_property
+    @cached
     def counts(self) -> Ints:
         """How many of these documents each topic has."""
         return np.bincount(self.topic, minlength=self.topic_count)
 
-    @cached_property
+    @cached
     def ordinal(self) -> Ints:
         """Each document's place among these documents of its topic, from 1."""
         places = np.arange(1, len(self.topic) + 1)
@@ -45,26 +48,21 @@ class Ranked:
 
     def total(self, terms: Reals, cutoff: float = math.inf) -> Reals:
         """Each topic's sum, added one by one down the ranking, so it rounds as trec_eval's does."""
-        topic = self.topic
         if cutoff < math.inf:
-            top = (self.rank <= cutoff).nonzero()[0]
-            topic, terms = topic[top], terms[top]
-        return np.bincount(topic, terms, self.topic_count).astype(np.float64, copy=False)
-
-    def running(self, terms: Reals) -> Reals:
-        """`total` as it stands at each document."""
-        parts = np.split(terms, np.cumsum(self.counts)[:-1])
-        return np.concatenate([part.cumsum() for part in parts])
+            terms = terms * (self.rank <= cutoff)
+        return np.bincount(self.topic, terms, self.topic_count).astype(np.float64, copy=False)
 
     def total_at(self, terms: Reals, other: "Ranked") -> Reals:
         """`total` as it stands at the topic and rank of each of `other`."""
-        ends = np.searchsorted(self.keys, other.keys, "right")
         starts = np.cumsum(self.counts) - self.counts
-        return np.where(ends > starts[other.topic], np.append(0.0, self.running(terms))[ends], 0.0)
+        running = np.concatenate([[0.0], *map(np.cumsum, np.split(terms, starts[1:]))])
+        ends = np.searchsorted(self.keys, other.keys, "right")
+        return np.where(ends > starts[other.topic], running[ends], 0.0)
 
     @property
     def keys(self) -> Ints:
-        return _keys(self.topic, self.rank)
+        """Numbers that sort by topic and rank."""
+        return self.topic * _RANKS + self.rank
 
     def joined(self, other: "Ranked") -> "Ranked":
         """Both's documents, not sorted."""
@@ -80,22 +78,10 @@ class Ranked:
         """The ranking that holds these documents and no others."""
         return Ranked(self.topic_count, self.topic, self.ordinal, self.grade)
 
-
-def _keys(topics: Ints, ranks: Ints) -> Ints:
-    """Numbers that sort by topic and rank."""
-    return topics * _RANKS + ranks
-
-
-def of_qrels(function: Callable[..., _Value]) -> Callable[..., _Value]:
-    """For a function of `Rankings` that does not look at the run: it is computed once for all."""
-
-    @wraps(function)
-    def once(rankings: "Rankings", *arguments: object) -> _Value:
-        if (value := rankings.known.get(key := (function, arguments))) is None:
-            value = rankings.known[key] = function(rankings, *arguments)
-        return cast(_Value, value)
-
-    return once
+    def best_first(self) -> "Ranked":
+        """The ideal ranking of those of positive grade. They need not be sorted."""
+        positive = self[self.grade > 0]
+        return positive[np.lexsort((-positive.grade, positive.topic))].closed_up()
 
 
 @dataclass(eq=False)
@@ -106,59 +92,53 @@ class Rankings:
     With judgment groups, each group of a topic stands here as a topic of its own.
     """
 
-    lengths: Ints  # of each topic's ranking
-    retrieved: Ranked  # the retrieved documents that are in the qrels
-    ideal: Ranked  # the qrels' documents of positive grade, best first
-    judged: Ints  # how many documents of each topic have a grade of 0 or more
     level: int  # the lowest relevant grade
     gains: Gains  # for the measures that list none of their own
     collection_size: int
     owner: Ints  # the topic that each judgment group belongs to
-    hits: Ranked = field(init=False)  # the relevant documents retrieved
-    known: dict[object, Any] = field(default_factory=dict, init=False)  # for `of_qrels`
+    judged: Ints  # how many documents of each topic have a grade of 0 or more
+    relevant: Ints  # how many are relevant, retrieved or not
+    ideal: Ranked  # the qrels' documents of positive grade, best first
+    ideal_dcgs: dict[int, Reals]  # by cutoff, kept from one run to the next
+    lengths: Ints  # of each topic's ranking
+    retrieved: Ranked  # the retrieved documents that are in the qrels
 
     def __post_init__(self) -> None:
-        self.hits = self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]
+        self.hits = self.retrieved[(self.retrieved.grade >= self.level).nonzero()[0]]  # relevant
 
     @property
-    def topic_count(self) -> int:
-        return int(self.owner[-1]) + 1
-
-    @property
-    @of_qrels
-    def relevant(self) -> Ints:
-        """How many relevant documents each topic has, retrieved or not."""
-        return self.ideal.count(self.ideal.grade >= self.level) if self.level else self.judged
+    def assessed(self) -> Ranked:
+        """The retrieved documents that are judged."""
+        return self.retrieved[self.retrieved.grade >= 0]
 
     def of_topics(self, topics: Mask) -> "Rankings":
         groups = topics[self.owner]
         return replace(
             self,
+            owner=(topics.cumsum() - 1)[self.owner[groups]],
+            judged=self.judged[groups],
+            relevant=self.relevant[groups],
+            ideal=self.ideal.of_topics(groups),
+            ideal_dcgs={},
             lengths=self.lengths[groups],
             retrieved=self.retrieved.of_topics(groups),
-            ideal=self.ideal.of_topics(groups),
-            judged=self.judged[groups],
-            owner=(topics.cumsum() - 1)[self.owner[groups]],
         )
 
     def cut(self, depth: int) -> "Rankings":
         retrieved = self.retrieved[self.retrieved.rank <= depth]
         return replace(self, lengths=np.minimum(self.lengths, depth), retrieved=retrieved)
 
-    def judged_only(self) -> "Rankings":
-        retrieved = self.retrieved[self.retrieved.grade >= 0].closed_up()
-        return replace(self, lengths=retrieved.counts, retrieved=retrieved)
-
     def with_relevant(self, added: Ranked) -> "Rankings":
         """As if the qrels also held these documents. Rank 0 is one that was not retrieved."""
         found = added[added.rank > 0]
-        pooled = self.retrieved[~np.isin(self.retrieved.keys, found.keys)]
-        retrieved, ideal = pooled.joined(found), self.ideal.joined(added)
+        retrieved = self.retrieved[~np.isin(self.retrieved.keys, found.keys)].joined(found)
         return replace(
             self,
-            retrieved=retrieved[np.argsort(retrieved.keys)],
-            ideal=ideal[np.lexsort((-ideal.grade, ideal.topic))].closed_up(),
             judged=self.judged + added.counts,
+            relevant=self.relevant + added.count(added.grade >= self.level),
+            ideal=self.ideal.joined(added).best_first(),
+            ideal_dcgs={},
+            retrieved=retrieved[retrieved.keys.argsort()],
         )
 
 
@@ -171,28 +151,27 @@ def ranks_of(run: Table, rows: Ints, *, rising_ids: bool = False) -> Ints:
     order, starts = _order(run)
     places, scores = rows, run.values
     if order is not None:
-        places, scores = _places_in(order, rows), scores[order]
+        places = np.empty(len(order), np.intp)
+        places[order] = np.arange(len(order))
+        places, scores = places[rows], scores[order]
     ranks: Ints = places + 1
     if len(starts) > 1:
         ranks -= starts[run.topics.codes[rows]]
-
     if not np.count_nonzero(equal := scores[1:] == scores[:-1]):
         return ranks
     level = np.zeros(len(scores) + 1, bool)  # whether a place ties with the one before it
-    level[1:-1] = equal
-    level[starts] = False
-    tied = (level[places] | level[1:][places]).nonzero()[0]
-    if not len(tied):
+    level[1:-1], level[starts] = equal, False
+    if not len(tied := (level[places] | level[1:][places]).nonzero()[0]):
         return ranks
     places, edges = places[tied], (~level).nonzero()[0]
     own = edges.searchsorted(places, "right") - 1
-    wanted = np.zeros(len(edges), bool)
-    wanted[own] = True
-    ties = wanted.nonzero()[0]
+    ties = np.bincount(own).nonzero()[0]
     sizes = edges[ties + 1] - edges[ties]
     members, groups = spans(edges[ties], sizes), ties.repeat(sizes)
     ascending = run.documents.ranks(members if order is None else order[members], groups)
-    lower = members[ascending[members.searchsorted(places)]]  # its place, were the ids rising
+    lower = np.empty(len(scores), np.intp)  # each member's place, were the ids rising
+    lower[members] = members[ascending]
+    lower = lower[places]
     ranks[tied] += (lower if rising_ids else edges[own] + edges[own + 1] - 1 - lower) - places
     return ranks
 
@@ -215,15 +194,13 @@ def _order(run: Table) -> tuple[Ints | None, Ints]:
     """The rows by topic and falling score, or None if they stand so, and each topic's start."""
     topics, scores, count = run.topics.codes, run.values, len(run.topics.names)
     if count == 1:
-        return scores.argsort()[::-1], np.zeros(1, np.intp)
-    new_topic = topics[1:] != topics[:-1]
-    rises_within = (scores[1:] > scores[:-1]) > new_topic
-    if not np.count_nonzero(rises_within) and np.count_nonzero(new_topic) < count:
-        heads, starts = new_topic.nonzero()[0] + 1, np.zeros(count, np.intp)
+        return scores.argsort()[::-1], _ZERO
+    sizes, new = run.topics.sizes, changes(topics)
+    rises = (scores[1:] > scores[:-1]) > new[1:]
+    if not rises.any() and np.count_nonzero(new) == np.count_nonzero(sizes):
+        heads, starts = new.nonzero()[0], np.zeros(count, np.intp)
         starts[topics[heads]] = heads
-        if np.count_nonzero(starts) == len(heads) and not starts[topics[:1]].any():
-            return None, starts
-    sizes = run.topics.sizes
+        return None, starts
     starts = sizes.cumsum() - sizes
     if isinstance(run.documents, Strings) and sizes.min() == sizes.max():
         within = scores.reshape(count, -1).argsort()[:, ::-1]  # many short sorts are quicker
@@ -234,75 +211,59 @@ def _order(run: Table) -> tuple[Ints | None, Ints]:
     return order[narrow[order].argsort(kind="stable")], starts
 
 
-def _places_in(order: Ints, rows: Ints) -> Ints:
-    places = np.empty(len(order), np.intp)
-    places[order] = np.arange(len(order))
-    return places[rows]
-
-
 class Matcher:
     """Finds the rows of any number of runs that the qrels judge."""
 
     def __init__(self, qrels: Table) -> None:
-        self._qrels = qrels
-        self._topics = dict(zip(qrels.topics.names, range(len(qrels.topics.names)), strict=True))
+        self._qrels, self._codes = qrels, np.arange(len(qrels.topics.names))
+        self._topics = dict(zip(qrels.topics.names, self._codes.tolist(), strict=True))
 
     def topics(self, run: Table) -> Ints:
         """The qrels' code for each of the run's topics, or -1."""
         names = run.topics.names
         if names == self._qrels.topics.names:
-            return np.arange(len(names))
+            return self._codes
         return array_of(map(self._topics.get, names, repeat(-1)), "q", len(names))
 
-    def match(self, run: Table, topics: Ints) -> tuple[Ints, Ints]:
-        """The rows of the run and of the qrels that hold the same topic and document."""
-        if not isinstance(run.documents, Strings) or "group" in self._qrels.labels:
-            return self._by_hash.match(run, topics)
+    def match(self, run: Table, topics: Ints) -> Match:
+        if not isinstance(run.documents, Strings) or self._qrels.groups:
+            return self._match_hashes(run, topics)
         known = map(self._by_text.__getitem__, topics.tolist())
         by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
-        found = map(dict.get, by_row, run.documents.all, repeat(-1))
-        judged = array_of(found, "q", len(run))
+        judged = array_of(map(dict.get, by_row, run.documents.all, repeat(-1)), "q", len(run))
         rows = (judged >= 0).nonzero()[0]
         return rows, judged[rows]
 
-    @cached_property
+    @cached
     def _by_text(self) -> list[dict[str, int]]:
         """Each topic's rows by document, and last none, for the code -1."""
-        return [*self._qrels.by_topic(np.arange(len(self._qrels))), {}]
+        return [*self._qrels.nested(np.arange(len(self._qrels))).values(), {}]
 
-    @cached_property
-    def _by_hash(self) -> "_HashIndex":
-        return _HashIndex(self._qrels)
+    @cached
+    def _by_hash(self) -> tuple[Ints, Hashes, Mask]:
+        """The rows by hash, their hashes, and a sparse table of the last bits of those.
 
+        Most retrieved documents are not judged, and the table spares them the search.
+        """
+        order = np.argsort(keys := self._qrels.keys)
+        present = np.zeros(1 << min(len(keys).bit_length() + 4, 26), bool)
+        present[keys & np.uint64(len(present) - 1)] = True
+        return order, keys[order], present
 
-class _HashIndex:
-    """Qrels by the hash of (topic, document)."""
-
-    def __init__(self, qrels: Table) -> None:
-        self._qrels = qrels
-        self._order = np.argsort(qrels.keys)
-        self._keys = qrels.keys[self._order]
-        # Most retrieved documents are not judged. A sparse table of bits spares them the search.
-        self._shift = np.uint64(64 - min(len(qrels).bit_length() + 4, 26))
-        self._present = np.zeros(1 << 64 - int(self._shift), bool)
-        self._present[self._keys >> self._shift] = True
-
-    def match(self, run: Table, topics: Ints) -> tuple[Ints, Ints]:
-        qrels = self._qrels
-        rows = np.flatnonzero(self._present[(run.keys >> self._shift).view(np.intp)])
+    def _match_hashes(self, run: Table, topics: Ints) -> Match:
+        qrels, (by_hash, keys, present) = self._qrels, self._by_hash
+        rows = np.flatnonzero(present[run.keys.view(np.int64) & len(present) - 1])
         order = np.argsort(run.keys[rows])  # searching in order is several times faster
         at = np.empty_like(rows)
-        at[order] = np.searchsorted(self._keys, run.keys[rows[order]])
+        at[order] = np.searchsorted(keys, run.keys[rows[order]])
         found, partners = [rows[:0]], [rows[:0]]
         while len(rows):  # again where qrels rows share a hash, as those of several groups do
-            hit = (at < len(qrels)) & (self._keys.take(at, mode="clip") == run.keys[rows])
-            rows, at = rows[hit], at[hit]
-            judged = self._order[at]
-            same = run.documents.packed.same(rows, qrels.documents.packed, judged)
+            hit = (at < len(qrels)) & (keys.take(at, mode="clip") == run.keys[rows])
+            rows, judged, at = rows[hit], by_hash[at[hit]], at[hit] + 1
+            same = run.ids.same(rows, qrels.ids, judged)
             same &= topics[run.topics.codes[rows]] == qrels.topics.codes[judged]
             found.append(rows[same])
             partners.append(judged[same])
-            at += 1
         return np.concatenate(found), np.concatenate(partners)
 
 
@@ -310,54 +271,33 @@ class Grader:
     """Lays graded judgments over a run. In plain qrels, each topic is one judgment group."""
 
     def __init__(
-        self, qrels: Table, level: int, judged_only: bool, gains: Gains, collection_size: int
+        self, qrels: Table, level: int, judged_only: bool, gains: Gains, size: int
     ) -> None:
-        self._level, self._judged_only = level, judged_only
-        self._gains, self._collection_size = gains, collection_size
-        self._groups, self._owner = _groups(qrels)
-        self._known: dict[object, Any] = {}
-        self._grades = qrels.values.astype(np.intp)
-        pooled = Ranked(len(self._owner), self._groups, self._grades, self._grades)
-        self._judged = pooled.count(pooled.grade >= 0)
-        positive = pooled[pooled.grade > 0]
-        self._ideal = positive[np.lexsort((-positive.grade, positive.topic))].closed_up()
+        groups, owner = qrels.topics.codes, np.arange(len(qrels.topics.names))
+        for labels in qrels.groups:  # numbered in the order of topic and name
+            pairs, groups = np.unique(groups * _RANKS + labels.codes, return_inverse=True)
+            owner = pairs // _RANKS
+        grades = qrels.values.astype(np.intp)
+        self._owner, self._judged_only = owner, judged_only
+        pooled = self._pooled = Ranked(len(owner), groups, grades, grades)
+        counts = pooled.count(grades >= 0), pooled.count(grades >= level)
+        ideal = pooled.best_first()
+        self._rankings = partial(Rankings, level, gains, size, owner, *counts, ideal, {})
 
     def judge(
-        self, run: Table, codes: Ints, rows: Ints, judged: Ints, scored: Mask, depth: int
+        self, run: Table, match: Match, lengths: Ints, scored: Mask | None, depth: int
     ) -> Rankings:
-        """The rankings of the `scored` topics, cut to `depth`.
-
-        `codes` are the qrels' numbers for the run's topics, and `judged` their rows for `rows`.
-        """
-        groups, ranks = self._groups[judged], ranks_of(run, rows)
-        order = (_keys(groups, ranks) if len(self._owner) > 1 else ranks).argsort()
-        grades = self._grades[judged[order]]
-        retrieved = Ranked(len(self._owner), groups[order], ranks[order], grades)
-        lengths = np.zeros(len(scored) + 1, np.intp)  # the last takes the topics of the code -1
-        lengths[codes] = run.topics.sizes
-        rankings = Rankings(
-            lengths[self._owner],
-            retrieved,
-            self._ideal,
-            self._judged,
-            self._level,
-            self._gains,
-            self._collection_size,
-            self._owner,
-        )
-        rankings.known = self._known
-        if np.count_nonzero(scored) < len(scored):
+        """The rankings of the `scored` topics, or of all, cut to `depth`."""
+        (rows, judged), pooled = match, self._pooled
+        groups, ranks = pooled.topic[judged], ranks_of(run, rows)
+        order = (ranks if pooled.topic_count == 1 else groups * _RANKS + ranks).argsort()
+        found = Ranked(pooled.topic_count, groups[order], ranks[order], pooled.grade[judged[order]])
+        rankings = self._rankings(lengths[self._owner], found)
+        if scored is not None and not scored.all():
             rankings = rankings.of_topics(scored)
-        if depth < len(run) and depth < rankings.lengths.max():
+        if depth < len(run):
             rankings = rankings.cut(depth)
-        return rankings.judged_only() if self._judged_only else rankings
-
-
-def _groups(qrels: Table) -> tuple[Ints, Ints]:
-    """Each row's group, numbered in the order of topic and name, and each group's topic."""
-    topics, groups = qrels.topics, qrels.labels.get("group")
-    if groups is None:
-        return topics.codes, np.arange(len(topics.names))
-    pairs = topics.codes.astype(np.int64) * len(groups.names) + groups.codes
-    distinct, codes = np.unique(pairs, return_inverse=True)
-    return codes, distinct // len(groups.names)
+        if self._judged_only:
+            retrieved = rankings.assessed.closed_up()
+            rankings = replace(rankings, lengths=retrieved.counts, retrieved=retrieved)
+        return rankings

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from longeval_cli.evaluation.arrays import cached
 from longeval_cli.evaluation.measures.measure import Row, Values, geometric_mean, logarithms
 
 if TYPE_CHECKING:
@@ -26,25 +26,34 @@ class Result:
     run_id: str  # empty for a run given as dicts
     topics: list[str]  # those scored, in byte order
     values: dict[str, Values]  # one for each of `topics`
-    mean: dict[str, float]  # over the topics; a sum for counts, and geometric for `gm_map`
     rows: tuple[Row, ...] = field(repr=False)
     standardised: bool = False  # whether the values are z-scores
 
-    @cached_property
+    @cached
+    def mean(self) -> dict[str, float]:
+        """Over the topics: a sum for counts, and geometric for `gm_map`."""
+        means: dict[str, float] = {}
+        for row in self.rows:
+            if row.name == "num_q":
+                means[row.name] = float(len(self.topics)) if self.standardised else len(self.topics)
+            elif row.name in self.values and row.measure.summary:
+                means[row.name] = row.measure.aggregate(self.terms(row))
+        return means
+
+    @cached
     def per_topic(self) -> dict[str, dict[str, float]]:
         """`{topic: {row name: value}}`, without the rows that only make sense as a summary."""
-        names = [row.name for row in self.rows if row.measure.per_topic]
-        rows: list[dict[str, float]] = [{} for _ in self.topics]
-        for name in names:
-            for row, value in zip(rows, self.values[name].tolist(), strict=True):
-                row[name] = value
-        return dict(zip(self.topics, rows, strict=True))
+        scores: list[dict[str, float]] = [{} for _ in self.topics]
+        for row in self.rows:
+            if row.measure.per_topic:
+                for each, value in zip(scores, self.values[name := row.name].tolist(), strict=True):
+                    each[name] = value
+        return dict(zip(self.topics, scores, strict=True))
 
     def to_table(self) -> "pa.Table":
         """A row for each topic: its `query_id`, and a column for each name in `per_topic`."""
-        names = [row.name for row in self.rows if row.measure.per_topic]
-        columns = (self.values[name].tolist() for name in names)
-        return arrow_table(["query_id", *names], zip(self.topics, *columns, strict=True))
+        header = ["query_id", *self.per_topic[self.topics[0]]]
+        return arrow_table(header, ((key, *row.values()) for key, row in self.per_topic.items()))
 
     def terms(self, row: Row) -> Values:
         """What the row's summary adds up: its values, or for a geometric mean their logarithms."""
@@ -60,22 +69,15 @@ class Result:
         brackets: bool = False,
     ) -> Iterator[str]:
         """trec_eval's output. An interval follows its mean, as two rows or in `brackets`."""
-        if per_topic:
-            for topic, values in self.per_topic.items():
-                yield from (self._line(name, topic, value) for name, value in values.items())
-        for row in self.rows:
-            if not (summary and row.measure.summary):
-                continue
-            value = self.mean.get(row.name, self.run_id)
-            interval = intervals.get(row.name) if intervals else None
-            if interval is None:
-                yield self._line(row.name, "all", value)
-            elif brackets:
-                yield self._line(row.name, "all", value, f" [{', '.join(map(_shown, interval))}]")
-            else:
-                yield self._line(row.name, "all", value)
-                yield self._line(f"{row.name}_ci_lower", "all", interval.lower)
-                yield self._line(f"{row.name}_ci_upper", "all", interval.upper)
+        for topic, values in self.per_topic.items() if per_topic else ():
+            yield from (self._line(name, topic, value) for name, value in values.items())
+        for name in (row.name for row in self.rows if summary and row.measure.summary):
+            ends = intervals.get(name) if intervals else None
+            note = f" [{', '.join(map(_shown, ends))}]" if ends and brackets else ""
+            yield self._line(name, "all", self.mean.get(name, self.run_id), note)
+            if ends and not brackets:
+                yield self._line(f"{name}_ci_lower", "all", ends.lower)
+                yield self._line(f"{name}_ci_upper", "all", ends.upper)
 
     def as_dict(
         self,

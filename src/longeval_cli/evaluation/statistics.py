@@ -2,23 +2,23 @@
 
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Reals
-from longeval_cli.evaluation.errors import FormatError, ParameterError
-from longeval_cli.evaluation.measures.measure import Row, geometric_mean, mean, total
+from longeval_cli.evaluation.arrays import Reals
+from longeval_cli.evaluation.errors import FormatError, ParameterError, ZScoreFileError
+from longeval_cli.evaluation.measures.measure import total
 from longeval_cli.evaluation.result import Interval, Result
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.table import decode
-from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.hashing import mix
 from longeval_cli.support.terminal import notice
 
 MAX_SAMPLES = 1_000_000
 MAX_SEED = 2**64 - 1
+UNDEFINED = -1_000_000.0  # trec_eval's mark for a z-score that cannot be computed
 _STEP = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's n-th value is mix(seed + n * step)
 _DRAWS_AT_ONCE = 1 << 16
 _MEANS_AT_ONCE = 1 << 22
@@ -55,46 +55,26 @@ class Bootstrap:
             return {r.name: Interval(result.mean[r.name], result.mean[r.name]) for r in rows}
         lower = math.floor(self.samples * (self.alpha / 2))
         upper = min(self.samples - 1, math.ceil(self.samples * (1 - self.alpha / 2)))
-        intervals = {}
-        step = _MEANS_AT_ONCE // self.samples
+        intervals, step = {}, _MEANS_AT_ONCE // self.samples
         for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
             terms = np.array([result.terms(row) for row in batch], np.float64)
             for row, means in zip(batch, self._means(terms), strict=True):
                 # Sorting would hide an undefined mean at one end.
                 ends = np.sort(means)[[lower, upper]] + (np.nan if np.isnan(means).any() else 0)
-                if row.measure.aggregate is geometric_mean:
-                    with np.errstate(over="ignore"):
-                        ends = np.exp(ends)
-                intervals[row.name] = Interval(*ends.tolist())
+                intervals[row.name] = Interval(*map(row.measure.aggregate, ends[:, None]))
         return intervals
 
     def _means(self, terms: Reals) -> Reals:
         """Each row's mean in each resample, added up in the order drawn."""
-        topics = terms.shape[1]
-        sums = np.empty((len(terms), self.samples))
-        for start, drawn in self._resamples(topics):
-            for row, values in zip(sums, terms, strict=True):
-                row[start : start + len(drawn)] = values.take(drawn).cumsum(axis=1)[:, -1]
-        sums /= topics
-        return sums
-
-    def _resamples(self, topics: int) -> Iterator[tuple[int, Ints]]:
-        """Blocks of resamples, each a row of topic indices, with the number of the first."""
-        seed, step = np.array(self.seed, np.uint64), max(1, _DRAWS_AT_ONCE // topics)
-        for start in range(0, self.samples, step):
+        topics, sums = terms.shape[1], np.empty((len(terms), self.samples))
+        for start in range(0, self.samples, step := max(1, _DRAWS_AT_ONCE // topics)):
             end = min(start + step, self.samples)
             counts = np.arange(start * topics + 1, end * topics + 1, dtype=np.uint64)
-            drawn = mix(counts * _STEP + seed) % np.uint64(topics)
-            yield start, drawn.astype(np.intp).reshape(-1, topics)
-
-
-UNDEFINED = -1_000_000.0  # trec_eval's mark for a z-score that cannot be computed
-
-
-class ZScoreFileError(InputError):
-    """The file of means and deviations cannot be read, or is malformed."""
-
-    exit_code = 255
+            drawn = mix(counts * _STEP + np.array(self.seed, np.uint64)) % np.uint64(topics)
+            resamples = drawn.astype(np.intp).reshape(-1, topics)
+            for row, values in zip(sums, terms, strict=True):
+                row[start:end] = values.take(resamples).cumsum(axis=1)[:, -1]
+        return sums / topics
 
 
 class ZScores:
@@ -107,7 +87,8 @@ class ZScores:
         self._source = name_of(path)
         self._norms: dict[tuple[str, str], tuple[float, float]] = {}
         try:
-            for number, line in _lines(path):
+            lines = (line for block in blocks(path) for line in block.splitlines())
+            for number, line in enumerate(lines, 1):
                 self._add(line, f"{self._source}, line {number}")
         except FormatError as error:
             raise ZScoreFileError(str(error)) from error
@@ -117,6 +98,8 @@ class ZScores:
     def _add(self, line: bytes, place: str) -> None:
         if len(line) > MAX_LINE_BYTES:
             raise FormatError(f"{place}: longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+        if line.lstrip()[:1] in (b"", b"#"):
+            return
         try:
             topic, name, *numbers = line.split()
             centre, deviation = map(float, numbers)
@@ -141,45 +124,19 @@ class ZScores:
         A geometric mean standardises its logarithms. A value is `UNDEFINED` if it has no row in
         the file, or differs from a mean whose deviation is 0.
         """
-        values, means = dict(result.values), dict(result.mean)
-        undefined = {}
-        for row in result.rows:
-            if row.name == "num_q":
-                means[row.name] = float(means[row.name])
-            elif row.name in means:
-                scores = values[row.name] = self._scores(result, row)
-                means[row.name] = _summary(row, scores)
-                if count := int((scores == UNDEFINED).sum()):
-                    undefined[row.name] = count
+        values, undefined = dict(result.values), {}
+        for row in (row for row in result.rows if row.name in values and row.measure.summary):
+            norms = [self._norms.get((topic, row.name), (math.nan, 0.0)) for topic in result.topics]
+            centres, deviations = np.array(norms).T
+            distances = result.terms(row) - centres
+            scores = values[row.name] = np.where(distances == 0, 0.0, UNDEFINED)
+            with np.errstate(over="ignore"):
+                np.divide(distances, deviations, out=scores, where=deviations != 0)
+            if count := int((scores == UNDEFINED).sum()):
+                undefined[row.name] = count
         if undefined:
             notice(
                 f"{self._source} has no row, or a deviation of 0, for {sum(undefined.values()):,} "
                 f"of the values ({some(undefined)}). Each counts as {UNDEFINED:.0f}."
             )
-        return replace(result, values=values, mean=means, standardised=True)
-
-    def _scores(self, result: Result, row: Row) -> Reals:
-        norms = [self._norms.get((topic, row.name), (math.nan, 0.0)) for topic in result.topics]
-        centres, deviations = np.array(norms).T
-        distances = result.terms(row) - centres
-        scores = np.where(distances == 0, 0.0, UNDEFINED)
-        with np.errstate(over="ignore"):
-            np.divide(distances, deviations, out=scores, where=deviations != 0)
-        return scores
-
-
-def _summary(row: Row, scores: Reals) -> float:
-    if row.measure.aggregate is total:
-        return float(np.cumsum(scores)[-1])
-    if row.measure.aggregate is geometric_mean:
-        with np.errstate(over="ignore"):
-            return float(np.exp(mean(scores)))
-    return mean(scores)
-
-
-def _lines(path: FilePath) -> Iterator[tuple[int, bytes]]:
-    """The lines that are neither blank nor comments, with their numbers."""
-    lines = (line for block in blocks(path) for line in block.splitlines())
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE_BYTES or line.lstrip()[:1] not in (b"", b"#"):
-            yield number, line
+        return replace(result, values=values, standardised=True)

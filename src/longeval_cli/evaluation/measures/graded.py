@@ -1,144 +1,132 @@
 """Measures that weigh a document by its gain: its grade, unless a gain is listed for that grade.
 
-DCG is the sum of gain / log2(rank + 1). The ideal ranking holds the m documents of positive gain.
+The ideal ranking holds the m documents of positive gain. A measure's docstring is its help.
 """
 
-import math
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide, log2, places
-from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings, of_qrels
+from longeval_cli.evaluation.measures.measure import LARGEST
+from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings
 
-_Gained = tuple[Ranked, Reals]  # documents and their gains
-
-
-def _listed(rankings: Rankings, own: Gains) -> dict[int, float]:
-    """A measure's own gains or, if it lists none, the global ones."""
-    for gains in filter(None, (own, rankings.gains)):
-        if listed := {grade: gain for grade, gain in gains.items() if isinstance(grade, int)}:
-            return listed
-    return {}
+_SHALLOW = 1000  # a cutoff whose discounts cost less than finding the deepest rank
 
 
-def _gains(grades: Ints, listed: dict[int, float]) -> Reals:
-    gains = np.maximum(grades.astype(np.float64), 0.0)
+def _gained(documents: Ranked, listed: Gains) -> Ranked:
+    """With gains in place of the grades."""
+    gains = np.maximum(documents.grade, 0.0)
     for grade, gain in listed.items():
         if grade >= 0:
-            gains[grades == grade] = gain
-    return gains
+            gains[documents.grade == grade] = gain
+    return Ranked(documents.topic_count, documents.topic, documents.rank, gains)
 
 
-def _actual(rankings: Rankings, own: Gains) -> _Gained:
-    return rankings.retrieved, _gains(rankings.retrieved.grade, _listed(rankings, own))
+def _actual(rankings: Rankings, own: Gains) -> Ranked:
+    listed = own or rankings.gains  # by default, only the relevant documents gain anything
+    return _gained(rankings.retrieved, listed) if listed or rankings.level != 1 else rankings.hits
 
 
-def _ideal(rankings: Rankings, own: Gains) -> _Gained:
-    ideal, listed = rankings.ideal, _listed(rankings, own)
-    if not listed:
-        return ideal, ideal.grade.astype(np.float64)
-    topic, grade = ideal.topic, ideal.grade
+def _ideal(rankings: Rankings, own: Gains) -> Ranked:
+    ideal, listed = rankings.ideal, own or rankings.gains
     if listed.get(0, 0) > 0:
-        zeros = np.repeat(np.arange(ideal.topic_count), rankings.judged - ideal.counts)
-        topic, grade = np.append(topic, zeros), np.append(grade, np.zeros_like(zeros))
-    gains = _gains(grade, listed)
-    order = np.lexsort((-gains, topic))
-    order = order[gains[order] > 0]
-    rank = places(np.bincount(topic[order])) + 1
-    return Ranked(ideal.topic_count, topic[order], rank, grade[order]), gains[order]
+        topics = np.repeat(np.arange(ideal.topic_count), rankings.judged - ideal.counts)
+        ideal = ideal.joined(Ranked(ideal.topic_count, topics, topics, np.zeros_like(topics)))
+    return _gained(ideal, listed).best_first() if listed else ideal
 
 
-def _discounted(gains: Reals, ranks: Ints) -> Reals:
-    deepest = ranks.item(ranks.argmax()) if len(ranks) else 0
-    return gains / _discounts(deepest.bit_length())[ranks]
+def _discounted(gains: Reals, ranks: Ints, cutoff: int = LARGEST) -> Reals:
+    if cutoff > _SHALLOW:
+        cutoff = min(cutoff, 1 << int(ranks.max(initial=0)).bit_length())
+    return gains / _discounts(cutoff).take(ranks, mode="clip")
 
 
-@cache
-def _discounts(bits: int) -> Reals:
-    """log2(rank + 1) for every rank of that many bits."""
-    return log2(np.arange(2**bits) + 1)
+@lru_cache(64)
+def _discounts(cutoff: int) -> Reals:
+    """log2(rank + 1) for each rank down to the cutoff, and infinity for all after it."""
+    return np.append(log2(np.arange(cutoff + 1) + 1), np.inf)
 
 
-def _dcg(documents: Ranked, gains: Reals, cutoff: float = math.inf) -> Reals:
-    return documents.total(_discounted(gains, documents.rank), cutoff)
+def _dcg(documents: Ranked, cutoff: int = LARGEST) -> Reals:
+    return documents.total(_discounted(documents.grade, documents.rank, cutoff))
 
 
-def _ndcg_at(actual: _Gained, ideal: _Gained, stops: Ranked) -> Reals:
+def _ndcg_at(actual: Ranked, ideal: Ranked, stops: Ranked) -> Reals:
     """nDCG with both rankings cut at each of `stops`."""
-    reached, best = (
-        documents.total_at(_discounted(gains, documents.rank), stops)
-        for documents, gains in (actual, ideal)
-    )
-    return divide(reached, best)
+    dcgs = (each.total_at(_discounted(each.grade, each.rank), stops) for each in (actual, ideal))
+    return divide(*dcgs)
 
 
 def dcg(rankings: Rankings, own: Gains) -> Reals:
-    return _dcg(*_actual(rankings, own))
+    """Discounted cumulative gain. It is the sum of gain / log2(rank + 1).
+
+    A gain is the grade, unless given as grade=gain.
+    """
+    return _dcg(_actual(rankings, own))
 
 
 def ideal_dcg(rankings: Rankings, own: Gains) -> Reals:
-    return _dcg(*_ideal(rankings, own))
+    """The DCG of the best ranking of all judged documents."""
+    return _dcg(_ideal(rankings, own))
 
 
 def ndcg(rankings: Rankings, own: Gains) -> Reals:
-    """DCG over that of the whole ideal ranking."""
+    """Normalised discounted cumulative gain. It is dcg over ideal_dcg."""
     return divide(dcg(rankings, own), ideal_dcg(rankings, own))
 
 
 def ndcg_cut(rankings: Rankings, cutoff: int) -> Reals:
-    """`ndcg` with both rankings cut."""
-    return divide(_dcg(*_actual(rankings, {}), cutoff), _ideal_dcg_cut(rankings, cutoff))
-
-
-@of_qrels
-def _ideal_dcg_cut(rankings: Rankings, cutoff: int) -> Reals:
-    return _dcg(*_ideal(rankings, {}), cutoff)
+    """nDCG at cutoffs. Both rankings are cut at k, and gains are grades or the global gains."""
+    if cutoff not in rankings.ideal_dcgs:
+        rankings.ideal_dcgs[cutoff] = _dcg(_ideal(rankings, {}), cutoff)
+    return divide(_dcg(_actual(rankings, {}), cutoff), rankings.ideal_dcgs[cutoff])
 
 
 def original_ndcg(rankings: Rankings, own: Gains) -> Reals:
-    """Järvelin and Kekäläinen (2002): the discount is log2(rank), and 1 at the first rank."""
+    """nDCG as Järvelin and Kekäläinen (2002) had it. The discount is log2(rank), and at least 1."""
     actual, best = (
-        documents.total(_discounted(gains, np.maximum(documents.rank - 1, 1)))
-        for documents, gains in (_actual(rankings, own), _ideal(rankings, own))
+        each.total(_discounted(each.grade, np.maximum(each.rank - 1, 1)))
+        for each in (_actual(rankings, own), _ideal(rankings, own))
     )
     return np.where(rankings.hits.counts > 0, divide(actual, best), 0.0)
 
 
 def ndcg_at_relevant(rankings: Rankings, own: Gains) -> Reals:
-    """The mean nDCG at the m documents of positive gain; one not retrieved gets the last nDCG."""
+    """The mean nDCG at each document of positive gain. One not retrieved gets the last nDCG."""
     actual, ideal = _actual(rankings, own), _ideal(rankings, own)
-    found, wanted = rankings.retrieved[actual[1] > 0], ideal[0].counts
+    found = actual[actual.grade > 0]
     total = found.total(_ndcg_at(actual, ideal, found))
-    total += divide((wanted - found.counts) * _dcg(*actual), _dcg(*ideal))
-    return divide(np.where(total > 0, total, 0.0), wanted)
+    total += divide((ideal.counts - found.counts) * _dcg(actual), _dcg(ideal))
+    return divide(np.where(total > 0, total, 0.0), ideal.counts)
 
 
 def ndcg_at_levels(rankings: Rankings, own: Gains) -> Reals:
-    """The mean nDCG where each gain ends in the ideal ranking, and at the end if n >= m + 2.
+    """The mean nDCG at the ranks where the ideal gain drops.
 
-    As in trec_eval, it is NaN where documents are relevant but none has a positive gain.
+    The end of the ranking counts too, if it is two or more past the last of them. As in trec_eval,
+    it is NaN where documents are relevant but none has a positive gain.
     """
     actual, ideal = _actual(rankings, own), _ideal(rankings, own)
-    best, gains = ideal
-    ends = best[np.roll(changes(best.topic, gains), -1)]
-    longer = rankings.lengths >= best.counts + 2
-    total = ends.total(_ndcg_at(actual, ideal, ends)) + longer * divide(_dcg(*actual), _dcg(*ideal))
-    values = np.where(best.counts > 0, divide(total, ends.counts + longer), np.nan)
+    ends = ideal[np.roll(changes(ideal.topic, ideal.grade), -1)]
+    longer = rankings.lengths >= ideal.counts + 2
+    total = ends.total(_ndcg_at(actual, ideal, ends)) + longer * divide(_dcg(actual), _dcg(ideal))
+    values = np.where(ideal.counts > 0, divide(total, ends.counts + longer), np.nan)
     return np.where(rankings.relevant > 0, values, 0.0)
 
 
 def g(rankings: Rankings, own: Gains) -> Reals:
-    """The sum of gain / log2(2 + cost so far - gain so far), over the sum of the ideal gains.
+    """Gain, discounted by how far the ranking lags the ideal one.
 
+    It is the sum of gain / log2(2 + cost so far - gain so far), over the sum of the ideal gains.
     A rank costs what the ideal ranking gains there, and at least 1.
     """
-    (retrieved, gains), (best, best_gains) = _actual(rankings, own), _ideal(rankings, own)
-    found, gains = retrieved[gains != 0], gains[gains != 0]
-    cost = best.total_at(np.maximum(best_gains, 1), found)
-    cost += np.maximum(found.rank - best.counts[found.topic], 0)
-    discounts = log2(np.maximum(2 + cost - found.running(gains), 2))  # huge gains round below 2
-    return divide(found.total(gains / discounts), best.total(best_gains))
+    actual, ideal = _actual(rankings, own), _ideal(rankings, own)
+    found = actual[actual.grade != 0]
+    cost = ideal.total_at(np.maximum(ideal.grade, 1), found)
+    cost += np.maximum(found.rank - ideal.counts[found.topic], 0)
+    lags = np.maximum(2 + cost - found.total_at(found.grade, found), 2)  # huge gains round below 2
+    return divide(found.total(found.grade / log2(lags)), ideal.total(ideal.grade))
 
 
 def _powers(rankings: Rankings, p: float) -> Reals:
@@ -146,28 +134,27 @@ def _powers(rankings: Rankings, p: float) -> Reals:
     return np.cumprod(np.append(1.0, np.full(rankings.lengths.max(), p)))
 
 
-def rank_biased_precision(rankings: Rankings, own: Gains) -> Reals:
-    """Moffat and Zobel (2008): (1 - p) times the sum of gain * p^(rank - 1).
+def rank_biased_precision(rankings: Rankings, own: Gains, p: float) -> Reals:
+    """Rank-biased precision. It is (1 - p) times the sum of gain * p^(rank - 1).
 
-    Where a topic's gains, from grade 0 to its top grade, leave [0, 1], they are scaled into it.
+    Moffat and Zobel (2008). Where a topic's gains, from grade 0 to its top grade, leave [0, 1],
+    they are scaled into it.
     """
-    listed, p = _listed(rankings, own), own["p"]
-    firsts = rankings.ideal[rankings.ideal.rank == 1]
-    top = firsts.total(firsts.grade.astype(np.float64))
+    listed = own or rankings.gains
+    top = rankings.ideal.total(rankings.ideal.grade, cutoff=1)
     for grade in sorted(listed, reverse=True):  # down to the top grade that is its own gain
         top[top == grade] -= 1
     low, high = min([0, *listed.values()]), np.maximum(top, max([0, *listed.values()]))
     span = np.where((low < 0) | (high > 1), high - low, 1)
-    judged = rankings.retrieved[rankings.retrieved.grade >= 0]
-    gains = (_gains(judged.grade, listed) - low) / span[judged.topic]
+    judged = _gained(rankings.assessed, listed)
+    gains = (judged.grade - low) / span[judged.topic]
     return (1 - p) * judged.total(gains * _powers(rankings, p)[judged.rank - 1])
 
 
-def rank_biased_residual(rankings: Rankings, own: Gains) -> Reals:
-    """What unjudged documents and the ranks past the end could add; 0 if all are judged."""
-    lengths, powers = rankings.lengths, _powers(rankings, own["p"])
-    judged = rankings.retrieved[rankings.retrieved.grade >= 0]
+def rank_biased_residual(rankings: Rankings, _: Gains, p: float) -> Reals:
+    """How much rbp could rise if all were judged. Ranks past the end count, if any is unjudged."""
+    lengths, judged, powers = rankings.lengths, rankings.assessed, _powers(rankings, p)
     weights = powers[places(lengths)]
     weights[(np.cumsum(lengths) - lengths)[judged.topic] + judged.rank - 1] = 0
     unjudged = np.bincount(np.repeat(np.arange(len(lengths)), lengths), weights, len(lengths))
-    return np.where(judged.counts < lengths, powers[lengths] + (1 - own["p"]) * unjudged, 0.0)
+    return np.where(judged.counts < lengths, powers[lengths] + (1 - p) * unjudged, 0.0)

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from longeval_cli.evaluation.errors import ParameterError, UnknownMeasureError
-from longeval_cli.evaluation.measures import measure
+from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.measures.catalogue import ALIASES, GROUPS, MEASURES
-from longeval_cli.evaluation.measures.measure import Measure, Row
-from longeval_cli.support.errors import one_of, shorten
+from longeval_cli.evaluation.measures.measure import Measure, Row, levels, ranks
+from longeval_cli.support.errors import InputError, one_of, shorten
 from longeval_cli.support.terminal import notice
 
 _NAMES = {name.lower(): name for name in (*MEASURES, *GROUPS)} | ALIASES
-_ROW_EACH = (measure.ranks, measure.levels)  # the kinds that make a row of each parameter
+_KINDS = {name: measure.kind for name, measure in MEASURES.items() if measure.kind}
+_ROW_EACH = (ranks, levels)  # the kinds that make a row of each parameter
 
 
 def choose(requests: Iterable[str]) -> tuple[Row, ...]:
@@ -21,12 +21,12 @@ def choose(requests: Iterable[str]) -> tuple[Row, ...]:
         name, text = _parse(request)
         for member in GROUPS.get(name, (name,)):
             given.setdefault(member, [])
-        if text and _takes_parameters(name):
+        if text and name in _KINDS:
             given[name].append(text)
         elif text:
             notice(f"{name} takes no parameters, so {shorten(request)} is read as {name}.")
     if not given:
-        raise UnknownMeasureError("Name at least one measure.")
+        raise InputError("Name at least one measure.")
     return tuple(
         row for name in MEASURES if name in given for row in _rows(MEASURES[name], given[name])
     )
@@ -36,12 +36,8 @@ def measure_named(name: str) -> Measure:
     """The measure that a name, in any case, an alias or a row's name stands for."""
     found, _ = _parse(name)
     if found in GROUPS:
-        raise UnknownMeasureError(f"{found} is a group. Name one of: {', '.join(GROUPS[found])}.")
+        raise InputError(f"{found} is a group. Name one of: {', '.join(GROUPS[found])}.")
     return MEASURES[found]
-
-
-def _takes_parameters(name: str) -> bool:
-    return name in MEASURES and MEASURES[name].kind is not None
 
 
 def _parse(request: str) -> tuple[str, str]:
@@ -56,9 +52,9 @@ def _parse(request: str) -> tuple[str, str]:
         cutoff = mark == "@" or text.isdigit()
         if cutoff and f"{name}_cut" in MEASURES:
             return f"{name}_cut", text
-        if _takes_parameters(name) and (mark == "_" or MEASURES[name].kind in _ROW_EACH):
+        if name in _KINDS and (mark == "_" or _KINDS[name] in _ROW_EACH):
             return name, text
-    raise UnknownMeasureError(
+    raise InputError(
         f"There is no measure {shorten(request)}. {one_of(head, [*MEASURES, *GROUPS])}"
     )
 
@@ -74,6 +70,6 @@ def _rows(measure: Measure, lists: list[str]) -> list[Row]:
         ) from error
     bare = not lists and measure.kind not in _ROW_EACH
     return [
-        Row(measure.name if bare else f"{measure.name}_{suffix}", measure, (argument,))
-        for suffix, argument in rows.items()
+        Row(measure.name if bare else f"{measure.name}_{suffix}", measure, arguments)
+        for suffix, arguments in rows.items()
     ]

@@ -3,20 +3,20 @@
 import codecs
 import gzip
 import io
-import math
 import os
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals
 from longeval_cli.evaluation.errors import FormatError
-from longeval_cli.evaluation.trec.table import Ids, decode
+from longeval_cli.evaluation.trec.table import Ids
 from longeval_cli.support.hashing import first_bytes, words_of
 
 FilePath = str | os.PathLike[str]
@@ -46,42 +46,31 @@ class Column:
     def __getitem__(self, rows: Ints | Mask) -> "Column":
         return Column(self.text, self.starts[rows], self.lengths[rows])
 
-    def at(self, row: int) -> str:
-        start = self.starts[row]
-        return decode(self.text[start : start + self.lengths[row]])
-
     def ids(self) -> Ids:
         return Ids.cut(words_of(self.text), self.starts, self.lengths)
 
     def numbers(self) -> Reals:
         """The nearest doubles, as C's strtod gives them; NaN for what is not a number."""
         short = self.lengths <= _EXACT_DIGITS + 2
-        if short.all():
-            values = self._decimals()
-        else:
-            values = np.full(len(short), np.nan)
-            values[short] = self[short]._decimals()
-        others = np.flatnonzero(np.isnan(values))
-        if len(others):
+        values = np.full(len(short), np.nan)
+        values[short] = self[short]._decimals()
+        if len(others := np.flatnonzero(np.isnan(values))):
             values[others] = self[others]._any_numbers()
         return values
 
     def naturals(self) -> Reals:
         """Numbers written in few enough digits to be exact, and no point; NaN for the rest."""
-        short = np.flatnonzero(self.lengths <= _EXACT_DIGITS)
-        matrix = self[short]._matrix()
+        matrix = self._matrix()
         allowed = (matrix - ord("0") < 10) | (matrix == 0) | (matrix == ord("+"))
-        plain = short[allowed.all(axis=1)]
-        values = np.full(len(self.starts), np.nan)
-        values[plain] = self[plain].numbers()
-        return values
+        plain = allowed.all(axis=1) & (self.lengths <= _EXACT_DIGITS)
+        return np.where(plain, self.numbers(), np.nan)
 
-    def _matrix(self) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
-        """A row of bytes for each field, padded with NUL."""
+    def _matrix(self) -> NDArray[np.uint8]:
+        """A row of bytes for each field, padded with NUL, and cut at `_WIDEST_NUMBER`."""
         words = words_of(self.text)
         parts = [
             first_bytes(words, self.starts + offset, np.maximum(self.lengths - offset, 0))
-            for offset in range(0, self.lengths.max(initial=1), 8)
+            for offset in range(0, min(self.lengths.max(initial=1), _WIDEST_NUMBER), 8)
         ]
         return np.stack(parts, axis=1).view(np.uint8)
 
@@ -109,19 +98,17 @@ class Column:
         return values
 
     def _any_numbers(self) -> Reals:
-        if self.lengths.max() <= _WIDEST_NUMBER:
-            matrix = self._matrix()
-            if not (matrix == ord("_")).any():
-                with suppress(ValueError), np.errstate(over="ignore"):
-                    return matrix.view(f"S{matrix.shape[1]}").ravel().astype(np.float64)
-        return np.array([_number(self.at(row)) for row in range(len(self.starts))])
-
-
-def _number(text: str) -> float:
-    try:  # Python also reads 1_000 and the digits of other scripts; C does not
-        return float(text) if text.isascii() and "_" not in text else math.nan
-    except ValueError:
-        return math.nan
+        matrix = self._matrix()
+        if self.lengths.max() <= _WIDEST_NUMBER and not (matrix == ord("_")).any():
+            with suppress(ValueError), np.errstate(over="ignore"):
+                return matrix.view(f"S{matrix.shape[1]}").ravel().astype(np.float64)
+        values = np.full(len(matrix), np.nan)
+        for row, start in enumerate(self.starts.tolist()):
+            with suppress(ValueError):  # Python also reads 1_000; C does not
+                values[row] = float(
+                    self.text[start : start + self.lengths[row]].replace(b"_", b"?")
+                )
+        return values
 
 
 @dataclass(frozen=True)
@@ -133,12 +120,11 @@ class Rows:
     ends: Ints
     firsts: Ints  # each row's first field
     widths: Ints  # each row's number of fields
-    lines: Ints  # each row's line in the block, from 0
+    lines: Ints  # each row's line in the file
 
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def where(self, keep: Mask | slice) -> Self:
+    def where(self, keep: Mask) -> Self:
+        if keep.all():
+            return self
         rows = self.firsts[keep], self.widths[keep], self.lines[keep]
         return type(self)(self.text, self.edges, self.ends, *rows)
 
@@ -146,43 +132,34 @@ class Rows:
         starts = self.edges[place:].take(self.firsts) + 1
         return Column(self.text, starts, self.ends[place:].take(self.firsts) - starts)
 
-    def line(self, row: int) -> str:
+    def line(self, row: int) -> bytes:
         first = self.firsts[row]
-        return decode(self.text[self.edges[first] + 1 : self.ends[first + self.widths[row] - 1]])
+        return self.text[self.edges[first] + 1 : self.ends[first + self.widths[row] - 1]]
 
 
-def split(block: bytes, width: int) -> tuple[Rows, Ints]:
+def split(block: bytes, width: int, first_line: int) -> tuple[Rows, Ints]:
     """The rows of a block whose lines should have `width` fields, and the length of every line."""
     text = b"".join((b"\n", block, bytes(_WIDEST_NUMBER + 8)))
     data = np.frombuffer(text, np.uint8, len(block) + 1)
     blank = data <= _SPACE
     gaps = np.flatnonzero(blank)
-    kinds = data.take(gaps[1:])
+    kinds = data.take(gaps)
     count = len(kinds) // width
-    regular = (b" " * (width - 1) + b"\n") * count
+    regular = b"\n" + (b" " * (width - 1) + b"\n") * count
     if kinds.tobytes().translate(_TAB_AS_SPACE) == regular and not (blank[1:] & blank[:-1]).any():
-        lines = np.arange(count)
-        rows = Rows(text, gaps[:-1], gaps[1:], lines * width, np.full(count, width), lines)
-        breaks = gaps[::width]
+        lines, breaks = np.arange(count), gaps[::width]
+        columns = gaps[:-1], gaps[1:], lines * width, np.full(count, width)
     else:
-        rows, breaks = _split_any(text, gaps)
+        separates = (kinds == _SPACE) | ((kinds >= _TAB) & (kinds <= _CR))
+        gaps, kinds = gaps[separates], kinds[separates]  # other control characters are data
+        fields, ends = np.flatnonzero(np.diff(gaps) > 1), np.flatnonzero(kinds == _LF)
+        firsts = np.searchsorted(fields, ends)
+        lines, breaks = np.flatnonzero(widths := np.diff(firsts)), gaps[ends]
+        columns = gaps[fields], gaps[fields + 1], firsts[lines], widths[lines]
+    rows = Rows(text, *columns, lines + first_line)
     if b"#" in block:
         rows = rows.where(data[rows.edges[rows.firsts] + 1] != ord("#"))
     return rows, np.diff(breaks) - 1
-
-
-def _split_any(text: bytes, gaps: Ints) -> tuple[Rows, Ints]:
-    kinds = np.frombuffer(text, np.uint8).take(gaps)
-    separates = (kinds == _SPACE) | ((kinds >= _TAB) & (kinds <= _CR))
-    if not separates.all():  # other control characters are data
-        gaps, kinds = gaps[separates], kinds[separates]
-    breaks = np.flatnonzero(kinds == _LF)
-    fields = np.flatnonzero(np.diff(gaps) > 1)
-    firsts = np.searchsorted(fields, breaks)
-    widths = np.diff(firsts)
-    lines = np.flatnonzero(widths)
-    rows = Rows(text, gaps[fields], gaps[fields + 1], firsts[lines], widths[lines], lines)
-    return rows, gaps[breaks]
 
 
 def name_of(path: FilePath) -> str:
@@ -228,12 +205,12 @@ def chunks(path: FilePath) -> Iterator[bytes]:
     name = name_of(path)
     try:
         with ExitStack() as stack:
-            stream: IO[bytes] | gzip.GzipFile
-            stream = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            stream: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            stream = io.BufferedReader(stream)  # a pipe's own `peek` may give a single byte
+            stack.callback(stream.detach)
+            if stream.peek().startswith(_GZIP):
+                stream = stack.enter_context(gzip.open(stream))
             chunk = stream.read(BLOCK_BYTES)
-            if chunk.startswith(_GZIP):
-                stream = stack.enter_context(gzip.GzipFile(fileobj=_Rewound(chunk, stream)))
-                chunk = stream.read(BLOCK_BYTES)
             for signatures, cause in _NOT_TEXT.items():
                 if chunk.startswith(signatures):
                     raise FormatError(f"{name} {cause}")
@@ -249,14 +226,3 @@ def chunks(path: FilePath) -> Iterator[bytes]:
         raise FormatError(f"{name} is not a whole gzip file: {error}") from error
     except OSError as error:
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from error
-
-
-class _Rewound(io.RawIOBase):
-    """A stream with its first bytes put back, which a pipe cannot do by seeking."""
-
-    def __init__(self, head: bytes, stream: Any) -> None:
-        self._head = io.BytesIO(head)
-        self._stream = stream
-
-    def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or int(self._stream.readinto(buffer))

@@ -1,11 +1,10 @@
 """A run or qrels in columns, however it was given."""
 
 import struct
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
-from operator import methodcaller
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -17,8 +16,12 @@ from longeval_cli.evaluation.trec.layouts import Layout
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.hashing import Hashes, first_bytes, mix, words_of
 
+Nested = Mapping[str, Mapping[str, float]]
+GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_WORDS_SORTED = 16  # ids that agree for longer are quicker to compare whole, in Python
+_ROWS_AT_ONCE = 1 << 15  # few enough for their arrays to stay in the processor's cache
+_HALVES_SORTED = 32  # ids that agree for more half-words are quicker to compare whole, in Python
 _COLUMNS = {  # PyTerrier's, ir_measures' and BEIR's
     "topic": ("qid", "query_id", "query-id"),
     "document": ("docno", "doc_id", "corpus-id"),
@@ -60,23 +63,15 @@ class Ids:
         lengths = np.diff(ends, prepend=-1) - 1
         return cls.cut(words_of(text), ends - lengths, lengths)
 
-    @property
-    def packed(self) -> Self:
-        return self
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def _sizes(self, rows: Ints) -> Ints:
+        return self.bounds[rows + 1] - self.bounds[rows]
 
     def take(self, rows: Ints) -> "Ids":
         sizes = self._sizes(rows)
         return Ids(self.words[spans(self.bounds[rows], sizes)], np.append(0, np.cumsum(sizes)))
-
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    @property
-    def _short(self) -> bool:
-        return len(self.words) == len(self)
-
-    def _sizes(self, rows: Ints) -> Ints:
-        return self.bounds[rows + 1] - self.bounds[rows]
 
     def texts(self, rows: Ints) -> list[str]:
         """The ids of `rows`. Bytes that are not UTF-8 become surrogates, and encode back."""
@@ -85,12 +80,14 @@ class Ids:
         ended = np.insert(ids.words.view(np.uint8), 8 * ids.bounds[1:], ord("\n"))
         return decode(ended[ended > 0].tobytes()).split("\n")[:-1]
 
-    def hashes(self) -> Hashes:
-        """A sum over each id's words, so the time is linear however long the longest is."""
-        if self._short:
-            return mix(self.words)
-        salts = places(np.diff(self.bounds)).view(np.uint64) * _GOLDEN
-        sums = np.cumsum(mix(self.words + salts))[self.bounds[1:] - 1]
+    def hashes(self, start: int, count: int) -> Hashes:
+        """Of so many ids from `start`: a sum over the words, so a long one takes no more steps."""
+        bounds = self.bounds[start : start + count + 1]
+        words = self.words[bounds[0] : bounds[-1]]
+        if len(words) < len(bounds):
+            return mix(words)
+        salts = places(np.diff(bounds)).view(np.uint64) * _GOLDEN
+        sums = np.cumsum(mix(words + salts))[bounds[1:] - bounds[0] - 1]
         return np.diff(sums, prepend=np.uint64(0))
 
     def same(self, rows: Ints, other: "Ids", other_rows: Ints) -> Mask:
@@ -105,7 +102,7 @@ class Ids:
 
     def changes(self) -> Mask:
         """Marks the first id, and each that differs from the one before it."""
-        if self._short:
+        if len(self.words) == len(self):
             return changes(self.words)
         rows = np.arange(len(self))
         return np.concatenate(([True], ~self.same(rows[1:], self, rows[:-1])))
@@ -113,46 +110,38 @@ class Ids:
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
         """For each of `rows`, how many come before it by (group, id in byte order).
 
-        Sorts a word at a time, and goes on only with the rows that are still level.
+        Sorts by four bytes at a time, which make one integer with the group (below 2**31), and
+        goes on only with the rows that are still level.
         """
-        ranks = np.zeros(len(rows), np.intp)
-        level, depth = np.arange(len(rows)), 0
-        while len(level):
-            word = self._sort_keys(rows[level], depth)
-            order = np.lexsort((word, groups))
-            level, word, groups = level[order], word[order], groups[order]
-            firsts = np.flatnonzero(changes(groups, word))
-            sizes = np.diff(firsts, append=len(level))
-            ranks[level] += np.repeat(firsts, sizes)
-            if depth:  # count from the start of the group, whose own rank is known already
-                ranks[level] -= np.searchsorted(groups, groups)
-            level = level[np.repeat(sizes > 1, sizes) & (word & np.uint64(0xFF) != 0)]
-            groups, depth = ranks[level], depth + 1
+        ranks, groups, depth = np.empty(len(rows), np.intp), groups.astype(np.int64), 0
+        level = slots = np.arange(len(rows))  # those rows, and the ranks that they will take
+        while len(level) and depth < _HALVES_SORTED:
+            at, ends = 2 * self.bounds[rows], 2 * self.bounds[1:][rows]
+            while True:
+                keys = self.words.view(">u4").take(at + depth, mode="clip") * (at + depth < ends)
+                depth += 1
+                if not keys[0] or (keys != keys[0]).any():  # a shared prefix needs no sort
+                    break
+            keys = groups << 32 | keys
+            order = keys.argsort()
+            level, rows, keys = level[order], rows[order], keys[order]
+            new = changes(keys)
+            groups = ranks[level] = np.maximum.accumulate(slots * new)
+            tied = np.flatnonzero(~(new & np.roll(new, -1)) & (keys & 0xFF > 0))
+            level, rows, slots, groups = level[tied], rows[tied], slots[tied], groups[tied]
+        if len(level):
+            ranks[level] = slots[Strings(self.texts(rows)).ranks(np.arange(len(rows)), groups)]
         return ranks
-
-    def _sort_keys(self, rows: Ints, depth: int) -> Hashes:
-        """Orders ids that agree on `depth` words. The lowest byte is 0 if no more can follow."""
-        if depth < _WORDS_SORTED:
-            at = self.bounds[rows] + depth
-            words: Hashes = self.words.take(at, mode="clip") * (at < self.bounds[rows + 1])
-            return words.byteswap()
-        ids = [encode(text) for text in self.texts(rows)]
-        keys = {name: place << 8 for place, name in enumerate(sorted(ids))}
-        return np.array([keys[name] for name in ids], np.uint64)
 
 
 @dataclass(eq=False)
 class Strings:
     """Ids that came as Python's strings, since packing them costs more than a look-up in a dict.
 
-    A table that has these is sorted by topic.
+    They have the methods of `Ids`. A table that has these is sorted by topic.
     """
 
     all: list[str]
-
-    @cached_property
-    def packed(self) -> Ids:
-        return Ids.of(self.all)
 
     def take(self, rows: Ints) -> "Strings":
         return Strings(self.texts(rows))
@@ -161,14 +150,8 @@ class Strings:
         return [*map(self.all.__getitem__, rows.tolist())]
 
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
-        """As `Ids.ranks`."""
-        ids = self.texts(rows)
-        places = {name: place for place, name in enumerate(in_byte_order(ids))}
-        keys = groups * len(ids) + array_of(map(places.__getitem__, ids), "q", len(ids))
-        order = keys.argsort()
-        ranks: Ints = np.empty_like(order)
-        ranks[order] = keys[order].searchsorted(keys[order])
-        return ranks
+        keys = groups * np.int64(len(rows)) + Labels.of(self.texts(rows)).codes
+        return np.sort(keys).searchsorted(keys)
 
 
 def in_byte_order(ids: Collection[str]) -> list[str]:
@@ -183,9 +166,6 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-Nested = Mapping[str, Mapping[str, float]]
-
-
 class DataFrame(Protocol):
     """An Arrow table, or a data frame of pandas or Polars."""
 
@@ -195,26 +175,13 @@ class DataFrame(Protocol):
     def __getitem__(self, name: str, /) -> Any: ...
 
 
-GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
-
-
 @dataclass(frozen=True)
 class Origin:
     """What an export of judgments says of its grades."""
 
-    tool: str = ""  # empty for TREC files and dicts
     graded_by: GradedBy = None
     scale: int = 1  # a grade is the rating times this
-
-    @property
-    def advice(self) -> str:
-        """For a run that shares no topic with these qrels."""
-        if not self.tool:
-            return "Ids must match exactly."
-        return (
-            f"A {self.tool} export names queries by their text. If the run's topics are not a "
-            "snapshot's query ids, give their texts to `eval` with --queries FILE (id, tab, text)."
-        )
+    advice: str = "Ids must match exactly."  # for a run that shares no topic with them
 
 
 @dataclass(eq=False)
@@ -226,11 +193,18 @@ class Labels:
     sizes: Ints  # how many rows have each name
 
     @classmethod
-    def of(cls, names: list[str], codes: Ints) -> Self:
-        return cls(names, codes, np.bincount(codes, minlength=len(names)))
+    def of(cls, column: list[str]) -> Self:
+        names = in_byte_order(set(column))
+        numbers = dict(zip(names, range(len(names)), strict=True))
+        codes = np.fromiter(map(numbers.__getitem__, column), np.int32, len(column))
+        return cls(names, codes, np.bincount(codes))
 
-    def take(self, rows: Ints) -> Self:
-        return self.of(self.names, self.codes[rows])
+    def take(self, rows: Ints) -> "Labels":
+        codes = self.codes[rows]
+        return Labels(self.names, codes, np.bincount(codes, minlength=len(self.names)))
+
+    def at(self, row: int) -> str:
+        return self.names[self.codes.item(row)]
 
 
 @dataclass(eq=False)
@@ -238,11 +212,11 @@ class Table:
     """A file's rows are in the order given."""
 
     source: str  # what messages call it
-    labels: dict[str, Labels]
+    topics: Labels
     documents: Ids | Strings
     values: Reals
     lines: Ints  # from 1; outside a file, the row's ordinal
-    hashed: Hashes | None = None  # `keys`, where they were made while reading
+    groups: tuple[Labels, ...] = ()  # of judgments: the groups, and then the subgroups
     tag: str = ""  # of the last row
     origin: Origin = Origin()
 
@@ -250,107 +224,94 @@ class Table:
         return len(self.values)
 
     @property
-    def topics(self) -> Labels:
-        return self.labels["topic"]
-
-    @property
     def unit(self) -> str:
         """What `lines` counts."""
         return "row" if isinstance(self.documents, Strings) else "line"
 
     @cached_property
+    def ids(self) -> Ids:
+        """The documents, packed if they were not."""
+        return self.documents if isinstance(self.documents, Ids) else Ids.of(self.documents.all)
+
+    @cached_property
     def keys(self) -> Hashes:
         """A hash of each row's topic and document. A match must be confirmed on the ids."""
-        if self.hashed is not None:
-            return self.hashed
-        topics = topic_keys(Ids.of(self.topics.names))
-        return topics[self.topics.codes] + self.documents.packed.hashes()
+        names = self.topics.names
+        keys = mix(Ids.of(names).hashes(0, len(names)))[self.topics.codes]
+        for start in range(0, len(keys), _ROWS_AT_ONCE):
+            keys[start : start + _ROWS_AT_ONCE] += self.ids.hashes(start, _ROWS_AT_ONCE)
+        return keys
 
     def take(self, rows: Ints) -> "Table":
         return replace(
             self,
-            labels={name: labels.take(rows) for name, labels in self.labels.items()},
+            topics=self.topics.take(rows),
             documents=self.documents.take(rows),
             values=self.values[rows],
             lines=self.lines[rows],
-            hashed=None if self.hashed is None else self.hashed[rows],
+            groups=tuple(labels.take(rows) for labels in self.groups),
         )
 
-    def by_topic(self, values: NDArray[Any]) -> list[dict[str, Any]]:
-        """For each topic, its documents with their rows' `values`."""
-        if isinstance(self.documents, Strings):
-            pairs = zip(self.documents.all, values.tolist(), strict=True)
-        else:
-            order = self.topics.codes.argsort(kind="stable")
-            pairs = zip(self.documents.texts(order), values[order].tolist(), strict=True)
-        return [*map(dict, map(islice, repeat(pairs), self.topics.sizes.tolist()))]
+    def sample(self, topic: int, count: int, among: Mask | bool = True) -> list[str]:
+        """The first documents of the topic with this code, for a message."""
+        return self.documents.texts(np.flatnonzero((self.topics.codes == topic) & among)[:count])
 
     def nested(self, values: NDArray[Any]) -> dict[str, dict[str, Any]]:
-        return dict(zip(self.topics.names, self.by_topic(values), strict=True))
-
-
-def topic_keys(topics: Ids) -> Hashes:
-    """What a row's topic adds to the hash of its document."""
-    return mix(topics.hashes())
+        """For each topic, its documents with their rows' `values`."""
+        order = self.topics.codes.argsort(kind="stable")
+        pairs = zip(self.documents.texts(order), values[order].tolist(), strict=True)
+        parts = map(islice, repeat(pairs), self.topics.sizes.tolist())
+        return dict(zip(self.topics.names, map(dict, parts), strict=True))
 
 
 def from_nested(nested: Nested, layout: Layout) -> Table:
     """The table of `{topic: {document: number}}`, held to the same rules as a file."""
-    source = f"the {layout.name}"
-    topics = in_byte_order(_checked([*nested], source))
-    parts = [*map(nested.__getitem__, topics)]
-    plain = {*map(type, parts)} <= {dict}
-    for topic, part in () if plain else zip(topics, parts, strict=True):
+    topics = in_byte_order(_checked([*nested], layout))
+    parts: list[Any] = [*map(nested.__getitem__, topics)]
+    for place, part in () if {*map(type, parts)} == {dict} else enumerate(parts):
         if not isinstance(part, Mapping):
             raise FormatError(
-                f"In {source}, topic {shorten(topic)} should map documents to {layout.value}s."
+                f"In the {layout.name}, topic {shorten(topics[place])} should map documents to "
+                f"{layout.value}s."
             )
+        parts[place] = dict(part)
     sizes = array_of(map(len, parts), "q", len(parts))
     labels = Labels(topics, np.arange(len(parts)).repeat(sizes), sizes)
-    values_of: Callable[..., Iterable[float]] = dict.values if plain else methodcaller("values")
-    values = chain.from_iterable(map(values_of, parts))
-    return _table(labels, [*chain.from_iterable(parts)], tuple(values), layout)
+    values = tuple(chain.from_iterable(map(dict.values, parts)))
+    return _table(labels, [*chain.from_iterable(parts)], values, layout)
 
 
 def from_frame(frame: DataFrame, layout: Layout) -> Table:
     """The table of a frame, in which a document may still repeat. Other columns play no part."""
-    source = f"the {layout.name}"
-    topics, documents = (_as_ids(_column(frame, part, source)) for part in ("topic", "document"))
-    places = dict.fromkeys(_checked(topics, source), 0)
-    names = in_byte_order(places)
-    places.update(zip(names, range(len(names)), strict=True))
-    codes = array_of(map(places.__getitem__, topics), "q", len(topics))
-    values = _column(frame, "score" if layout.value == "score" else "grade", source)
-    table = _table(Labels.of(names, codes), documents, values, layout)
-    return table.take(codes.argsort(kind="stable"))
+    topics, documents = (  # a reader of CSV makes numbers of ids that look so
+        [str(name) if type(name) is int else name for name in _column(frame, part, layout)]
+        for part in ("topic", "document")
+    )
+    values = _column(frame, "score" if layout.value == "score" else "grade", layout)
+    table = _table(Labels.of(_checked(topics, layout)), documents, values, layout)
+    return table.take(table.topics.codes.argsort(kind="stable"))
 
 
 def column_names(frame: object) -> list[str]:
     return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
 
 
-def _column(frame: DataFrame, part: str, source: str) -> list[Any]:
+def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
     present = column_names(frame)
     found = [name for name in present if name in _COLUMNS[part]]
     if part == "grade" and not found:  # as in BEIR
         found = [name for name in present if name == "score" and "corpus-id" in present]
     if len(found) != 1:
         raise FormatError(
-            f"{source.capitalize()} needs just one column for the {part}, named "
+            f"The {layout.name} needs just one column for the {part}, named "
             f"{' or '.join(_COLUMNS[part])}. Its columns are: {some(present, 12)}."
         )
     column = frame[found[0]]
     return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
 
 
-def _as_ids(column: list[Any]) -> list[Any]:
-    """A reader of CSV makes numbers of ids that look so."""
-    return [str(name) if type(name) is int else name for name in column]
-
-
 def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: Layout) -> Table:
-    source = f"the {layout.name}"
-    ids = Strings(_checked(documents, source))
+    ids = Strings(_checked(documents, layout))
     try:
         values = array_of(given, "d", len(given))
     except struct.error:
@@ -358,24 +319,24 @@ def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: L
     if np.count_nonzero(sound := layout.accepts(values)) < len(values):
         row = int(sound.argmin())
         raise FormatError(
-            f"In {source}, topic {shorten(topics.names[topics.codes[row]])}, document "
-            f"{shorten(documents[row])}: {layout.bad_value(given[row])}"
+            f"In the {layout.name}, topic {shorten(topics.at(row))}, document "
+            f"{shorten(documents[row])}: the {layout.refusal(given[row])}"
         )
-    return Table(source, {"topic": topics}, ids, values, np.arange(1, len(values) + 1))
+    return Table(f"the {layout.name}", topics, ids, values, np.arange(1, len(values) + 1))
 
 
-def _checked(ids: list[str], source: str) -> list[str]:
+def _checked(ids: list[str], layout: Layout) -> list[str]:
     if not _are_ids(ids):
-        name = next(name for name in ids if not _are_ids([name]))
+        name = shorten(next(name for name in ids if not _are_ids([name])))
         raise FormatError(
-            f"In {source}, {shorten(name)} is not an id. Use strings, not empty and without NUL."
+            f"In the {layout.name}, {name} is not an id. Use strings, not empty and without NUL."
         )
     return ids
 
 
 def _are_ids(ids: Collection[str]) -> bool:
     try:
-        return b"\0" not in encode("".join(ids)) and all(ids)
+        return 0 not in encode("".join(ids)) and all(ids)
     except (TypeError, UnicodeEncodeError):
         return False
 

@@ -1,10 +1,11 @@
-"""The codes and their severities, and a tally that counts every finding but words only some."""
+"""What is wrong with a run or qrels: a tally that counts every finding, and the report of it."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from longeval_cli.evaluation.arrays import Ints
 from longeval_cli.evaluation.result import arrow_table
@@ -15,25 +16,7 @@ if TYPE_CHECKING:
 
 Severity = Literal["error", "warning"]
 
-COVERAGE = ("unknown_query", "missing_query", "missing_snapshot_query")
-RANKS = ("duplicate_rank", "unusual_rank_base", "non_contiguous_ranks", "out_of_order_ranks")
-WARNINGS = frozenset(  # by default; every other code is an error
-    {
-        *COVERAGE,
-        *RANKS,
-        "unjudged_document",
-        "no_judged_document",
-        "id_mismatch",
-        "no_relevant_document",
-        "model_grades",
-        "score_tie",
-        "equal_scores",
-        "relevant_document_outside_snapshot",
-        "single_precision_tie",
-        "rank_score_mismatch",
-        "snapshot_without_documents",
-    }
-)
+_LONGEST_ID = 200  # shown whole in text
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,66 +29,46 @@ class Finding:
     query_id: str | None = None
     document_id: str | None = None
 
+    def _text(self) -> str:
+        place = f" ({self.file}{f', line {self.line}' if self.line else ''})" if self.file else ""
+        about = ""
+        for key, name in (("query", self.query_id), ("document", self.document_id)):
+            if name is not None:
+                plain = name.isprintable() and len(name) <= _LONGEST_ID
+                about += f"{key}={name if plain else shorten(name, _LONGEST_ID)} "
+        return f"[{self.severity.upper()}] {self.code}{place}: {about}{self.message}\n"
+
 
 class Tally:
-    """Gathers findings section by section, keeping up to `limit` of a code in each."""
+    """Counts findings, and keeps up to `limit` of each code and file."""
 
-    def __init__(self, warnings: Iterable[str], limit: int | None) -> None:
+    def __init__(self, warnings: Container[str], limit: int | None) -> None:
         self.counts: Counter[str] = Counter()
         self.findings: list[Finding] = []
-        self._warnings, self._limit = frozenset(warnings), limit
-        self._earlier: Counter[str] = Counter()
-        self._stages: dict[int, list[Finding]] = {}
+        self._warnings, self._limit = warnings, limit
+        self._added: Counter[tuple[str, str | None]] = Counter()
 
     def severity(self, code: str) -> Severity:
         return "warning" if code in self._warnings else "error"
 
     def admit(self, code: str, cases: Ints) -> Ints:
-        """Count all the cases, and return those to `add`."""
-        return cases[: self._count(code, len(cases))]
+        """The cases that are worth the words to `add`. The others are only counted."""
+        self.counts[code] += len(cases) - len(admitted := cases[: self._limit])
+        return admitted
 
-    def add(
-        self,
-        code: str,
-        message: str,
-        *,
-        file: str | None = None,
-        line: int | None = None,
-        query: str | None = None,
-        document: str | None = None,
-        stage: int = 0,
-    ) -> None:
-        """Keep an admitted finding. A section is ordered by stage, then by line."""
-        finding = Finding(self.severity(code), code, message, file, line, query, document)
-        self._stages.setdefault(stage, []).append(finding)
+    def add(self, code: str, message: str, file: str | None = None, *place: Any) -> None:
+        """`place` is the line, the query and the document, as far as they are known."""
+        self.counts[code] += 1
+        self._added[code, file] += 1
+        if self._limit is None or self._added[code, file] <= self._limit:
+            self.findings.append(Finding(self.severity(code), code, message, file, *place))
 
-    def one(
-        self,
-        code: str,
-        message: str,
-        *,
-        file: str | None = None,
-        line: int | None = None,
-        stage: int = 0,
-    ) -> None:
-        """Count and add a single finding."""
-        if self._count(code, 1):
-            self.add(code, message, file=file, line=line, stage=stage)
-
-    def end_section(self) -> None:
-        for stage in sorted(self._stages):
-            self.findings += sorted(self._stages.pop(stage), key=lambda found: found.line or 0)
-        self._earlier = self.counts.copy()
-
-    def _count(self, code: str, cases: int) -> int:
-        seen = self.counts[code] - self._earlier[code]
-        if cases:
-            self.counts[code] += cases
-        return cases if self._limit is None else min(cases, max(self._limit - seen, 0))
-
-
-_LONGEST_ID = 200  # shown whole in text
-_ISSUE_KEYS = ("code", "document_id", "file", "line", "message", "query_id", "severity")
+    @contextmanager
+    def section(self, key: Callable[[Finding], Any]) -> Iterator[None]:
+        """What is added meanwhile is sorted by `key`."""
+        start = len(self.findings)
+        yield
+        self.findings[start:] = sorted(self.findings[start:], key=key)
 
 
 @dataclass(frozen=True)
@@ -153,7 +116,7 @@ class Report:
             f"run={run.queries} queries/{run.rows} entries\n"
         )
         yield f"errors={self.errors} warnings={self.warnings}\n"
-        yield from map(_line, self.findings)
+        yield from map(Finding._text, self.findings)
         for code, shown in Counter(finding.code for finding in self.findings).items():
             if more := self.counts[code] - shown:
                 yield f"... and {more:,} more {code} {self.severities[code]}{'s' * (more > 1)}\n"
@@ -179,20 +142,8 @@ class Report:
         head, tail = json.dumps(frame, indent=2, sort_keys=True).split("[]", 1)
         yield f"{head}["
         members = json.JSONEncoder(separators=(",\n      ", ": ")).encode  # indenting is slow
+        keys = sorted(each.name for each in fields(Finding))
         for place, finding in enumerate(self.findings):
-            issue = members({key: getattr(finding, key) for key in _ISSUE_KEYS})
+            issue = members({key: getattr(finding, key) for key in keys})
             yield f"{',' if place else ''}\n    {{\n      {issue[1:-1]}\n    }}"
         yield ("\n  ]" if self.findings else "]") + f"{tail}\n"
-
-
-def _line(finding: Finding) -> str:
-    place = ""
-    if finding.file is not None:
-        place = f" ({finding.file}{f', line {finding.line}' if finding.line else ''})"
-    ids = {"query": finding.query_id, "document": finding.document_id}
-    about = "".join(f"{name}={_shown(value)} " for name, value in ids.items() if value is not None)
-    return f"[{finding.severity.upper()}] {finding.code}{place}: {about}{finding.message}\n"
-
-
-def _shown(name: str) -> str:
-    return name if name.isprintable() and len(name) <= _LONGEST_ID else shorten(name, _LONGEST_ID)
