@@ -87,7 +87,7 @@ def _explained(name: str) -> str:
     return f"{measure.name}{status}\n{text}\n  Usage: {measure.usage}"
 
 
-def _option(names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+def option(names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
     """Declared as in `-l --level N`. Without such a placeholder for its value, it is a flag."""
     *words, last = names.split()
     if last.isupper() and not last.startswith("-"):
@@ -103,7 +103,7 @@ def _early(names: str, help: str, text: Callable[[Any], str]) -> Callable[[Any],
             click.echo(text(value), err=names == "-v")
             ctx.exit()
 
-    return _option(names, help, is_eager=True, expose_value=False, callback=callback)
+    return option(names, help, is_eager=True, expose_value=False, callback=callback)
 
 
 def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -127,37 +127,37 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 )
 @click.argument("qrels")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@_option(
+@option(
     "-m --measure measures NAME",
     "A measure or a group, such as map, P.5,10, ndcg@10 or all_trec. Repeatable. "
     "Without it: official, or the group that suits -R.",
     multiple=True,
 )
-@_option("-q --query_eval_wanted per_topic", "Print each topic's scores too.")
-@_option("-n --nosummary", "Print no summary.")
-@_option("-c --complete_rel_info_wanted complete", "Count judged topics that the run lacks as 0.")
-@_option("-l --level_for_rel level N", "The lowest relevant grade.", default=1)
-@_option("-M --Max_retrieved_per_topic depth N", "Keep each topic's top N only.", type=int)
-@_option("-J --Judged_docs_only judged_only", "Remove unjudged documents, after -M.")
-@_option("-N --Number_docs_in_coll collection_size N", "How many exist, for utility.", default=0)
-@_option(
+@option("-q --query_eval_wanted per_topic", "Print each topic's scores too.")
+@option("-n --nosummary", "Print no summary.")
+@option("-c --complete_rel_info_wanted complete", "Count judged topics that the run lacks as 0.")
+@option("-l --level_for_rel level N", "The lowest relevant grade.", default=1)
+@option("-M --Max_retrieved_per_topic depth N", "Keep each topic's top N only.", type=int)
+@option("-J --Judged_docs_only judged_only", "Remove unjudged documents, after -M.")
+@option("-N --Number_docs_in_coll collection_size N", "How many exist, for utility.", default=0)
+@option(
     "-R --Rel_info_format qrels_format FORMAT",
     "qrels; qrels_jg (topic group document grade); prefs (topic group subgroup document level); "
     "or qrels_prefs (topic group document level).",
     default="qrels",
 )
-@_option("-T --Results_format run_format FORMAT", "There is only one.", default="trec_results")
-@_option("-Z --Zscore z_file FILE", "Print z-scores, from rows of `topic measure mean deviation`.")
-@_option("-D --Debug_level only_topic N[.TOPIC]", "Score one topic alone.", callback=_only_topic)
-@_option("-o", "No effect.", hidden=True, expose_value=False)
-@_option("--Output_old_results_format X", "No effect.", hidden=True, expose_value=False)
-@_option("--queries FILE", "Lines of `id<tab>text`: your ids for a Quepid or Workbench export.")
-@_option("--global-gains GAINS", "Gains for all graded measures, such as 1=3.5,2=9.")
-@_option("-C --ci", "Add bootstrap confidence intervals, as rows of their own.")
-@_option("--ci-pretty", "Add them in brackets after each mean.")
-@_option("--ci-alpha ALPHA", "0.05 gives 95% intervals.", default=Bootstrap.alpha)
-@_option("--ci-samples N", "How often to resample.", type=_SAMPLES, default=Bootstrap.samples)
-@_option("--seed N", "Makes intervals repeatable. Without it, a random one.", type=_SEEDS)
+@option("-T --Results_format run_format FORMAT", "There is only one.", default="trec_results")
+@option("-Z --Zscore z_file FILE", "Print z-scores, from rows of `topic measure mean deviation`.")
+@option("-D --Debug_level only_topic N[.TOPIC]", "Score one topic alone.", callback=_only_topic)
+@option("-o", "No effect.", hidden=True, expose_value=False)
+@option("--Output_old_results_format X", "No effect.", hidden=True, expose_value=False)
+@option("--queries FILE", "Lines of `id<tab>text`: your ids for a Quepid or Workbench export.")
+@option("--global-gains GAINS", "Gains for all graded measures, such as 1=3.5,2=9.")
+@option("-C --ci", "Add bootstrap confidence intervals, as rows of their own.")
+@option("--ci-pretty", "Add them in brackets after each mean.")
+@option("--ci-alpha ALPHA", "0.05 gives 95% intervals.", default=Bootstrap.alpha)
+@option("--ci-samples N", "How often to resample.", type=_SAMPLES, default=Bootstrap.samples)
+@option("--seed N", "Makes intervals repeatable. Without it, a random one.", type=_SEEDS)
 @json_option
 @_early("--help-measures", "List the measures and exit.", _measures)
 @_early("--help-measure NAME", "Explain one and exit.", _explained)

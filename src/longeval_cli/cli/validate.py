@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import longeval_cli as library
+from longeval_cli.cli.evaluate import option
 from longeval_cli.cli.options import FOLDER
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.evaluation.trec.table import encode
@@ -17,24 +18,9 @@ _SHOWN = 5  # findings of one code and file, in text
 
 
 @click.command()
-@click.option(
-    "--qrels",
-    metavar="FILE",
-    help="Judgments: topic 0 document grade, or any other form that `eval` takes.",
-)
-@click.option(
-    "--run",
-    "runs",
-    metavar="FILE",
-    multiple=True,
-    help="Rankings: topic Q0 document rank score tag. Repeatable.",
-)
-@click.option(
-    "--snapshot",
-    metavar="DIR",
-    type=FOLDER,
-    help="Check the run's ids against this snapshot, or BEIR or LongEval folder.",
-)
+@option("--qrels FILE", "Judgments: topic 0 document grade, or any other form that `eval` takes.")
+@option("--run runs FILE", "Rankings: topic Q0 document rank score tag. Repeatable.", multiple=True)
+@option("--snapshot DIR", "Check ids against a snapshot, or BEIR or LongEval folder.", type=FOLDER)
 @click.option(
     "--format",
     "form",
@@ -42,20 +28,12 @@ _SHOWN = 5  # findings of one code and file, in text
     default="text",
     help=f"Text lists {_SHOWN} findings of each code and counts the rest; JSON lists all.",
 )
-@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
-@click.option(
-    "--require-query-coverage", is_flag=True, help="Fail on a query that only one side has."
-)
-@click.option("--require-judged", is_flag=True, help="Fail on a retrieved, unjudged document.")
-@click.option(
-    "--strict-ranks", is_flag=True, help="Fail unless ranks count up from 0 or 1 in file order."
-)
-@click.option(
-    "--allow-float-grades",
-    is_flag=True,
-    help="Only warn of fractional grades, for other evaluators. `eval` still refuses them.",
-)
-@click.option("--expected-task", metavar="TASK", help="Require the line `# task: TASK` in a file.")
+@option("--json as_json", "The same as --format json.")
+@option("--require-query-coverage", "Fail on a query that only one side has.")
+@option("--require-judged", "Fail on a retrieved, unjudged document.")
+@option("--strict-ranks", "Fail unless ranks count up from 0 or 1 in file order.")
+@option("--allow-float-grades", "Only warn of fractional grades. `eval` still refuses them.")
+@option("--expected-task TASK", "Require the line `# task: TASK` in a file.")
 def validate(
     qrels: str | None, runs: tuple[str, ...], form: str, as_json: bool, **settings: Any
 ) -> None:
@@ -79,12 +57,7 @@ def validate(
 
 @click.command()
 @click.argument("path", metavar="RELEASE|SNAPSHOT", type=FOLDER)
-@click.option(
-    "--withheld",
-    metavar="DIR",
-    type=FOLDER,
-    help="Check the withheld qrels too: the folder that was given to --withhold-qrels.",
-)
+@option("--withheld DIR", "Check the qrels that --withhold-qrels put there too.", type=FOLDER)
 @json_option
 def verify(path: Path, withheld: Path | None, as_json: bool) -> None:
     """Check a release's checksums, counts, ids and time spans.

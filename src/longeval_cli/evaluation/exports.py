@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
-from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, from_nested
+from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, in_memory
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import decoded
 from longeval_cli.support.query_ids import query_id
@@ -82,7 +82,7 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
         )
     grades = {topic: {key: median_low(n) for key, n in votes[topic].items()} for topic in votes}
     origin = Origin(ratings[0].graded_by, scale, _ADVICE)
-    return replace(from_nested(grades, QRELS), source=source, origin=origin)
+    return replace(in_memory(grades, QRELS), source=source, origin=origin)
 
 
 def _from_sheet(text: str, source: str) -> Iterator[_Rating]:

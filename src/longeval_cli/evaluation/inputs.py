@@ -56,13 +56,9 @@ def read_topics(path: FilePath) -> dict[str, str]:
         raise FormatError(str(error)) from None
     texts: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
         topic, _, text = (part.strip() for part in line.partition("\t"))
-        if not topic or not text or texts.setdefault(topic, text) != text:
-            raise FormatError(
-                f"{name}, line {number}: expected a new id, a tab and the query's text."
-            )
+        if line.strip() and not (topic and text and texts.setdefault(topic, text) == text):
+            raise FormatError(f"{name}, line {number}: expected a new id, a tab and its text.")
     return texts
 
 
@@ -70,5 +66,5 @@ def read_rankings(path: Source) -> dict[str, list[str]]:
     """Each topic's documents by falling score, ties by falling id. Topics are in byte order."""
     run = read(path, RUN)
     order = np.lexsort((ranks_of(run, np.arange(len(run))), run.topics.codes))
-    rankings = np.split(order, run.topics.sizes.cumsum()[:-1])
+    rankings = np.split(order, run.topics.sizes.cumsum())[:-1]
     return dict(zip(run.topics.names, map(run.documents.texts, rankings), strict=True))

@@ -69,11 +69,6 @@ class Ranked:
         columns = ((self.topic, other.topic), (self.rank, other.rank), (self.grade, other.grade))
         return Ranked(self.topic_count, *map(np.concatenate, columns))
 
-    def of_topics(self, topics: Mask) -> "Ranked":
-        """The documents of the marked topics, which are numbered afresh."""
-        kept = self[topics[self.topic]]
-        return Ranked(int(topics.sum()), (topics.cumsum() - 1)[kept.topic], kept.rank, kept.grade)
-
     def closed_up(self) -> "Ranked":
         """The ranking that holds these documents and no others."""
         return Ranked(self.topic_count, self.topic, self.ordinal, self.grade)
@@ -111,22 +106,13 @@ class Rankings:
         """The retrieved documents that are judged."""
         return self.retrieved[self.retrieved.grade >= 0]
 
-    def of_topics(self, topics: Mask) -> "Rankings":
-        groups = topics[self.owner]
-        return replace(
-            self,
-            owner=(topics.cumsum() - 1)[self.owner[groups]],
-            judged=self.judged[groups],
-            relevant=self.relevant[groups],
-            ideal=self.ideal.of_topics(groups),
-            ideal_dcgs={},
-            lengths=self.lengths[groups],
-            retrieved=self.retrieved.of_topics(groups),
-        )
-
     def cut(self, depth: int) -> "Rankings":
         retrieved = self.retrieved[self.retrieved.rank <= depth]
         return replace(self, lengths=np.minimum(self.lengths, depth), retrieved=retrieved)
+
+    def judged_only(self) -> "Rankings":
+        retrieved = self.assessed.closed_up()
+        return replace(self, lengths=retrieved.counts, retrieved=retrieved)
 
     def with_relevant(self, added: Ranked) -> "Rankings":
         """As if the qrels also held these documents. Rank 0 is one that was not retrieved."""
@@ -215,22 +201,24 @@ class Matcher:
     """Finds the rows of any number of runs that the qrels judge."""
 
     def __init__(self, qrels: Table) -> None:
-        self._qrels, self._codes = qrels, np.arange(len(qrels.topics.names))
-        self._topics = dict(zip(qrels.topics.names, self._codes.tolist(), strict=True))
+        self._qrels, self._all = qrels, np.arange(len(qrels.topics.names))
+        self._codes = dict(zip(qrels.topics.names, self._all.tolist(), strict=True))
 
     def topics(self, run: Table) -> Ints:
-        """The qrels' code for each of the run's topics, or -1."""
-        names = run.topics.names
-        if names == self._qrels.topics.names:
-            return self._codes
-        return array_of(map(self._topics.get, names, repeat(-1)), "q", len(names))
+        return self.codes(run.topics.names)
+
+    def codes(self, topics: list[str]) -> Ints:
+        """The qrels' code for each topic, or -1."""
+        if topics == self._qrels.topics.names:
+            return self._all
+        return array_of(map(self._codes.get, topics, repeat(-1)), "q", len(topics))
 
     def match(self, run: Table, topics: Ints) -> Match:
         if not isinstance(run.documents, Strings) or self._qrels.groups:
             return self._match_hashes(run, topics)
         known = map(self._by_text.__getitem__, topics.tolist())
         by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
-        judged = array_of(map(dict.get, by_row, run.documents.all, repeat(-1)), "q", len(run))
+        judged = array_of(map(dict.get, by_row, run.documents, repeat(-1)), "q", len(run))
         rows = (judged >= 0).nonzero()[0]
         return rows, judged[rows]
 
@@ -270,34 +258,22 @@ class Matcher:
 class Grader:
     """Lays graded judgments over a run. In plain qrels, each topic is one judgment group."""
 
-    def __init__(
-        self, qrels: Table, level: int, judged_only: bool, gains: Gains, size: int
-    ) -> None:
+    def __init__(self, qrels: Table, level: int, gains: Gains, collection_size: int) -> None:
         groups, owner = qrels.topics.codes, np.arange(len(qrels.topics.names))
         for labels in qrels.groups:  # numbered in the order of topic and name
             pairs, groups = np.unique(groups * _RANKS + labels.codes, return_inverse=True)
             owner = pairs // _RANKS
         grades = qrels.values.astype(np.intp)
-        self._owner, self._judged_only = owner, judged_only
         pooled = self._pooled = Ranked(len(owner), groups, grades, grades)
-        counts = pooled.count(grades >= 0), pooled.count(grades >= level)
-        ideal = pooled.best_first()
-        self._rankings = partial(Rankings, level, gains, size, owner, *counts, ideal, {})
+        known = pooled.count(grades >= 0), pooled.count(grades >= level), pooled.best_first()
+        self._rankings = partial(Rankings, level, gains, collection_size, owner, *known, {})
+        self._owner = owner
 
-    def judge(
-        self, run: Table, match: Match, lengths: Ints, scored: Mask | None, depth: int
-    ) -> Rankings:
-        """The rankings of the `scored` topics, or of all, cut to `depth`."""
+    def judge(self, run: Table, match: Match, lengths: Ints, depth: int) -> Rankings:
+        """The run's rankings of the qrels' topics, which have these `lengths`, cut to `depth`."""
         (rows, judged), pooled = match, self._pooled
         groups, ranks = pooled.topic[judged], ranks_of(run, rows)
         order = (ranks if pooled.topic_count == 1 else groups * _RANKS + ranks).argsort()
         found = Ranked(pooled.topic_count, groups[order], ranks[order], pooled.grade[judged[order]])
         rankings = self._rankings(lengths[self._owner], found)
-        if scored is not None and not scored.all():
-            rankings = rankings.of_topics(scored)
-        if depth < len(run):
-            rankings = rankings.cut(depth)
-        if self._judged_only:
-            retrieved = rankings.assessed.closed_up()
-            rankings = replace(rankings, lengths=retrieved.counts, retrieved=retrieved)
-        return rankings
+        return rankings.cut(depth) if depth < len(run) else rankings

@@ -19,6 +19,9 @@ class Interval(NamedTuple):
     upper: float
 
 
+Intervals = Mapping[str, Interval] | None
+
+
 @dataclass(eq=False)
 class Result:
     """Scores by row name, such as `map` or `P_10`."""
@@ -62,7 +65,7 @@ class Result:
 
     def lines(
         self,
-        intervals: Mapping[str, Interval] | None = None,
+        intervals: Intervals = None,
         *,
         per_topic: bool = False,
         summary: bool = True,
@@ -80,18 +83,11 @@ class Result:
                 yield self._line(f"{name}_ci_upper", "all", ends.upper)
 
     def as_dict(
-        self,
-        intervals: Mapping[str, Interval] | None = None,
-        *,
-        per_topic: bool = False,
-        summary: bool = True,
+        self, intervals: Intervals = None, *, per_topic: bool = False, summary: bool = True
     ) -> dict[str, Any]:
         """What `lines` holds, unrounded and fit for JSON: a value that is not finite is None."""
-        report: dict[str, Any] = {
-            "run_id": self.run_id,
-            "topics": len(self.topics),
-            "standardised": self.standardised,
-        }
+        report: dict[str, Any] = {"run_id": self.run_id, "topics": len(self.topics)}
+        report["standardised"] = self.standardised
         if summary:
             report["mean"] = _finite(self.mean)
         if intervals is not None:

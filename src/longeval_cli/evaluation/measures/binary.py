@@ -175,11 +175,6 @@ def over_groups(measure: Callable[..., Reals], rankings: Rankings, *arguments: o
     return divide(totals, np.bincount(rankings.owner))
 
 
-def relevant(rankings: Rankings) -> Ints:
-    """The number of relevant documents, R."""
-    return rankings.relevant.copy()  # which later runs share
-
-
 def judged_nonrelevant(rankings: Rankings) -> Ints:
     """The number of judged non-relevant documents retrieved."""
     return rankings.assessed.counts - rankings.hits.counts

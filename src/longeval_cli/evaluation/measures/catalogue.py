@@ -1,55 +1,35 @@
 """Every measure, in the order in which trec_eval prints them. Its function explains it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any
 
-from longeval_cli.evaluation.measures import binary, graded
-from longeval_cli.evaluation.measures.measure import (
-    PERSISTENCE,
-    Measure,
-    Values,
-    geometric_mean,
-    levels,
-    pairs,
-    persistence,
-    ranks,
-    reals,
-    total,
-)
+from longeval_cli.evaluation.measures import binary, graded, measure
+from longeval_cli.evaluation.measures.measure import Measure, levels, pairs, ranks, reals, total
+from longeval_cli.evaluation.trec.layouts import QRELS_FORMATS
 
-DEFAULT_GROUPS = {
-    "qrels": "official",
-    "qrels_jg": "qrels_jg",
-    "prefs": "prefs",
-    "qrels_prefs": "prefs",
-}
-PREFERENCE_FORMATS = ("prefs", "qrels_prefs")
-
+_PREFERENCES = ("prefs", "qrels_prefs")
 _CUTOFFS = "5,10,15,20,30,100,200,500,1000"
 _TENTHS = ",".join(str(tenth / 10) for tenth in range(11))
 _FIFTHS = ",".join(str(fifth / 5) for fifth in range(1, 11))
 _RECIPROCAL_CUT = "Reciprocal rank at cutoffs. It is 0 if the top k hold nothing relevant."
 _MAP_CUT = "Average precision at cutoffs. The divisor is all relevant documents, even beyond k."
+_GEOMETRIC = "The geometric mean of map or bpref. It stresses the worst topics, down to 0.00001."
+
+_count = partial(Measure, aggregate=total)
+_of_run = partial(_count, function=None, per_topic=False, formats=tuple(QRELS_FORMATS))
+_geometric = partial(Measure, about=_GEOMETRIC, aggregate=measure.geometric_mean, per_topic=False)
 
 
-def _geometric(name: str, function: Callable[..., Values]) -> Measure:
-    about = f"The geometric mean of {name}. It stresses the worst topics; the floor is 0.00001."
-    return Measure(f"gm_{name}", function, about=about, aggregate=geometric_mean, per_topic=False)
-
-
-def _over_groups(name: str, function: Callable[..., Values], *parameters: Any) -> Measure:
-    averaged, about = (
-        partial(binary.over_groups, function),
-        f"{name}, averaged over judgment groups.",
-    )
-    return Measure(f"{name}_avgjg", averaged, *parameters, about=about, formats=("qrels_jg",))
+def _over_groups(plain: Measure) -> Measure:
+    name, about = f"{plain.name}_avgjg", f"{plain.name}, averaged over judgment groups."
+    averaged = partial(binary.over_groups, plain.function)
+    return replace(plain, name=name, function=averaged, about=about, formats=("qrels_jg",))
 
 
 def _preferences() -> Iterator[Measure]:
-    """`Comparer` computes them all together, and loads only when it is needed."""
+    """`Comparer` computes them all together."""
     about = {
         "num_prefs_poss": "The number of preferences that the judgments imply.",
         "num_prefs_ful": "The number of preferences fulfilled.",
@@ -66,22 +46,18 @@ def _preferences() -> Iterator[Measure]:
             balanced = f"prefs_avgjg{scope} with as many non-relevant documents as relevant."
             about[f"avgjg_Rnonrel{scope}"] = balanced
     for name, text in about.items():
-        measure = Measure(f"prefs_{name}", itemgetter(name), about=text, formats=PREFERENCE_FORMATS)
-        yield replace(measure, aggregate=total) if name.startswith("num") else measure
+        declare = _count if name.startswith("num") else Measure
+        yield declare(f"prefs_{name}", itemgetter(name), about=text, formats=_PREFERENCES)
 
 
-_count = partial(Measure, aggregate=total)
-_of_run = partial(_count, function=None, per_topic=False, formats=tuple(DEFAULT_GROUPS))
 _DECLARED = (
     _of_run("runid", about="The tag on the last row of the run."),
     _of_run("num_q", about="The number of topics scored."),
     _count("num_ret", attrgetter("lengths"), about="The number of documents retrieved."),
-    _count("num_rel", binary.relevant),
-    _count(
-        "num_rel_ret", attrgetter("hits.counts"), about="The number of relevant ones retrieved."
-    ),
+    _count("num_rel", attrgetter("relevant"), about="The number of relevant documents, R."),
+    _count("num_rel_ret", attrgetter("hits.counts"), about="How many relevant ones are retrieved."),
     Measure("map", binary.average_precision),
-    _geometric("map", binary.average_precision),
+    _geometric("gm_map", binary.average_precision),
     Measure("Rprec", binary.r_precision),
     Measure("bpref", binary.bpref),
     Measure("recip_rank", binary.reciprocal_rank),
@@ -91,7 +67,7 @@ _DECLARED = (
     Measure("relstring", binary.grade_string, reals, "10", summary=False),
     Measure("recall", binary.recall, ranks, _CUTOFFS),
     Measure("infAP", binary.inferred_average_precision),
-    _geometric("bpref", binary.bpref),
+    _geometric("gm_bpref", binary.bpref),
     Measure("Rprec_mult", binary.precision_at_multiple, levels, _FIFTHS),
     Measure("utility", binary.utility, reals, "1,-1,0,0"),
     Measure("11pt_avg", binary.mean_interpolated_precision, reals, _TENTHS),
@@ -114,15 +90,17 @@ _DECLARED = (
     Measure("set_F", binary.f_measure, reals, "1"),
     _count("num_nonrel_judged_ret", binary.judged_nonrelevant),
     *_preferences(),
-    _over_groups("map", binary.average_precision),
-    _over_groups("P", binary.precision, ranks, _CUTOFFS),
-    _over_groups("Rprec_mult", binary.precision_at_multiple, levels, _FIFTHS),
+    _over_groups(Measure("map", binary.average_precision)),
+    _over_groups(Measure("P", binary.precision, ranks, _CUTOFFS)),
+    _over_groups(Measure("Rprec_mult", binary.precision_at_multiple, levels, _FIFTHS)),
     Measure("yaap", binary.log_odds_precision, status="experimental"),
-    Measure("rbp", graded.rank_biased_precision, persistence, f"p={PERSISTENCE}"),
-    Measure("rbp_resid", graded.rank_biased_residual, persistence, f"p={PERSISTENCE}"),
+    Measure("rbp", graded.rank_biased_precision, measure.persistence, f"p={measure.PERSISTENCE}"),
+    Measure(
+        "rbp_resid", graded.rank_biased_residual, measure.persistence, f"p={measure.PERSISTENCE}"
+    ),
     Measure("unj", binary.unjudged, ranks, "5,10,20"),
 )
-MEASURES = {measure.name: measure for measure in _DECLARED}
+MEASURES = {each.name: each for each in _DECLARED}
 
 
 def _from(first: str, last: str) -> tuple[str, ...]:

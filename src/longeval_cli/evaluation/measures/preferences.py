@@ -7,7 +7,7 @@ with either document retrieved (`_imp`), or both (`_ret`).
 """
 
 from graphlib import CycleError, TopologicalSorter
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,16 +39,13 @@ class Comparer:
                     f"Preference measures take up to {MAX_DOCUMENTS:,} a topic."
                 )
 
-    def judge(
-        self, run: Table, match: Match, _: Ints, scored: Mask | None, depth: int
-    ) -> dict[str, Values]:
+    def judge(self, run: Table, match: Match, _: Ints, depth: int) -> dict[str, Values]:
         """Every measure, by its name after `prefs_`. The arguments are those of `Grader.judge`."""
         rows, judged = match
         ranks = ranks_of(run, rows, rising_ids=True)
         keys = len(run) + 1 + self._documents  # those not retrieved follow the others, by id
         keys[judged[ranks <= depth]] = ranks[ranks <= depth]
-        wanted = self._rows if scored is None else compress(self._rows, scored)
-        topics = [self._scores(each, keys, len(run)) for each in wanted]
+        topics = [self._scores(each, keys, len(run)) for each in self._rows]
         return {name: np.array([topic[name] for topic in topics]) for name in topics[0]}
 
     def _scores(self, rows: Ints, keys: Ints, last_rank: int) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The columns of each kind of file, and what is wrong with a row that does not fit them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Layout:
     columns: tuple[str, ...]
     value: str  # the column of the number
     whole: bool = False  # whether that must be a whole number
+    measures: str = "official"  # the group that suits such judgments
 
     def accepts(self, values: Reals) -> Mask:
         sound = is_whole(values) if self.whole else np.isfinite(values)
@@ -55,9 +56,7 @@ class Layout:
         elif width < expected and "\N{NO-BREAK SPACE}" in line:
             advice = "Replace its no-break spaces with plain ones."
         elif first and width == len(other.columns):
-            advice = (
-                f"It looks like a {other.name} file. Are the files swapped? The qrels go first."
-            )
+            advice = f"Is this a {other.name} file, and are the two swapped? The qrels go first."
         elif first and self is QRELS and width == len(PREFS.columns):
             advice = "Is there a space inside an id? If these are preferences, add -R prefs."
         elif first and self is QRELS and width == 3:
@@ -89,7 +88,9 @@ def is_whole(values: Reals) -> Mask:
 
 RUN = Layout("run", ("topic", "Q0", "document", "rank", "score", "tag"), "score")
 QRELS = Layout("qrels", ("topic", "iteration", "document", "grade"), "grade", whole=True)
-QRELS_JG = Layout("qrels_jg", ("topic", "group", "document", "grade"), "grade", whole=True)
-PREFS = Layout("prefs", ("topic", "group", "subgroup", "document", "level"), "level")
-QRELS_PREFS = Layout("qrels_prefs", ("topic", "group", "document", "level"), "level")
+QRELS_JG = Layout("qrels_jg", ("topic", "group", "document", "grade"), "grade", True, "qrels_jg")
+PREFS = Layout(
+    "prefs", ("topic", "group", "subgroup", "document", "level"), "level", measures="prefs"
+)
+QRELS_PREFS = replace(PREFS, name="qrels_prefs", columns=("topic", "group", "document", "level"))
 QRELS_FORMATS = {layout.name: layout for layout in (QRELS, QRELS_JG, PREFS, QRELS_PREFS)}

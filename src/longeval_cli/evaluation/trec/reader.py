@@ -16,20 +16,11 @@ from longeval_cli.evaluation.findings import Tally
 from longeval_cli.evaluation.trec import fields
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, Column, FilePath, Rows
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_JG, RUN, Layout, is_whole
-from longeval_cli.evaluation.trec.table import (
-    DataFrame,
-    Ids,
-    Labels,
-    Nested,
-    Table,
-    decode,
-    from_frame,
-    from_nested,
-)
+from longeval_cli.evaluation.trec.table import DataFrame, Ids, Labels, Table, decode, in_memory
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import notice
 
-Source = FilePath | Nested | DataFrame
+Source = FilePath | Mapping[str, Mapping[str, float]] | DataFrame
 Sources = Source | Iterable[Source]
 
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!))\s")
@@ -190,22 +181,10 @@ def listed(sources: Sources) -> list[Source]:
     return list(cast(Iterable[Source], sources))
 
 
-def in_memory(source: Source, layout: Layout) -> Table:
-    """The rows of anything but a path."""
-    if isinstance(source, Mapping):
-        return from_nested(source, layout)
-    if not hasattr(source, "columns"):
-        raise FormatError(
-            f"The {layout.name} cannot be of the type {type(source).__name__}. Give a path, "
-            f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
-        )
-    return from_frame(cast(DataFrame, source), layout)
-
-
 def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = None) -> Table:
     """The table of a file, nested dicts or a data frame, in which no document repeats."""
     if isinstance(source, dict):
-        return from_nested(source, layout)
+        return in_memory(source, layout)
     if not is_path(source):
         return _without_repeats(in_memory(source, layout), layout)
     tally = Tally({"spare_columns"}, limit=1)

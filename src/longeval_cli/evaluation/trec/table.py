@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, changes, places, spans
 from longeval_cli.evaluation.errors import FormatError
-from longeval_cli.evaluation.trec.layouts import Layout
+from longeval_cli.evaluation.trec.layouts import RUN, Layout
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.hashing import Hashes, first_bytes, mix, words_of
 
-Nested = Mapping[str, Mapping[str, float]]
 GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -134,20 +133,17 @@ class Ids:
         return ranks
 
 
-@dataclass(eq=False)
-class Strings:
+class Strings(list[str]):
     """Ids that came as Python's strings, since packing them costs more than a look-up in a dict.
 
     They have the methods of `Ids`. A table that has these is sorted by topic.
     """
 
-    all: list[str]
-
     def take(self, rows: Ints) -> "Strings":
         return Strings(self.texts(rows))
 
     def texts(self, rows: Ints) -> list[str]:
-        return [*map(self.all.__getitem__, rows.tolist())]
+        return [*map(self.__getitem__, rows.tolist())]
 
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
         keys = groups * np.int64(len(rows)) + Labels.of(self.texts(rows)).codes
@@ -231,7 +227,7 @@ class Table:
     @cached_property
     def ids(self) -> Ids:
         """The documents, packed if they were not."""
-        return self.documents if isinstance(self.documents, Ids) else Ids.of(self.documents.all)
+        return self.documents if isinstance(self.documents, Ids) else Ids.of(self.documents)
 
     @cached_property
     def keys(self) -> Hashes:
@@ -264,9 +260,11 @@ class Table:
         return dict(zip(self.topics.names, map(dict, parts), strict=True))
 
 
-def from_nested(nested: Nested, layout: Layout) -> Table:
+def _from_nested(nested: Mapping[str, Any], layout: Layout) -> Table:
     """The table of `{topic: {document: number}}`, held to the same rules as a file."""
     topics = in_byte_order(_checked([*nested], layout))
+    if layout is not RUN:  # a topic without judgments is none
+        topics = [topic for topic in topics if nested[topic] != {}]
     parts: list[Any] = [*map(nested.__getitem__, topics)]
     for place, part in () if {*map(type, parts)} == {dict} else enumerate(parts):
         if not isinstance(part, Mapping):
@@ -278,16 +276,23 @@ def from_nested(nested: Nested, layout: Layout) -> Table:
     sizes = array_of(map(len, parts), "q", len(parts))
     labels = Labels(topics, np.arange(len(parts)).repeat(sizes), sizes)
     values = tuple(chain.from_iterable(map(dict.values, parts)))
-    return _table(labels, [*chain.from_iterable(parts)], values, layout)
+    return _table(labels, Strings(chain.from_iterable(parts)), values, layout)
 
 
-def from_frame(frame: DataFrame, layout: Layout) -> Table:
-    """The table of a frame, in which a document may still repeat. Other columns play no part."""
+def in_memory(source: Any, layout: Layout) -> Table:
+    """The table of dicts, or of a frame, in which a document may still repeat."""
+    if isinstance(source, (dict, Mapping)):  # the first is much quicker to tell
+        return _from_nested(source, layout)
+    if not hasattr(source, "columns"):
+        raise FormatError(
+            f"The {layout.name} cannot be of the type {type(source).__name__}. Give a path, "
+            f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
+        )
     topics, documents = (  # a reader of CSV makes numbers of ids that look so
-        [str(name) if type(name) is int else name for name in _column(frame, part, layout)]
+        Strings(str(name) if type(name) is int else name for name in _column(source, part, layout))
         for part in ("topic", "document")
     )
-    values = _column(frame, "score" if layout.value == "score" else "grade", layout)
+    values = _column(source, "score" if layout.value == "score" else "grade", layout)
     table = _table(Labels.of(_checked(topics, layout)), documents, values, layout)
     return table.take(table.topics.codes.argsort(kind="stable"))
 
@@ -310,8 +315,8 @@ def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
     return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
 
 
-def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: Layout) -> Table:
-    ids = Strings(_checked(documents, layout))
+def _table(topics: Labels, documents: Strings, given: Sequence[Any], layout: Layout) -> Table:
+    _checked(documents, layout)
     try:
         values = array_of(given, "d", len(given))
     except struct.error:
@@ -322,7 +327,7 @@ def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: L
             f"In the {layout.name}, topic {shorten(topics.at(row))}, document "
             f"{shorten(documents[row])}: the {layout.refusal(given[row])}"
         )
-    return Table(f"the {layout.name}", topics, ids, values, np.arange(1, len(values) + 1))
+    return Table(f"the {layout.name}", topics, documents, values, np.arange(1, len(values) + 1))
 
 
 def _checked(ids: list[str], layout: Layout) -> list[str]:

@@ -12,8 +12,8 @@ from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.findings import FileSummary, Tally
 from longeval_cli.evaluation.trec.fields import FilePath, Rows
 from longeval_cli.evaluation.trec.layouts import RUN, Layout, is_whole
-from longeval_cli.evaluation.trec.reader import Scanner, Source, in_memory, is_path, repeats
-from longeval_cli.evaluation.trec.table import Table, decode
+from longeval_cli.evaluation.trec.reader import Scanner, Source, is_path, repeats
+from longeval_cli.evaluation.trec.table import Table, decode, in_memory
 from longeval_cli.support.errors import shorten
 
 _METADATA = re.compile(rb"^[ \t]*#[ \t]*([\w.-]+)[ \t]*:[ \t]*(\S.*)", re.MULTILINE)
@@ -57,7 +57,7 @@ def check_source(
 def _check_in_memory(source: Source, layout: Layout, tally: Tally) -> Checked:
     name = f"the {layout.name}"
     if isinstance(source, Mapping):
-        source = {t: rows for t, rows in source.items() if not isinstance(rows, Mapping) or rows}
+        source = {topic: rows for topic, rows in source.items() if rows != {}}
     try:
         table = in_memory(source, replace(layout, whole=False))
     except FormatError as error:
