@@ -8,7 +8,7 @@ import pytest
 from support import SHARED
 
 from longeval_cli import __version__
-from longeval_cli.evaluation.measures.catalogue import MEASURES
+from longeval_cli.evaluation.measures.requests import MEASURES
 
 RUN = b"caf\xe9 Q0 a 1 2 mine\ncaf\xe9 Q0 b 2 1 mine\n"
 OTHER = b"2 Q0 x 1 3 other\n2 Q0 c 2 2 other\n2 Q0 b 3 1 other\ncaf\xe9 Q0 b 1 1 other\n"
@@ -77,6 +77,19 @@ def test_collection_size_and_global_gains(run):
 def test_trec_evals_prefixes_keep_their_meaning(run):
     assert run("--c qrels run").stdout == run("-c qrels run").stdout
     assert run("--he").stdout == run("-h").stdout
+
+
+def test_no_further_option_takes_a_prefix_from_trec_eval(run):
+    flags = "help version query_eval_wanted nosummary complete_rel_info_wanted Judged_docs_only"
+    valued = (
+        "measure=map level_for_rel=2 Debug_level=0.2 Max_retrieved_per_topic=1 Zscore=absent "
+        "Number_docs_in_coll=9 Output_old_results_format=x"
+    )
+    for option in f"{flags} {valued}".split():
+        name, equals, value = option.partition("=")
+        status = 255 if name == "Zscore" else 0
+        prefixes = (f"--{name[:end]}{equals}{value}" for end in range(1, len(name) + 1))
+        assert len({run(f"{each} qrels other", status=status).output for each in prefixes}) == 1
 
 
 def test_a_double_dash_ends_the_options(run):

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longeval_cli.evaluation import Evaluator, evaluate
-from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
-from longeval_cli.evaluation.measures.requests import choose, measure_named
+from longeval_cli.evaluation.measures.requests import GROUPS, MEASURES, choose, measure_named
 from longeval_cli.support.errors import InputError
 
 # The ranking is x (not in the qrels), a (2), n (0), p (-1), b (1); c (1) is not retrieved.
@@ -98,6 +97,11 @@ def test_a_missing_topic_is_left_out_with_a_notice_or_counts_as_zero(caplog):
     assert not caplog.text
     assert evaluate(qrels, run, ["map"]).mean == {"map": 1}
     assert "lacks 1 of the 2 judged topics ('10')" in caplog.text
+
+
+def test_a_topic_without_judgments_is_not_scored():
+    result = evaluate({"0": {}, **QRELS}, {"0": {"a": 1.0}, **RUN}, "num_ret", complete=True)
+    assert result.per_topic == {"1": {"num_ret": 5}}
 
 
 def test_ids_that_do_not_match_are_shown(caplog):

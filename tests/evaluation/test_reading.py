@@ -4,10 +4,12 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from longeval_cli.evaluation import evaluate, read_qrels, read_rankings
 from longeval_cli.evaluation.trec import fields, layouts, reader
-from longeval_cli.evaluation.trec.table import Ids
+from longeval_cli.evaluation.trec.table import Ids, Strings
 from longeval_cli.support.errors import InputError
 
 RUN = b"2 Q0 a#1 1 2.5 t\n2 Q0 9 2 1 t\n2 Q0 10 3 1.0 t\n10 Q0 b 1 -1e-3 t\n"
@@ -127,3 +129,21 @@ def test_equal_hashes_are_neither_matches_nor_repeats(write, monkeypatch):
     qrels = write(b"2 0 b 1\n2 0 10 1\n10 0 9 1\n10 0 b 1\n", "qrels")
     result = evaluate(qrels, write(RUN), ["recip_rank"])
     assert result.per_topic == {"10": {"recip_rank": 1}, "2": {"recip_rank": 1 / 3}}
+
+
+STEMS = st.sampled_from(["", "abc", "abcd", "é" * 4, "x" * 127, "x" * 128, "x" * 300])
+ID = st.builds(str.__add__, STEMS, st.text("ab\uffff", min_size=1, max_size=5))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), ID), min_size=1, max_size=60))
+def test_ids_rank_by_group_and_bytes(pairs):
+    groups, ids = zip(*pairs, strict=True)
+    keys = [(group, name.encode()) for group, name in pairs]
+    for column in (Ids.of(ids), Strings(ids)):
+        ranks = column.ranks(np.arange(len(ids)), np.array(groups))
+        assert ranks.tolist() == [sum(other < key for other in keys) for key in keys]
+
+
+def test_a_run_without_topics_has_no_rankings():
+    assert read_rankings({}) == {}
+    assert read_rankings({"1": {}}) == {"1": []}

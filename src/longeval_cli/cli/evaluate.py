@@ -12,8 +12,7 @@ from longeval_cli.cli.output import json_option, reporting, show
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
 from longeval_cli.evaluation.inputs import read_topics
-from longeval_cli.evaluation.measures.catalogue import GROUPS, MEASURES
-from longeval_cli.evaluation.measures.requests import choose, measure_named
+from longeval_cli.evaluation.measures.requests import GROUPS, MEASURES, choose, measure_named
 from longeval_cli.evaluation.statistics import MAX_SAMPLES, MAX_SEED
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES
 from longeval_cli.evaluation.trec.table import encode
@@ -23,18 +22,10 @@ from longeval_cli.support.terminal import notice
 
 _VERSION = f"longeval-cli, version {__version__} (follows trec_eval 10.0)"
 _SAMPLES, _SEEDS = click.IntRange(0, MAX_SAMPLES), click.IntRange(0, MAX_SEED)
-_TREC_EVAL_NAMES = (
-    *("--help", "--version", "--query_eval_wanted", "--nosummary", "--measure", "--Zscore"),
-    *("--complete_rel_info_wanted", "--level_for_rel", "--Judged_docs_only", "--Debug_level"),
-    *("--Max_retrieved_per_topic", "--Number_docs_in_coll", "--Rel_info_format"),
-    *("--Results_format", "--Output_old_results_format"),
-)
-# A prefix that is unique for trec_eval keeps its meaning, whatever other options start with it.
-_PREFIXES = {
-    name[:end]: name
-    for name in _TREC_EVAL_NAMES
-    for end in range(len("--x"), len(name))
-    if sum(other.startswith(name[:end]) for other in _TREC_EVAL_NAMES) == 1
+_PREFIXES = {  # those that trec_eval takes, and our further options would make ambiguous
+    **dict.fromkeys(("--h", "--he", "--hel"), "--help"),
+    **dict.fromkeys(("--q", "--qu", "--que", "--quer"), "--query_eval_wanted"),
+    "--c": "--complete_rel_info_wanted",
 }
 
 
@@ -47,7 +38,7 @@ class _GnuCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
-        valued = {name: not option.is_flag for option in options for name in option.opts}
+        valued = {name: not each.is_flag for each in options for name in each.opts}
         full = _PREFIXES | {name: name for name in valued}
         short = "".join(name[1] + ":" * valued[name] for name in valued if name[1] != "-")
         long = [name[2:] + "=" * valued[full[name]] for name in full if name[1] == "-"]
@@ -55,7 +46,7 @@ class _GnuCommand(click.Command):
             given, operands = getopt.gnu_getopt(args, short, long)
             given = [(full[name], value) for name, value in given]
             ctx.meta["measures"] = [value for name, value in given if name in ("-m", "--measure")]
-            words = [word for option in given for word in option[: 1 + valued[option[0]]]]
+            words = [word for name, value in given for word in (name, value)[: 1 + valued[name]]]
             return super().parse_args(ctx, [*words, "--", *operands])
         except getopt.GetoptError as error:
             raise _BadUsage(f"{error.msg}.", ctx) from error

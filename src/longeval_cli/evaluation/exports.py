@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
-from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, in_memory
+from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, in_memory, real
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import decoded
 from longeval_cli.support.query_ids import query_id
@@ -29,10 +29,7 @@ _ADVICE = (
     "An export names queries by their text. If the run's topics are not a snapshot's query ids, "
     "give their texts to `eval` with --queries FILE (id, tab, text)."
 )
-_FORMS = (
-    "Export a Quepid case, its ratings or a book, or one judgment list of the Workbench, "
-    "and leave it as it is."
-)
+_FORMS = "Give a Quepid case, its ratings or a book, or one Workbench judgment list, as exported."
 
 
 class _Rating(NamedTuple):
@@ -76,10 +73,7 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
         for topic in topics[rating.query]:
             votes[topic][rating.document].append(math.ceil(value * scale - 0.5))
     if disputed := sum(len(set(given)) > 1 for pairs in votes.values() for given in pairs.values()):
-        notice(
-            f"{source}: pairs whose ratings differ: {disputed:,}. "
-            "Each gets the median, or the lower of two middle grades."
-        )
+        notice(f"{source}: pairs whose ratings differ, and get the (lower) median: {disputed:,}.")
     grades = {topic: {key: median_low(n) for key, n in votes[topic].items()} for topic in votes}
     origin = Origin(ratings[0].graded_by, scale, _ADVICE)
     return replace(in_memory(grades, QRELS), source=source, origin=origin)
@@ -114,10 +108,8 @@ def _unwrapped(body: Any) -> Any:
     """The Workbench answers with a search's hits."""
     lists = [hit["_source"] for hit in body["hits"]["hits"]] if "hits" in body else [body]
     if len(lists) != 1:
-        raise ValueError(
-            f"the reply holds {len(lists):,} judgment lists. "
-            "Fetch one: GET _plugins/_search_relevance/judgments/ID."
-        )
+        advice = "Fetch one: GET _plugins/_search_relevance/judgments/ID."
+        raise ValueError(f"the reply holds {len(lists):,} judgment lists. {advice}")
     return lists[0]
 
 
@@ -159,14 +151,8 @@ def _rating(query: Any, document: Any, value: Any, graded_by: GradedBy = None) -
     if value is None or value == "":
         return _Rating(query, document, None)
     if not isinstance(query, str) or type(document) not in (str, int) or "" in (query, document):
-        raise ValueError(
-            f"a rating needs a query's text and a document's id, not {some((query, document))}."
-        )
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not abs(number) <= MAX_GRADE / _THOUSANDTHS:
+        raise ValueError(f"a rating needs a query and a document's id: {some((query, document))}.")
+    if not abs(number := real(str(value))) <= MAX_GRADE / _THOUSANDTHS:
         raise ValueError(
             f"the rating {shorten(value)} of {some((query, document))} is not a number within "
             f"±{MAX_GRADE // _THOUSANDTHS:,}. Write it in digits, with a decimal point if any."
@@ -208,10 +194,8 @@ def _topics(
             f"({some(queries.values())}). Are the judgments for another collection?"
         )
     if unmatched:
-        notice(
-            f"{source}: texts that match no query, left out: {len(unmatched):,} of "
-            f"{len(topics):,} ({some(unmatched)})."
-        )
+        share = f"{len(unmatched):,} of {len(topics):,}"
+        notice(f"{source}: texts that match no query, left out: {share} ({some(unmatched)}).")
     return topics
 
 

@@ -41,16 +41,12 @@ class Bootstrap:
             self.seed = int.from_bytes(os.urandom(4))
         for name, most in (("alpha", 1), ("samples", MAX_SAMPLES), ("seed", MAX_SEED)):
             if not 0 <= (value := getattr(self, name)) <= most:
-                raise ParameterError(
-                    f"The bootstrap's {name} must be from 0 to {most:,}, not {value}."
-                )
+                raise ParameterError(f"The intervals' {name} is {value}, not from 0 to {most:,}.")
         self.alpha = min(max(self.alpha, 0.0001), 0.9999)
 
     def intervals(self, result: Result) -> dict[str, Interval]:
         """By row name, for each mean in `result`. Counts have none."""
-        rows = [
-            r for r in result.rows if r.name in result.mean and r.measure.aggregate is not total
-        ]
+        rows = [r for r in result.rows if r.measure.summary and r.measure.aggregate is not total]
         if len(result.topics) == 1 or not self.samples:
             return {r.name: Interval(result.mean[r.name], result.mean[r.name]) for r in rows}
         lower = math.floor(self.samples * (self.alpha / 2))
@@ -74,7 +70,7 @@ class Bootstrap:
             resamples = drawn.astype(np.intp).reshape(-1, topics)
             for row, values in zip(sums, terms, strict=True):
                 row[start:end] = values.take(resamples).cumsum(axis=1)[:, -1]
-        return sums / topics
+        return np.divide(sums, topics, out=sums)
 
 
 class ZScores:
@@ -113,10 +109,7 @@ class ZScores:
             )
         key = decode(topic), decode(name)
         if self._norms.setdefault(key, (centre, deviation)) != (centre, deviation):
-            raise FormatError(
-                f"{place}: topic {shorten(key[0])} has other numbers for {shorten(key[1])} on an "
-                "earlier line. Keep one."
-            )
+            raise FormatError(f"{place}: {some(key)} has other numbers above. Keep one.")
 
     def standardise(self, result: Result) -> Result:
         """Each value as (value - mean) / deviation, and the summaries of those.

@@ -1,12 +1,11 @@
 """From a file or a pipe, gzipped or not, to blocks of lines, and fields as ids or numbers."""
 
-import codecs
 import gzip
 import io
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,7 +22,7 @@ FilePath = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 19  # small enough for a block's arrays to stay in the processor's cache
-_GZIP = b"\x1f\x8b"
+_GZIP, _BOM = b"\x1f\x8b", "\xef\xbb\xbf"
 _NOT_TEXT = {
     (b"PK\x03\x04",): "is a zip archive or a workbook. Unpack it, or save it as plain text.",
     (b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY"): "is compressed, but not with gzip. Unpack it.",
@@ -139,8 +138,8 @@ class Rows:
 
 def split(block: bytes, width: int, first_line: int) -> tuple[Rows, Ints]:
     """The rows of a block whose lines should have `width` fields, and the length of every line."""
-    text = b"".join((b"\n", block, bytes(_WIDEST_NUMBER + 8)))
-    data = np.frombuffer(text, np.uint8, len(block) + 1)
+    text = b"".join((b"\n", block, b"\n", bytes(_WIDEST_NUMBER + 8)))
+    data = np.frombuffer(text, np.uint8, len(block) + 2 - block.endswith(b"\n"))
     blank = data <= _SPACE
     gaps = np.flatnonzero(blank)
     kinds = data.take(gaps)
@@ -168,40 +167,10 @@ def name_of(path: FilePath) -> str:
 
 
 def blocks(path: FilePath) -> Iterator[bytes]:
-    """The `whole_lines` of a file. `-` is standard input."""
-    return whole_lines(chunks(path))
+    """A file's unpacked text, with LF for every line end and no byte order marks.
 
-
-def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the text with LF ending every line, and no byte order marks.
-
-    A line that outgrows `MAX_LINE_BYTES` ends the text, so that refusing it costs little.
+    Blocks end with a line, unless that is far over `MAX_LINE_BYTES`. `-` is standard input.
     """
-    rest = b""
-    for chunk in pieces:
-        text = rest + chunk
-        # A final CR waits, since it may be the first half of a CRLF.
-        end = text.rfind(b"\n") + 1
-        end = max(end, text.rfind(b"\r", end, -1) + 1)
-        rest = text[end:]
-        if end:
-            yield _plain(text[:end])
-        if len(rest) > MAX_LINE_BYTES + len(codecs.BOM_UTF8 + b"\r"):
-            break
-    if rest:
-        yield _plain(rest + b"\n")
-
-
-def _plain(text: bytes) -> bytes:
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if codecs.BOM_UTF8[:1] in text:  # joining files leaves marks in the middle too
-        text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    return text
-
-
-def chunks(path: FilePath) -> Iterator[bytes]:
-    """The unpacked bytes of a text file, in pieces. `-` is standard input."""
     name = name_of(path)
     try:
         with ExitStack() as stack:
@@ -210,19 +179,22 @@ def chunks(path: FilePath) -> Iterator[bytes]:
             stack.callback(stream.detach)
             if stream.peek().startswith(_GZIP):
                 stream = stack.enter_context(gzip.open(stream))
-            chunk = stream.read(BLOCK_BYTES)
             for signatures, cause in _NOT_TEXT.items():
-                if chunk.startswith(signatures):
+                if stream.peek(8).startswith(signatures):
                     raise FormatError(f"{name} {cause}")
-            while chunk:
-                if b"\0" in chunk:
-                    raise FormatError(
-                        f"{name} holds NUL bytes: it is UTF-16, binary or damaged. "
-                        "Save it as UTF-8 text."
-                    )
-                yield chunk
-                chunk = stream.read(BLOCK_BYTES)
+            text = io.TextIOWrapper(stream, "latin-1")  # which changes only the line ends
+            stack.callback(text.detach)
+            while lines := text.read(BLOCK_BYTES) + text.readline(2 * MAX_LINE_BYTES):
+                if "\0" in lines:
+                    cause = "it is UTF-16, binary or damaged. Save it as UTF-8 text."
+                    raise FormatError(f"{name} holds NUL bytes: {cause}")
+                if _BOM[0] in lines:  # joining files leaves marks in the middle too
+                    lines = lines.removeprefix(_BOM).replace(f"\n{_BOM}", "\n")
+                yield lines.encode("latin-1")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise FormatError(f"{name} is not a whole gzip file: {error}") from error
     except OSError as error:
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+chunks = blocks  # for `judging.submissions`

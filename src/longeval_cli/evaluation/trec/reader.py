@@ -63,21 +63,20 @@ class Scanner:
         # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for
         # the next block, instead of handing it back to the system and faulting it in again.
         np.empty(16 * fields.BLOCK_BYTES, np.uint8)
-        rest = fields.chunks(self._path)
+        rest = fields.blocks(self._path)
         head = next(rest, b"")
-        pieces = chain([head], rest)
-        start = b"".join(fields.whole_lines([head[:_HEAD_BYTES]]))
-        blocks = fields.whole_lines(pieces)
-        if self.layout.columns == QRELS.columns and (header := _BEIR.search(start)):
+        blocks: Iterator[bytes] = chain([head], rest)
+        start = head[:_HEAD_BYTES] if self.layout.columns == QRELS.columns else b""
+        if header := _BEIR.search(start):
             cells = re.split(rb"[,;|\t]", header[0].lower().replace(b"_", b"-").strip())
             columns = tuple(_BEIR_COLUMNS.get(cell.strip(b' "'), "other") for cell in cells)
             self.layout = replace(self.layout, name="BEIR qrels", columns=columns)
-            blocks = _beir_rows(blocks)
-        elif self.layout.columns == QRELS.columns and _EXPORT.search(start):
+            blocks = map(_unquoted, chain([_BEIR.sub(b"", head, count=1)], rest))
+        elif _EXPORT.search(start):
             from longeval_cli.evaluation.exports import read_export  # `eval` starts without it
 
             self.has_rows = True
-            return read_export(pieces, self.source, queries)
+            return read_export(blocks, self.source, queries)
         for block in blocks:
             self.add(block)
         topics, *groups = (
@@ -158,12 +157,9 @@ class Scanner:
             self._tag = decode(rows.line(-1).split()[RUN.columns.index("tag")])
 
 
-def _beir_rows(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Without the header, and without the quotes that BEIR's CSV reader undoes."""
-    for block in chain([_BEIR.sub(b"", next(blocks), count=1)], blocks):
-        if b'"' in block:
-            block = _QUOTED.sub(lambda cell: cell[1].replace(b'""', b'"'), block)
-        yield block
+def _unquoted(block: bytes) -> bytes:
+    """Without the quotes that BEIR's CSV reader undoes."""
+    return _QUOTED.sub(lambda cell: cell[1].replace(b'""', b'"'), block) if b'"' in block else block
 
 
 def _spare(line: str, _first: bool) -> str:

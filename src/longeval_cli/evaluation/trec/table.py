@@ -87,7 +87,7 @@ class Ids:
             return mix(words)
         salts = places(np.diff(bounds)).view(np.uint64) * _GOLDEN
         sums = np.cumsum(mix(words + salts))[bounds[1:] - bounds[0] - 1]
-        return np.diff(sums, prepend=np.uint64(0))
+        return np.ediff1d(sums, to_begin=sums[:1])
 
     def same(self, rows: Ints, other: "Ids", other_rows: Ints) -> Mask:
         """Whether each of `rows` equals its partner among `other_rows` of `other`."""
@@ -320,7 +320,7 @@ def _table(topics: Labels, documents: Strings, given: Sequence[Any], layout: Lay
     try:
         values = array_of(given, "d", len(given))
     except struct.error:
-        values = np.fromiter(map(_real, given), np.float64, len(given))
+        values = np.fromiter(map(real, given), np.float64, len(given))
     if np.count_nonzero(sound := layout.accepts(values)) < len(values):
         row = int(sound.argmin())
         raise FormatError(
@@ -346,7 +346,7 @@ def _are_ids(ids: Collection[str]) -> bool:
         return False
 
 
-def _real(value: Any) -> float:
+def real(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

@@ -158,7 +158,7 @@ def check_qrels(qrels: Table, documents: Collection[str] | None, tally: Tally) -
 def _absent(table: Table, rows: Ints, documents: Collection[str]) -> Ints:
     known = frozenset(documents)
     chunks = (table.documents.texts(rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK))
-    return rows[np.fromiter((name not in known for chunk in chunks for name in chunk), bool)]
+    return rows.compress(np.fromiter((name not in known for ids in chunks for name in ids), bool))
 
 
 def _list_topics(code: str, names: Iterable[str], known: Iterable[str], tally: Tally) -> list[str]:

@@ -18,13 +18,6 @@ from longeval_cli.support.errors import shorten
 
 _COVERAGE = ("unknown_query", "missing_query", "missing_snapshot_query")
 _RANKS = ("duplicate_rank", "unusual_rank_base", "non_contiguous_ranks", "out_of_order_ranks")
-_WARNINGS = {  # by default; every other code is an error
-    *_COVERAGE,
-    *_RANKS,
-    *("unjudged_document", "no_judged_document", "id_mismatch", "no_relevant_document"),
-    *("score_tie", "equal_scores", "single_precision_tie", "rank_score_mismatch"),
-    *("model_grades", "relevant_document_outside_snapshot", "snapshot_without_documents"),
-}
 _MESSAGES = {  # of a row, and the next one
     "duplicate_rank": "Several documents have the rank {rank}.",
     "unusual_rank_base": "The ranks start at {rank}, not at 0 or 1.",
@@ -37,6 +30,12 @@ _MESSAGES = {  # of a row, and the next one
     "Their ids, descending, decide their order.",
     "single_precision_tie": "The scores {score} and {next_score} ({lines}) differ only past "
     "single precision. `eval` tells them apart; trec_eval 9 and pytrec_eval tie them.",
+}
+_WARNINGS = {  # by default; every other code is an error
+    *_COVERAGE,
+    *_MESSAGES,
+    *("unjudged_document", "no_judged_document", "id_mismatch", "no_relevant_document"),
+    *("model_grades", "relevant_document_outside_snapshot", "snapshot_without_documents"),
 }
 
 
@@ -51,7 +50,7 @@ class _Order:
         heads = np.flatnonzero(changes(codes))
         firsts = heads[np.unique(codes[heads], return_index=True)[1]]
         turns = np.argsort(np.argsort(firsts)).astype(np.min_scalar_type(len(firsts)))
-        self._turn_of = dict(zip(run.topics.names, turns.tolist(), strict=True))
+        self._turn_of: dict[str, int] = dict(zip(run.topics.names, turns.tolist(), strict=True))
         self._rows = np.argsort(turns[codes], kind="stable")
         self._turns = turns[codes[self._rows]]
         self._follows = ~changes(self._turns)[1:]  # whether place i + 1 is in the topic of place i
@@ -90,8 +89,9 @@ class _Order:
 
     def _sorted(self, keys: NDArray[Any]) -> Ints:
         """The rows, by rising keys within each topic. Topics that are in order are not sorted."""
-        keys, turns, rows = keys[self._rows], self._turns, self._rows.copy()
+        keys, turns, rows = keys[self._rows], self._turns, self._rows
         places = np.flatnonzero(np.isin(turns, turns[self._first_of_topics(keys[1:] < keys[:-1])]))
+        rows = rows.copy() if len(places) else rows
         rows[places] = rows[places[np.lexsort((keys[places], turns[places]))]]
         return rows
 
