@@ -110,6 +110,17 @@ def test_a_failing_plugin_is_named_with_the_line(tool):
     )
 
 
+def test_a_verdict_on_a_documents_id_is_refused(tool):
+    Path("c.py").write_text(
+        "from longeval_cli import AggregateClassifier, Classification\n"
+        "class Retracted(AggregateClassifier):\n"
+        "    name, level = 'retracted', 'documents'\n"
+        "    def classify(self, scope): yield 'd1', Classification.flag(True)\n"
+        "classifiers = Retracted()\n"
+    )
+    assert "needs the row" in tool("classify", "--classifier", "c.py", status=1).stderr
+
+
 def test_a_rule_at_the_wrong_level_is_an_error(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "bot")

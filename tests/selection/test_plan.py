@@ -19,8 +19,7 @@ from longeval_cli import (
 )
 from longeval_cli.config.filters import Filter, Privacy, Rule, label_key
 from longeval_cli.selection import counts
-from longeval_cli.selection.plan import Plan
-from longeval_cli.selection.rules import Check
+from longeval_cli.selection.plan import Check, Plan
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import hash_text, rows
 from longeval_cli.support.times import DAY, HOUR, SECOND
@@ -58,7 +57,8 @@ def plan_on(engine, searches, interactions, checks=(), **settings):
 
 def check(kind, classifier, wanted):
     test = {"labels": (label_key(wanted),)} if isinstance(wanted, str) else {"bound": wanted}
-    return Check.of(Rule(classifier.level, kind, classifier.name, **test), classifier)
+    rule = Rule(classifier.level, kind, classifier.name, **test)
+    return Check(rule, classifier.parameters(), classifiers=(classifier,))
 
 
 def funnel(selected):
@@ -88,7 +88,7 @@ def test_the_gate_counts_people(engine):
     ]
     searches += [search("early", "THREE", "d", 9), search("late", "repeats", "d", 20, "c")]
     events = [event(f"browsers{n}", "d", user="z") for n in (1, 2)]
-    found = plan_on(engine, searches, events, start=10, end=20, privacy=Privacy(3)).selection()
+    found = plan_on(engine, searches, events, start=10, end=20, privacy=Privacy(3)).selection
     assert funnel(found) == [(6, 19, 2), (3, 9, 0), (2, 6, 0)]
     assert set(rows(found.queries.select(["query_id", "query", "users"]))) == {
         (query_id("three"), "three", 3),
@@ -115,7 +115,7 @@ def test_rankings_come_from_impressions_and_sessions_in_the_order_of_time(engine
         *(event("ties", "a", alternative=1), event("ties", "x", alternative=1)),
     ]
     plan = plan_on(engine, searches, events, privacy=Privacy(3, count_by="session"))
-    selected = plan.selection()
+    selected = plan.selection
     table = pa.Table.from_batches(plan.sessions(selected))
     assert table["search_id"].to_pylist() == ["zero", "ties", "gaps", "given"]
     assert table["session"].to_pylist() == [None, 1, 2, 1]
@@ -174,7 +174,7 @@ def test_python_classifiers_and_stored_verdicts_at_each_level(engine):
         check("exclude", flag("interactions", lambda row: row.rank == 13), "yes"),
         check("require", flag("queries", lambda row: row.text == "a"), "yes"),
     ]
-    found = plan_on(engine, searches, events, checks, end=DAY).selection()
+    found = plan_on(engine, searches, events, checks, end=DAY).selection
     assert funnel(found)[:6] == [(3, 5, 10), (3, 4, 8), (2, 3, 6), (2, 2, 4), (2, 2, 3), (1, 1, 1)]
 
 
@@ -252,7 +252,7 @@ def test_a_summary_equals_counting_with_loops(engine):
     assert found == cells
     assert {(ids[q], day): n for q, day, n, _ in rows(summary.counts.volume)} == volume
     assert [(ids[row[0]], row[1]) for row in rows(summary.counts.sample)] == sample
-    assert summary.total("empty_ranking") == summary.total("searches") - volume.total() > 0
+    assert summary.total("searches") - volume.total() > 0
 
 
 @pytest.mark.parametrize("by_query", [True, False])
@@ -272,7 +272,7 @@ def test_batches_and_their_order_make_no_difference(monkeypatch, by_query):
     parts = pa.concat_tables(counts.in_parts(pa.table(batch), 4) for batch in reversed(batches))
     found = counts.from_parts(parts, 4)
     plain = replace(found, pairs=found.pairs.drop_columns("users"))
-    assert plain == counts.count(counts.unpacked(table))
+    assert plain == counts.count_all([counts.unpacked(table)])
     seen = {(r["query"], doc, r["person"]) for r in table.to_pylist() for doc in r["ranking"]}
     users = Counter(each[:2] for each in seen)
     assert [*rows(found.pairs)] == sorted((*pair, min(n, 4)) for pair, n in users.items())

@@ -126,7 +126,6 @@ def test_a_filter_without_the_new_keys_keeps_its_digests(tmp_path):
     assert {*plain.describe()} == {
         *("click_types", "filter", "snapshot", "ordering", "max_searches_per_user", "privacy")
     }
-    assert repr(plain).endswith(f"personal_data='drop'), path={path!r})")
     path.write_text("click_types: [click]\ncontext: {a: b}\n")
     assert fingerprint(load_filter(path)) != fingerprint(plain)
 

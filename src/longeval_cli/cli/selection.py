@@ -22,7 +22,9 @@ from longeval_cli.support import terminal
 from longeval_cli.support.columns import ROWS_AT_ONCE, rows
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.sheets import as_text
-from longeval_cli.support.terminal import notice
+from longeval_cli.support.terminal import notice, printable
+
+_SHOWN = 200
 
 
 @click.command()
@@ -93,9 +95,6 @@ def aggregate(db: Database, as_json: bool, **options: Any) -> None:
     show(result, as_json, *lines)
 
 
-_SHOWN = 200
-
-
 @click.command()
 @click.argument("statement")
 @click.option(
@@ -129,10 +128,8 @@ def sql(
         writer.writerow(map(as_text, names))
         writer.writerows([as_text(_cell(value)) for value in row] for row in rows(result))
     else:
-        cells = (
-            [terminal.printable(_cell(value)) for value in row] for row in rows(result[:_SHOWN])
-        )
-        click.echo(terminal.table([*map(terminal.printable, names)], cells, left=len(names)))
+        cells = ([printable(_cell(value)) for value in row] for row in rows(result[:_SHOWN]))
+        click.echo(terminal.table([*map(printable, names)], cells, left=len(names)))
         if result.num_rows > _SHOWN:
             notice(f"These are {_SHOWN} of {result.num_rows:,} rows. --csv and --json print all.")
 

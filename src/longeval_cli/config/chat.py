@@ -94,10 +94,8 @@ class Chat:
         """
         data = json.dumps(question, ensure_ascii=False)
         data = _CONTROL_TOKEN.sub(lambda found: f"\\u{ord(found[0]):04x}", data)
-        messages = [
-            {"role": "system", "content": self._instructions},
-            {"role": "user", "content": data},
-        ]
+        contents = {"system": self._instructions, "user": data}
+        messages = [{"role": role, "content": text} for role, text in contents.items()]
         # Some models refuse these settings, so neither has a default.
         chosen = {name: getattr(self._settings, name) for name in ("temperature", "max_tokens")}
         sampling = {name: value for name, value in chosen.items() if value is not None}

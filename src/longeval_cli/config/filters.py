@@ -4,8 +4,9 @@ import calendar
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -34,24 +35,12 @@ def add_period(start: int, period: str, times: int = 1) -> int:
     return to_micros(moved + timedelta(days=times * (7 * weeks + days)))
 
 
-def period_between(start: int, end: int) -> str | None:
-    """The period in whole months, or else in whole days, or None if it is neither."""
-    first, last = to_datetime(start), to_datetime(end)
-    months = 12 * (last.year - first.year) + last.month - first.month
-    if 0 < months < 10_000 and add_period(start, f"P{months}M") == end:
-        return f"P{months}M"
-    days, rest = divmod(end - start, DAY)
-    return None if rest else f"P{days}D"
-
-
 Level = Literal["queries", "sessions", "results", "interactions", "documents"]
 RuleKind = Literal["require", "min", "max", "exclude"]
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 SEARCH_LEVELS: tuple[Level, ...] = ("sessions", "results", "interactions")
-_RULE_KINDS: tuple[RuleKind, ...] = get_args(RuleKind)
-MAX_SEARCHES_PER_USER = 3
-_OPTIONAL = ("context", "strong", "merge_queries")
+GATE_LEVELS: tuple[Level, ...] = (*SEARCH_LEVELS, "queries")  # in the order of the funnel
 _FLAGS = {"true": "1", "yes": "1", "1.0": "1", "false": "0", "no": "0", "0.0": "0"}
 
 
@@ -81,12 +70,11 @@ class Privacy(Settings, frozen=True):
     personal_data: Literal["drop", "keep"] = "drop"
 
 
-@dataclass(frozen=True)
-class Strong:
+class Strong(Settings, frozen=True):
     """What says more than a click: an interaction of these types, or a stay of `dwell` seconds."""
 
-    types: tuple[str, ...] = ()
-    dwell: float | None = None
+    types: str | tuple[str, ...] = ()  # a tuple, once it is loaded
+    dwell: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
 
 
 @dataclass(frozen=True)
@@ -102,17 +90,12 @@ class Filter:
     retrieved_depth: int | None = None
     click_types: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
-    max_searches_per_user: int | None = MAX_SEARCHES_PER_USER
+    max_searches_per_user: int | None = 3
     privacy: Privacy = field(default_factory=Privacy)
     context: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each field with the values to keep
     strong: Strong | None = None
     merge_queries: tuple[Merge, ...] = ()
     path: Path | None = field(default=None, compare=False)
-
-    def __repr__(self) -> str:
-        """Digests are made of this and of `describe`, so neither names a key that is not in use."""
-        names = (f.name for f in fields(self) if f.name not in _OPTIONAL or getattr(self, f.name))
-        return f"Filter({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property
     def source(self) -> str:
@@ -121,6 +104,11 @@ class Filter:
 
     def rules_at(self, *levels: Level) -> tuple[Rule, ...]:
         return tuple(rule for level in levels for rule in self.rules if rule.level == level)
+
+    def with_query_rules_on(self, classifiers: Container[str]) -> "Filter":
+        """Without its other query rules, which only drop queries that have passed the gate."""
+        rules = (r for r in self.rules if r.level != "queries" or r.classifier in classifiers)
+        return replace(self, rules=tuple(rules))
 
     def named(self) -> str:
         if not self.snapshot:
@@ -165,11 +153,6 @@ class _Rules(Settings, frozen=True):
     exclude: dict[str, Any] = {}
 
 
-class _Strong(Settings, frozen=True):
-    types: str | tuple[str, ...] = ()
-    dwell: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
-
-
 class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     snapshot: str = ""
     start: str | None = None
@@ -180,7 +163,7 @@ class _FilterFile(Settings, frozen=True, rename={"start": "from", "end": "to"}):
     retrieved_depth: Annotated[int, msgspec.Meta(ge=0)] | None = None
     click_types: str | tuple[str, ...] = ()
     context: dict[str, str | tuple[str, ...]] = {}
-    strong: _Strong = _Strong()
+    strong: Strong = Strong()
     merge_queries: Merge | tuple[Merge, ...] = ()
     queries: _Rules = _Rules()
     sessions: _Rules = _Rules()
@@ -208,6 +191,10 @@ def load_filter(path: Path | str) -> Filter:
     start, end = _range(file, "from", "to")
     published_from, published_to = _range(file, "published_from", "published_to")
     strong = Strong(_types(written.strong.types), written.strong.dwell)
+    if empty := [name for name, values in written.context.items() if values == ()]:
+        raise file.error(("context", empty[0]), "should be a value or a list of values.")
+    context = {name: {*map(str.lower, as_tuple(each))} for name, each in written.context.items()}
+    capped = written if file.mentions("max_searches_per_user") else Filter()  # `null` is no cap
     return Filter(
         snapshot=written.snapshot,
         start=start,
@@ -218,30 +205,17 @@ def load_filter(path: Path | str) -> Filter:
         retrieved_depth=written.retrieved_depth,
         click_types=_types(written.click_types),
         rules=tuple(_rules(file, written)),
-        max_searches_per_user=(
-            written.max_searches_per_user
-            if file.mentions("max_searches_per_user")
-            else MAX_SEARCHES_PER_USER
-        ),
+        max_searches_per_user=capped.max_searches_per_user,
         privacy=written.privacy,
-        context=tuple(_context(file, written)),
+        context=tuple((name, tuple(sorted(context[name]))) for name in sorted(context)),
         strong=strong if strong != Strong() else None,
-        merge_queries=tuple(
-            way for way in get_args(Merge) if way in as_tuple(written.merge_queries)
-        ),
+        merge_queries=tuple(w for w in get_args(Merge) if w in as_tuple(written.merge_queries)),
         path=file.path,
     )
 
 
 def _types(written: str | tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted({kind.casefold() for kind in as_tuple(written)}))
-
-
-def _context(file: SettingsFile, written: _FilterFile) -> Iterator[tuple[str, tuple[str, ...]]]:
-    for name, values in sorted(written.context.items()):
-        if values == ():
-            raise file.error(("context", name), "should be a value or a list of values.")
-        yield name, tuple(sorted({value.lower() for value in as_tuple(values)}))
 
 
 def _range(file: SettingsFile, first: str, last: str) -> tuple[int | None, int | None]:
@@ -252,26 +226,28 @@ def _range(file: SettingsFile, first: str, last: str) -> tuple[int | None, int |
 
 
 def _time(file: SettingsFile, key: str) -> int | None:
-    if key not in file.content:
+    if (text := file.content.get(key)) is None:
         return None
-    text = file.content[key]
-    try:
+    with suppress(ValueError):
         if day := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
             return to_micros(datetime(int(day[1]), int(day[2]), int(day[3])))
         if re.match(r"\d{4}[-/]|\d{8}($|T)", text):  # a bare 2025 is not epoch seconds
             return to_micros(text)
-    except ValueError:
-        pass
     raise file.error((key,), f"{text!r} is not a date. Write 2025-03-01 or 2025-03-01T08:00:00Z.")
 
 
 def _period(file: SettingsFile, text: str | None, start: int | None, end: int | None) -> str | None:
+    """If none is written: whole months, or else whole days, or None."""
     if start is None or end is None:
         if text:
             raise file.error(("period",), "needs both `from` and `to`.")
         return None
     if not text:
-        return period_between(start, end)
+        first, last = to_datetime(start), to_datetime(end)
+        months = 12 * (last.year - first.year) + last.month - first.month
+        if 0 < months < 10_000 and add_period(start, f"P{months}M") == end:
+            return f"P{months}M"
+        return None if (end - start) % DAY else f"P{(end - start) // DAY}D"
     try:
         expected = add_period(start, text.upper())
     except ValueError as error:
@@ -283,7 +259,7 @@ def _period(file: SettingsFile, text: str | None, start: int | None, end: int | 
 
 def _rules(file: SettingsFile, written: _FilterFile) -> Iterator[Rule]:
     for level in LEVELS:
-        for kind in _RULE_KINDS:
+        for kind in get_args(RuleKind):
             for name, value in getattr(getattr(written, level), kind).items():
                 keys = (level, kind, name)
                 if kind in ("min", "max"):
@@ -296,11 +272,8 @@ def _rules(file: SettingsFile, written: _FilterFile) -> Iterator[Rule]:
 
 
 def _bound(file: SettingsFile, keys: tuple[str, ...], value: Any) -> float:
-    if advice := number_advice(str(value)):
-        raise file.error(keys, advice)
-    try:
-        if math.isfinite(bound := float(value)):
+    advice = number_advice(str(value))
+    with suppress(TypeError, ValueError):
+        if not advice and math.isfinite(bound := float(value)):
             return bound
-    except (TypeError, ValueError):
-        pass
-    raise file.error(keys, f"should be a number, not {value!r}.")
+    raise file.error(keys, advice or f"should be a number, not {value!r}.")

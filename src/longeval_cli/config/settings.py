@@ -23,6 +23,14 @@ _NULL = "tag:yaml.org,2002:null"
 _NO_SPACE = re.compile(r"\s*([\w-]+) ?(?::(?!//)(?![ \t])|[=\uff1a])\s?(\S.*)")
 # 1,000 and 1 000, 0,5, and 1.000, which is one or a thousand
 _SEPARATED = re.compile(r"\d+(?:[,'_\s]\d+)+(?:\.\d+)?|[1-9]\d{0,2}(?:\.\d{3})*\.\d\d0")
+_KINDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "`key: value` lines",
+}
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -57,9 +65,7 @@ class SettingsFile:
     def _plain(self, node: yaml.Node, keys: Keys) -> Any:
         self._lines.setdefault(keys, node.start_mark.line + 1)
         if len(keys) > _MAX_DEPTH or len(self._lines) > _MAX_VALUES:
-            raise InputError(
-                f"{self.path} is too deeply nested, or too large, for a settings file."
-            )
+            raise InputError(f"{self.path} is too deeply nested or too large for a settings file.")
         if isinstance(node, yaml.ScalarNode):
             self._scalars[keys] = node.value
             if node.style:
@@ -136,7 +142,8 @@ class SettingsFile:
             raise self._unknown(layout, (*keys, unknown[1]))
         if missing := re.match(r"Object missing required field `(.*)`", problem):
             raise self.error(keys, f"the key `{missing[1]}` is missing.")
-        raise self.error(keys, f"{_in_plain_words(problem)}.")
+        problem = problem.replace(" | null", "").replace("Invalid enum value", "Unknown choice")
+        raise self.error(keys, re.sub(r"`([a-z |]+)`", _in_plain_words, problem) + ".")
 
     def _check_scalar(self, layout: Any, place: Keys, text: str | None) -> None:
         """Refuse what conversion would pass over or misread, and name what it would not explain."""
@@ -167,10 +174,9 @@ def number_advice(text: str) -> str | None:
 
 
 def _space_advice(text: str) -> str | None:
-    found = _NO_SPACE.fullmatch(text)
-    return (
-        f"a key needs a colon and a plain space: write `{found[1]}: {found[2]}`." if found else None
-    )
+    if not (found := _NO_SPACE.fullmatch(text)):
+        return None
+    return f"a key needs a colon and a plain space: write `{found[1]}: {found[2]}`."
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
@@ -204,21 +210,8 @@ def _field_names(layout: Any, keys: Keys) -> list[str]:
     return [field.encode_name for kind in kinds for field in getattr(kind, "fields", ())]
 
 
-def _in_plain_words(problem: str) -> str:
-    words = {
-        "int": "a whole number",
-        "float": "a number",
-        "str": "text",
-        "bool": "true or false",
-        "array": "a list",
-        "object": "`key: value` lines",
-    }
-    problem = problem.replace(" | null", "").replace("Invalid enum value", "Unknown choice")
-    return re.sub(
-        r"`([a-z |]+)`",
-        lambda found: " or ".join(words.get(kind, kind) for kind in found[1].split(" | ")),
-        problem,
-    )
+def _in_plain_words(kinds: re.Match[str]) -> str:
+    return " or ".join(_KINDS.get(kind, kind) for kind in kinds[1].split(" | "))
 
 
 def as_tuple(value: T | tuple[T, ...]) -> tuple[T, ...]:

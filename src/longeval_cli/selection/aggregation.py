@@ -3,26 +3,19 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
-from longeval_cli.config.filters import SEARCH_LEVELS, AnyFilter, Filter, as_filter
+from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, Filter, as_filter
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.logfiles import Paths, listed
 from longeval_cli.logs.merger import forgotten_digests
 from longeval_cli.logs.reader import AnyParser, as_parser
 from longeval_cli.logs.steps import SPELLINGS, clean
+from longeval_cli.selection import summaries
+from longeval_cli.selection.classifiers import registry
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier, SqlClassifier
-from longeval_cli.selection.classifiers.registry import (
-    AnyClassifiers,
-    as_classifiers,
-    built_ins_for,
-)
 from longeval_cli.selection.funnel import Remaining, require_some
-from longeval_cli.selection.plan import Plan
-from longeval_cli.selection.rules import Check, up_to_gate
-from longeval_cli.selection.summaries import check_click_types, require_click_types, save_aggregate
-from longeval_cli.selection.summary import Summary
-from longeval_cli.store import log
+from longeval_cli.selection.plan import Check, Plan, classifiers_of
+from longeval_cli.selection.verdicts import gate_digest
+from longeval_cli.store import cache, log
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, StaleError
 from longeval_cli.support.plugins import require
@@ -41,9 +34,10 @@ _DAYS = f"SELECT DISTINCT floor(time / {DAY})::BIGINT AS day FROM searches"
 # A review sheet may know a merged query by any of its spellings.
 _SPELLINGS = """
     SELECT min(struct_pack(t := time, s := spelling)).s AS query, min(time) AS time
-    FROM identified SEMI JOIN chosen USING (query_id)
+    FROM identified SEMI JOIN selected USING (query_id)
     GROUP BY query_id, CASE WHEN $merged THEN spelling END
 """
+_BY_ROW = (RowClassifier.verdicts, SqlClassifier.verdicts)
 
 
 @dataclass(frozen=True)
@@ -78,7 +72,7 @@ def aggregate(
     parser: AnyParser,
     filters: AnyFilter | Iterable[AnyFilter],
     *,
-    classifiers: AnyClassifiers = (),
+    classifiers: registry.AnyClassifiers = (),
     master: str | None = None,
     max_errors: int | None = None,
     replace_log: bool = False,
@@ -91,12 +85,12 @@ def aggregate(
     days that have a search, counted from 1970, and names the snapshots to make.
     """
     filters = [*map(as_filter, [filters] if isinstance(filters, AnyFilter) else filters)]
-    parser, classifiers = as_parser(parser), as_classifiers(classifiers)
+    parser, classifiers = as_parser(parser), registry.as_classifiers(classifiers)
     if not (paths := listed(paths)):
         raise InputError("There is no log to aggregate. Name its files or folders.")
     if len({each.named() for each in filters}) < len(filters):
         raise InputError("Two filters have the same `snapshot`. Give each its own name.")
-    gates = [_gate(each, classifiers) for each in filters]
+    checks = {each: _checks(each, classifiers) for each in filters}
     if not replace_log:
         log.require_no_searches(db)
     require("pyspark", extra="spark")
@@ -105,9 +99,9 @@ def aggregate(
     from longeval_cli.logs.executors import parse_logs
 
     check_sendable(parser, "The parser")
-    for each in (c for _, checks in gates for check in checks for c in check.classifiers):
+    for each in classifiers_of(check for some in checks.values() for check in some):
         check_sendable(each, f"The classifier {each.name!r}")
-    forgotten = forgotten_digests(db)
+    forgotten, made, snapshots = forgotten_digests(db), [], []
     with open_spark(master) as engine:
         logger.info("Parsing the logs")
         parse_logs(engine, paths, parser)
@@ -117,54 +111,55 @@ def aggregate(
             engine.run(Step(name, f"SELECT * FROM {name}"), keep=True)
         engine.run(SPELLINGS, keep=True)
         distinct = engine.fetch("SELECT count(*) AS n FROM searches")["n"][0].as_py()
-        if choose:
-            names = choose(sorted(engine.fetch(_DAYS)["day"].to_pylist()))
-            filters = [each for each in filters if each.snapshot in names]
-            gates = [gate for gate in gates if gate[0].snapshot in names]
-        results = [_summarize(Plan(engine, *gate)) for gate in gates]
-    snapshots = []
+        names = choose(sorted(engine.fetch(_DAYS)["day"].to_pylist())) if choose else None
+        for whole in (each for each in filters if names is None or each.snapshot in names):
+            logger.info(f"Selecting by {whole.source}")
+            on_queries = {c.rule.classifier for c in checks[whole] if c.rule.level == "queries"}
+            early = whole.with_query_rules_on(on_queries)
+            summary = Plan(engine, early, checks[whole]).summary()
+            require_some(summary.funnel, whole.source)
+            spellings = engine.fetch(_SPELLINGS, {"merged": bool(whole.merge_queries)})
+            made.append((early, summary, spellings))
+            later = [str(rule) for rule in whole.rules if rule not in early.rules]
+            snapshots.append(AggregatedSnapshot(whole.snapshot, summary.funnel, later))
     with db.writing():
         if forgotten_digests(db) != forgotten:
             raise StaleError("A user was forgotten while the job ran. Run `aggregate` again.")
         if replace_log:
             log.clear(db)
-        for whole, (early, _), (summary, spellings) in zip(filters, gates, results, strict=True):
+        for early, summary, spellings in made:
             log.mark_aggregated(db, spellings)
-            save_aggregate(db, early, summary)
-            later = [str(rule) for rule in whole.rules if rule not in early.rules]
-            snapshots.append(AggregatedSnapshot(early.snapshot, summary.funnel, later))
+            summaries.keep_summary(db, early, gate_digest(db, early), summary)
+            for scope in {early.snapshot, ""}:  # verdicts on the earlier summary go stale
+                cache.clear(db, f"verdicts/queries/{scope}/")
     return Aggregated(read, distinct, snapshots)
 
 
-def _gate(snapshot_filter: Filter, given: Sequence[Classifier]) -> tuple[Filter, list[Check]]:
-    """The filter up to its privacy gate, and those rules with their classifiers.
-
-    A query rule whose classifier is not at hand, or does not read the log, is left for later.
-    """
-    require_click_types(snapshot_filter)
-    available = [*given, *built_ins_for(snapshot_filter, given)]
+def _checks(snapshot_filter: Filter, given: Sequence[Classifier]) -> list[Check]:
+    """A query rule whose classifier is not at hand, or does not read the log, is left for later."""
+    summaries.require_click_types(snapshot_filter)
+    available = [*given, *registry.built_ins_for(snapshot_filter, given)]
     checks = []
-    for rule in snapshot_filter.rules_at(*SEARCH_LEVELS, "queries"):
-        needs = f"{snapshot_filter.source}: the rule `{rule}` needs {rule.classifier!r}"
+    for rule in snapshot_filter.rules_at(*GATE_LEVELS):
         named = [each for each in available if each.name == rule.classifier]
         readers = [each for each in named if each.level == rule.level and "log" in each.inputs]
         if named and all(each.level != rule.level for each in named):
-            level = named[0].level
-            raise InputError(f"{needs}, which classifies {level}. Move the rule under `{level}:`.")
-        if len(readers) > 1:
-            raise InputError(f"{needs}, and two classifiers have that name. Rename one.")
-        if not readers and rule.level == "queries":
-            continue
-        if not readers:
-            raise InputError(f"{needs}, which is not a built-in one. Add --classifier FILE.")
-        if all(type(readers[0]).verdicts is not k.verdicts for k in (RowClassifier, SqlClassifier)):
-            raise InputError(
-                f"{needs}, which cannot be distributed: it looks at the whole log in one process. "
+            problem = f"which classifies {named[0].level}. Move the rule under `{named[0].level}:`."
+        elif len(readers) > 1:
+            problem = "and two classifiers have that name. Rename one."
+        elif not readers and rule.level != "queries":
+            problem = "which is not a built-in one. Add --classifier FILE."
+        elif any(type(each).verdicts not in _BY_ROW for each in readers):
+            problem = (
+                "which cannot be distributed: it looks at the whole log in one process. "
                 "Write it as a RowClassifier, or use `import` and `classify` on one machine."
             )
-        checks.append(Check.of(rule, readers[0]))
-    early = (check.rule.classifier for check in checks if check.rule.level == "queries")
-    return up_to_gate(snapshot_filter, early), checks
+        else:
+            checks += (Check(rule, each.parameters(), classifiers=(each,)) for each in readers)
+            continue
+        source = snapshot_filter.source
+        raise InputError(f"{source}: the rule `{rule}` needs {rule.classifier!r}, {problem}")
+    return checks
 
 
 def _totals(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -> Totals:
@@ -189,14 +184,6 @@ def _totals(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -
             f"{rejected:,} records were rejected, more than {max_errors:,}, so nothing was stored."
         )
     for each in filters:
-        check_click_types(found["types"], each)
+        summaries.check_click_types(found["types"], each)
     read = found.pop("read")
     return Totals(read.get("records", 0), read.get("searches", 0), **found, examples=examples)
-
-
-def _summarize(plan: Plan) -> tuple[Summary, pa.Table]:
-    """The gate's summary, and the earliest spellings of its queries with their times."""
-    logger.info(f"Selecting by {plan.filter.source}")
-    summary = plan.summary()
-    require_some(summary.funnel, plan.filter)
-    return summary, plan.engine.fetch(_SPELLINGS, {"merged": bool(plan.filter.merge_queries)})

@@ -1,32 +1,27 @@
-"""The plan: named SQL steps from the linked log to a summary, the same on every engine.
+"""The plan: a filter's steps from the log to a summary, in their order, on any engine."""
 
-A row's `passed` is how many of the funnel's steps it gets through, in their order. `$rules` is the
-number of those before the query rules, context and cap included: a row with that many remains.
-A join names its larger side first, so that rankings stream past the rest and are never held.
-"""
-
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule, Strong, label_key
+from longeval_cli.config.filters import Filter, Level, Rule, Strong, label_key
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.selection import counts, funnel, people
-from longeval_cli.selection.classifiers.base import (
-    INTERACTION_ID,
-    ROWS,
-    Classifier,
-    RowClassifier,
-    SqlClassifier,
-)
+from longeval_cli.selection.classifiers.base import ROWS, Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.personal_data import personal
-from longeval_cli.selection.rules import Check, select_by_context
+from longeval_cli.selection.statements import ANY_PLACE, GOES_ON, STEPS
 from longeval_cli.selection.summary import QUERIES, Selection, Summary, describe
+from longeval_cli.store.bulk import to_table
 from longeval_cli.store.results import VERDICTS
-from longeval_cli.support.columns import among
+from longeval_cli.support.columns import Column, Flags, among, encode
+from longeval_cli.support.errors import some
+from longeval_cli.support.files import Json
+from longeval_cli.support.terminal import notice
 
 _SUBJECTS = {
     "sessions": "session_id",
@@ -34,240 +29,129 @@ _SUBJECTS = {
     "interactions": "interaction_id",
     "queries": "query_id",
 }
+_WANTED = pa.schema({"fields": pa.string(), "value": pa.string()})
 
-# `{joins}` and `{fails}` bring in the rules of some levels; see `Plan._apply`.
-ALLOWED = Step(
-    "allowed", "SELECT visits.* FROM visits {joins} WHERE CASE {fails} ELSE $rules END = $rules"
-)
-SCREENED = Step(
-    "screened", "SELECT visits.*, CASE {fails} ELSE $rules END AS passed FROM visits {joins}"
-)
-SCREENED_ACTIONS = Step(
-    "screened_actions",
-    f"""
-    SELECT query, search_id, doc_id, type, dwell, {{place}} AS place, {people.PERSON} AS person,
-        CASE {{fails}} ELSE $rules END AS passed,
-        $any_type OR list_contains($click_types, type) AS is_click
-    FROM (SELECT *, {INTERACTION_ID} AS interaction_id FROM actions) a
-    LEFT JOIN aliases USING (user_id) {{joins}}
-    """,
-)
-# Without rankings, a place only tells a search's documents apart.
-_ANY_PLACE = "dense_rank() OVER (PARTITION BY search_id ORDER BY doc_id)"
-# A result that was clicked twice is clicked once, and stays while either click does.
-CLICKED = Step(
-    "clicked",
+
+@dataclass(frozen=True)
+class Check:
+    """A subject matches the rule if it is `matching`, or if one of the `classifiers` says so.
+
+    The first comes from stored verdicts. The plan runs the second.
     """
-    SELECT query, person, search_id, place, max(passed) AS passed,
-        count(*) FILTER (WHERE passed = $rules) AS times
-    FROM screened_actions WHERE is_click AND place > 0 GROUP BY query, person, search_id, place
-    """,
-)
-ASKED = Step(
-    "asked",
-    """
-    SELECT query, passed, sum(searches)::BIGINT AS searches, count(*) AS users FROM (
-        SELECT query, passed, count(*) AS searches FROM screened GROUP BY query, passed, person)
-    GROUP BY query, passed
-    """,
-)
-LEFT_OUT = Step(
-    "left_out",
-    """
-    SELECT query, count(*) FILTER (WHERE NOT is_click) AS not_a_click_type,
-        count(*) FILTER (WHERE is_click) AS document_not_shown
-    FROM screened_actions WHERE passed >= $search_rules AND NOT (is_click AND place > 0)
-    GROUP BY query
-    """,
-)
-# Each query within the dates, with what remains of it after the rules on its searches and clicks.
-TOTALS = Step(
-    "totals",
-    """
-    SELECT query, query_id, text, furthest, coalesce(searches, 0) AS searches, users,
-        coalesce(clicks, 0) AS clicks, coalesce(clicks_with_repeats, 0) AS clicks_with_repeats,
-        coalesce(clickers, 0) AS clickers
-    FROM texts
-    JOIN (SELECT query, max(passed) AS furthest FROM asked GROUP BY query) f USING (query)
-    LEFT JOIN (SELECT * FROM asked WHERE passed = $rules) a USING (query)
-    LEFT JOIN (
-        SELECT query, count(*) AS clickers, sum(results)::BIGINT AS clicks,
-            sum(times)::BIGINT AS clicks_with_repeats
-        FROM (SELECT query, count(*) AS results, sum(times) AS times FROM clicked
-              WHERE passed = $rules GROUP BY query, person)
-        GROUP BY query) c USING (query)
-    """,
-)
-GATED = Step(
-    "gated",
-    """
-    SELECT totals.*, CASE WHEN furthest < $rules THEN furthest {fails}
-        WHEN users < $min_users THEN $all_rules ELSE $all_rules + 1 END AS passed
-    FROM totals {joins}
-    """,
-)
-# How many queries, searches and clicks go no further than each step.
-_FUNNEL = """
-    SELECT passed, count(*) AS queries, sum(searches)::BIGINT AS searches,
-        sum(clicks)::BIGINT AS clicks FROM gated GROUP BY passed
-    UNION ALL SELECT passed, 0, sum(searches)::BIGINT, 0 FROM asked
-        WHERE passed < $rules GROUP BY passed
-    UNION ALL SELECT passed, 0, 0, count(*) FROM clicked WHERE passed < $rules GROUP BY passed
-"""
-_PASSING = """
-    SELECT query_id, text AS query, searches, users, clickers, clicks, clicks_with_repeats,
-        coalesce(not_a_click_type, 0) AS not_a_click_type,
-        coalesce(document_not_shown, 0) AS document_not_shown
-    FROM gated LEFT JOIN left_out USING (query) WHERE passed > $all_rules
-"""
-_SPELLINGS = """
-    SELECT DISTINCT query_id, spelling FROM typed JOIN gated USING (query) WHERE passed > $all_rules
-"""
-_SPELLED = pa.schema({"query_id": pa.string(), "spelling": pa.string()})
-# A list for each search could not spill, so the first places are bits.
-CLICK_BITS = Step(
-    "click_bits",
-    f"""
-    SELECT search_id, bit_or(1::BIGINT << (place - 1)::INT) AS bits FROM clicked
-    WHERE passed = $rules AND place <= {counts.BITS} GROUP BY search_id
-    """,
-)
-# What remains of the `chosen` queries and showed something. `query` is now a row of those.
-# Spark takes quadratic time to hand Python a run of null lists, so `places` is never null.
-SESSIONS = Step(
-    "sessions",
-    f"""
-    SELECT number AS query, search_id, time, session_id, person, first_rank, ranking,
-        coalesce(bits, 0) AS bits, coalesce(places, []) AS places
-    FROM screened
-    JOIN (SELECT query, number FROM queries JOIN chosen USING (query_id)) q USING (query)
-    LEFT JOIN click_bits USING (search_id)
-    LEFT JOIN (SELECT search_id, list(place) AS places FROM clicked
-               WHERE passed = $rules AND place > {counts.BITS} GROUP BY search_id) c
-        USING (search_id)
-    WHERE passed = $rules AND array_length(ranking) > 0
-    """,
-)
-_BY_QUERY = "SELECT * EXCLUDE (session_id) FROM sessions ORDER BY query"
-# The log's session ids give way to 1, 2, 3, ... in order of appearance.
-_IN_TIME_ORDER = """
-    WITH starts AS (
-        SELECT session_id, time, search_id FROM sessions WHERE session_id <> ''
-        QUALIFY row_number() OVER (PARTITION BY session_id ORDER BY time, search_id) = 1)
-    SELECT query, search_id, time, session, first_rank, ranking, bits, places FROM sessions
-    LEFT JOIN (SELECT session_id, row_number() OVER (ORDER BY time, search_id) AS session
-               FROM starts) s USING (session_id)
-    ORDER BY time, search_id
-"""
+
+    rule: Rule
+    parameters: Json
+    matching: pa.Array | None = None
+    classifiers: tuple[Classifier, ...] = ()
+
+    def passes(self, subjects: Column) -> Flags:
+        """For the rules outside the plan: on documents, and after the privacy gate."""
+        assert self.matching is not None and not self.classifiers
+        matched = among(subjects, self.matching)
+        return ~matched if self.rule.kind == "exclude" else matched
+
+
+def classifiers_of(checks: Iterable[Check]) -> list[Classifier]:
+    return [each for check in checks for each in check.classifiers]
 
 
 class Plan:
-    """A filter on the log that the engine holds. A step is run when it is first needed.
+    """A filter on the log that the engine holds. `checks` are the rules before the privacy gate.
 
     The engine has `searches`, `interactions` and `spellings`: at least those of the filter's dates,
-    and all if a classifier `spans_dates`. `checks` are the rules before the privacy gate.
+    and all if a check's classifier `spans_dates`.
     """
 
     def __init__(self, engine: Engine, snapshot_filter: Filter, checks: Sequence[Check] = ()):
-        self.engine, self.filter = engine, snapshot_filter
-        order = (*SEARCH_LEVELS, "queries")
-        cap = snapshot_filter.max_searches_per_user
-        # The cap is the last rule on searches, so it counts only those that pass the others.
-        self._cap = Check(Rule("results", "exclude", funnel.CAP), {})
-        ruled = [*checks, *([self._cap] if cap else [])]
-        ruled.sort(key=lambda check: order.index(check.rule.level))
-        context = [
-            Check(Rule("results", "require", field, values), {})
-            for field, values in snapshot_filter.context
-        ]
-        self._checks, self._fields = [*context, *ruled], len(context)
-        self._names = [f"{funnel.CONTEXT}: {field}" for field, _ in snapshot_filter.context] + [
-            f"{funnel.CAP} {cap}" if check is self._cap else str(check.rule) for check in ruled
-        ]
-        levels = [check.rule.level for check in self._checks]
+        self.engine, self.filter, self._checks = engine, snapshot_filter, checks
+        strong = snapshot_filter.strong or Strong()
         self._parameters = {
-            "search_rules": levels.count("sessions") + levels.count("results"),
-            "rules": len(levels) - levels.count("queries"),
-            "all_rules": len(levels),
+            "all": 2**30,
             "any_type": not snapshot_filter.click_types,
-            "click_types": list(snapshot_filter.click_types) or [""],
+            "click_types": [*snapshot_filter.click_types] or [""],
+            "strong_types": [*strong.types] or [""],
+            "dwell": strong.dwell or 0.0,
             "by_user": snapshot_filter.privacy.count_by == "user",
             "min_users": snapshot_filter.privacy.min_users,
         }
-        self._linked: tuple[int | None, int | None] | None = None
-        self._totalled = self._aliased = self._elected = False
-        self._matched: set[str] = set()
+        self._tests: list[str] = []  # as the funnel names them
+        self._joins: list[str] = []
+        self._fails = ["WHEN false THEN 0"]
+        self._totalled = False
         self._verdicts: dict[object, str] = {}
-
-    def summary(self, selected: Selection | None = None) -> Summary:
-        """Neighbouring queries are counted together, so their documents fit the CPU's cache."""
-        selected = selected or self.selection()
-        self._choose(selected)
-        enough, strong = self.filter.privacy.min_users, self.filter.strong
-        if not self.ranked:
-            clicked = people.clicked_pairs(self.engine, self._parameters, Strong())
-            counted = people.without_rankings(self.engine, self._parameters, clicked)
-            return selected.with_counts(counted)
-        count = partial(counts.in_parts, enough=enough)
-        counted = counts.from_parts(self.engine.gather(_BY_QUERY, count, counts.PARTS), enough)
-        if strong:
-            clicked = people.clicked_pairs(self.engine, self._parameters, strong)
-            counted = people.with_signals(counted, clicked, strong)
-        return selected.with_counts(counted)
+        identify_queries(engine, snapshot_filter.merge_queries)
+        if spanning := [each for each in classifiers_of(checks) if each.spans_dates]:
+            link(engine)
+            for each in spanning:
+                self.verdicts(each)
+        link(engine, snapshot_filter.start, snapshot_filter.end)
 
     @cached_property
     def ranked(self) -> bool:
         """Whether any search within the dates has a ranking. `dated` is the quicker to ask."""
-        self._link()
         asked = "SELECT search_id FROM {} WHERE array_length(ranking) > 0 LIMIT 1"
         return any(len(self.engine.fetch(asked.format(name))) for name in ("dated", "pages"))
 
+    @cached_property
     def selection(self) -> Selection:
         """The queries that pass the rules and the privacy gate. Only those leave the engine."""
         self._total()
-        self._apply(GATED, "queries", keep=True)
+        del self._joins[:], self._fails[1:]  # `totals` has the outcome of those
+        self._test_rules("queries")
+        self._parameters["tests"] = len(self._tests)
+        self._run("gated")
         privacy = self.filter.privacy
-        names = [funnel.DATES, *self._names, f"{funnel.MIN_USERS} {privacy.min_users}"]
-        steps = funnel.from_losses(names, self.engine.fetch(_FUNNEL, self._parameters))
-        queries = self.engine.fetch(_PASSING, self._parameters).select(QUERIES.names).cast(QUERIES)
-        ruled = self._checks[self._fields :]
-        parameters = {c.rule.classifier: c.parameters for c in ruled if c is not self._cap}
-        found = Selection(describe(self.filter, parameters), steps, queries.sort_by("query_id"))
+        names = [funnel.DATES, *self._tests, f"{funnel.MIN_USERS} {privacy.min_users}"]
+        found = Selection(
+            describe(self.filter, {each.rule.classifier: each.parameters for each in self._checks}),
+            funnel.from_losses(names, self._fetch("losses")),
+            self._fetch("passing").cast(QUERIES).sort_by("query_id"),
+        )
         if privacy.personal_data == "keep":
             return found
         risky = personal(found.queries["query"])
         if self.filter.merge_queries:  # the merged form of an address may not look like one
-            typed = self.engine.fetch(_SPELLINGS, self._parameters).cast(_SPELLED)
-            ids = typed["query_id"].filter(personal(typed["spelling"]))
-            risky |= among(found.queries["query_id"], ids)
+            ids, spellings = (c.cast(pa.string()) for c in self._fetch("passing_spellings").columns)
+            risky |= among(found.queries["query_id"], ids.filter(personal(spellings)))
         return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~risky)
+
+    def summary(self, selected: Selection | None = None) -> Summary:
+        """Of the `selection`, or of what later rules have left of it."""
+        self._choose(selected := selected or self.selection)
+        enough, strong = self.filter.privacy.min_users, self.filter.strong
+        if strong or not self.ranked:
+            self._run("visitors")
+        if self.ranked:
+            count, sql = partial(counts.in_parts, enough=enough), STEPS["by_query"]
+            found = counts.from_parts(self.engine.gather(sql, count, counts.PARTS), enough)
+            if strong:
+                found = people.with_signals(found, self._fetch("clicked_pairs"), strong)
+        else:
+            clicked, volume = self._fetch("clicked_pairs"), self._fetch("volume")
+            found = people.without_rankings(clicked, volume, enough)
+        return Summary(selected.selection, selected.funnel, selected.queries, found)
 
     def sessions(self, selected: Selection) -> Iterator[pa.RecordBatch]:
         """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
         self._choose(selected)
-        return self.engine.batches(_IN_TIME_ORDER)
+        return self.engine.batches(STEPS["by_time"])
 
-    def rows(self, level: Level, *, all_dates: bool = False) -> str:
-        """SQL for the rows that the level's classifiers see."""
-        self._link(all_dates)
+    def rows(self, level: Level) -> Iterator[pa.RecordBatch]:
+        """What the level's classifiers see, by id."""
         if level == "queries":
-            self._elect()
-        return ROWS[level]
+            self._elect_texts()
+        return self.engine.batches(f"{ROWS[level]} ORDER BY id")
 
     def verdicts(self, classifier: Classifier) -> str:
         """The name of a result with the subject, label and value that it gives each row."""
         key = (classifier.level, classifier.name, classifier.reads, repr(classifier.parameters()))
-        if key not in self._verdicts:
-            self._verdicts[key] = self._classify(classifier)
-        return self._verdicts[key]
-
-    def _classify(self, classifier: Classifier) -> str:
-        if classifier.level == "queries":
-            self._total()
-        rows = self.rows(classifier.level, all_dates=classifier.spans_dates)
+        if key in self._verdicts:
+            return self._verdicts[key]
+        rows = ROWS[classifier.level]
         if classifier.level == "queries":  # the same queries, without a further pass
+            self._total()
             rows = "SELECT query_id AS id, text, clicks_with_repeats FROM totals"
-        name = f"verdicts_{len(self._verdicts)}"
+        name = self._verdicts[key] = f"verdicts_{len(self._verdicts)}"
         if isinstance(classifier, SqlClassifier):
             step = Step(name, classifier.sql)
             self.engine.run(step, classifier.parameters(), keep=classifier.level == "sessions")
@@ -276,97 +160,99 @@ class Plan:
             self.engine.map(name, rows, partial(_judged, classifier), VERDICTS)
         return name
 
-    def _link(self, all_dates: bool = False) -> None:
-        dates = (None, None) if all_dates else (self.filter.start, self.filter.end)
-        if self._linked is None:
-            identify_queries(self.engine, self.filter.merge_queries)
-        if self._linked != dates:
-            link(self.engine, *dates)
-            self._linked = dates
-
-    def _visit(self) -> None:
-        if not self._aliased:
-            self._aliased = True
-            self.engine.run(people.ALIASES, keep=True)
-            self.engine.run(people.VISITS, self._parameters)
-
-    def _elect(self) -> None:
-        if not self._elected:
-            self._elected = True
-            self._visit()
-            people.elect_texts(self.engine, self._parameters, self.filter.merge_queries)
+    def _elect_texts(self) -> None:
+        self._run("aliases")
+        self._run("visits", keep=False)
+        self._run("typed", "popular")
+        self._run("undecided", keep=False)
+        forms = partial(people.forms, self.filter.merge_queries)
+        self.engine.map("forms", "SELECT DISTINCT spelling FROM undecided", forms, people.FORMS)
+        self._run("texts")
+        self.engine.drop("popular", "forms")
 
     def _total(self) -> None:
+        """Name the queries' `totals`, once."""
         if self._totalled:
-            self._link()
             return
         self._totalled = True
-        judges = [each for check in self._checks for each in check.classifiers]
-        for classifier in filter(lambda each: each.spans_dates, judges):
-            self.verdicts(classifier)
-        self._link()
-        self._elect()
+        self._elect_texts()
+        for field, values in self.filter.context:
+            self._test_context(field, values)
+        self._test_rules("sessions")
+        self._test_rules("results")
+        self._run("screened", keep=False)
+        # The cap is the last test of searches, so it counts only those that pass the others.
         if cap := self.filter.max_searches_per_user:
-            self._apply(ALLOWED, "sessions", "results", without=self._cap)
-            people.find_repeats(self.engine, cap)
-        self._apply(SCREENED, "sessions", "results")
-        self._apply(SCREENED_ACTIONS, *SEARCH_LEVELS, place="place" if self.ranked else _ANY_PLACE)
-        for step in (CLICKED, ASKED, LEFT_OUT, TOTALS):
-            self.engine.run(step, self._parameters, keep=True)
+            self._parameters["cap"] = cap
+            self._run("repeaters")
+            # Most logs have no later pages, and rankings are slow to read.
+            paged = len(self.engine.fetch("SELECT query FROM repeaters WHERE paged LIMIT 1"))
+            self._run("repeats", goes_on=GOES_ON if paged else "false")
+            self.engine.drop("repeaters")
+            self._test(f"{funnel.CAP} {cap}", "results", "repeats", excludes=True)
+            self._run("screened", keep=False)
+        self._parameters["search_tests"] = len(self._tests)
+        self._test_rules("interactions")
+        self._run("screened_actions", keep=False, place="place" if self.ranked else ANY_PLACE)
+        self._run("clicked", "asked", "left_out", "totals")
 
-    def _apply(
-        self,
-        step: Step,
-        *levels: Level,
-        keep: bool = False,
-        without: Check | None = None,
-        **parts: str,
-    ) -> None:
-        """Run the step with a join for each rule, and a WHEN clause for the rows that fail it."""
-        joins, fails = [], ["WHEN false THEN 0"]
-        for number, check in enumerate(self._checks):
-            if check.rule.level in levels and check is not without:
-                name, subject = self._matching(number), _SUBJECTS[check.rule.level]
-                joins.append(f"LEFT JOIN {name} ON {name}.subject = {subject}")
-                matched = "NOT NULL" if check.rule.kind == "exclude" else "NULL"
-                fails.append(f"WHEN {name}.subject IS {matched} THEN {number}")
-        sql = step.sql.format(joins=" ".join(joins), fails=" ".join(fails), **parts)
-        self.engine.run(Step(step.name, sql), self._parameters, keep=keep)
+    def _test(self, title: str, level: Level, name: str, *, excludes: bool = False) -> None:
+        """A row must, or must not, be a `subject` of the result `name`, which has each once."""
+        failing = "NOT NULL" if excludes else "NULL"
+        self._joins.append(f"LEFT JOIN {name} ON {name}.subject = {_SUBJECTS[level]}")
+        self._fails.append(f"WHEN {name}.subject IS {failing} THEN {len(self._tests)}")
+        self._tests.append(title)
 
-    def _matching(self, number: int) -> str:
-        """The name of a result with each subject whose verdict matches the rule, once."""
-        check, name = self._checks[number], f"matching_{number}"
-        if check is self._cap:
-            return people.REPEATS.name
-        if name in self._matched:
-            return name
-        self._matched.add(name)
-        rule = check.rule
-        if number < self._fields:
-            select_by_context(self.engine, name, rule.classifier, rule.labels)
-            return name
-        bound = "value >= $bound" if rule.kind == "min" else "value <= $bound"
-        test = "list_contains($labels, label)" if rule.labels else bound
-        parts = [f"SELECT subject FROM {self.verdicts(c)} WHERE {test}" for c in check.classifiers]
-        if check.matching is not None:
-            self.engine.table(f"stored_{number}", pa.table({"subject": check.matching}))
-            parts.append(f"SELECT subject FROM stored_{number}")
-        sql = f"SELECT DISTINCT subject FROM ({' UNION ALL '.join(parts)})"
-        self.engine.run(Step(name, sql), {"labels": [*rule.labels], "bound": rule.bound}, keep=True)
-        return name
+    def _test_rules(self, level: Level) -> None:
+        for check in (each for each in self._checks if each.rule.level == level):
+            rule, name = check.rule, f"matching_{len(self._tests)}"
+            bound = "value >= $bound" if rule.kind == "min" else "value <= $bound"
+            test = "list_contains($labels, label)" if rule.labels else bound
+            parts = [f"{self.verdicts(each)} WHERE {test}" for each in check.classifiers]
+            if check.matching is not None:
+                self.engine.table(f"stored_{name}", pa.table({"subject": check.matching}))
+                parts.append(f"stored_{name}")
+            subjects = " UNION ALL ".join(f"SELECT subject FROM {part}" for part in parts)
+            step = Step(name, f"SELECT DISTINCT subject FROM ({subjects})")
+            self.engine.run(step, {"labels": [*rule.labels], "bound": rule.bound}, keep=True)
+            self._test(str(rule), level, name, excludes=rule.kind == "exclude")
+
+    def _test_context(self, field: str, values: Collection[str]) -> None:
+        """A search's field, such as its locale, must have one of the values. One it lacks is ''."""
+        name, fields = f"matching_{len(self._tests)}", "coalesce(context, '{}')"
+        distinct = f"SELECT DISTINCT {fields} AS fields FROM dated"
+        self.engine.map("wanted", distinct, partial(_wanted, field, values), _WANTED)
+        chosen = f"SELECT search_id AS subject FROM dated SEMI JOIN wanted ON fields = {fields}"
+        self.engine.run(Step(name, chosen), keep=True)
+        found = self.engine.fetch("SELECT DISTINCT value FROM wanted")["value"].to_pylist()
+        if absent := [value for value in values if value not in found]:
+            notice(f"No search within the dates has {some(absent)} as its {field!r}.")
+        self._test(f"{funnel.CONTEXT}: {field}", "results", name)
 
     def _choose(self, selected: Selection) -> None:
         ids = selected.queries["query_id"]
         numbers = np.arange(len(ids), dtype=np.int32)
-        self.engine.table("chosen", pa.table({"query_id": ids, "number": numbers}))
-        self.engine.drop(SESSIONS.name)
-        self.engine.run(CLICK_BITS, self._parameters, keep=True)
-        self.engine.run(SESSIONS, self._parameters)
+        self.engine.table("selected", pa.table({"query_id": ids, "number": numbers}))
+        self._run("click_bits")
+        self._run("chosen", "sessions", keep=False)
+
+    def _run(self, *names: str, keep: bool = True, **parts: str) -> None:
+        parts |= {"joins": " ".join(self._joins), "fails": " ".join(self._fails)}
+        for name in names:
+            self.engine.run(Step(name, STEPS[name].format(**parts)), self._parameters, keep=keep)
+
+    def _fetch(self, name: str) -> pa.Table:
+        return self.engine.fetch(STEPS[name], self._parameters)
 
 
 def _judged(classifier: RowClassifier, rows: pa.Table) -> pa.Table:
     """With the labels as rules compare them."""
-    verdicts = pa.concat_tables([VERDICTS.empty_table(), *classifier.judge(rows)]).combine_chunks()
-    labels = verdicts["label"].combine_chunks().dictionary_encode()
-    keys = pa.array(map(label_key, labels.dictionary.to_pylist()), pa.string())
-    return verdicts.set_column(1, "label", keys.take(labels.indices))
+    verdicts = pa.concat_tables([VERDICTS.empty_table(), *classifier.judge(rows)])
+    codes, labels = encode(verdicts["label"])
+    keys = pa.array(map(label_key, labels.to_pylist()), pa.string())
+    return verdicts.set_column(1, "label", keys.take(codes))
+
+
+def _wanted(field: str, values: Collection[str], contexts: pa.Table) -> pa.Table:
+    found = ((t, json.loads(t).get(field, "").lower()) for t in contexts["fields"].to_pylist())
+    return to_table([(text, value) for text, value in found if value in values], _WANTED)

@@ -9,26 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter
-from longeval_cli.selection.counts import UNKNOWN_RANK, Counts
+from longeval_cli.selection.counts import UNKNOWN_RANK, Counts, totals
 from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.people import SIGNALS
-from longeval_cli.support.columns import (
-    Flags,
-    Ints,
-    numbers,
-    run_starts,
-    run_sums,
-    text_bytes,
-    total_by,
-)
+from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
 from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import normal_form
 
-_NO_CLICKS = ("not_a_click_type", "document_not_shown")
 QUERIES = pa.schema(
     dict.fromkeys(("query_id", "query"), pa.string())
     | dict.fromkeys(("searches", "users", "clickers", "clicks", "clicks_with_repeats"), pa.int64())
-    | dict.fromkeys(_NO_CLICKS, pa.int64())
+    | dict.fromkeys(("not_a_click_type", "document_not_shown"), pa.int64())
 )
 
 
@@ -54,17 +45,9 @@ class Selection:
     def narrowed(self, step: str, keep: Flags) -> Self:
         """After a further step of the funnel, which keeps these of the queries."""
         queries = self.queries.filter(keep)
-        totals = (int(numbers(queries[name]).sum()) for name in ("searches", "clicks"))
-        return replace(
-            self, funnel=(*self.funnel, Remaining(step, len(queries), *totals)), queries=queries
-        )
-
-    def with_counts(self, counts: Counts) -> "Summary":
-        """The searches that are no session showed nothing."""
-        query, sessions = (numbers(counts.volume[name]) for name in ("query", "sessions"))
-        empty = numbers(self.queries["searches"]) - total_by(query, sessions, len(self.queries))
-        queries = self.queries.append_column("empty_ranking", [empty])
-        return Summary(self.selection, self.funnel, queries, counts)
+        searches, clicks = (int(numbers(queries[name]).sum()) for name in ("searches", "clicks"))
+        remaining = Remaining(step, len(queries), searches, clicks)
+        return replace(self, funnel=(*self.funnel, remaining), queries=queries)
 
 
 @dataclass(frozen=True)
@@ -99,13 +82,11 @@ class Summary(Selection):
 
         It has all that was shown for the selected queries, even to fewer than `min_users`.
         """
-        cells, pairs = self.counts.cells, self.counts.pairs
-        first = np.flatnonzero(run_starts(numbers(cells["pair"]), numbers(cells["rank"])))
-        shown = pairs.take(cells["pair"].take(first))
-        queries = self.queries.select(["query_id", "query"]).take(shown["query"])
-        columns = {"doc_id": shown["doc_id"], "rank": cells["rank"].take(first)}
-        columns |= {n: run_sums(numbers(cells[n]), first) for n in ("impressions", "clicks")}
-        return pa.table([*queries.columns, *columns.values()], [*queries.column_names, *columns])
+        cells = totals(self.counts.cells.select(["pair", "rank", "impressions", "clicks"]), keys=2)
+        shown = self.counts.pairs.take(cells["pair"])
+        query_id, query = self.queries.select(["query_id", "query"]).take(shown["query"]).columns
+        names = ["query_id", "query", "doc_id", *cells.column_names[1:]]
+        return pa.table([query_id, query, shown["doc_id"], *cells.columns[1:]], names)
 
     def narrowed(self, step: str, keep: Flags) -> Self:
         rows = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)
@@ -138,10 +119,8 @@ def with_least_users(summary: Summary) -> Summary:
     However a query's repeats fall, n of its searches are by at least n - repeats users.
     """
     queries, pairs, cells = summary.queries, summary.counts.pairs, summary.counts.cells
-    query, repeats = (
-        numbers(pairs["query"]),
-        numbers(queries["searches"]) - numbers(queries["users"]),
-    )
+    query = numbers(pairs["query"])
+    repeats = numbers(queries["searches"]) - numbers(queries["users"])
     shown, clicked = (
         total_by(numbers(cells["pair"]), numbers(cells[name]), len(pairs)) - repeats[query]
         for name in ("impressions", "clicks")

@@ -7,26 +7,25 @@ the digest that those had. For a built-in one on the log, the set has its settin
 import shlex
 from collections.abc import Iterable
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from longeval_cli.config.filters import SEARCH_LEVELS, Filter, Level, Rule
+from longeval_cli.config.filters import GATE_LEVELS, Filter, Level, Rule, label_key
 from longeval_cli.selection import personal_data
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
 from longeval_cli.selection.classifiers.registry import IN_PLAN
 from longeval_cli.selection.funnel import CAP
-from longeval_cli.selection.rules import Check, matching, up_to_gate
+from longeval_cli.selection.plan import Check
 from longeval_cli.store import cache, documents, log, segments
 from longeval_cli.store.database import Database
-from longeval_cli.store.results import VerdictSet, read_verdicts, verdict_sets, write_verdicts
-from longeval_cli.support.columns import Column, Lookup, among, first_of_each, rows
+from longeval_cli.store.results import VerdictSet, read_verdicts, sets_for, verdict_sets
+from longeval_cli.support.columns import among, first_of_each, rows
 from longeval_cli.support.errors import StaleError, some
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.query_ids import merged_id, query_id
 from longeval_cli.support.terminal import notice
 
-ALL_DATES = [None, None]
-
+_ALL_DATES = [None, None]
 _INPUTS = {
     "documents": "the documents have",
     "summary": "the log, or the filter up to its privacy gate, has",
@@ -36,11 +35,7 @@ _INPUTS = {
 
 def before_gate(db: Database, snapshot_filter: Filter) -> Filter:
     """The filter with only those query rules whose classifiers declare that they read the log."""
-    declared = [
-        found
-        for found in verdict_sets(db)
-        if found.level == "queries" and found.snapshot in ("", snapshot_filter.snapshot)
-    ]
+    declared = sets_for(db, snapshot_filter.snapshot, level="queries")
     on_the_log = {found.name for found in declared if "log" in found.basis}
     on_the_log |= IN_PLAN.keys() - {found.name for found in declared}
     # The summary cannot depend on verdicts that are computed from it.
@@ -48,7 +43,7 @@ def before_gate(db: Database, snapshot_filter: Filter) -> Filter:
     key = cache.SUMMARIES + snapshot_filter.snapshot
     if log.is_aggregated(db) and (made := cache.peek(db, key)):
         on_the_log |= made.details["selection"]["classifiers"].keys()
-    return up_to_gate(snapshot_filter, on_the_log)
+    return snapshot_filter.with_query_rules_on(on_the_log)
 
 
 def gate_digest(db: Database, early: Filter) -> str:
@@ -58,15 +53,13 @@ def gate_digest(db: Database, early: Filter) -> str:
     if log.is_aggregated(db):
         # `gate_summary` compares the cap, which an aggregate of 0.1.0 lacks.
         return fingerprint({k: v for k, v in early.describe().items() if k != CAP}, *unlisted)
-    rules = early.rules_at(*SEARCH_LEVELS, "queries")
-    planned = (_planned(found) for rule in rules for found in visible(db, early, rule))
-    logged = view_for(db, early, filter(None, planned)).digest
-    state = rules_state(db, early, *SEARCH_LEVELS, "queries")
-    return fingerprint(logged, early.describe(), state, *unlisted)
+    sets = (found for rule in early.rules_at(*GATE_LEVELS) for found in visible(db, early, rule))
+    logged = view_for(db, early, filter(None, map(_planned, sets))).digest
+    return fingerprint(logged, early.describe(), rules_state(db, early, *GATE_LEVELS), *unlisted)
 
 
 def view_for(
-    db: Database, snapshot_filter: Filter, classifiers: Iterable[Classifier] = ()
+    db: Database, snapshot_filter: Filter, classifiers: Iterable[Classifier]
 ) -> segments.LogView:
     """As much of the log as the plan needs to run these classifiers for the filter."""
     if any(each.spans_dates for each in classifiers):
@@ -87,37 +80,37 @@ def load_rules(db: Database, snapshot_filter: Filter, *levels: Level) -> list[Ch
 
 
 def load_check(db: Database, snapshot_filter: Filter, rule: Rule) -> Check:
-    sets = visible(db, snapshot_filter, rule)
-    if rule.kind != "exclude" and any(map(_planned, sets)):
+    sets, excludes = visible(db, snapshot_filter, rule), rule.kind == "exclude"
+    if not excludes and any(map(_planned, sets)):
         sets = sets[:1]
     planned = tuple(filter(None, map(_planned, sets)))
     labels, matched = {label for each in planned for label in each.labels}, None
     if stored := [found for found in sets if not _planned(found)]:
         tested = "label" if rule.labels else "value"
         verdicts = pa.concat_tables(read_verdicts(db, found, "subject", tested) for found in stored)
-        if rule.kind != "exclude" and len(sets) > 1:  # a global `keep` must not undo a `remove`
+        if not excludes and len(sets) > 1:  # a global `keep` must not undo a `remove`
             verdicts = first_of_each(verdicts, "subject")
-        matched = matching(rule, verdicts)
-        if rule.level == "queries" and snapshot_filter.merge_queries:
-            # One spelling is enough to drop a merged query, whichever kind of rule does it.
-            merged = _merged_ids(db, snapshot_filter, verdicts["subject"])
-            fits = among(verdicts["subject"], matched)
-            vetoed = merged.filter(~fits & (rule.kind != "exclude"))
-            matched = merged.filter(fits & ~among(merged, vetoed)).unique()
-        if rule.labels and not len(matched):
-            labels.update(verdicts["label"].unique().to_pylist())
-    used = {*labels, *rule.labels}
-    if rule.labels and labels and labels.isdisjoint(rule.labels) and not used <= {"0", "1"}:
+        if rule.labels:
+            given = verdicts["label"].unique().to_pylist()
+            fits = among(verdicts["label"], [x for x in given if label_key(x) in rule.labels])
+            labels.update(map(label_key, given))
+        else:
+            values = verdicts["value"].to_numpy()  # a null is NaN, and fits no bound
+            fits = values >= rule.bound if rule.kind == "min" else values <= rule.bound
+        subjects = verdicts["subject"]
+        if rule.level == "queries" and (ways := snapshot_filter.merge_queries):
+            # A verdict may be from before its query was merged. One spelling is enough to drop
+            # the merged query, whichever kind of rule does it.
+            spellings = log.read_spellings(db)
+            judged = rows(spellings.filter(among(spellings["query_id"], subjects)))
+            ids = {own: merged_id(text, ways) for own, text in judged}
+            subjects = pa.array([ids.get(each, each) for each in subjects.to_pylist()], pa.string())
+            fits = fits if excludes else ~among(subjects, subjects.filter(~fits))
+        matched = subjects.filter(fits).unique()
+    are_flags = {*labels, *rule.labels} <= {"0", "1"}
+    if rule.labels and labels and labels.isdisjoint(rule.labels) and not are_flags:
         notice(f"No verdict matches `{rule}`. The labels in use are {some(sorted(labels), 8)}.")
     return Check(rule, sets[0].parameters, matched, planned)
-
-
-def _merged_ids(db: Database, snapshot_filter: Filter, subjects: Column) -> pa.Array:
-    """A verdict may be from before its query was merged."""
-    spellings = log.read_spellings(db)
-    judged = rows(spellings.filter(among(spellings["query_id"], subjects)))
-    ids = {own: merged_id(text, snapshot_filter.merge_queries) for own, text in judged}
-    return pa.array([ids.get(each, each) for each in subjects.to_pylist()], pa.string())
 
 
 def labels_of(db: Database, found: VerdictSet, queries: pa.Table) -> pa.Table:
@@ -125,50 +118,37 @@ def labels_of(db: Database, found: VerdictSet, queries: pa.Table) -> pa.Table:
     if isinstance(classifier := _planned(found), RowClassifier):
         named = queries.rename_columns({"query_id": "id", "query": "text"})
         return pa.concat_tables(classifier.judge(named)).select(["subject", "label"])
-    table = read_verdicts(db, found, "subject", "label")
+    given, ids = read_verdicts(db, found, "subject", "label"), queries["query_id"]
     # A merged query that has no verdict of its own takes that of its text.
-    ids, judged = queries["query_id"], Lookup(table["subject"])
-    row = judged.find(ids).copy()
-    missing = np.flatnonzero(row < 0)
-    texts = queries["query"].take(missing).to_pylist()
-    row[missing] = judged.find(pa.array(map(query_id, texts), pa.string()))
-    return pa.table({"subject": ids.filter(row >= 0), "label": table["label"].take(row[row >= 0])})
+    of_texts = pa.array(map(query_id, queries["query"].to_pylist()), pa.string())
+    row = pc.coalesce(*(pc.index_in(each, given["subject"]) for each in (ids, of_texts)))
+    return pa.table({"subject": ids, "label": given["label"].take(row)}).drop_null()
 
 
 def visible(db: Database, snapshot_filter: Filter, rule: Rule) -> list[VerdictSet]:
     """The snapshot's own verdicts for the rule, then the global ones if those are current."""
-    named = [found for found in verdict_sets(db) if found.name == rule.classifier]
-    scopes = dict.fromkeys([snapshot_filter.snapshot, ""])
-    at_level = [found for found in named if found.level == rule.level]
-    sets = [found for scope in scopes for found in at_level if found.snapshot == scope]
-    default = IN_PLAN.get(rule.classifier)
+    name, source = rule.classifier, snapshot_filter.source
+    anywhere = verdict_sets(db, level=rule.level, name=name)
+    sets = sets_for(db, snapshot_filter.snapshot, level=rule.level, name=name)
     # Where a plug-in has set up a built-in for another snapshot, the defaults would be a guess.
-    if default and not sets and not any(found.origin for found in at_level):
-        named = [declaration(default(), snapshot_filter, rule.classifier), *named]
-        sets = at_level = [found for found in named[:1] if found.level == rule.level]
-    needs = f"{snapshot_filter.source}: the rule `{rule}` needs verdicts of {rule.classifier!r}"
-    if named and not at_level:
-        raise StaleError(
-            f"{needs}, which classifies {named[0].level}. Move the rule under `{named[0].level}:`, "
-            f"then run: {_command(snapshot_filter, named[0].origin)}"
-        )
-    if at_level and not sets:
-        command = _command(snapshot_filter, at_level[0].origin)
-        raise StaleError(f"{needs}, which has run for other snapshots only. Run: {command}")
-    if not sets:
-        raise StaleError(
-            f"{needs}, which has not run. Run: {_command(snapshot_filter, '')}\n"
-            "Add --classifier FILE if it is not a built-in one."
-        )
-    if why := staleness(db, snapshot_filter, sets[0]):
-        command = _command(snapshot_filter, sets[0].origin)
-        raise StaleError(f"{needs}, and those are stale: {why}. Run: {command}")
-    return sets[:1] + [found for found in sets[1:] if not staleness(db, snapshot_filter, found)]
-
-
-def _command(snapshot_filter: Filter, origin: str) -> str:
-    plugin = f" --classifier {shlex.quote(origin)}" if origin else ""
-    return f"longeval-cli classify{plugin} --filter {shlex.quote(snapshot_filter.source)}"
+    if name in IN_PLAN and not sets and not any(found.origin for found in anywhere):
+        sets = [declaration(IN_PLAN[name](), snapshot_filter, name)]
+    first = next(iter(sets or anywhere or verdict_sets(db, name=name)), None)
+    if not first:
+        problem = "which has not run (add --classifier FILE if it is not a built-in one). Run"
+    elif first.level != rule.level:
+        problem = f"which classifies {first.level}. Move the rule under `{first.level}:`, then run"
+    elif not sets:
+        problem = "which has run for other snapshots only. Run"
+    elif why := staleness(db, snapshot_filter, first):
+        problem = f"and those are stale: {why}. Run"
+    else:
+        return [first, *(found for found in sets[1:] if not staleness(db, snapshot_filter, found))]
+    plugin = f" --classifier {shlex.quote(first.origin)}" if first and first.origin else ""
+    raise StaleError(
+        f"{source}: the rule `{rule}` needs verdicts of {name!r}, {problem}: "
+        f"longeval-cli classify{plugin} --filter {shlex.quote(source)}"
+    )
 
 
 def declaration(
@@ -192,7 +172,7 @@ def declaration(
 
 
 def _is_global(dates: object, owner: Filter | VerdictSet) -> bool:
-    return dates == ALL_DATES and not owner.snapshot
+    return dates == _ALL_DATES and not owner.snapshot
 
 
 def _planned(found: VerdictSet) -> Classifier | None:
@@ -208,21 +188,19 @@ def _planned(found: VerdictSet) -> Classifier | None:
 
 def staleness(db: Database, snapshot_filter: Filter, found: VerdictSet) -> str | None:
     """Why these verdicts cannot serve the filter, or None if they can."""
-    inputs = [name for name in _INPUTS if name in found.basis]
-    if "built_in" in found.basis:
+    basis, dates = found.basis, [snapshot_filter.start, snapshot_filter.end]
+    if "built_in" in basis:
         return None
     if not found.complete:
         return "they come from a trial with --limit"
-    dates = [snapshot_filter.start, snapshot_filter.end]
-    if found.basis.get("dates", dates) != dates and not _is_global(found.basis["dates"], found):
+    if basis.get("dates", dates) != dates and not _is_global(basis["dates"], found):
         return "they were computed for other dates"
-    follows_filter = "merge" in found.basis or (
-        found.snapshot and {"log", "dates"} <= {*found.basis}
-    )
-    if follows_filter and found.basis.get("merge", []) != [*snapshot_filter.merge_queries]:
+    follows_filter = "merge" in basis or (found.snapshot and {"log", "dates"} <= basis.keys())
+    if follows_filter and basis.get("merge", []) != [*snapshot_filter.merge_queries]:
         return "they were computed with other `merge_queries`"
-    if inputs and not cache.get(db, _key(found), inputs_digest(db, snapshot_filter, found)):
-        return f"{_INPUTS[inputs[0]]} changed since"
+    inputs = [words for name, words in _INPUTS.items() if name in basis]
+    if inputs and not cache.get(db, found.key, inputs_digest(db, snapshot_filter, found)):
+        return f"{inputs[0]} changed since"
     return None
 
 
@@ -233,16 +211,5 @@ def inputs_digest(db: Database, snapshot_filter: Filter, found: VerdictSet) -> s
     if "summary" in found.basis:
         return gate_digest(db, before_gate(db, snapshot_filter))
     if "log" in found.basis:
-        return fingerprint(segments.view(db, *found.basis.get("dates", ALL_DATES)).digest)
+        return fingerprint(segments.view(db, *found.basis.get("dates", _ALL_DATES)).digest)
     return ""
-
-
-def store(db: Database, found: VerdictSet, inputs: str, verdicts: pa.Table) -> None:
-    """Replace the set, whose verdicts came from inputs with this digest."""
-    with db.writing():
-        write_verdicts(db, found, verdicts)
-        cache.put(db, _key(found), inputs, {})
-
-
-def _key(found: VerdictSet) -> str:
-    return f"verdicts/{found.level}/{found.snapshot}/{found.name}"

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import sqlalchemy as sa
 
-from longeval_cli.store import tables
 from longeval_cli.store.database import Database
+from longeval_cli.store.tables import blobs
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -16,18 +16,12 @@ Row = tuple[Any, ...]
 _ROWS_PER_INSERT = 100
 _ROWS_PER_FETCH = 5000
 _BLOB_PART = 16 * 2**20
-_ARROW_TYPES = (
-    (sa.BigInteger, pa.int64()),
-    (sa.Integer, pa.int32()),
-    (sa.Double, pa.float64()),
-    (sa.Text, pa.string()),
-)
-_POSTGRES_TYPES: dict[type, str] = {
-    sa.BigInteger: "int8",
-    sa.Integer: "int4",
-    sa.Double: "float8",
-    sa.Text: "text",
-    sa.Boolean: "bool",
+_TYPES = {  # in Arrow, and in PostgreSQL. A subclass comes before its parent.
+    sa.BigInteger: (pa.int64(), "int8"),
+    sa.Integer: (pa.int32(), "int4"),
+    sa.Double: (pa.float64(), "float8"),
+    sa.Text: (pa.string(), "text"),
+    sa.Boolean: (pa.bool_(), "bool"),
 }
 
 
@@ -50,7 +44,7 @@ def load(db: Database, table: sa.Table, rows: Iterable[Row], on_conflict: str = 
         # The binary form takes half the time of the text form.
         cursor: Any = db.connection.connection.cursor()
         with cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types([_POSTGRES_TYPES[type(column.type)] for column in table.columns])
+            copy.set_types([_TYPES[type(column.type)][1] for column in table.columns])
             for row in rows:
                 copy.write_row(row)
 
@@ -70,20 +64,18 @@ def run(db: Database, sql: str, values: Iterable[object]) -> Any:
 
 
 def schema(columns: Iterable[Any]) -> pa.Schema:
-    return pa.schema(
-        (column.name, next(arrow for sql, arrow in _ARROW_TYPES if isinstance(column.type, sql)))
-        for column in columns
-    )
+    kinds = {c.name: next(kind for kind in _TYPES if isinstance(c.type, kind)) for c in columns}
+    return pa.schema({name: _TYPES[kind][0] for name, kind in kinds.items()})
 
 
 def to_table(rows: Sequence[Row], fields: pa.Schema) -> pa.Table:
     return pa.Table.from_struct_array(pa.array(rows, pa.struct(fields)))
 
 
-def read(db: Database, statement: "sa.Select[*tuple[Any, ...]]", **values: object) -> pa.Table:
+def read(db: Database, statement: "sa.Select[*tuple[Any, ...]]") -> pa.Table:
     fields = schema(statement.selected_columns)
     parts = [fields.empty_table()]
-    with db.execute(statement, **values) as result:
+    with db.execute(statement) as result:
         while rows := result.cursor.fetchmany(_ROWS_PER_FETCH):  # tuples, not SQLAlchemy's rows
             parts.append(to_table(rows, fields))
     return pa.concat_tables(parts)
@@ -93,14 +85,13 @@ def write_blob(db: Database, owner: str, data: bytes | memoryview) -> None:
     delete_blobs(db, owner)
     for part, start in enumerate(range(0, len(data), _BLOB_PART)):
         piece = bytes(data[start : start + _BLOB_PART])
-        db.execute(tables.blobs.insert(), owner=owner, part=part, data=piece)
+        db.execute(blobs.insert(), owner=owner, part=part, data=piece)
 
 
 def read_blob(db: Database, owner: str) -> bytes:
-    blobs = tables.blobs
     statement = sa.select(blobs.c.data).where(blobs.c.owner == owner).order_by(blobs.c.part)
     return b"".join(db.execute(statement).scalars())
 
 
 def delete_blobs(db: Database, owner: str) -> None:
-    db.execute(tables.blobs.delete().where(tables.blobs.c.owner == owner))
+    db.execute(blobs.delete().where(blobs.c.owner == owner))

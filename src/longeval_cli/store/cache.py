@@ -43,11 +43,9 @@ def get(db: Database, key: str, digest: str) -> Entry | None:
         found = peek(db, key)
         if found is None or found.digest != digest:
             return None
-        owners = db.execute(sa.select(blobs.c.owner).where(_parts_of(key)).distinct()).scalars()
-        parts = {
-            owner.removeprefix(f"{key}/"): from_bytes(bulk.read_blob(db, owner))
-            for owner in owners.all()
-        }
+        owners = sa.select(blobs.c.owner).where(_begins(blobs.c.owner, f"{key}/")).distinct()
+        stored = ((owner, bulk.read_blob(db, owner)) for (owner,) in db.execute(owners).all())
+        parts = {owner.removeprefix(f"{key}/"): from_bytes(data) for owner, data in stored}
     return Entry(digest, found.details, parts)
 
 
@@ -82,11 +80,7 @@ def clear(db: Database, prefix: str = "") -> None:
 
 def _drop(db: Database, key: str) -> None:
     db.execute(cache.delete().where(cache.c.key == key))
-    db.execute(blobs.delete().where(_parts_of(key)))
-
-
-def _parts_of(key: str) -> sa.ColumnElement[bool]:
-    return _begins(blobs.c.owner, f"{key}/")
+    db.execute(blobs.delete().where(_begins(blobs.c.owner, f"{key}/")))
 
 
 def _begins(column: sa.Column[str], prefix: str) -> sa.ColumnElement[bool]:

@@ -21,9 +21,18 @@ Result: TypeAlias = "sa.CursorResult[*tuple[Any, ...]]"
 DEFAULT_URL = "sqlite:///longeval.sqlite3"
 WAIT_SECONDS = 30
 
-_CACHE_KIB = 65536
 _STEPS_BETWEEN_SIGNALS = 2_000_000
 _WRITE_LOCK = 0x10_06_E7A1  # any number that other users of the server are unlikely to lock
+_NO_SPACE = re.compile("disk is full|No space left|disk I/O error|free disk space|temp_file_limit")
+_SETTINGS = {
+    "sqlite": ("PRAGMA page_size = 16384", "PRAGMA cache_size = -65536"),  # in KiB
+    "postgresql": (
+        f"SET lock_timeout = '{WAIT_SECONDS}s'",
+        "SET extra_float_digits = 3",  # a server may be set to round what it sends
+        # A waiting writer must see what the one before it wrote.
+        "SET default_transaction_isolation = 'read committed'",
+    ),
+}
 
 
 class Database:
@@ -36,9 +45,8 @@ class Database:
         self._grouped = False
 
     def execute(self, statement: sa.Executable | str, **values: object) -> Result:
-        if isinstance(statement, str):
-            statement = sa.text(statement)
-        return self.connection.execute(statement, values)
+        executable = sa.text(statement) if isinstance(statement, str) else statement
+        return self.connection.execute(executable, values)
 
     def count(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> int:
         statement = sa.select(sa.func.count()).select_from(table).where(*where)
@@ -98,7 +106,12 @@ def open_database(url: str | None = None, *, create: bool = True) -> Iterator[Da
     try:
         with engine.connect() as connection:
             database = Database(connection, name)
-            _tune(database)
+            if database.is_sqlite:
+                # Python notices Ctrl-C only when it runs, so let it run during long statements.
+                driver: Any = connection.connection.driver_connection
+                driver.set_progress_handler(lambda: None, _STEPS_BETWEEN_SIGNALS)
+            for setting in _SETTINGS[connection.dialect.name]:
+                database.execute(setting)
             _migrate(database, create=create)
             yield database
     except failures as error:
@@ -109,10 +122,9 @@ def open_database(url: str | None = None, *, create: bool = True) -> Iterator[Da
 
 
 def _parse(url: str) -> sa.URL:
-    try:
+    address = None
+    with suppress(ArgumentError, ValueError):
         address = sa.make_url(url)
-    except (ArgumentError, ValueError):
-        address = None
     if address and address.get_backend_name() == "sqlite":
         return address
     if address and address.get_backend_name() in ("postgres", "postgresql"):
@@ -132,31 +144,9 @@ def _prepare_file(path: Path, *, create: bool) -> None:
     if path.exists() or path.name == ":memory:":
         return
     if not create:
-        raise DatabaseError(
-            f"There is no database at {path}. Check --database-url, or import logs."
-        )
+        raise DatabaseError(f"There is no database at {path}. Check --database-url or import logs.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600)  # it will hold user ids and unfiltered queries
-
-
-def _tune(database: Database) -> None:
-    if database.is_sqlite:
-        # Python notices Ctrl-C only when it runs, so let it run during long statements.
-        driver: Any = database.connection.connection.driver_connection
-        driver.set_progress_handler(lambda: None, _STEPS_BETWEEN_SIGNALS)
-        settings = [
-            "PRAGMA page_size = 16384",
-            f"PRAGMA cache_size = -{_CACHE_KIB}",
-        ]
-    else:
-        settings = [
-            f"SET lock_timeout = '{WAIT_SECONDS}s'",
-            "SET extra_float_digits = 3",  # a server may be set to round what it sends
-            # A waiting writer must see what the one before it wrote.
-            "SET default_transaction_isolation = 'read committed'",
-        ]
-    for setting in settings:
-        database.execute(setting)
 
 
 def _revision(database: Database) -> str | None:
@@ -193,9 +183,7 @@ def _explain(error: BaseException) -> str:
     message = " ".join(str(error).split())
     if re.search("database is locked|lock timeout", message):
         return "another command is using the database. Wait until it ends, then run this again."
-    if re.search(
-        "disk is full|No space left|disk I/O error|free disk space|temp_file_limit", message
-    ):
+    if _NO_SPACE.search(message):
         return (
             f"{message}. Free some space beside the database and in the temporary folder, "
             "then run this again. What was stored before is safe."

@@ -63,14 +63,13 @@ def unfinished(db: Database) -> set[tuple[str, str]]:
 
 def mark_unfinished(db: Database, imports: Iterable[tuple[str, str]]) -> None:
     with db.writing():
-        bulk.load(db, unfinished_imports, sorted(set(imports) - unfinished(db)))
+        bulk.load(db, unfinished_imports, imports, "DO NOTHING")
 
 
 def mark_finished(db: Database, imports: Iterable[tuple[str, str]]) -> None:
     with db.writing():
-        left = unfinished(db) - set(imports)
-        db.execute(unfinished_imports.delete())
-        bulk.load(db, unfinished_imports, sorted(left))
+        for path, kind in imports:
+            db.execute(unfinished_imports.delete().filter_by(path=path, kind=kind))
 
 
 def require_whole(db: Database) -> None:
@@ -92,10 +91,6 @@ def read_spellings(db: Database) -> pa.Table:
     ids = pa.array(map(query_id, earliest["query"].to_pylist()), pa.string())
     order = [(name, "ascending") for name in ("query_id", "time_min", "query")]
     return earliest.append_column("query_id", ids).sort_by(order).select(["query_id", "query"])
-
-
-def interaction_types(db: Database) -> dict[str, int]:
-    return segments.view(db).interaction_types
 
 
 def clear_computed(db: Database) -> None:

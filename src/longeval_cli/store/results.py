@@ -12,6 +12,8 @@ from longeval_cli.store.tables import classifications, training_runs, verdicts
 from longeval_cli.support import columns
 from longeval_cli.support.files import Json
 
+VERDICTS = bulk.schema(list(verdicts.columns)[1:])
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -47,9 +49,6 @@ def delete_runs(db: Database) -> int:
     return len(runs)
 
 
-VERDICTS = bulk.schema(list(verdicts.columns)[1:])
-
-
 @dataclass(frozen=True)
 class VerdictSet:
     """One classifier's verdicts for one snapshot, or for all of them if `snapshot` is empty."""
@@ -64,32 +63,39 @@ class VerdictSet:
     complete: bool
     digest: str
 
+    @property
+    def key(self) -> str:
+        """Of the cache, which has the digest of the inputs that they came from."""
+        return f"verdicts/{self.level}/{self.snapshot}/{self.name}"
 
-def verdict_sets(db: Database) -> list[VerdictSet]:
+
+def verdict_sets(db: Database, **equal: str) -> list[VerdictSet]:
     fields = list(classifications.columns)[1:]
-    return [VerdictSet(*row) for row in db.execute(sa.select(*fields).order_by(*fields[:3]))]
+    statement = sa.select(*fields).filter_by(**equal).order_by(*fields[:3])
+    return [VerdictSet(*row) for row in db.execute(statement)]
 
 
-def _is(found: VerdictSet) -> sa.ColumnElement[bool]:
-    row = classifications.c
-    return (row.level == found.level) & (row.name == found.name) & (row.snapshot == found.snapshot)
+def sets_for(db: Database, snapshot: str, **equal: str) -> list[VerdictSet]:
+    """The snapshot's own, then the global ones."""
+    scopes = dict.fromkeys([snapshot, ""])
+    return [found for scope in scopes for found in verdict_sets(db, snapshot=scope, **equal)]
 
 
-def _belongs_to(found: VerdictSet) -> sa.ColumnElement[bool]:
-    owner = sa.select(classifications.c.id).where(_is(found))
-    return verdicts.c.classification == owner.scalar_subquery()
+def _id(found: VerdictSet) -> sa.ScalarSelect[int]:
+    equal = {"level": found.level, "name": found.name, "snapshot": found.snapshot}
+    return sa.select(classifications.c.id).filter_by(**equal).scalar_subquery()
 
 
 def read_verdicts(db: Database, found: VerdictSet, *only: str) -> pa.Table:
     wanted = (verdicts.c[name] for name in only or VERDICTS.names)
-    return bulk.read(db, sa.select(*wanted).where(_belongs_to(found)))
+    return bulk.read(db, sa.select(*wanted).filter_by(classification=_id(found)))
 
 
 def write_verdicts(db: Database, new: VerdictSet, table: pa.Table) -> None:
     """Replace the set's verdicts by `table`, which is sorted by subject."""
     with db.writing():
-        db.execute(verdicts.delete().where(_belongs_to(new)))
-        db.execute(classifications.delete().where(_is(new)))
+        db.execute(verdicts.delete().filter_by(classification=_id(new)))
+        db.execute(classifications.delete().filter_by(id=_id(new).correlate(None)))
         owner = db.execute(sa.select(sa.func.max(classifications.c.id))).scalar() or 0
         db.execute(classifications.insert(), id=(owner := owner + 1), **asdict(new))
         owned = table.add_column(0, "classification", pa.repeat(owner, table.num_rows))

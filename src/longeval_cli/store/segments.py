@@ -8,6 +8,7 @@ a digest of some days does not depend on how their rows were imported or cut int
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from math import inf
 from pathlib import Path
 
 import pyarrow as pa
@@ -72,13 +73,9 @@ class Segment:
     def days_in(self, start: int | None, end: int | None) -> list[list[int]]:
         if start is None and end is None:
             return list(self.days.values())
-        return [
-            tally
-            for day, tally in self.days.items()
-            if day != WAITING
-            and (start is None or (int(day) + 1) * DAY > start)
-            and (end is None or int(day) * DAY < end)
-        ]
+        after, before = -inf if start is None else start - DAY, inf if end is None else end
+        dated = ((int(day) * DAY, tally) for day, tally in self.days.items() if day != WAITING)
+        return [tally for midnight, tally in dated if after < midnight < before]
 
 
 def catalogue(db: Database, **equal: str) -> list[Segment]:
@@ -126,14 +123,8 @@ def from_parquet(data: bytes | memoryview) -> pa.Table:
 def to_parquet(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     repeating = ["type", "alternative", "rank", "first_rank"]
-    pq.write_table(
-        table,
-        sink,
-        compression="lz4",
-        write_batch_size=16_384,
-        use_dictionary=repeating,
-        write_statistics=["time", "searched", *repeating],
-    )
+    by_column = {"use_dictionary": repeating, "write_statistics": ["time", "searched", *repeating]}
+    pq.write_table(table, sink, compression="lz4", write_batch_size=16_384, **by_column)
     return memoryview(sink.getvalue())
 
 
@@ -147,8 +138,7 @@ class LogView:
     segments: list[Segment]
 
     def _days(self, kind: str, start: int | None) -> list[list[int]]:
-        theirs = (each for each in self.segments if each.kind == kind)
-        return [tally for each in theirs for tally in each.days_in(start, self.end)]
+        return [day for each in self._holding(kind, start) for day in each.days_in(start, self.end)]
 
     def _holding(self, kind: str, start: int | None) -> list[Segment]:
         return [s for s in self.segments if s.kind == kind and s.days_in(start, self.end)]

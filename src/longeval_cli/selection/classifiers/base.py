@@ -20,6 +20,8 @@ from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.times import to_datetime
 
+Input = Literal["log", "dates", "summary", "documents"]
+
 # What a classifier sees of a row: the SQL that finds it, and its view. Times are in UTC.
 
 INTERACTION_ID = "search_id || chr(9) || doc_id || chr(9) || type || chr(9) || time::TEXT"
@@ -124,18 +126,9 @@ def views(level: Level, rows: pa.Table) -> Iterator[Any]:
     """A view for each row of a table whose columns are named as the view's fields."""
     names = [each.name for each in fields(VIEWS[level])]
     for batch in rows.select(names).to_batches(columns.ROWS_AT_ONCE):
-        values = (
-            map(_FROM_COLUMN[name], column.to_pylist())
-            if name in _FROM_COLUMN
-            else column.to_pylist()
-            for name, column in zip(names, batch.columns, strict=True)
-        )
-        yield from map(VIEWS[level], *values)
-
-
-def subject_column(level: Level) -> str:
-    """The field that a verdict is stored under."""
-    return "version" if level == "documents" else "id"
+        values = batch.to_pydict()
+        values |= {n: map(_FROM_COLUMN[n], values[n]) for n in names if n in _FROM_COLUMN}
+        yield from map(VIEWS[level], *values.values())
 
 
 @dataclass(frozen=True)
@@ -170,11 +163,6 @@ class Scope:
     def summary(self) -> Summary:
         """What passes the privacy gate. It is for classifiers whose `reads` is ("summary",)."""
         return self._summarize()
-
-
-Input = Literal["log", "dates", "summary", "documents"]
-
-_VERDICTS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,23 +215,24 @@ class Classifier:
         """Tables of subject, label, value and confidence."""
         raise NotImplementedError
 
-    def _tables(self, verdicts: Iterable[tuple[str, Any]]) -> Iterator[pa.Table]:
-        rows = (self._row(subject, verdict) for subject, verdict in verdicts if verdict is not None)
-        return (to_table(chunk, VERDICTS) for chunk in chunks(rows, _VERDICTS_AT_ONCE))
+    def _tables(self, verdicts: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
+        """From pairs of a row, or its id, and a verdict or None."""
+        given = (self._row(row, verdict) for row, verdict in verdicts if verdict is not None)
+        return (to_table(chunk, VERDICTS) for chunk in chunks(given, columns.ROWS_AT_ONCE))
 
-    def _row(self, subject: object, verdict: object) -> tuple[object, ...]:
+    def _row(self, row: object, verdict: object) -> tuple[object, ...]:
+        # A document's id would match no version, and so exclude nothing.
+        by_version = self.level == "documents"
+        subject = getattr(row, "version", None) if by_version else getattr(row, "id", row)
         if not isinstance(verdict, Classification) or not isinstance(subject, str):
             raise PluginError(
                 f"{self.origin or 'A plug-in'}: {self.name!r} gave {shorten(verdict)} for "
-                f"{shorten(subject)}. A verdict is a Classification or None."
+                f"{shorten(subject or row)}. A verdict is a Classification or None, for a row or "
+                "its id. A document's needs the row."
             )
-        value, confidence = verdict.value, verdict.confidence
-        return (
-            subject,
-            verdict.label,
-            None if value is None else float(value),
-            None if confidence is None else float(confidence),
-        )
+        value = None if verdict.value is None else float(verdict.value)
+        confidence = None if verdict.confidence is None else float(verdict.confidence)
+        return subject, verdict.label, value, confidence
 
 
 class RowClassifier(Classifier):
@@ -256,9 +245,7 @@ class RowClassifier(Classifier):
 
     def judge(self, rows: pa.Table) -> Iterable[pa.Table]:
         """The verdicts on a table of rows. A classifier that works on columns overrides this."""
-        subject = subject_column(self.level)
-        seen = views(self.level, rows)
-        return self._tables((getattr(row, subject), self.classify(row)) for row in seen)
+        return self._tables((row, self.classify(row)) for row in views(self.level, rows))
 
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
         for rows in scope.rows(self.level):
@@ -278,8 +265,7 @@ class AggregateClassifier(Classifier):
         raise NotImplementedError
 
     def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        subject = subject_column(self.level)
-        return self._tables((getattr(row, subject, row), v) for row, v in self.classify(scope))
+        return self._tables(self.classify(scope))
 
 
 class SummaryClassifier(Classifier):
@@ -288,15 +274,16 @@ class SummaryClassifier(Classifier):
     level = "queries"
     reads = ("summary",)
 
-    def _by_confidence(
-        self, queries: pa.Table, verdicts: Iterable[Classification]
-    ) -> Iterator[pa.Table]:
-        """With the confidence as the value, which `min` and `max` test."""
-        for table in self._tables(zip(queries["query_id"].to_pylist(), verdicts, strict=True)):
-            yield table.set_column(2, "value", table["confidence"].cast(pa.float64()))
+
+@dataclass(eq=False)
+class Configured(Classifier):
+    """A built-in one that is a dataclass. Its keyword-only fields are its settings."""
+
+    def parameters(self) -> Json:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
 
 
-def verdict_table(subjects: Any, labels: Any, values: Any) -> pa.Table:
+def verdict_table(subjects: Any, labels: Any, values: Any, confidences: Any = None) -> pa.Table:
     """Verdicts from columns."""
-    confidences = pa.nulls(len(subjects))
+    confidences = pa.nulls(len(subjects)) if confidences is None else confidences
     return pa.table([subjects, labels, values, confidences], VERDICTS.names).cast(VERDICTS)

@@ -1,70 +1,53 @@
 """Built-in classifiers of how people searched and clicked."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.selection.classifiers.base import (
-    INTERACTION_ID,
-    RowClassifier,
-    Scope,
-    SqlClassifier,
-    SummaryClassifier,
-    verdict_table,
-)
+from longeval_cli.selection.classifiers import base
 from longeval_cli.support.columns import Flags, Ints, numbers, total_by
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import Json
 from longeval_cli.support.times import HOUR, SECOND
 
 
-class ClicksClassifier(RowClassifier):
+@dataclass(eq=False)
+class ClicksClassifier(base.RowClassifier):
     """A query's clicks that pass the filter's other rules, repeats included."""
 
-    name = "clicks"
+    name: str = "clicks"
     level = "queries"
 
-    def __init__(self, name: str = "clicks") -> None:
-        self.name = name
-
     def judge(self, rows: pa.Table) -> Iterator[pa.Table]:
-        yield verdict_table(rows["id"], rows["clicks_with_repeats"], rows["clicks_with_repeats"])
+        clicks = rows["clicks_with_repeats"]
+        yield base.verdict_table(rows["id"], clicks, clicks)
 
 
-class ClickDelayClassifier(SqlClassifier):
+@dataclass(eq=False)
+class ClickDelayClassifier(base.Configured, base.SqlClassifier):
     """`late` for an interaction more than `max_hours` after its search; the value is in hours."""
 
-    name = "click-delay"
+    name: str = "click-delay"
+    max_hours: float = field(default=24, kw_only=True)
     level = "interactions"
     labels = ("late",)
     sql = f"""
-        SELECT {INTERACTION_ID} AS subject, value,
+        SELECT {base.INTERACTION_ID} AS subject, value,
             CASE WHEN value > $max_hours THEN 'late' END AS label
         FROM (SELECT *, (time - searched_at)::DOUBLE / {HOUR} AS value FROM actions)
     """
 
-    def __init__(self, name: str = "click-delay", *, max_hours: float = 24) -> None:
-        self.name, self.max_hours = name, max_hours
 
-    def parameters(self) -> Json:
-        return {"max_hours": self.max_hours}
-
-
-class SearchBurstClassifier(SqlClassifier):
+@dataclass(eq=False)
+class SearchBurstClassifier(base.Configured, base.SqlClassifier):
     """`bot` for a session with so many `searches` in `within_seconds`; the value is its peak."""
 
-    name = "bot"
+    name: str = "bot"
+    searches: int = field(default=10, kw_only=True)
+    within_seconds: float = field(default=60, kw_only=True)
     level = "sessions"
     labels = ("bot",)
-
-    def __init__(
-        self, name: str = "bot", *, searches: int = 10, within_seconds: float = 60
-    ) -> None:
-        self.name, self.searches, self.within_seconds = name, searches, within_seconds
-
-    def parameters(self) -> Json:
-        return {"searches": self.searches, "within_seconds": self.within_seconds}
 
     @property
     def sql(self) -> str:  # type: ignore[override]
@@ -86,21 +69,20 @@ _WEEK = 7
 _WINDOWS = (1, 3, _WEEK)  # in days
 
 
-class TrendingClassifier(SummaryClassifier):
+@dataclass(eq=False)
+class TrendingClassifier(base.Configured, base.SummaryClassifier):
     """1 for a query that `bursts` within the snapshot; else 0."""
 
-    name = "trending"
+    name: str = "trending"
+    min_ratio: float = field(default=2, kw_only=True)
+    alpha: float = field(default=0.05, kw_only=True)
     labels = ("0", "1")
 
-    def __init__(self, name: str = "trending", *, min_ratio: float = 2, alpha: float = 0.05):
-        if min_ratio < 1 or not 0 < alpha < 1:
+    def __post_init__(self) -> None:
+        if self.min_ratio < 1 or not 0 < self.alpha < 1:
             raise ValueError("min_ratio is at least 1, and alpha lies between 0 and 1")
-        self.name, self.min_ratio, self.alpha = name, min_ratio, alpha
 
-    def parameters(self) -> Json:
-        return {"min_ratio": self.min_ratio, "alpha": self.alpha}
-
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
+    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
         queries, volume = scope.summary.queries, scope.summary.counts.volume
         day = numbers(volume["day"])
         if (days := np.ptp(day) + 1 if len(day) else 0) < 2 * _WEEK:
@@ -110,7 +92,7 @@ class TrendingClassifier(SummaryClassifier):
             )
         repeats = unusual_repeats(numbers(queries["searches"]), numbers(queries["users"]))
         found = bursts(volume, repeats, min_ratio=self.min_ratio, alpha=self.alpha).astype(np.int8)
-        yield verdict_table(queries["query_id"], found, found)
+        yield base.verdict_table(queries["query_id"], found, found)
 
 
 def unusual_repeats(searches: Ints, users: Ints) -> Ints:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import get_args
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from longeval_cli.config.filters import Filter, Rule, label_key
 from longeval_cli.selection.classifiers.base import Classification, Classifier, Scope
 from longeval_cli.store.database import Database
-from longeval_cli.store.results import read_verdicts, verdict_sets
+from longeval_cli.store.results import read_verdicts, sets_for
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.query_ids import Merge, merged_id, query_id
 from longeval_cli.support.sheets import column_key, from_text, read_sheet
@@ -56,10 +55,9 @@ def check_stored_reviews(
     db: Database, snapshot_filter: Filter, query_labels: Collection[str] | None = None
 ) -> None:
     """Until a release names its `query_labels`, any sheet may turn out to be one of them."""
-    for found in verdict_sets(db):
-        is_sheet = found.level == "queries" and not found.basis
-        if is_sheet and found.snapshot in ("", snapshot_filter.snapshot):
-            labels = pc.unique(read_verdicts(db, found, "label")["label"]).to_pylist()
+    for found in sets_for(db, snapshot_filter.snapshot, level="queries"):
+        if not found.basis:
+            labels = read_verdicts(db, found, "label")["label"].unique().to_pylist()
             describes = query_labels is None or found.name in query_labels
             check_labels(snapshot_filter, found.name, labels, describes=describes)
 
@@ -95,48 +93,42 @@ class ManualLabelsClassifier(Classifier):
         if not labels:
             notice(f"{self.path}: the column {self.label_column} is empty.")
         found = {line for subject, (line, _) in labels.items() if subject in known}
-        if unknown := sorted({line for line, _ in labels.values()} - found):
-            notice(
-                f"{self.path}: {len(unknown):,} queries are not in the log: line {some(unknown)}."
-            )
-        return self._tables(
-            (subject, Classification(label)) for subject, (_, label) in labels.items()
-        )
+        if lost := sorted({line for line, _ in labels.values()} - found):
+            notice(f"{self.path}: {len(lost):,} queries are not in the log: line {some(lost)}.")
+        return self._tables((query, Classification(label)) for query, (_, label) in labels.items())
 
     def read(self, known: set[str] | None = None) -> dict[str, tuple[int, str]]:
         """By query id, the line and the label. A text without an id must be among any `known`."""
         labels: dict[str, tuple[int, str]] = {}
         unmerged = {}  # so that a label still holds if `merge_queries` is changed
-        for line, row in read_sheet(self.path, [self.label_column], self.delimiter):
-            if not (label := " ".join(row[column_key(self.label_column)].split())):
+        for line, given, text, label in self.rows():
+            if not label:
                 continue
+            place = f"{self.path}, line {line}"
             if not label.isprintable():
+                raise InputError(f"{place}: {shorten(label)} has hidden characters.")
+            subject = given if (has_id := re.fullmatch("[0-9a-f]{64}", given)) else query_id(text)
+            # A label that reaches no query would let a removed one be released.
+            if not has_id and not (text and (known is None or subject in known)):
                 raise InputError(
-                    f"{self.path}, line {line}: {shorten(label)} has hidden characters."
+                    f"{place}: no query has the id {shorten(given)} or the text {shorten(text)}. "
+                    "Keep the `query_id` column as `export queries` wrote it."
                 )
-            subject = self._subject(line, row, known)
             first_line, first = labels.setdefault(subject, (line, label))
             if label_key(first) != label_key(label):
                 raise InputError(
-                    f"{self.path}, line {line}: this query is labelled {label!r} here, "
-                    f"and {first!r} on line {first_line}. Keep one."
+                    f"{place}: this query is labelled {label!r} here, and {first!r} on line "
+                    f"{first_line}. Keep one."
                 )
-            text = from_text(row.get("query", ""))
             if query_id(text) != subject and any(merged_id(text, w) == subject for w in _MERGES):
                 unmerged[query_id(text)] = line, label
         return unmerged | labels
 
-    def _subject(self, line: int, row: dict[str, str], known: set[str] | None) -> str:
-        given, text = row.get("query_id", "").lower(), from_text(row.get("query", ""))
-        if re.fullmatch("[0-9a-f]{64}", given):
-            return given
-        # A label that reaches no query would let a removed one be released.
-        if text and (known is None or query_id(text) in known):
-            return query_id(text)
-        raise InputError(
-            f"{self.path}, line {line}: no query has the id {shorten(given)} or the text "
-            f"{shorten(text)}. Keep the `query_id` column as `export queries` wrote it."
-        )
+    def rows(self) -> Iterator[tuple[int, str, str, str]]:
+        """The line, id, text and label of each. A cell that is missing is empty."""
+        for line, row in read_sheet(self.path, [self.label_column], self.delimiter):
+            label = " ".join(row[column_key(self.label_column)].split())
+            yield line, row.get("query_id", "").lower(), from_text(row.get("query", "")), label
 
 
 def check_reviews(
@@ -162,8 +154,7 @@ def removed_queries(snapshot_filter: Filter, classifiers: Iterable[Classifier]) 
 def merged_ids(ids: Set[str], classifiers: Iterable[Classifier], ways: Collection[str]) -> set[str]:
     """The ids that these queries of the sheets have in a snapshot that merges in these `ways`."""
     sheets = (each for each in classifiers if isinstance(each, ManualLabelsClassifier))
-    rows = (row for s in sheets for _, row in read_sheet(s.path, [s.label_column], s.delimiter))
-    texts = (from_text(row.get("query", "")) for row in rows)
+    texts = (text for sheet in sheets for _, _, text, _ in sheet.rows())
     return {merged_id(text, ways) for text in texts if query_id(text) in ids}
 
 

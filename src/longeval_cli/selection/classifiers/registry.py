@@ -4,44 +4,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from longeval_cli.config.filters import LEVELS, Filter
-from longeval_cli.selection.classifiers.base import (
-    AggregateClassifier,
-    Classifier,
-    RowClassifier,
-    SqlClassifier,
-)
-from longeval_cli.selection.classifiers.behaviour import (
-    ClickDelayClassifier,
-    ClicksClassifier,
-    SearchBurstClassifier,
-    TrendingClassifier,
-)
+from longeval_cli.selection.classifiers import base, behaviour, text
+from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.manual import ManualLabelsClassifier
-from longeval_cli.selection.classifiers.text import (
-    AbstractLengthClassifier,
-    IntentClassifier,
-    IsBooleanClassifier,
-    RecencyClassifier,
-    WordCountClassifier,
-)
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, one_of, shorten
 from longeval_cli.support.sheets import SHEET_SUFFIXES
 
-BUILT_IN: dict[str, type[Classifier]] = {
-    kind.name: kind
-    for kind in (
-        IsBooleanClassifier,
-        WordCountClassifier,
-        ClicksClassifier,
-        IntentClassifier,
-        RecencyClassifier,
-        TrendingClassifier,
-        ClickDelayClassifier,
-        SearchBurstClassifier,
-        AbstractLengthClassifier,
-    )
-}
+_KINDS: tuple[type[Classifier], ...] = (
+    text.IsBooleanClassifier,
+    text.WordCountClassifier,
+    behaviour.ClicksClassifier,
+    text.IntentClassifier,
+    text.RecencyClassifier,
+    behaviour.TrendingClassifier,
+    behaviour.ClickDelayClassifier,
+    behaviour.SearchBurstClassifier,
+    text.AbstractLengthClassifier,
+)
+BUILT_IN = {kind.name: kind for kind in _KINDS}
 # These are columns of the plan. Their settings are stored, and their verdicts never are.
 IN_PLAN = {name: kind for name, kind in BUILT_IN.items() if "log" in kind().inputs}
 
@@ -50,7 +31,7 @@ def planned_as(classifier: Classifier) -> str | None:
     """The name of the classifier in `IN_PLAN` that this one is, with its settings."""
     for name, kind in IN_PLAN.items():
         # A subclass of the others may have a `classify` of its own.
-        is_fixed = issubclass(kind, SqlClassifier | ClicksClassifier)
+        is_fixed = issubclass(kind, base.SqlClassifier | behaviour.ClicksClassifier)
         if type(classifier) is kind or (is_fixed and isinstance(classifier, kind)):
             return name
     return None
@@ -82,9 +63,8 @@ def load_classifiers(name: str | Path) -> list[Classifier]:
             f"{name} is neither a file nor a classifier. {one_of(str(name), BUILT_IN)}"
         )
     found = plugins.load(path, "classifiers")
-    return [
-        _checked(item, path) for item in (found if isinstance(found, list | tuple) else [found])
-    ]
+    items = found if isinstance(found, list | tuple) else [found]
+    return [_checked(item, path) for item in items]
 
 
 def _checked(item: object, path: Path) -> Classifier:
@@ -99,9 +79,9 @@ def _checked(item: object, path: Path) -> Classifier:
         raise PluginError(f"{path}: {name!r} has the level {level!r}. {one_of(str(level), LEVELS)}")
     if "summary" in item.inputs and (level != "queries" or "log" in item.inputs):
         raise PluginError(f"{path}: {name!r} reads the summary, so it can only judge its queries.")
-    inherited = {RowClassifier.classify, AggregateClassifier.classify, Classifier.verdicts}
-    methods = (getattr(kind, "classify", None), kind.verdicts)
-    if inherited & set(methods) and not planned_as(item):
+    unwritten = (base.RowClassifier.classify, base.AggregateClassifier.classify)
+    lacks = getattr(kind, "classify", None) in unwritten or kind.verdicts is Classifier.verdicts
+    if lacks and not planned_as(item):
         raise PluginError(
             f"{path}: {name!r} should be a RowClassifier or an AggregateClassifier "
             "with a `classify` method."
@@ -112,15 +92,13 @@ def _checked(item: object, path: Path) -> Classifier:
 
 def built_ins_for(snapshot_filter: Filter, besides: Iterable[Classifier] = ()) -> list[Classifier]:
     """The built-in classifiers that the filter's rules name, unless `besides` has that name."""
-    taken = {classifier.name for classifier in besides}
-    found = {}
-    for rule in snapshot_filter.rules:
-        if rule.classifier in BUILT_IN.keys() - taken:
-            classifier = found[rule.classifier] = BUILT_IN[rule.classifier]()
-            if classifier.level != rule.level:
-                raise InputError(
-                    f"{snapshot_filter.source}: {classifier.name!r} classifies {classifier.level}, "
-                    f"not {rule.level}. Move the rule under `{classifier.level}:`, then run: "
-                    f"longeval-cli classify --filter {snapshot_filter.source}"
-                )
-    return list(found.values())
+    names = BUILT_IN.keys() - {classifier.name for classifier in besides}
+    rules = [rule for rule in snapshot_filter.rules if rule.classifier in names]
+    for rule in rules:
+        if (level := BUILT_IN[rule.classifier].level) != rule.level:
+            raise InputError(
+                f"{snapshot_filter.source}: {rule.classifier!r} classifies {level}, not "
+                f"{rule.level}. Move the rule under `{level}:`, then run: "
+                f"longeval-cli classify --filter {snapshot_filter.source}"
+            )
+    return [BUILT_IN[name]() for name in dict.fromkeys(rule.classifier for rule in rules)]

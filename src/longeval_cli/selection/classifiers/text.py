@@ -1,7 +1,8 @@
 """Built-in classifiers of a query's or a document's text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -9,15 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from longeval_cli.selection.classifiers.base import (
-    Classification,
-    DocumentView,
-    QueryView,
-    RowClassifier,
-    Scope,
-    SummaryClassifier,
-    verdict_table,
-)
+from longeval_cli.selection.classifiers import base
+from longeval_cli.selection.classifiers.base import Classification, RowClassifier, verdict_table
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import numbers, run_starts, total_by, wilson
 from longeval_cli.support.errors import InputError
@@ -33,7 +27,7 @@ class IsBooleanClassifier(RowClassifier):
     level = "queries"
     labels = ("0", "1")
 
-    def classify(self, row: QueryView) -> Classification:
+    def classify(self, row: base.QueryView) -> Classification:
         return Classification.flag(_BOOLEAN.search(row.text))
 
     def judge(self, rows: pa.Table) -> Iterator[pa.Table]:
@@ -50,24 +44,20 @@ class WordCountClassifier(RowClassifier):
     name = "word-count"
     level = "queries"
 
-    def classify(self, row: QueryView) -> Classification:
+    def classify(self, row: base.QueryView) -> Classification:
         words = len(row.text.split())
         return Classification(str(words), value=words)
 
 
-class AbstractLengthClassifier(RowClassifier):
+@dataclass(eq=False)
+class AbstractLengthClassifier(base.Configured, RowClassifier):
     """`short` for an abstract below `min_chars` and else `long`, with its length as the value."""
 
-    name = "abstract-length"
+    name: str = "abstract-length"
+    min_chars: int = field(default=100, kw_only=True)
     level = "documents"
 
-    def __init__(self, name: str = "abstract-length", *, min_chars: int = 100) -> None:
-        self.name, self.min_chars = name, min_chars
-
-    def parameters(self) -> Json:
-        return {"min_chars": self.min_chars}
-
-    def classify(self, row: DocumentView) -> Classification:
+    def classify(self, row: base.DocumentView) -> Classification:
         length = len((row.abstract or "").strip())
         return Classification("short" if length < self.min_chars else "long", value=length)
 
@@ -76,14 +66,20 @@ _APOSTROPHE = re.compile("['\N{RIGHT SINGLE QUOTATION MARK}]")
 _WORD = re.compile(r"\w+")
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     """Words in lower case, with one space between them and no punctuation."""
     return " ".join(_WORD.findall(_APOSTROPHE.sub("", text.casefold())))
 
 
-def cue(phrases: str) -> re.Pattern[str]:
-    """Finds any of these comma-separated expressions, as whole words of a `plain` text."""
+def _cue(phrases: str) -> re.Pattern[str]:
+    """Finds any of these comma-separated expressions, as whole words of a `_plain` text."""
     return re.compile(rf"(?<!\S)(?:{'|'.join(map(str.strip, phrases.split(',')))})(?!\S)")
+
+
+def _by_confidence(queries: pa.Table, verdicts: Iterable[Classification]) -> pa.Table:
+    """With the confidence as the value, which `min` and `max` test."""
+    labels, confidences = zip(*((each.label, each.confidence) for each in verdicts), strict=True)
+    return verdict_table(queries["query_id"], [*labels], [*confidences], [*confidences])
 
 
 # Whether a query seeks a site, an action or information: Broder's three intents.
@@ -94,16 +90,16 @@ _ADDRESS = re.compile(
     r"https?:|\bwww\b|\w\.(?:com|org|net|gov|edu|mil|io|co|tv|info|uk|ca|au|us|de|fr)\b"
     r"|\s(?:com|org|gov|edu)$"
 )
-_ASKS = cue(
+_ASKS = _cue(
     "^how, ^what, ^whats, ^why, ^who, ^when, ^which, ^where, ^is, ^are, ^does, ^do, ^did, ^can,"
     "^should, how to, what is, meaning, definition, define, symptoms?, causes?, vs, versus,"
     "difference, history, examples?, facts, side effects, tutorial, reviews?"
 )
-_ENTRANCE = cue(
+_ENTRANCE = _cue(
     "log ?in, log ?on, sign ?in, sign on, home ?page, web ?site, site$, official (?:site|page),"
     "portal, my account, account$, web ?mail, e?mail$, inbox, intranet, dashboard, online banking"
 )
-_ACTION = cue(
+_ACTION = _cue(
     "download(?:s|er)?, install(?:er)?, buy, purchase, order$, ^order, for sale, for rent, cheap,"
     "coupons?, promo codes?, discounts?, deals, tickets, booking, ^book a, ^rent, rentals?, ^shop,"
     "^pay, bill pay, ^apply, sign ?up, ^register, subscribe, ^renew, ^watch, ^listen, ^play,"
@@ -111,7 +107,7 @@ _ACTION = cue(
     "wallpapers?, clip ?art, fonts?, images, pictures, photos, videos?, games, calculator,"
     "converter, ^convert, translat(?:e|or), generator$, maker$, editor$, ^free, free$, online$"
 )
-_ORGANISATION = cue(
+_ORGANISATION = _cue(
     "inc, llc, ltd, corp, corporation, company$, bank$, ^bank of, credit union, airlines?$,"
     "airways, university$, ^university of, college$, schools$, school district, academy$,"
     "institute$, hospital$, library$, museum$, association$, department of, ministry of, ^city of,"
@@ -122,10 +118,9 @@ _INTENT_CUES = (  # the first that matches decides
     (_ENTRANCE, Classification(NAVIGATIONAL, 0.9)),
     (_ACTION, Classification(TRANSACTIONAL, 0.7)),
     (_ORGANISATION, Classification(NAVIGATIONAL, 0.6)),
+    (re.compile(""), Classification(INFORMATIONAL, 0.5)),
 )
-_BY_ADDRESS, _NO_INTENT_CUE = Classification(NAVIGATIONAL, 0.9), Classification(INFORMATIONAL, 0.5)
 _BY_ONE_TARGET, _BY_SPREAD = Classification(NAVIGATIONAL, 0.8), Classification(INFORMATIONAL, 0.8)
-
 _WEAK = 0.6  # clicks overrule a verdict up to this confidence
 _STANDARD_ERRORS = 2
 _ODDS_BEYOND_POSITION = 3
@@ -133,29 +128,21 @@ _ODDS_BEYOND_POSITION = 3
 
 def intent_of(text: str) -> Classification:
     """The intent of an English web query. The confidence is its cue's strength, not a chance."""
-    words = plain(text)
-    verdict = next(
-        (verdict for pattern, verdict in _INTENT_CUES if pattern.search(words)), _NO_INTENT_CUE
-    )
-    asks = (
-        verdict.label == INFORMATIONAL and verdict is not _NO_INTENT_CUE and len(text.split()) > 1
-    )
-    return _BY_ADDRESS if not asks and _ADDRESS.search(text.lower().strip()) else verdict
+    words = _plain(text)
+    if _ADDRESS.search(text.lower().strip()) and not (_ASKS.search(words) and text.split()[1:]):
+        return Classification(NAVIGATIONAL, 0.9)
+    return next(verdict for pattern, verdict in _INTENT_CUES if pattern.search(words))
 
 
-class IntentClassifier(SummaryClassifier):
+@dataclass(eq=False)
+class IntentClassifier(base.Configured, base.SummaryClassifier):
     """`intent_of` the text. With `min_clicks`, how the clicks fall settles the doubtful ones."""
 
-    name = "intent"
+    name: str = "intent"
+    min_clicks: int = field(default=20, kw_only=True)
     labels = (NAVIGATIONAL, TRANSACTIONAL, INFORMATIONAL)
 
-    def __init__(self, name: str = "intent", *, min_clicks: int = 20) -> None:
-        self.name, self.min_clicks = name, min_clicks
-
-    def parameters(self) -> Json:
-        return {"min_clicks": self.min_clicks}
-
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
+    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
         queries = scope.summary.queries
         clicks, on_favourite, by_position = _favourites(scope.summary.counts, queries.num_rows)
         low, high = wilson(on_favourite, np.maximum(clicks, 1), _STANDARD_ERRORS)
@@ -163,8 +150,7 @@ class IntentClassifier(SummaryClassifier):
         beyond = low * (1 - by_position) > _ODDS_BEYOND_POSITION * by_position * (1 - low)
         one_target, spread = enough & (low > 2 / 3) & beyond, enough & (high < 1 / 2)
         texts = queries["query"].to_pylist()
-        verdicts = map(_intent, texts, one_target.tolist(), spread.tolist())
-        return self._by_confidence(queries, verdicts)
+        yield _by_confidence(queries, map(_intent, texts, one_target.tolist(), spread.tolist()))
 
 
 def _intent(text: str, one_target: bool, spread: bool) -> Classification:
@@ -207,24 +193,24 @@ _MONTH_NAMES = (
 _MONTH = re.compile(rf"\b(?:({_MONTH_NAMES.replace(' ', ')|(')}))(?= (?:\d\d?\w* )?\d{{4}}\b)")
 _YEAR = re.compile(r"\b(1[5-9]\d\d|20\d\d|2100)s?\b")
 
-_AHEAD = cue(
+_AHEAD = _cue(
     "^will (?:it|the|there|an?|i|we|you), (?:who|what|when|where|how|why) (?:[^ ]+ )?will, will be,"
     "future, upcoming, forthcoming, next, tomorrows?, tonight, this weekend, soon, going to,"
     "forecasts?, predict(?:ed|ions?)?, projected, projections, outlook for, expected, release date,"
     "coming, countdown, when is, when does, schedules?, calendar, deadlines?, rumou?rs"
 )
-_BEHIND = cue(
+_BEHIND = _cue(
     "was, were, did, history, historic(?:al)?, ancient, medieval, century, ago, yesterdays?,"
     "last (?:year|month|season), origins?, biography, born, died, death of, invented, inventor,"
     "discovered, founded, founder, former, past, previous, timeline, (?:civil|world|cold) war,"
     "battle of, empire, dynasty, revolution, who (?:wrote|won|killed|made|built), [1-9]0s"
 )
-_NOW = cue(
+_NOW = _cue(
     "now, todays?, current(?:ly)?, latest, recent(?:ly)?, newest, news, breaking, live, updates?,"
     "this (?:week|month|year|season), last night, so far, of the day, trending, status"
 )
-_TIMELESS = cue("how to, definition, define, meaning, difference between, recipes?")
-_CHANGING = cue(
+_TIMELESS = _cue("how to, definition, define, meaning, difference between, recipes?")
+_CHANGING = _cue(
     "weather, temperature, traffic, prices?, cost, rates?, stocks?, scores?, results, standings,"
     "rankings?, time in, what time, hours, open, near me, jobs, for sale, deals, coupons?, cheap,"
     "best, top, ^new, how old, net worth"
@@ -235,16 +221,14 @@ _TIME_CUES = (  # the first that matches decides
     (_BEHIND, Classification(PAST, 0.7)),
     (_TIMELESS, Classification(ATEMPORAL, 0.7)),
     (_CHANGING, Classification(RECENT, 0.6)),
+    (re.compile(""), Classification(ATEMPORAL, 0.5)),
 )
-_NO_TIME_CUE = Classification(ATEMPORAL, 0.5)
 
 
 def recency_of(text: str, searched: date) -> Classification:
     """The time that an English web query asks about. A date in it outweighs its words."""
-    words = plain(text)
-    by_words = next(
-        (verdict for pattern, verdict in _TIME_CUES if pattern.search(words)), _NO_TIME_CUE
-    )
+    words = _plain(text)
+    by_words = next(verdict for pattern, verdict in _TIME_CUES if pattern.search(words))
     if not (years := _YEAR.findall(words)):
         return by_words
     ahead = max(map(int, years)) - searched.year
@@ -255,7 +239,7 @@ def recency_of(text: str, searched: date) -> Classification:
     return Classification(RECENT, 0.6) if by_words.label == ATEMPORAL else by_words
 
 
-class RecencyClassifier(SummaryClassifier):
+class RecencyClassifier(base.SummaryClassifier):
     """`recency_of` the text, on the day of the query's middle search in the snapshot."""
 
     name = "recency"
@@ -264,21 +248,15 @@ class RecencyClassifier(SummaryClassifier):
     def parameters(self) -> Json:
         return {"judged_on": "median day"}
 
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        queries = scope.summary.queries
-        verdicts = map(recency_of, queries["query"].to_pylist(), _median_days(scope))
-        return self._by_confidence(queries, verdicts)
-
-
-def _median_days(scope: Scope) -> list[date]:
-    volume, size = scope.summary.counts.volume, scope.summary.queries.num_rows
-    query, day, searches = (numbers(volume[name]) for name in ("query", "day", "sessions"))
-    if not len(day):
-        raise InputError(f"{scope.filter.source} selects no search with results to date it by.")
-    totals = total_by(query, searches, size)
-    middle = np.searchsorted(np.cumsum(searches), np.cumsum(totals) - totals // 2)
-    # A query that never showed a result has no days of its own.
-    days = np.full(size, np.median(day), np.int64)
-    days[totals > 0] = day[middle[totals > 0]]
-    dates: list[date] = days.astype("datetime64[D]").tolist()
-    return dates
+    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
+        queries, volume = scope.summary.queries, scope.summary.counts.volume
+        query, day, searches = (numbers(volume[name]) for name in ("query", "day", "sessions"))
+        if not len(day):
+            raise InputError(f"{scope.filter.source} selects no search with results to date it by.")
+        totals = total_by(query, searches, len(queries))
+        middle = np.searchsorted(np.cumsum(searches), np.cumsum(totals) - totals // 2)
+        # A query that never showed a result has no days of its own.
+        days = np.full(len(queries), np.median(day), np.int64)
+        days[totals > 0] = day[middle[totals > 0]]
+        texts, dates = queries["query"].to_pylist(), days.astype("datetime64[D]").tolist()
+        yield _by_confidence(queries, map(recency_of, texts, dates))
