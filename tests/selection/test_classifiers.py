@@ -161,6 +161,12 @@ def test_a_trial_run_does_not_satisfy_a_rule(tool):
     assert selected(tool) == ["dogs and cats"]
 
 
+def test_a_trial_asks_the_classifier_about_no_further_row(tool):
+    load(tool, LOG)
+    Path("c.py").write_text(WORDY.replace('" " in row.text', "print('asked')"))
+    assert tool("classify", "--classifier", "c.py", "--limit", 1).stdout.count("asked") == 1
+
+
 def test_built_ins_follow_the_filter_and_the_log_without_classify(tool):
     load(tool, LOG)
     tool("classify", "--classifier", "clicks")

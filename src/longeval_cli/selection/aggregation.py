@@ -139,7 +139,7 @@ def _checks(snapshot_filter: Filter, given: Sequence[Classifier]) -> list[Check]
     """A query rule whose classifier is not at hand, or does not read the log, is left for later."""
     summaries.require_click_types(snapshot_filter)
     available = [*given, *registry.built_ins_for(snapshot_filter, given)]
-    checks = []
+    checks: list[Check] = []
     for rule in snapshot_filter.rules_at(*GATE_LEVELS):
         named = [each for each in available if each.name == rule.classifier]
         readers = [each for each in named if each.level == rule.level and "log" in each.inputs]

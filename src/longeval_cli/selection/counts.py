@@ -142,7 +142,7 @@ def from_parts(parts: pa.Table, enough: int) -> Counts:
         reached = max(reached, parts["highest"][row].as_py())
     del parts
     taken = (_with_users(groups.pop(0), enough) for _ in range(len(groups)))
-    return Counts(**_joined(taken)) if groups else _no_counts(users=pa.int32())
+    return Counts(**_joined(taken)) if groups else count_all(())
 
 
 def _with_users(group: Sequence[pa.Table], enough: int) -> Tables:
@@ -172,14 +172,9 @@ def count_all(batches: Iterable[QuerySessions]) -> Counts:
         waiting = sum(len(part["cells"]) for part in parts[1:])
         if waiting > max(len(parts[0]["cells"]), _CELLS_BEFORE_MERGING):
             parts = [_merged(parts)]
-    return Counts(**_merged(parts)) if parts else _no_counts()
-
-
-def _no_counts(**of_pairs: pa.DataType) -> Counts:
     none = np.zeros(0, np.int64)
-    tables = _showings(QuerySessions(none, none, none, none, pa.array([], "str"), none, none > 0))
-    pairs = pa.schema([*tables["pairs"].schema, *of_pairs.items()]).empty_table()
-    return Counts(**tables | {"pairs": pairs})
+    empty = QuerySessions(none, none, none, none, pa.array([], pa.string()), none, none > 0)
+    return Counts(**_merged(parts or [_showings(empty)]))
 
 
 def _showings(sessions: QuerySessions) -> Tables:

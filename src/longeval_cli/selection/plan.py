@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from longeval_cli.selection import counts, funnel, people
 from longeval_cli.selection.classifiers.base import ROWS, Classifier, RowClassifier, SqlClassifier
 from longeval_cli.selection.personal_data import personal
 from longeval_cli.selection.statements import ANY_PLACE, GOES_ON, STEPS
-from longeval_cli.selection.summary import QUERIES, Selection, Summary, describe
+from longeval_cli.selection.summary import QUERIES, Summary, describe
 from longeval_cli.store.bulk import to_table
 from longeval_cli.store.results import VERDICTS
 from longeval_cli.support.columns import Column, Flags, among, encode
@@ -93,8 +93,8 @@ class Plan:
         return any(len(self.engine.fetch(asked.format(name))) for name in ("dated", "pages"))
 
     @cached_property
-    def selection(self) -> Selection:
-        """The queries that pass the rules and the privacy gate. Only those leave the engine."""
+    def selection(self) -> Summary:
+        """The queries that pass the rules and the gate, uncounted. Only those leave the engine."""
         self._total()
         del self._joins[:], self._fails[1:]  # `totals` has the outcome of those
         self._test_rules("queries")
@@ -102,10 +102,11 @@ class Plan:
         self._run("gated")
         privacy = self.filter.privacy
         names = [funnel.DATES, *self._tests, f"{funnel.MIN_USERS} {privacy.min_users}"]
-        found = Selection(
+        found = Summary(
             describe(self.filter, {each.rule.classifier: each.parameters for each in self._checks}),
             funnel.from_losses(names, self._fetch("losses")),
             self._fetch("passing").cast(QUERIES).sort_by("query_id"),
+            counts.count_all(()),
         )
         if privacy.personal_data == "keep":
             return found
@@ -115,7 +116,7 @@ class Plan:
             risky |= among(found.queries["query_id"], ids.filter(personal(spellings)))
         return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~risky)
 
-    def summary(self, selected: Selection | None = None) -> Summary:
+    def summary(self, selected: Summary | None = None) -> Summary:
         """Of the `selection`, or of what later rules have left of it."""
         self._choose(selected := selected or self.selection)
         enough, strong = self.filter.privacy.min_users, self.filter.strong
@@ -129,9 +130,9 @@ class Plan:
         else:
             clicked, volume = self._fetch("clicked_pairs"), self._fetch("volume")
             found = people.without_rankings(clicked, volume, enough)
-        return Summary(selected.selection, selected.funnel, selected.queries, found)
+        return replace(selected, counts=found)
 
-    def sessions(self, selected: Selection) -> Iterator[pa.RecordBatch]:
+    def sessions(self, selected: Summary) -> Iterator[pa.RecordBatch]:
         """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
         self._choose(selected)
         return self.engine.batches(STEPS["by_time"])
@@ -229,7 +230,7 @@ class Plan:
             notice(f"No search within the dates has {some(absent)} as its {field!r}.")
         self._test(f"{funnel.CONTEXT}: {field}", "results", name)
 
-    def _choose(self, selected: Selection) -> None:
+    def _choose(self, selected: Summary) -> None:
         ids = selected.queries["query_id"]
         numbers = np.arange(len(ids), dtype=np.int32)
         self.engine.table("selected", pa.table({"query_id": ids, "number": numbers}))
@@ -247,7 +248,7 @@ class Plan:
 
 def _judged(classifier: RowClassifier, rows: pa.Table) -> pa.Table:
     """With the labels as rules compare them."""
-    verdicts = pa.concat_tables([VERDICTS.empty_table(), *classifier.judge(rows)])
+    verdicts = classifier.judge(rows)
     codes, labels = encode(verdicts["label"])
     keys = pa.array(map(label_key, labels.to_pylist()), pa.string())
     return verdicts.set_column(1, "label", keys.take(codes))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from typing import TypeVar
 
 from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, Filter, Strong, as_filter
 from longeval_cli.logs.records import IMPRESSION
@@ -12,13 +11,11 @@ from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.counts import Counts
 from longeval_cli.selection.funnel import CAP, Remaining, require_some
 from longeval_cli.selection.plan import Check, Plan, classifiers_of
-from longeval_cli.selection.summary import Selection, Summary, describe, with_least_users
+from longeval_cli.selection.summary import Summary, describe, with_least_users
 from longeval_cli.store import cache, log, segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, StaleError
 from longeval_cli.support.terminal import notice
-
-Selected = TypeVar("Selected", bound=Selection)
 
 
 def summarize(db: Database, snapshot_filter: AnyFilter, need_clicks: bool = False) -> Summary:
@@ -35,7 +32,7 @@ def summarize(db: Database, snapshot_filter: AnyFilter, need_clicks: bool = Fals
 
 
 @contextmanager
-def selecting(db: Database, snapshot_filter: AnyFilter) -> Iterator[tuple[Plan, Selection]]:
+def selecting(db: Database, snapshot_filter: AnyFilter) -> Iterator[tuple[Plan, Summary]]:
     """The queries and clicks that `summarize` selects, while their sessions are still at hand."""
     require_click_types(snapshot_filter := as_filter(snapshot_filter))
     log.require_searches(db)
@@ -55,7 +52,7 @@ def _phases(db: Database, snapshot_filter: Filter) -> tuple[Filter, list[Check]]
     return early, [verdicts.load_check(db, snapshot_filter, rule) for rule in late]
 
 
-def _reviewed(selected: Selected, snapshot_filter: Filter, late: Sequence[Check]) -> Selected:
+def _reviewed(selected: Summary, snapshot_filter: Filter, late: Sequence[Check]) -> Summary:
     parameters = dict(selected.selection["classifiers"])
     for check in late:
         selected = selected.narrowed(str(check.rule), check.passes(selected.queries["query_id"]))

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,16 +23,18 @@ QUERIES = pa.schema(
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Which queries a filter selects.
+class Summary:
+    """Which queries a filter selects, and their integer counts.
 
     selection: the filter and its classifiers' parameters, as manifests record them.
     queries: `QUERIES`, where `query` is the text, for those that reach the funnel's end, by id.
+    counts: they refer to the rows of `queries`, and are empty until the plan has counted.
     """
 
     selection: Json
     funnel: tuple[Remaining, ...]
     queries: pa.Table
+    counts: Counts
 
     @property
     def min_users(self) -> int:
@@ -41,20 +42,6 @@ class Selection:
 
     def total(self, column: str) -> int:
         return int(numbers(self.queries[column]).sum())
-
-    def narrowed(self, step: str, keep: Flags) -> Self:
-        """After a further step of the funnel, which keeps these of the queries."""
-        queries = self.queries.filter(keep)
-        searches, clicks = (int(numbers(queries[name]).sum()) for name in ("searches", "clicks"))
-        remaining = Remaining(step, len(queries), searches, clicks)
-        return replace(self, funnel=(*self.funnel, remaining), queries=queries)
-
-
-@dataclass(frozen=True)
-class Summary(Selection):
-    """A selection with its integer `counts`, which refer to the rows of `queries`."""
-
-    counts: Counts
 
     @property
     def ranked(self) -> bool:
@@ -88,10 +75,13 @@ class Summary(Selection):
         names = ["query_id", "query", "doc_id", *cells.column_names[1:]]
         return pa.table([query_id, query, shown["doc_id"], *cells.columns[1:]], names)
 
-    def narrowed(self, step: str, keep: Flags) -> Self:
-        rows = np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32)
+    def narrowed(self, step: str, keep: Flags) -> "Summary":
+        """After a further step of the funnel, which keeps these of the queries."""
+        rows = np.where(keep, np.cumsum(keep) - 1, -1)
         counts = self.counts if keep.all() else self.counts.renumbered(rows)
-        return replace(super().narrowed(step, keep), counts=counts)
+        left = replace(self, queries=self.queries.filter(keep), counts=counts)
+        remaining = Remaining(step, len(left.queries), left.total("searches"), left.total("clicks"))
+        return replace(left, funnel=(*self.funnel, remaining))
 
     @cached_property
     def digest(self) -> str:

@@ -117,7 +117,7 @@ def labels_of(db: Database, found: VerdictSet, queries: pa.Table) -> pa.Table:
     """subject and label, for those of a summary's `queries` that have a verdict."""
     if isinstance(classifier := _planned(found), RowClassifier):
         named = queries.rename_columns({"query_id": "id", "query": "text"})
-        return pa.concat_tables(classifier.judge(named)).select(["subject", "label"])
+        return classifier.judge(named).select(["subject", "label"])
     given, ids = read_verdicts(db, found, "subject", "label"), queries["query_id"]
     # A merged query that has no verdict of its own takes that of its text.
     of_texts = pa.array(map(query_id, queries["query"].to_pylist()), pa.string())

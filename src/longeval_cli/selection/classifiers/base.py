@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from functools import cached_property
+from itertools import islice
 from numbers import Real
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from longeval_cli.config.filters import Filter, Level
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.bulk import chunks, to_table
 from longeval_cli.store.results import VERDICTS
-from longeval_cli.support import columns
+from longeval_cli.support.columns import ROWS_AT_ONCE, Column
 from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.times import to_datetime
@@ -105,30 +105,27 @@ class DocumentView:
     version: str
 
 
-VIEWS: dict[Level, Any] = {
+_VIEWS: dict[Level, Any] = {
     "queries": QueryView,
     "sessions": SessionView,
     "results": ResultView,
     "interactions": InteractionView,
-    "documents": DocumentView,
 }
-_TIMES = ("started_at", "ended_at", "queried_at", "date", "searched_at", "published_at")
 _FROM_COLUMN: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(_TIMES, lambda micros: None if micros is None else to_datetime(micros)),
+    **dict.fromkeys(("started_at", "ended_at", "queried_at", "date", "searched_at"), to_datetime),
     **dict.fromkeys(("type", "session_id"), lambda text: text or None),
     "doc_ids": lambda ranking: tuple(filter(None, ranking)),
-    "details": json.loads,
     "context": lambda text: json.loads(text) if text else {},
 }
 
 
-def views(level: Level, rows: pa.Table) -> Iterator[Any]:
+def views(level: Level, rows: pa.Table, at_once: int = ROWS_AT_ONCE) -> Iterator[Any]:
     """A view for each row of a table whose columns are named as the view's fields."""
-    names = [each.name for each in fields(VIEWS[level])]
-    for batch in rows.select(names).to_batches(columns.ROWS_AT_ONCE):
+    names = [each.name for each in fields(_VIEWS[level])]
+    for batch in rows.select(names).to_batches(at_once):
         values = batch.to_pydict()
         values |= {n: map(_FROM_COLUMN[n], values[n]) for n in names if n in _FROM_COLUMN}
-        yield from map(VIEWS[level], *values.values())
+        yield from map(_VIEWS[level], *values.values())
 
 
 @dataclass(frozen=True)
@@ -136,33 +133,24 @@ class Scope:
     """The rows within the filter's dates, before any rule. Each method can be called again."""
 
     filter: Filter
-    rows: Callable[[Level], Iterator[pa.Table]]  # in the columns of the level's view, by id
+    rows: Callable[[Level], Iterator[Any]]  # the views of a level, by id
     known_queries: Callable[[], set[str]]  # the ids of the whole log
-    _summarize: Callable[[], Summary]
+    summary: Callable[[], Summary]  # what passes the gate, for a classifier that `reads` it
 
     def queries(self) -> Iterator[QueryView]:
-        return self._views("queries")
+        return self.rows("queries")
 
     def sessions(self) -> Iterator[SessionView]:
-        return self._views("sessions")
+        return self.rows("sessions")
 
     def results(self) -> Iterator[ResultView]:
-        return self._views("results")
+        return self.rows("results")
 
     def interactions(self) -> Iterator[InteractionView]:
-        return self._views("interactions")
+        return self.rows("interactions")
 
     def documents(self) -> Iterator[DocumentView]:
-        return self._views("documents")
-
-    def _views(self, level: Level) -> Iterator[Any]:
-        for rows in self.rows(level):
-            yield from views(level, rows)
-
-    @cached_property
-    def summary(self) -> Summary:
-        """What passes the privacy gate. It is for classifiers whose `reads` is ("summary",)."""
-        return self._summarize()
+        return self.rows("documents")
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +174,7 @@ class Classification:
 
 
 _YES, _NO = Classification("1", value=1.0), Classification("0", value=0.0)
+Verdicts = Iterable[tuple[Any, Classification | None]]  # each after its row, or that row's id
 
 
 class Classifier:
@@ -211,28 +200,8 @@ class Classifier:
         """What manifests publish about how this classifier was set up."""
         return {}
 
-    def verdicts(self, scope: Scope) -> Iterable[pa.Table]:
-        """Tables of subject, label, value and confidence."""
+    def verdicts(self, scope: Scope) -> Verdicts:
         raise NotImplementedError
-
-    def _tables(self, verdicts: Iterable[tuple[Any, Any]]) -> Iterator[pa.Table]:
-        """From pairs of a row, or its id, and a verdict or None."""
-        given = (self._row(row, verdict) for row, verdict in verdicts if verdict is not None)
-        return (to_table(chunk, VERDICTS) for chunk in chunks(given, columns.ROWS_AT_ONCE))
-
-    def _row(self, row: object, verdict: object) -> tuple[object, ...]:
-        # A document's id would match no version, and so exclude nothing.
-        by_version = self.level == "documents"
-        subject = getattr(row, "version", None) if by_version else getattr(row, "id", row)
-        if not isinstance(verdict, Classification) or not isinstance(subject, str):
-            raise PluginError(
-                f"{self.origin or 'A plug-in'}: {self.name!r} gave {shorten(verdict)} for "
-                f"{shorten(subject or row)}. A verdict is a Classification or None, for a row or "
-                "its id. A document's needs the row."
-            )
-        value = None if verdict.value is None else float(verdict.value)
-        confidence = None if verdict.confidence is None else float(verdict.confidence)
-        return subject, verdict.label, value, confidence
 
 
 class RowClassifier(Classifier):
@@ -243,13 +212,12 @@ class RowClassifier(Classifier):
     def classify(self, row: Any) -> Classification | None:
         raise NotImplementedError
 
-    def judge(self, rows: pa.Table) -> Iterable[pa.Table]:
-        """The verdicts on a table of rows. A classifier that works on columns overrides this."""
-        return self._tables((row, self.classify(row)) for row in views(self.level, rows))
+    def verdicts(self, scope: Scope) -> Verdicts:
+        return ((row, self.classify(row)) for row in scope.rows(self.level))
 
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        for rows in scope.rows(self.level):
-            yield from self.judge(rows)
+    def judge(self, rows: pa.Table) -> pa.Table:
+        """The verdicts on a batch of the plan. One that works on columns overrides this."""
+        return verdict_table(self, ((row, self.classify(row)) for row in views(self.level, rows)))
 
 
 class SqlClassifier(Classifier):
@@ -261,11 +229,11 @@ class SqlClassifier(Classifier):
 class AggregateClassifier(Classifier):
     """Looks at all rows within the filter's dates, and yields (row or its id, verdict) pairs."""
 
-    def classify(self, scope: Scope) -> Iterable[tuple[Any, Classification | None]]:
+    def classify(self, scope: Scope) -> Verdicts:
         raise NotImplementedError
 
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
-        return self._tables(self.classify(scope))
+    def verdicts(self, scope: Scope) -> Verdicts:
+        return self.classify(scope)
 
 
 class SummaryClassifier(Classifier):
@@ -283,7 +251,28 @@ class Configured(Classifier):
         return {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
 
 
-def verdict_table(subjects: Any, labels: Any, values: Any, confidences: Any = None) -> pa.Table:
-    """Verdicts from columns."""
-    confidences = pa.nulls(len(subjects)) if confidences is None else confidences
-    return pa.table([subjects, labels, values, confidences], VERDICTS.names).cast(VERDICTS)
+def verdict_table(classifier: Classifier, verdicts: Verdicts, limit: int | None = None) -> pa.Table:
+    """subject, label, value and confidence, of those that are not None."""
+    given = (_row(classifier, row, verdict) for row, verdict in verdicts if verdict is not None)
+    parts = (to_table(chunk, VERDICTS) for chunk in chunks(islice(given, limit), ROWS_AT_ONCE))
+    return pa.concat_tables([VERDICTS.empty_table(), *parts])
+
+
+def _row(classifier: Classifier, row: object, verdict: object) -> tuple[object, ...]:
+    by_version = classifier.level == "documents"  # an id would match none, and exclude nothing
+    subject = getattr(row, "version", None) if by_version else getattr(row, "id", row)
+    if not isinstance(verdict, Classification) or not isinstance(subject, str):
+        raise PluginError(
+            f"{classifier.origin or 'A plug-in'}: {classifier.name!r} gave {shorten(verdict)} for "
+            f"{shorten(subject or row)}. A verdict is a Classification or None, for a row or its "
+            "id. A document's needs the row."
+        )
+    value = None if verdict.value is None else float(verdict.value)
+    confidence = None if verdict.confidence is None else float(verdict.confidence)
+    return subject, verdict.label, value, confidence
+
+
+def counted(subjects: Column, counts: Column) -> pa.Table:
+    """Verdicts with each count as the label and the value."""
+    nulls = pa.nulls(len(subjects))
+    return pa.table([subjects, counts, counts, nulls], VERDICTS.names).cast(VERDICTS)

@@ -1,6 +1,5 @@
 """Built-in classifiers of how people searched and clicked."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,9 +18,8 @@ class ClicksClassifier(base.RowClassifier):
     name: str = "clicks"
     level = "queries"
 
-    def judge(self, rows: pa.Table) -> Iterator[pa.Table]:
-        clicks = rows["clicks_with_repeats"]
-        yield base.verdict_table(rows["id"], clicks, clicks)
+    def judge(self, rows: pa.Table) -> pa.Table:
+        return base.counted(rows["id"], rows["clicks_with_repeats"])
 
 
 @dataclass(eq=False)
@@ -82,8 +80,9 @@ class TrendingClassifier(base.Configured, base.SummaryClassifier):
         if self.min_ratio < 1 or not 0 < self.alpha < 1:
             raise ValueError("min_ratio is at least 1, and alpha lies between 0 and 1")
 
-    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
-        queries, volume = scope.summary.queries, scope.summary.counts.volume
+    def verdicts(self, scope: base.Scope) -> base.Verdicts:
+        summary = scope.summary()
+        queries, volume = summary.queries, summary.counts.volume
         day = numbers(volume["day"])
         if (days := np.ptp(day) + 1 if len(day) else 0) < 2 * _WEEK:
             raise InputError(
@@ -91,8 +90,9 @@ class TrendingClassifier(base.Configured, base.SummaryClassifier):
                 f"at least {2 * _WEEK} days. These span {days}. Widen `from` and `to`."
             )
         repeats = unusual_repeats(numbers(queries["searches"]), numbers(queries["users"]))
-        found = bursts(volume, repeats, min_ratio=self.min_ratio, alpha=self.alpha).astype(np.int8)
-        yield base.verdict_table(queries["query_id"], found, found)
+        found = bursts(volume, repeats, min_ratio=self.min_ratio, alpha=self.alpha)
+        ids = queries["query_id"].to_pylist()
+        return zip(ids, map(base.Classification.flag, found), strict=True)
 
 
 def unusual_repeats(searches: Ints, users: Ints) -> Ints:

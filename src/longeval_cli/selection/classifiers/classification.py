@@ -1,8 +1,10 @@
 """`classify`: running classifiers, and storing their verdicts or their settings."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache as once
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +15,9 @@ from longeval_cli import __version__
 from longeval_cli.config import filters
 from longeval_cli.config.filters import AnyFilter, Filter, Level
 from longeval_cli.selection import summaries, verdicts
-from longeval_cli.selection.classifiers import registry
-from longeval_cli.selection.classifiers.base import Classifier, Scope, SummaryClassifier
-from longeval_cli.store import bulk, cache, documents, log, results
+from longeval_cli.selection.classifiers import base, registry
+from longeval_cli.selection.classifiers.base import Classifier, SummaryClassifier
+from longeval_cli.store import cache, documents, log, results
 from longeval_cli.store.database import Database
 from longeval_cli.support import plugins
 from longeval_cli.support.columns import ROWS_AT_ONCE, first_of_each, hash_text, numbers, rows
@@ -24,10 +26,10 @@ from longeval_cli.support.files import fingerprint, sha256
 from longeval_cli.support.hashing import mix
 from longeval_cli.support.query_ids import merged_id
 from longeval_cli.support.terminal import notice
+from longeval_cli.support.times import to_datetime
 
 _LABELS = "SELECT label, count(*) FROM (FROM {} WHERE label IS NOT NULL LIMIT {}) GROUP BY label"
 _LABELS_SHOWN = 5
-_DOCUMENTS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class _Run:
 
     def stored(self, classifiers: Sequence[Classifier]) -> Iterator[Classified]:
         db = self.db
+        summary = once(lambda: summaries.gate_summary(db, verdicts.before_gate(db, self.filter)))
         for each in classifiers:
             new = replace(verdicts.declaration(each, self.filter), recipe=recipe_of(each))
             old = _stored(db, each, self.filter.snapshot)
@@ -133,7 +136,9 @@ class _Run:
             if self.skip_current and is_current and not each.accumulates:
                 continue
             inputs = verdicts.inputs_digest(db, self.filter, new)
-            table = self._judge(each, all_dates="log" in new.basis and "dates" not in new.basis)
+            read = partial(self._rows, "log" in new.basis and "dates" not in new.basis)
+            scope = base.Scope(self.filter, read, self._known_queries, summary)
+            table = base.verdict_table(each, each.verdicts(scope), self.limit)
             yield Classified.of(each, table.group_by("label").aggregate([([], "count_all")]))
             trial = self.limit is not None and not each.accumulates
             if old and (trial or each.accumulates):
@@ -171,28 +176,11 @@ class _Run:
             if digest and early.snapshot and not self.limit and (not kept or kept.digest != digest):
                 summaries.keep_summary(db, early, digest, plan.summary())
 
-    def _judge(self, classifier: Classifier, all_dates: bool) -> pa.Table:
-        """Its verdicts, up to the limit."""
-        db, parts, size = self.db, [results.VERDICTS.empty_table()], 0
-        scope = Scope(
-            self.filter,
-            partial(self._rows, all_dates),
-            self._known_queries,
-            lambda: summaries.gate_summary(db, verdicts.before_gate(db, self.filter)),
-        )
-        for table in classifier.verdicts(scope):
-            parts.append(table)
-            size += len(table)
-            if self.limit is not None and size >= self.limit:
-                break
-        return pa.concat_tables(parts).slice(0, self.limit)
-
-    def _rows(self, all_dates: bool, level: Level) -> Iterator[pa.Table]:
+    def _rows(self, all_dates: bool, level: Level) -> Iterator[object]:
         """Each reading has an engine of its own, since a classifier may interleave several."""
         if level == "documents":
             ids = documents.version_ids(self.db, self.filter.snapshot)
-            found = map(_document_row, documents.read_versions(self.db, ids))
-            yield from map(pa.Table.from_pylist, bulk.chunks(found, _DOCUMENTS_AT_ONCE))
+            yield from map(_document_view, documents.read_versions(self.db, ids))
             return
         log.require_searches(self.db)
         dated = replace(self.filter, click_types=(), strong=None)  # rows are of every type
@@ -201,7 +189,7 @@ class _Run:
             dated = Filter(privacy=filters.Privacy(min_users=1))
         with summaries.open_plan(self.db, dated) as plan:
             for batch in plan.rows(level):
-                yield from map(pa.table, pa.table(batch).to_batches(self.batch_size))
+                yield from base.views(level, pa.table(batch), self.batch_size)
 
     def _known_queries(self) -> set[str]:
         spellings, ways = log.read_spellings(self.db), self.filter.merge_queries
@@ -209,9 +197,10 @@ class _Run:
         return {*spellings["query_id"].to_pylist(), *merged}
 
 
-def _document_row(version: documents.Version) -> dict[str, object]:
-    length = len(version.full_text or "")
-    return version._asdict() | {"id": version.doc_id, "full_text": None, "full_text_length": length}
+def _document_view(of: documents.Version) -> base.DocumentView:
+    date = None if of.published_at is None else to_datetime(of.published_at)
+    length, details = len(of.full_text or ""), json.loads(of.details)
+    return base.DocumentView(of.doc_id, of.title, of.abstract, date, length, details, of.version)
 
 
 def recipe_of(classifier: Classifier) -> str:

@@ -6,10 +6,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
-import pyarrow as pa
-
 from longeval_cli.config.filters import Filter, Rule, label_key
-from longeval_cli.selection.classifiers.base import Classification, Classifier, Scope
+from longeval_cli.selection.classifiers.base import Classification, Classifier, Scope, Verdicts
 from longeval_cli.store.database import Database
 from longeval_cli.store.results import read_verdicts, sets_for
 from longeval_cli.support.errors import InputError, shorten, some
@@ -87,7 +85,7 @@ class ManualLabelsClassifier(Classifier):
         self.path, self.name = Path(path), name
         self.label_column, self.delimiter = label_column, delimiter
 
-    def verdicts(self, scope: Scope) -> Iterator[pa.Table]:
+    def verdicts(self, scope: Scope) -> Verdicts:
         known = scope.known_queries() if self.read() else set()
         labels = self.read(known)
         if not labels:
@@ -95,7 +93,7 @@ class ManualLabelsClassifier(Classifier):
         found = {line for subject, (line, _) in labels.items() if subject in known}
         if lost := sorted({line for line, _ in labels.values()} - found):
             notice(f"{self.path}: {len(lost):,} queries are not in the log: line {some(lost)}.")
-        return self._tables((query, Classification(label)) for query, (_, label) in labels.items())
+        return ((query, Classification(label)) for query, (_, label) in labels.items())
 
     def read(self, known: set[str] | None = None) -> dict[str, tuple[int, str]]:
         """By query id, the line and the label. A text without an id must be among any `known`."""

@@ -1,7 +1,6 @@
 """Built-in classifiers of a query's or a document's text."""
 
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -11,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from longeval_cli.selection.classifiers import base
-from longeval_cli.selection.classifiers.base import Classification, RowClassifier, verdict_table
+from longeval_cli.selection.classifiers.base import Classification, RowClassifier
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import numbers, run_starts, total_by, wilson
+from longeval_cli.support.columns import numbers, rows, run_starts, total_by, wilson
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 
@@ -30,12 +29,13 @@ class IsBooleanClassifier(RowClassifier):
     def classify(self, row: base.QueryView) -> Classification:
         return Classification.flag(_BOOLEAN.search(row.text))
 
-    def judge(self, rows: pa.Table) -> Iterator[pa.Table]:
-        if type(self) is IsBooleanClassifier:  # few queries need a look from Python
-            maybe = pc.match_substring_regex(rows["text"], 'AND|OR|NOT|["”]')
-            plain, rows = rows["id"].filter(pc.invert(maybe)), rows.filter(maybe)
-            yield verdict_table(plain, pa.repeat("0", len(plain)), pa.repeat(0, len(plain)))
-        yield from super().judge(rows)
+    def judge(self, rows: pa.Table) -> pa.Table:
+        if type(self) is not IsBooleanClassifier:
+            return super().judge(rows)
+        maybe = pc.match_substring_regex(rows["text"], 'AND|OR|NOT|["”]')  # few need Python's look
+        plain = rows["id"].filter(pc.invert(maybe))
+        zeros = base.counted(plain, pa.repeat(0, len(plain)))
+        return pa.concat_tables([zeros, super().judge(rows.filter(maybe))])
 
 
 class WordCountClassifier(RowClassifier):
@@ -76,10 +76,9 @@ def _cue(phrases: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!\S)(?:{'|'.join(map(str.strip, phrases.split(',')))})(?!\S)")
 
 
-def _by_confidence(queries: pa.Table, verdicts: Iterable[Classification]) -> pa.Table:
+def _verdict(label: str, confidence: float) -> Classification:
     """With the confidence as the value, which `min` and `max` test."""
-    labels, confidences = zip(*((each.label, each.confidence) for each in verdicts), strict=True)
-    return verdict_table(queries["query_id"], [*labels], [*confidences], [*confidences])
+    return Classification(label, confidence, confidence)
 
 
 # Whether a query seeks a site, an action or information: Broder's three intents.
@@ -114,13 +113,12 @@ _ORGANISATION = _cue(
     "office of, customer service, careers$, official, ^my"
 )
 _INTENT_CUES = (  # the first that matches decides
-    (_ASKS, Classification(INFORMATIONAL, 0.9)),
-    (_ENTRANCE, Classification(NAVIGATIONAL, 0.9)),
-    (_ACTION, Classification(TRANSACTIONAL, 0.7)),
-    (_ORGANISATION, Classification(NAVIGATIONAL, 0.6)),
-    (re.compile(""), Classification(INFORMATIONAL, 0.5)),
+    (_ASKS, _verdict(INFORMATIONAL, 0.9)),
+    (_ENTRANCE, _verdict(NAVIGATIONAL, 0.9)),
+    (_ACTION, _verdict(TRANSACTIONAL, 0.7)),
+    (_ORGANISATION, _verdict(NAVIGATIONAL, 0.6)),
+    (re.compile(""), _verdict(INFORMATIONAL, 0.5)),
 )
-_BY_ONE_TARGET, _BY_SPREAD = Classification(NAVIGATIONAL, 0.8), Classification(INFORMATIONAL, 0.8)
 _WEAK = 0.6  # clicks overrule a verdict up to this confidence
 _STANDARD_ERRORS = 2
 _ODDS_BEYOND_POSITION = 3
@@ -130,7 +128,7 @@ def intent_of(text: str) -> Classification:
     """The intent of an English web query. The confidence is its cue's strength, not a chance."""
     words = _plain(text)
     if _ADDRESS.search(text.lower().strip()) and not (_ASKS.search(words) and text.split()[1:]):
-        return Classification(NAVIGATIONAL, 0.9)
+        return _verdict(NAVIGATIONAL, 0.9)
     return next(verdict for pattern, verdict in _INTENT_CUES if pattern.search(words))
 
 
@@ -142,22 +140,18 @@ class IntentClassifier(base.Configured, base.SummaryClassifier):
     min_clicks: int = field(default=20, kw_only=True)
     labels = (NAVIGATIONAL, TRANSACTIONAL, INFORMATIONAL)
 
-    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
-        queries = scope.summary.queries
-        clicks, on_favourite, by_position = _favourites(scope.summary.counts, queries.num_rows)
+    def verdicts(self, scope: base.Scope) -> base.Verdicts:
+        summary = scope.summary()
+        clicks, on_favourite, by_position = _favourites(summary.counts, len(summary.queries))
         low, high = wilson(on_favourite, np.maximum(clicks, 1), _STANDARD_ERRORS)
         enough = clicks >= max(self.min_clicks, 1)
         beyond = low * (1 - by_position) > _ODDS_BEYOND_POSITION * by_position * (1 - low)
         one_target, spread = enough & (low > 2 / 3) & beyond, enough & (high < 1 / 2)
-        texts = queries["query"].to_pylist()
-        yield _by_confidence(queries, map(_intent, texts, one_target.tolist(), spread.tolist()))
-
-
-def _intent(text: str, one_target: bool, spread: bool) -> Classification:
-    verdict = intent_of(text)
-    if (verdict.confidence or 0) > _WEAK:
-        return verdict
-    return _BY_ONE_TARGET if one_target else _BY_SPREAD if spread else verdict
+        for n, (query_id, text) in enumerate(rows(summary.queries.select(["query_id", "query"]))):
+            verdict = intent_of(text)
+            if (verdict.confidence or 0) <= _WEAK and (one_target[n] or spread[n]):
+                verdict = _verdict(NAVIGATIONAL if one_target[n] else INFORMATIONAL, 0.8)
+            yield query_id, verdict
 
 
 def _favourites(counts: Counts, queries: int) -> NDArray[np.float64]:
@@ -216,12 +210,12 @@ _CHANGING = _cue(
     "best, top, ^new, how old, net worth"
 )
 _TIME_CUES = (  # the first that matches decides
-    (_AHEAD, Classification(FUTURE, 0.7)),
-    (_NOW, Classification(RECENT, 0.7)),
-    (_BEHIND, Classification(PAST, 0.7)),
-    (_TIMELESS, Classification(ATEMPORAL, 0.7)),
-    (_CHANGING, Classification(RECENT, 0.6)),
-    (re.compile(""), Classification(ATEMPORAL, 0.5)),
+    (_AHEAD, _verdict(FUTURE, 0.7)),
+    (_NOW, _verdict(RECENT, 0.7)),
+    (_BEHIND, _verdict(PAST, 0.7)),
+    (_TIMELESS, _verdict(ATEMPORAL, 0.7)),
+    (_CHANGING, _verdict(RECENT, 0.6)),
+    (re.compile(""), _verdict(ATEMPORAL, 0.5)),
 )
 
 
@@ -235,8 +229,8 @@ def recency_of(text: str, searched: date) -> Classification:
     if not ahead and (month := _MONTH.search(words)):
         ahead = (month.lastindex or 0) - searched.month
     if ahead:
-        return Classification(FUTURE if ahead > 0 else PAST, 0.9)
-    return Classification(RECENT, 0.6) if by_words.label == ATEMPORAL else by_words
+        return _verdict(FUTURE if ahead > 0 else PAST, 0.9)
+    return _verdict(RECENT, 0.6) if by_words.label == ATEMPORAL else by_words
 
 
 class RecencyClassifier(base.SummaryClassifier):
@@ -248,8 +242,9 @@ class RecencyClassifier(base.SummaryClassifier):
     def parameters(self) -> Json:
         return {"judged_on": "median day"}
 
-    def verdicts(self, scope: base.Scope) -> Iterator[pa.Table]:
-        queries, volume = scope.summary.queries, scope.summary.counts.volume
+    def verdicts(self, scope: base.Scope) -> base.Verdicts:
+        summary = scope.summary()
+        queries, volume = summary.queries, summary.counts.volume
         query, day, searches = (numbers(volume[name]) for name in ("query", "day", "sessions"))
         if not len(day):
             raise InputError(f"{scope.filter.source} selects no search with results to date it by.")
@@ -259,4 +254,4 @@ class RecencyClassifier(base.SummaryClassifier):
         days = np.full(len(queries), np.median(day), np.int64)
         days[totals > 0] = day[middle[totals > 0]]
         texts, dates = queries["query"].to_pylist(), days.astype("datetime64[D]").tolist()
-        yield _by_confidence(queries, map(recency_of, texts, dates))
+        return zip(queries["query_id"].to_pylist(), map(recency_of, texts, dates), strict=True)
