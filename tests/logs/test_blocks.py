@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MARCH, click, search
 
-from longeval_cli.logs import batches
-from longeval_cli.logs.batches import KINDS
+from longeval_cli.logs.formats import longeval
 from longeval_cli.logs.formats.longeval import LongEvalParser
 from longeval_cli.logs.reader import read_log
-from longeval_cli.logs.records import FunctionParser
+from longeval_cli.logs.records import KINDS, FunctionParser
 from longeval_cli.support.columns import rows
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"
@@ -60,7 +59,7 @@ def parsed(data, parser, kinds=KINDS):
     st.sampled_from([4, 200, 2**20]),
 )
 def test_columns_and_lines_agree(monkeypatch, lines, end, kinds, block):
-    monkeypatch.setattr(batches, "BLOCK_BYTES", block)
+    monkeypatch.setattr(longeval, "BLOCK_BYTES", block)
     data, by_line = end.join(lines), FunctionParser(LongEvalParser().parse)
     assert parsed(data, LongEvalParser(), kinds) == parsed(data, by_line, kinds)
 

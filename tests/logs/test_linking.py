@@ -13,9 +13,10 @@ from support import MARCH
 from longeval_cli import Interaction, Search
 from longeval_cli.logs import activity, links, steps
 from longeval_cli.logs.erasure import forget_user
+from longeval_cli.logs.formats.mapping.parser import made_search_ids
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.reader import read_log
-from longeval_cli.logs.records import UNTIMED, FunctionParser, made_search_ids
+from longeval_cli.logs.records import UNTIMED, FunctionParser
 from longeval_cli.selection.inspection import sql
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database

@@ -286,6 +286,18 @@ def test_conditions(tool):
     assert clicks(tool) == CLICKS
 
 
+def test_a_condition_on_a_list_takes_no_record_that_another_condition_refuses(tool):
+    mapping = TWO_TABLES + "  where: {event: click, tags: sale}"
+    rows = [*SEARCHES, CLICK | {"event": "hover", "tags": ["sale"]}]
+    assert parsed(parser_of(mapping), write("log.jsonl", rows))[1] == []
+
+
+def test_a_row_of_two_sections_is_one_record(tool):
+    rows = [SEARCHES[0] | {"doc": "b"}, SEARCHES[1] | {"doc": "c", "ts": "soon"}]
+    summary = run(tool, TWO_TABLES, write("log.csv", rows))
+    assert (summary["records"], summary["rejected"]) == (2, {"invalid-timestamp": 1})
+
+
 def test_results_and_clicks_must_be_told_apart(tool):
     mapping = (
         PER_RESULT.replace("  clicked: click\n", "") + TWO_TABLES[TWO_TABLES.index("clicks") :]

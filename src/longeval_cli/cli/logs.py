@@ -16,13 +16,12 @@ from longeval_cli.cli.options import (
     with_database,
 )
 from longeval_cli.cli.output import counted, json_option, show
-from longeval_cli.logs.batches import KINDS
 from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
 from longeval_cli.logs.reader import PARSERS
-from longeval_cli.logs.records import Kind
+from longeval_cli.logs.records import KINDS, Kind
 from longeval_cli.store.database import Database, open_database
-from longeval_cli.support import terminal
 from longeval_cli.support.errors import shorten, some
+from longeval_cli.support.terminal import printable, table
 
 _MONTHS_SHOWN = 36
 _ROWS_SHOWN = 10
@@ -110,22 +109,19 @@ def database_status(database_url: str | None, as_json: bool) -> None:
     rows = [(name.replace("_", " "), count) for name, count in found.counts.items()]
     rows += [(f"verdicts on {level}", count) for level, count in found.verdicts.items() if count]
     months = [(month.month, month.searches, month.clicks) for month in found.months]
-    types = [(_type_name(kind), count) for kind, count in found.interaction_types.items()]
-    ranks = [(rank.rank, rank.shown, rank.clicked, f"{rank.rate:.1%}") for rank in found.ranks]
-    misfits = [
-        (name, count, f"{count / found.clicks:.1%}")
-        for name, count in (
-            (
-                "on a shown document" if found.searches_with_ranking else "with a search",
-                found.clicks - found.clicks_without_search - found.clicks_not_shown,
-            ),
-            ("on a document that was not shown", found.clicks_not_shown),
-            ("without a search", found.clicks_without_search),
-        )
-        if found.clicks
+    types = [
+        (printable(kind) or "(no type)", count) for kind, count in found.interaction_types.items()
     ]
+    ranks = [(rank.rank, rank.shown, rank.clicked, f"{rank.rate:.1%}") for rank in found.ranks]
+    lost = {
+        "on a document that was not shown": found.clicks_not_shown,
+        "without a search": found.clicks_without_search,
+    }
+    fit = "on a shown document" if found.searches_with_ranking else "with a search"
+    clicks = {fit: found.clicks - sum(lost.values())} | lost
+    misfits = [(name, n, f"{n / found.clicks:.1%}") for name, n in clicks.items() if found.clicks]
     context = [
-        (_type_name(name), each.searches, each.values, _commonest(each.commonest))
+        (printable(name), each.searches, each.values, _commonest(each.commonest))
         for name, each in found.context.items()
     ]
     unranked = found.counts["searches"] and not found.searches_with_ranking
@@ -154,15 +150,11 @@ def _section(
     header: Sequence[str], rows: Sequence[Sequence[object]], limit: int = _ROWS_SHOWN
 ) -> str:
     more = f"\n({len(rows) - limit:,} more with --json)" if len(rows) > limit else ""
-    return f"\n{terminal.table(header, rows[:limit])}{more}" if rows else ""
+    return f"\n{table(header, rows[:limit])}{more}" if rows else ""
 
 
 def _commonest(values: dict[str, int]) -> str:
     return ", ".join(f"{shorten(value)} ({n:,})" for value, n in [*values.items()][:3])
-
-
-def _type_name(kind: str) -> str:
-    return (kind or "(no type)") if kind.isprintable() else shorten(kind)
 
 
 @click.command()
@@ -181,40 +173,32 @@ def forget_user(user_id: str, as_json: bool, **where: Any) -> None:
     from longeval_cli.pipeline import forgotten  # the other commands here need no pipeline
 
     gone = forgotten.forget_user(user_id, **where)
+    deleted = [("stored training runs", gone.training_runs)]
     if isinstance(gone, forgotten.Noted):
-        noted = (
+        lines = [
             f"Every build of {where['collection']} now leaves this user out. The id was not "
             "checked, and nothing was deleted: for that, add --output with each folder that it is "
             "built in."
-        )
-        show(gone, as_json, noted)
-        return
-    if gone.already_forgotten:
-        show(gone, as_json, "This user was forgotten before. There is nothing more to delete.")
-        return
-    if gone.aggregates is not None:
-        deleted = [("aggregates", gone.aggregates), ("stored training runs", gone.training_runs)]
-        advice = (
+        ]
+    elif gone.already_forgotten:
+        lines = ["This user was forgotten before. There is nothing more to delete."]
+    elif gone.aggregates is not None:
+        lines = [
+            table(("deleted", "count"), [("aggregates", gone.aggregates), *deleted]),
             "\nRun `aggregate` again: it now leaves this user out. This database holds no user "
-            "ids, so the id could not be checked. Log files and earlier exports are not changed."
+            "ids, so the id could not be checked. Log files and earlier exports are not changed.",
+        ]
+    else:
+        records = [("searches", gone.searches), ("interactions", gone.interactions)]
+        records.append(("queries that only they typed", gone.queries))
+        others = (
+            f"\nThey acted on searches of other ids, whose remaining searches stay: "
+            f"{some(gone.other_ids, _ROWS_SHOWN)}. If one is this person's browser, forget it too."
         )
-        show(gone, as_json, terminal.table(("deleted", "count"), deleted), advice)
-        return
-    rows = [
-        ("searches", gone.searches),
-        ("interactions", gone.interactions),
-        ("queries that only they typed", gone.queries),
-        ("stored training runs", gone.training_runs),
-    ]
-    others = (
-        f"\nThey acted on searches of other ids, whose remaining searches stay: "
-        f"{some(gone.other_ids, _ROWS_SHOWN)}. If one is this person's browser, forget it too."
-    )
-    show(
-        gone,
-        as_json,
-        terminal.table(("deleted", "count"), rows),
-        others if gone.other_ids else "",
-        "\nLog files and earlier exports still hold this user. For a release without them, "
-        "run `build` again, or classify, train and export.",
-    )
+        lines = [
+            table(("deleted", "count"), records + deleted),
+            others if gone.other_ids else "",
+            "\nLog files and earlier exports still hold this user. For a release without them, "
+            "run `build` again, or classify, train and export.",
+        ]
+    show(gone, as_json, *lines)

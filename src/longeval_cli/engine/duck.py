@@ -85,7 +85,7 @@ class DuckDB:
         else:
             self.drop(name)
             self.connection.register(name, source)
-            self._kinds[name] = "ARROW"
+            self._kinds[name] = "VIEW"
 
     def load(self, view: LogView, *names: str, prefixes: Sequence[str] = ("",)) -> None:
         """Name the stored `searches`, `interactions` and `spellings`, or those of `names`."""
@@ -165,10 +165,7 @@ class DuckDB:
 
     def drop(self, *names: str) -> None:
         for name in names:
-            kind = self._kinds.pop(name, None)
-            if kind == "ARROW":
-                self.connection.unregister(name)
-            elif kind:
+            if kind := self._kinds.pop(name, None):
                 self.connection.execute(f'DROP {kind} "{name}"')
 
     def _bound(self, sql: str, parameters: Parameters | None) -> str:

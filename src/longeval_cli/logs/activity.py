@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.batches import ParsedBatch
 from longeval_cli.logs.links import assemble_rankings
@@ -17,15 +17,13 @@ from longeval_cli.support.columns import rows
 from longeval_cli.support.times import DAY
 
 UNDATED = ""  # the day of a file's lines if none of them could be read
-_EXAMPLES = 3
 _BUSY_DAY = 20  # searches; by chance, such a day is empty once in 500 million
 _ENOUGH_CLICKS = 20  # for the fall of a type to be no accident
 
-_DAY = f"floor(searched / {DAY})::BIGINT"
 _FITS = Step(
     "fits",
     f"""
-    SELECT search_id, doc_id, type, alternative, {_DAY} AS day,
+    SELECT search_id, doc_id, type, alternative, floor(searched / {DAY})::BIGINT AS day,
         list_contains(coalesce(docs, ranking), doc_id) AS shown
     FROM dated LEFT JOIN rankings USING (search_id) JOIN interactions USING (search_id)
     WHERE type <> '{IMPRESSION}'
@@ -36,6 +34,11 @@ _TYPES = """
         count(*) FILTER (WHERE alternative = 0 AND NOT shown),
         count(*) FILTER (WHERE alternative > 0 AND shown)
     FROM fits GROUP BY day, type
+    """
+_NOT_SHOWN = """
+    SELECT split_part(search_id, chr(9), 1), doc_id FROM fits
+    WHERE alternative = 0 AND NOT shown AND list_contains($types, type)
+    ORDER BY search_id, doc_id LIMIT 3
     """
 _SEARCHES = f"SELECT floor(time / {DAY})::BIGINT AS day, count(*) FROM dated GROUP BY day"
 _RANKED = "SELECT 1 FROM dated WHERE ranking <> [] UNION ALL SELECT 1 FROM rankings LIMIT 1"
@@ -99,17 +102,8 @@ def activity(db: Database, start: int, end: int, click_types: Collection[str]) -
                 found.not_shown += not_shown
                 found.read_otherwise += otherwise
         if found.not_shown:
-            found.examples = _not_shown(engine, click_types)
+            found.examples = [*rows(engine.fetch(_NOT_SHOWN, {"types": [*click_types]}))]
     return found
-
-
-def _not_shown(engine: Engine, click_types: Collection[str]) -> list[tuple[str, str]]:
-    some = f"""
-        SELECT split_part(search_id, chr(9), 1), doc_id FROM fits
-        WHERE alternative = 0 AND NOT shown AND list_contains($types, type)
-        ORDER BY search_id, doc_id LIMIT {_EXAMPLES}
-        """
-    return [(search, doc) for search, doc in rows(engine.fetch(some, {"types": [*click_types]}))]
 
 
 def waiting(db: Database) -> Waiting:

@@ -5,12 +5,11 @@ records that do not name the user, such as a click without a user id.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longeval_cli.config.filters import SEARCH_LEVELS
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
 from longeval_cli.logs.impressions import count_records
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
@@ -19,6 +18,7 @@ from longeval_cli.logs.merger import remember as remember
 from longeval_cli.logs.steps import MARKS
 from longeval_cli.store import cache, log, results, segments
 from longeval_cli.store.database import Database
+from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.query_ids import query_id
 from longeval_cli.support.times import DAY
@@ -85,14 +85,22 @@ def forget_user(db: Database, user_id: str, *, must_exist: bool = True) -> Forgo
     """
     user_id = checked_id(user_id)
     with db.writing():
-        if log.is_aggregated(db):
-            result = _forget_aggregates(db, user_id)
-        else:
-            result = _forget(db, user_id, must_exist)
+        known = user_digest(user_id) in forgotten_digests(db)
+        result = None
+        if not log.is_aggregated(db):
+            result = _forget(db, user_id)
+        elif not known:  # no aggregate tells whose searches it holds, so all go
+            aggregates = len(cache.names(db, cache.SUMMARIES))
+            result = Forgotten(0, 0, 0, _delete_computed(db), [], aggregates=aggregates)
+        if must_exist and not result and not known:
+            raise InputError(
+                f"No search or interaction in {db.name} has the user id {shorten(user_id)}, so "
+                "nothing was changed. Check the id, whose letter case counts, and --database-url."
+            )
         remember_users(db, [user_digest(user_id)])
     remove_abandoned_folders()
     db.wipe_free_space()  # for a user who is gone too: this step may have been interrupted
-    return result
+    return result or Forgotten(0, 0, 0, 0, [], already_forgotten=known)
 
 
 def checked_id(user_id: str) -> str:
@@ -102,23 +110,18 @@ def checked_id(user_id: str) -> str:
     return user_id
 
 
-def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
-    with _looking_for(db, user) as engine:
-        engine.run(_THEIRS, {"user": user}, keep=True)
+def _forget(db: Database, user: str) -> Forgotten | None:
+    with open_duckdb() as engine:
+        engine.load(segments.view(db), *segments.STORED)
+        for step in (_NEAR, _THEIRS):
+            engine.run(step, {"user": user}, keep=True)
         theirs = engine.fetch("FROM theirs")
         engine.table("gone_searches", segments.logged_ids(theirs))
         marks = engine.fetch(MARKS)["mark"].to_pylist()
         acts = engine.fetch(_THEIR_INTERACTIONS, {"user": user})
         other_ids = engine.fetch(_OTHER_IDS)["user_id"].to_pylist()
     if not len(theirs) and not len(acts):
-        if user_digest(user) in forgotten_digests(db):
-            return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
-        if not must_exist:
-            return Forgotten(0, 0, 0, 0, [])
-        raise InputError(
-            f"No search or interaction in {db.name} has the user id {shorten(user)}, so "
-            "nothing was changed. Check the id, whose letter case counts, and --database-url."
-        )
+        return None
     remember(db, [user_digest(user), *marks])
     with open_merger(db) as merger:
         merger.merge(revisit=[theirs, acts])
@@ -130,14 +133,6 @@ def _forget(db: Database, user: str, must_exist: bool) -> Forgotten:
     return Forgotten(len(theirs), interactions, len(only_theirs), _delete_computed(db), other_ids)
 
 
-def _forget_aggregates(db: Database, user: str) -> Forgotten:
-    """No aggregate tells whose searches it holds, so all go. Later ones leave the user out."""
-    if user_digest(user) in forgotten_digests(db):
-        return Forgotten(0, 0, 0, 0, [], already_forgotten=True)
-    aggregates = len(cache.names(db, cache.SUMMARIES))
-    return Forgotten(0, 0, 0, _delete_computed(db), [], aggregates=aggregates)
-
-
 def _delete_computed(db: Database) -> int:
     """Returns the number of training runs. Verdicts on other queries stay: some are hand-made."""
     results.empty_levels(db, SEARCH_LEVELS)
@@ -145,18 +140,11 @@ def _delete_computed(db: Database) -> int:
     return results.delete_runs(db)
 
 
-@contextmanager
-def _looking_for(db: Database, user: str) -> Iterator[Engine]:
-    with open_duckdb() as engine:
-        engine.load(segments.view(db), *segments.STORED)
-        engine.run(_NEAR, {"user": user}, keep=True)
-        yield engine
-
-
 def searches_of(db: Database, user: str) -> list[tuple[int, str]]:
     """The time and the query of each search that the user made or acted on."""
-    with _looking_for(db, user) as engine:
-        return [(row["time"], row["query"]) for row in engine.fetch("FROM near").to_pylist()]
+    with open_duckdb() as engine:
+        engine.load(segments.view(db), *segments.STORED)
+        return [*rows(engine.fetch(f"SELECT time, query FROM ({_NEAR.sql})", {"user": user}))]
 
 
 def count_searches(db: Database, start: int, end: int) -> int:

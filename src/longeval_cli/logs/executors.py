@@ -1,16 +1,17 @@
 """Parsing log files on Spark's executors: their records, and notes on what was read."""
 
 import io
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from functools import partial, reduce
-from pathlib import Path, PurePath, PurePosixPath
+from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as f
 
 from longeval_cli.engine.base import Step
@@ -30,9 +31,7 @@ _LARGEST_WHOLE = 2**31 - 2**20  # Spark holds such a file in one Java array
 # Spark passes over names that start with _ or . and takes some characters for a pattern.
 _MISREAD_BY_SPARK = re.compile(r"/[_.][^/]*$|\._COPYING_$|[][{}*?\\:%]")
 
-_NOTES = pa.schema(
-    [*((name, pa.string()) for name in ("note", "name", "example")), ("count", pa.int64())]
-)
+_NOTES = pa.schema({"note": "string", "name": "string", "example": "string", "count": "int64"})
 _RECORDS = pa.unify_schemas([SEARCHES, INTERACTIONS, _NOTES])
 # Each kind of record, and a column that no other kind has.
 _KINDS = (
@@ -44,68 +43,57 @@ _KINDS = (
 
 def parse_logs(engine: Spark, paths: Iterable[Path | str], parser: BaseLogParser) -> None:
     """Keep `records`, and name its parts `parsed_searches`, `parsed_interactions` and `notes`."""
-    spark = engine.session
+    spark, parts = engine.session, []
     in_lines = "\n".encode(checked_encoding(parser.encoding)) == b"\n"  # unlike UTF-16
-    files = _find_logs(spark, paths, stateless=parser.stateless and in_lines)
-    parts = []
-    if files.split:
-        # As bytes, since Spark would replace those that are not UTF-8.
-        lines = spark.read.text(files.split)
-        lines = lines.select("_metadata.file_path", f.col("value").cast("binary"))
+    split, streamed, fetched = _find_logs(spark, paths, stateless=parser.stateless and in_lines)
+    if split:  # as bytes, since Spark would replace those that are not UTF-8
+        lines = spark.read.text(split).select("_metadata.file_path", f.col("value").cast("binary"))
         parts.append(mapped(lines, partial(_parse_lines, parser), _RECORDS))
-    if files.streamed:
-        tasks = spark.range(len(files.streamed), numPartitions=len(files.streamed))
-        parts.append(mapped(tasks, partial(_parse_paths, parser, files.streamed), _RECORDS))
-    if files.fetched:
-        contents = spark.read.format("binaryFile").load(files.fetched).select("path", "content")
-        parts.append(mapped(contents, partial(_parse_contents, parser), _RECORDS))
+    whole = [spark.range(len(streamed), numPartitions=len(streamed))] if streamed else []
+    if fetched:
+        whole.append(spark.read.format("binaryFile").load(fetched).select("path", "content"))
+    parts += [mapped(files, partial(_parse_files, parser, streamed), _RECORDS) for files in whole]
     engine.name("records", reduce(DataFrame.union, parts), keep=True)
     for name, schema, own in _KINDS:
         columns = ", ".join(schema.names)
         engine.run(Step(name, f"SELECT {columns} FROM records WHERE {own} IS NOT NULL"))
 
 
-@dataclass
-class _LogFiles:
-    split: list[str] = field(default_factory=list)  # lines that any task can parse
-    streamed: list[str] = field(default_factory=list)  # paths that every executor can open
-    fetched: list[str] = field(default_factory=list)  # remote files that Spark reads whole
-
-
-def _find_logs(spark: SparkSession, paths: Iterable[Path | str], *, stateless: bool) -> _LogFiles:
-    """A path is a local file or folder, or else anything that Spark can list."""
-    local, remote = [], {}
+def _find_logs(
+    spark: SparkSession, paths: Iterable[Path | str], *, stateless: bool
+) -> tuple[list[str], list[str], list[str]]:
+    """The files whose lines any task can parse, those that every executor can open, and the remote
+    ones that Spark reads whole. A path is a local file or folder, or anything that Spark can list.
+    """
+    local, split, streamed, fetched = [], [], [], []
+    reader = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+    found: set[Row] = set()
     for path in map(str, paths):
         if Path(path).exists():
             local.append(path)
-            continue
-        reader = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
-        listed = reader.load(path).select("path", "length").collect()
-        if not listed:
-            raise InputError(f"{path} holds no files.")
-        for uri, length in listed:
-            if uri.startswith("file:"):
-                local.append(uri.removeprefix("file:"))
-            else:
-                remote[uri] = length
-    files = _LogFiles()
-    for name in (str(file.absolute()) for file in find_files(local)):
-        if stateless and not name.lower().endswith(_PACKED) and not _MISREAD_BY_SPARK.search(name):
-            files.split.append(f"file://{name}")
+        elif listed := reader.load(path).select("path", "length").collect():
+            found.update(listed)
         else:
-            files.streamed.append(name)
-    for uri, length in sorted(remote.items()):
+            raise InputError(f"{path} holds no files.")
+    for uri, length in sorted(found):
         literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", uri)
-        if stateless and not PurePosixPath(uri.removesuffix(".gz")).name.lower().endswith(_PACKED):
-            files.split.append(literal)
+        if uri.startswith("file:"):
+            local.append(uri.removeprefix("file:"))
+        elif stateless and not uri.removesuffix(".gz").lower().endswith(_PACKED):
+            split.append(literal)
         elif length <= _LARGEST_WHOLE:
-            files.fetched.append(literal)
+            fetched.append(literal)
         else:
             raise InputError(
                 f"{uri} must be read by one task, since it is an archive or the parser is not "
                 "stateless, and Spark hands over no file above 2 GB. Split it, or mount its folder."
             )
-    return files
+    for name in (str(file.absolute()) for file in find_files(local)):
+        if stateless and not name.lower().endswith(_PACKED) and not _MISREAD_BY_SPARK.search(name):
+            split.append(f"file://{name}")
+        else:
+            streamed.append(name)
+    return split, streamed, fetched
 
 
 def _parse_lines(parser: BaseLogParser, tables: Tables) -> Tables:
@@ -113,60 +101,46 @@ def _parse_lines(parser: BaseLogParser, tables: Tables) -> Tables:
         for file in pc.unique(table["file_path"]).to_pylist():
             lines = table["value"].filter(pc.equal(table["file_path"], file)).to_pylist()
             stream = io.BufferedReader(io.BytesIO(b"\n".join(lines)))
-            unpacked = PurePath(file).name.removesuffix(".gz")
             # Whether any line can be read is a question for the whole file, asked of the notes.
-            for batch in read_log(stream, unpacked, parser, lambda _: None):
+            for batch in read_log(stream, file.removesuffix(".gz"), parser, lambda _: None):
                 yield from _tables(batch, file, numbered=False)
 
 
-def _parse_paths(parser: BaseLogParser, paths: list[str], tables: Tables) -> Tables:
-    for table in tables:
-        for (number,) in rows(table):
-            try:
-                stream = open(paths[number], "rb")  # noqa: SIM115 - `_parse_file` closes it
-            except OSError as error:
-                raise InputError(
-                    f"An executor cannot open {paths[number]}: {error.strerror}. Put the logs "
-                    "where every executor finds them under the same path."
-                ) from error
-            yield from _parse_file(parser, paths[number], stream)
+def _parse_files(parser: BaseLogParser, paths: list[str], tables: Tables) -> Tables:
+    """A row is a file's name and its content, or else its place among `paths`."""
 
-
-def _parse_contents(parser: BaseLogParser, tables: Tables) -> Tables:
-    for table in tables:
-        for file, content in rows(table):
-            yield from _parse_file(parser, file, io.BufferedReader(io.BytesIO(content)))
-
-
-def _parse_file(parser: BaseLogParser, file: str, stream: io.BufferedReader) -> Tables:
     def refuse(problem: str) -> None:
         raise InputError(problem)
 
-    try:
-        with stream:
-            for batch in read_log(stream, file, parser, refuse):
-                yield from _tables(batch, file, numbered=True)
-    except READ_ERRORS as error:
-        raise InputError(cut_short(file, error)) from error
+    for name, *content in chain.from_iterable(map(rows, tables)):
+        file = name if content else paths[name]
+        if not content and not os.access(file, os.R_OK):
+            refuse(
+                f"An executor cannot open {file}. Put the logs where every executor finds them "
+                "under the same path."
+            )
+        try:
+            with io.BufferedReader(io.BytesIO(*content) if content else io.FileIO(file)) as stream:
+                for batch in read_log(stream, file, parser, refuse):
+                    yield from _tables(batch, file, numbered=True)
+        except READ_ERRORS as error:
+            refuse(cut_short(file, error))
 
 
 def _tables(batch: ParsedBatch, file: str, *, numbered: bool) -> Tables:
-    yield batch.searches
-    yield batch.interactions
-    yield pa.table(list(zip(*_notes(batch, file, numbered), strict=True)), schema=_NOTES)
-
-
-def _notes(batch: ParsedBatch, file: str, numbered: bool) -> Iterator[tuple[object, ...]]:
     examples = {
         reject.reason: str(reject) if numbered else f"{file}: {reject.reason}: {reject.detail}"
         for reject in reversed(batch.rejects)
     }
-    yield "read", "records", None, batch.records
-    yield "read", "searches", None, len(batch.searches)
-    yield "understood", file, next(reversed(examples.values()), None), int(batch.understood)
-    for kind, count in count_types(batch.interactions).items():
-        yield "types", kind, None, count
-    for reason, count in batch.skipped.items():
-        yield "skipped", reason, None, count
-    for reason, count in Counter(reject.reason for reject in batch.rejects).items():
-        yield "rejected", reason, examples[reason], count
+    rejected = Counter(reject.reason for reject in batch.rejects)
+    notes = [
+        ("read", "records", None, batch.records),
+        ("read", "searches", None, len(batch.searches)),
+        ("understood", file, next(reversed(examples.values()), None), int(batch.understood)),
+        *(("types", kind, None, n) for kind, n in count_types(batch.interactions).items()),
+        *(("skipped", reason, None, n) for reason, n in batch.skipped.items()),
+        *(("rejected", reason, examples[reason], n) for reason, n in rejected.items()),
+    ]
+    yield batch.searches
+    yield batch.interactions
+    yield pa.table([*zip(*notes, strict=True)], schema=_NOTES)

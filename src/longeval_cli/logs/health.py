@@ -1,13 +1,9 @@
 """What a database holds, and whether its clicks fit its searches."""
 
-import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from longeval_cli.config.filters import LEVELS, iso
-from longeval_cli.engine.base import Engine
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.logs.records import IMPRESSION
@@ -40,8 +36,14 @@ _RANKS = """
                FROM actions WHERE place > 0 GROUP BY ALL) USING (rank)
     ORDER BY rank
     """
-_CONTEXTS = "SELECT context, count(*) FROM searches WHERE context IS NOT NULL GROUP BY context"
-_VALUES_LISTED = 10
+_CONTEXTS = """
+    SELECT name, sum(n)::BIGINT, count(*),
+        map_from_entries(list((value, n::BIGINT) ORDER BY n DESC, value)[:10])
+    FROM (SELECT key AS name, value ->> '$' AS value, sum(n) AS n
+          FROM (SELECT context, count(*) AS n FROM searches GROUP BY context), json_each(context)
+          GROUP BY ALL)
+    GROUP BY name ORDER BY name
+    """
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ def database_status(db: Database) -> Status:
         engine.load(view)
         identify_queries(engine)
         link(engine)
-        totals, months, ranks = (rows(engine.fetch(sql)) for sql in (_TOTALS, _MONTHS, _RANKS))
-        context = _context_fields(engine)
+        answers = [engine.fetch(sql) for sql in (_TOTALS, _MONTHS, _RANKS, _CONTEXTS)]
+    totals, months, ranks, contexts = map(rows, answers)
     first, last, sessions, queries, linked, not_shown, ranked = next(totals)
     types, fetches = Counter(view.interaction_types), tables.document_fetches
     counts = {
@@ -126,18 +128,6 @@ def database_status(db: Database) -> Status:
         clicks - linked,
         not_shown if ranked else 0,
         cache.names(db, cache.SUMMARIES) if log.is_aggregated(db) else [],
-        context,
+        {name: ContextField(n, size, dict(values)) for name, n, size, values in contexts},
         ranked,
     )
-
-
-def _context_fields(engine: Engine) -> dict[str, ContextField]:
-    fields: dict[str, Counter[str]] = defaultdict(Counter)
-    for batch in engine.batches(f"{_CONTEXTS} ORDER BY context"):
-        for context, searches in rows(pa.table(batch)):
-            for name, value in json.loads(context).items():
-                fields[name][value] += searches
-    return {
-        name: ContextField(values.total(), len(values), dict(values.most_common(_VALUES_LISTED)))
-        for name, values in sorted(fields.items())
-    }

@@ -1,17 +1,17 @@
 """Importing log files. Doing it twice, in any order or under any name, changes nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longeval_cli.logs.batches import KINDS, ParsedBatch, Reject
+from longeval_cli.logs.batches import ParsedBatch, Reject
 from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files
-from longeval_cli.logs.merger import Merged, Merger, open_merger
+from longeval_cli.logs.merger import Merged, open_merger
 from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
 from longeval_cli.logs.reader import AnyParser, as_parser, cut_short, read_log
-from longeval_cli.logs.records import BaseLogParser, Kind
+from longeval_cli.logs.records import KINDS, Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
 from longeval_cli.support.errors import InputError, LongevalError
@@ -20,6 +20,7 @@ from longeval_cli.support.terminal import bar, notice
 
 _EXAMPLES_PER_REASON = 3
 _MAX_EXAMPLES = 30
+_HEADER = ("file", "line", "reason", "detail")
 
 
 @dataclass
@@ -28,8 +29,8 @@ class ImportSummary:
     records: int = 0
     searches: Merged = field(default_factory=Merged)
     interactions: Merged = field(default_factory=Merged)
-    skipped: dict[str, int] = field(default_factory=Counter)
-    rejected: dict[str, int] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
     examples: list[Reject] = field(default_factory=list)
 
 
@@ -66,127 +67,81 @@ def import_logs(
     `rejects` has stay in it. `on_batch` is shown all that is read, with its file.
     """
     log.require_searches(db)
-    parser, files = as_parser(parser, encoding), find_files(paths)
-    rejects = Path(rejects) if rejects else None
+    reader, files = as_parser(parser, encoding), find_files(paths)
     marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
     new_marks = set().union(*marks.values()) - log.unfinished(db)
+    summary, problems, finished = ImportSummary(), list[str](), set[tuple[str, Kind]]()
+
+    def batches() -> Iterator[tuple[Path, ParsedBatch]]:
+        left = limit
+        for file in files:
+            if left == 0:
+                break
+            summary.files += 1
+            try:
+                with open(file, "rb") as packed, bar(file.name, "records") as progress:
+                    how = kinds, batch_size, left
+                    for batch in read_log(packed, str(file), reader, problems.append, *how):
+                        yield file, batch
+                        left = batch.left_of(left)
+                        progress.update(batch.records)
+                finished.update(marks[file] if left != 0 else ())
+            except READ_ERRORS as error:
+                problems.append(cut_short(file, error))
+        finished.update(new_marks if left == 0 else ())  # stopping early was asked for
+
     with ExitStack() as stack:
-        write = stack.enter_context(sheet_writer(rejects, _REJECTS_HEADER)) if rejects else None
-        if write and rejects and keep_rejects and rejects.exists():
-            for _, row in read_sheet(rejects, _REJECTS_HEADER):
-                write(from_text(row[column]) for column in _REJECTS_HEADER)
-        merger, allowed = stack.enter_context(open_merger(db)), 0 if strict else max_errors
-        reading = _Reading(merger, parser, kinds, batch_size, limit, allowed, write, on_batch)
+        write = stack.enter_context(sheet_writer(Path(rejects), _HEADER)) if rejects else None
+        if write and rejects and keep_rejects and Path(rejects).exists():
+            for _, row in read_sheet(Path(rejects), _HEADER):
+                write(from_text(row[column]) for column in _HEADER)
+        merger = stack.enter_context(open_merger(db))
         log.mark_unfinished(db, new_marks)
         try:
-            whole = [file for file in files if reading.read(file)]
+            for file, batch in batches():
+                for reject in batch.rejects:
+                    if write:
+                        write(vars(reject).values())
+                    _count(summary, reject, 0 if strict else max_errors)
+                summary.records += batch.records
+                summary.skipped += batch.skipped
+                merger.add("searches", batch.searches)
+                merger.add("interactions", batch.interactions)
+                if on_batch:
+                    on_batch(file, batch)
             with db.writing():
-                reading.merge(strict=strict, exclusive=exclusive and not reading.problems)
-                log.mark_finished(db, (mark for file in whole for mark in marks[file]))
-                if reading.at_limit:  # stopping early was asked for
-                    log.mark_finished(db, new_marks)
-        except LongevalError as error:
+                merged = merger.merge(exclusive=exclusive and not problems)
+                summary.searches, summary.interactions = merged["searches"], merged["interactions"]
+                if strict and (conflicts := summary.searches.conflicts):
+                    raise InputError(
+                        f"{conflicts:,} searches conflict with another of the same id, query and "
+                        "user, so nothing was imported. Without --strict, the earliest of each is "
+                        "kept."
+                    )
+                log.mark_finished(db, finished)
+        except LongevalError:
             log.mark_finished(db, new_marks)  # nothing entered, and the user is told so
-            failure: LongevalError | None = error
-        else:
-            problems = reading.problems
-            failure = UnreadableFilesError(problems, reading.summary) if problems else None
-    if failure is None or isinstance(failure, UnreadableFilesError):
-        _report_rejects(reading.summary, rejects)
-    if failure:  # raised only now, so that the rejects file is kept
-        raise failure
-    return reading.summary
+            stack.close()  # which keeps the rejects file
+            raise
+    for reject in summary.examples:
+        notice(f"rejected {reject}")
+    if more := summary.rejected.total() - len(summary.examples):
+        notice(f"{more:,} more were rejected. {rejects or '--rejects FILE'} lists them all.")
+    if problems:
+        raise UnreadableFilesError(problems, summary)
+    return summary
 
 
 def _stored_path(file: Path) -> str:
     return bytes(file.resolve()).decode(errors="backslashreplace")  # a name need not be UTF-8
 
 
-def _report_rejects(summary: ImportSummary, listed_in: Path | None) -> None:
-    for reject in summary.examples:
-        notice(f"rejected {reject}")
-    if more := sum(summary.rejected.values()) - len(summary.examples):
-        notice(f"{more:,} more were rejected. {listed_in or '--rejects FILE'} lists them all.")
-
-
-_REJECTS_HEADER = ("file", "line", "reason", "detail")
-
-
-@dataclass
-class _Reading:
-    merger: Merger
-    parser: BaseLogParser
-    kinds: Collection[Kind]
-    batch_size: int
-    limit: int | None
-    max_errors: int | None
-    write_reject: Callable[[Iterable[object]], None] | None
-    on_batch: Callable[[Path, ParsedBatch], None] | None
-    summary: ImportSummary = field(default_factory=ImportSummary)
-    problems: list[str] = field(default_factory=list)
-
-    @property
-    def at_limit(self) -> bool:
-        return self.limit == 0
-
-    def read(self, file: Path) -> bool:
-        """Stage a file's records, and say whether it was read to its end."""
-        if self.at_limit:
-            return False
-        self.summary.files += 1
-        batches = self._batches(file)
-        with bar(file.name, "records") as progress:
-            while not self.at_limit:
-                try:
-                    batch = next(batches, None)
-                except READ_ERRORS as error:
-                    self.problems.append(cut_short(file, error))
-                    break
-                if batch is None:
-                    return True
-                self._stage(batch)
-                if self.on_batch:
-                    self.on_batch(file, batch)
-                progress.update(batch.records)
-        return False
-
-    def _batches(self, file: Path) -> Iterator[ParsedBatch]:
-        with open(file, "rb") as packed:
-            report = self.problems.append
-            yield from read_log(
-                packed, str(file), self.parser, report, self.kinds, self.batch_size, self.limit
-            )
-
-    def _stage(self, batch: ParsedBatch) -> None:
-        self.limit = batch.left_of(self.limit)
-        self._count(batch)
-        self.merger.add("searches", batch.searches)
-        self.merger.add("interactions", batch.interactions)
-
-    def _count(self, batch: ParsedBatch) -> None:
-        summary = self.summary
-        summary.records += batch.records
-        for reason, count in batch.skipped.items():
-            summary.skipped[reason] += count
-        for reject in batch.rejects:
-            summary.rejected[reject.reason] += 1
-            few = summary.rejected[reject.reason] <= _EXAMPLES_PER_REASON
-            if few and len(summary.examples) < _MAX_EXAMPLES:
-                summary.examples.append(reject)
-            if self.write_reject:
-                self.write_reject(vars(reject).values())
-            if self.max_errors is not None and sum(summary.rejected.values()) > self.max_errors:
-                raise InputError(
-                    f"{reject}\nThat is more than {self.max_errors} rejected records, "
-                    "so nothing was imported."
-                )
-
-    def merge(self, *, strict: bool, exclusive: bool) -> None:
-        merged = self.merger.merge(exclusive=exclusive)
-        self.summary.searches = merged["searches"]
-        self.summary.interactions = merged["interactions"]
-        if strict and (conflicts := merged["searches"].conflicts):
-            raise InputError(
-                f"{conflicts:,} searches conflict with another of the same id, query and user, "
-                "so nothing was imported. Without --strict, the earliest of each is kept."
-            )
+def _count(summary: ImportSummary, reject: Reject, most: int | None) -> None:
+    summary.rejected[reject.reason] += 1
+    few = summary.rejected[reject.reason] <= _EXAMPLES_PER_REASON
+    if few and len(summary.examples) < _MAX_EXAMPLES:
+        summary.examples.append(reject)
+    if most is not None and summary.rejected.total() > most:
+        raise InputError(
+            f"{reject}\nThat is more than {most} rejected records, so nothing was imported."
+        )

@@ -4,17 +4,24 @@ import copy
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from io import BufferedReader, BytesIO
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
-from longeval_cli.logs.batches import KINDS, ColumnParser, ParsedBatch, parse_batches, parse_blocks
+from longeval_cli.logs.batches import (
+    ColumnParser,
+    ParsedBatch,
+    checked_batch,
+    in_threads,
+    parse_records,
+)
 from longeval_cli.logs.formats.longeval import LongEvalParser
 from longeval_cli.logs.formats.mapping.parser import MappingParser
 from longeval_cli.logs.formats.mapping.sql import SqlParser
 from longeval_cli.logs.formats.ubi import UbiParser
 from longeval_cli.logs.formats.yandex import YandexParser
 from longeval_cli.logs.logfiles import unpack
-from longeval_cli.logs.records import BaseLogParser, FunctionParser, Kind
+from longeval_cli.logs.records import KINDS, BaseLogParser, FunctionParser, Kind
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import InputError, PluginError, one_of
 from longeval_cli.support.files import checked_encoding, transcoded
@@ -42,22 +49,40 @@ def read_log(
     size: int = 5000,
     limit: int | None = None,
 ) -> Iterator[ParsedBatch]:
-    """`report` is told of each log in the file of which no line could be read."""
+    """Checked rows of the wanted `kinds`, up to the record with which `limit` are accepted.
+
+    `report` is told of each log in the file of which no line could be read.
+    """
+
+    def batches(stream: BinaryIO, place: str, name: str, parquet: bool) -> Iterator[ParsedBatch]:
+        with plugins.guard():
+            fresh = copy.deepcopy(parser)
+        # A plug-in that finds its own records gets the bytes as they are, unless told an encoding.
+        if not parquet and (isinstance(fresh, ColumnParser) or fresh.encoding != "utf-8"):
+            stream = transcoded(stream, place, fresh.encoding)
+        if isinstance(fresh, ColumnParser):
+            run = map if limit else in_threads
+            tasks = fresh.blocks(stream, name)
+            yield from run(lambda task: checked_batch(task(), place, kinds, limit), tasks)
+            return
+        records = iter(fresh.records(stream, name))
+        while block := parse_records(fresh.parse, islice(records, min(size, limit or size)), place):
+            yield checked_batch(block, place, kinds, limit)
+
     path = PurePath(file)
     if path.suffix.lower() in (".gz", ".zst") and not packed.peek(1):
         raise EOFError("it has no bytes, not even a header")  # a download that failed
     for place, name, stream in unpack(packed, file, path.name):
         start = stream.peek(8)[:8]  # type: ignore[attr-defined]
-        with plugins.guard():
-            fresh = copy.deepcopy(parser)
         first, understood = None, False
-        parquet = start.startswith(b"PAR1") and getattr(fresh, "reads_parquet", False)
+        parquet = start.startswith(b"PAR1") and getattr(parser, "reads_parquet", False)
         try:
-            for batch in _batches(fresh, stream, place, name, parquet, kinds, size, limit):
-                limit = batch.left_of(limit)
+            for batch in batches(stream, place, name, parquet):
                 first = first or next(iter(batch.rejects), None)
                 understood |= batch.understood
                 yield batch
+                if (limit := batch.left_of(limit)) == 0:
+                    return
         except InputError:
             if understood or parquet or not start.startswith((*_BINARY,)):
                 raise
@@ -65,19 +90,6 @@ def read_log(
         else:
             if first and not understood:
                 report(f"{_why_nothing_parsed(place, start, parser.encoding)} The first: {first}")
-
-
-def _batches(
-    parser: BaseLogParser, stream: BinaryIO, place: str, name: str, parquet: bool, *wanted: Any
-) -> Iterator[ParsedBatch]:
-    """A plug-in that finds its own records gets the bytes as they are, unless told an encoding."""
-    if isinstance(parser, ColumnParser):
-        if not parquet:
-            stream = transcoded(stream, place, parser.encoding)
-        return parse_blocks(parser, parser.blocks(stream, name), place, *wanted)
-    if parser.encoding != "utf-8":
-        stream = transcoded(stream, place, parser.encoding)
-    return parse_batches(parser.parse, parser.records(stream, name), place, *wanted)
 
 
 def cut_short(file: object, error: BaseException) -> str:
@@ -98,8 +110,6 @@ PARSERS: dict[str, type[BaseLogParser]] = {
     "ubi": UbiParser,
     "yandex": YandexParser,
 }
-
-
 AnyParser = BaseLogParser | Path | str
 
 
@@ -117,10 +127,10 @@ def load_parser(name: str | Path) -> BaseLogParser:
     path = Path(name)
     if not path.suffix and not path.is_file():
         raise PluginError(f"{name} is neither a file nor a parser. {one_of(str(name), PARSERS)}")
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return MappingParser(path)
-    if path.suffix.lower() == ".sql":
-        return SqlParser(path)
+    if (suffix := path.suffix.lower()) in (".yaml", ".yml", ".sql"):
+        if not path.is_file():
+            raise InputError(f"{path}: no such file.")
+        return SqlParser(path) if suffix == ".sql" else MappingParser(path)
     parser = plugins.load(path, "parser")
     if isinstance(parser, type):
         with plugins.guard():

@@ -1,16 +1,12 @@
 """What a parser is, what it makes of a log, and the limits on that."""
 
-import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress
-from typing import Any, BinaryIO, Literal, TextIO
+from itertools import compress
+from typing import Any, BinaryIO, Literal
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from longeval_cli.support.columns import Column, whole
 from longeval_cli.support.files import transcoded
 from longeval_cli.support.query_ids import query_id as query_id
 from longeval_cli.support.tabular import MAX_LINE
@@ -18,14 +14,12 @@ from longeval_cli.support.times import Time
 
 MAX_RANKING = 10_000
 MAX_RANK = 20_000
-MAX_QUERY_CHARACTERS = 10_000
-MAX_TYPE_BYTES = 200
-MAX_CONTEXT_BYTES = 10_000
 IMPRESSION = "impression"
 UNTIMED = 0  # the time of an interaction for which the log has none
 
 Id = str | int
 Kind = Literal["searches", "interactions"]
+KINDS: tuple[Kind, ...] = ("searches", "interactions")
 
 
 class Search(msgspec.Struct, gc=False):
@@ -75,21 +69,9 @@ class Rejection(Exception):
         self.reason, self.detail, self.kind = reason, detail, kind
 
 
-def made_search_ids(who: Column, micros: Column, queries: Column) -> pa.Array:
-    """Ids for searches that have none, from their user (or session), time and query."""
-    parts = (column.cast(pa.string()).fill_null("") for column in (who, micros, queries))
-    keys = whole(pc.binary_join_element_wise(*parts, "\t")).dictionary_encode()
-    return pa.array(map(_digest, keys.dictionary.to_pylist()), pa.string()).take(keys.indices)
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:20]
-
-
-_BLOCK = 2**16
-
 Record = Search | Interaction | Rejection
 Parsed = Record | Iterable[Record] | None
+Others = list[tuple[int, Rejection | None]]  # the records that are rejected, or skipped, by number
 
 
 class BaseLogParser:
@@ -108,7 +90,9 @@ class BaseLogParser:
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
         """(line number, what `parse` takes, or a rejection). By default, lines of text."""
-        return lines(text_of(stream, name))
+        for first, lines, too_long in line_blocks(transcoded(stream, name, "utf-8"), 2**16):
+            yield from compress(enumerate(lines, first), map(str.strip, lines))
+            yield from too_long
 
 
 class FunctionParser(BaseLogParser):
@@ -117,26 +101,20 @@ class FunctionParser(BaseLogParser):
         self.stateless = getattr(function, "stateless", False)
 
 
-def text_of(stream: BinaryIO, name: str) -> TextIO:
-    """With every kind of line end as a line feed."""
-    return io.TextIOWrapper(transcoded(stream, name, "utf-8"), "utf-8")
+def line_blocks(stream: BinaryIO, size: int) -> Iterator[tuple[int, list[str], Others]]:
+    """About `size` characters at a time: the first line's number, and the lines without their ends.
 
-
-def lines(text: TextIO, first: int = 1) -> Iterator[tuple[int, str | Rejection]]:
-    """The lines that are not blank, without their ends. Memory is bounded by `MAX_LINE`."""
-    return chain.from_iterable(_blocks(text, first))
-
-
-def _blocks(text: TextIO, number: int) -> Iterator[Iterable[tuple[int, str | Rejection]]]:
-    while block := text.read(_BLOCK):
-        *whole, last = block.split("\n")
-        rest = text.readline(MAX_LINE + 1)
-        last += rest.removesuffix("\n")
-        too_long = len(last) > MAX_LINE
-        while too_long and rest and not rest.endswith("\n"):
-            rest = text.readline(_BLOCK)
-        whole.append("" if too_long else last)
-        yield compress(enumerate(whole, number), map(str.strip, whole))
-        number += len(whole)
-        if too_long:
-            yield [(number - 1, Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB"))]
+    A line of over `MAX_LINE` is never held whole. It comes blank, with its rejection beside it.
+    """
+    text, first = io.TextIOWrapper(stream, "utf-8"), 1
+    while block := text.read(size):
+        lines, rest = block.split("\n"), text.readline(MAX_LINE + 1)
+        lines[-1] += rest.removesuffix("\n")
+        too_long: Others = []
+        if len(lines[-1]) > MAX_LINE:
+            while rest and not rest.endswith("\n"):
+                rest = text.readline(size)
+            rejection = Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB")
+            lines[-1], too_long = "", [(first + len(lines) - 1, rejection)]
+        yield first, lines, too_long
+        first += len(lines)

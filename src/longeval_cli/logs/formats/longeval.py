@@ -1,21 +1,31 @@
 """LongEval's JSON lines: searches with `search_id` and `serp`, clicks with `trackId`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json as pa_json
 
-from longeval_cli.logs.batches import Block, ColumnParser, Rows, json_blocks, read_json
-from longeval_cli.logs.checks import micros
-from longeval_cli.logs.records import Interaction, Parsed, Rejection, Search
-from longeval_cli.support.columns import numbers, whole
+from longeval_cli.logs.batches import Block, ColumnParser, Task, parse_records
+from longeval_cli.logs.checks import TIME, TIMESTAMP, convert
+from longeval_cli.logs.records import (
+    Interaction,
+    Others,
+    Parsed,
+    Rejection,
+    Search,
+    line_blocks,
+)
+from longeval_cli.support.columns import Flags, among, numbers, whole
 from longeval_cli.support.errors import shorten
 
+BLOCK_BYTES = 2 * 2**20
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _PLAIN_ID = rf"[0-9a-fA-F]{{32}}|{_UUID}"
 _PLAIN_SEARCH_ID = re.compile(rf"(?:{_PLAIN_ID})(?=-)")
@@ -37,10 +47,23 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class LongEvalParser(ColumnParser):
+    """`parse` defines the format. Arrow reads the lines that need no second look."""
+
     stateless, reads_parquet = True, False
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
-        return json_blocks(stream, _rows)
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
+        return (partial(self._block, name, *each) for each in line_blocks(stream, BLOCK_BYTES))
+
+    def _block(self, name: str, first: int, lines: list[str], too_long: Others) -> Block:
+        plain = Block()
+        with suppress(pa.ArrowInvalid):
+            plain = _plain_rows(lines, first)
+        left = np.ones(len(lines), bool)
+        for _, _, taken in plain.rows:
+            left[taken - first] = False
+        odd = ((first + n, lines[n]) for n in np.flatnonzero(left).tolist() if lines[n].strip())
+        block = parse_records(self.parse, odd, name, np.inf)
+        return Block(plain.rows + block.rows, block.others + too_long)
 
     def parse(self, line: str) -> Parsed:
         try:
@@ -54,8 +77,7 @@ class LongEvalParser(ColumnParser):
             return Rejection("invalid-search-record", "it has neither `search_id` nor `trackId`")
         if record.search_id == "undefined":
             return Rejection("undefined-search-id", "the search id is 'undefined'", "searches")
-        serp = () if record.serp is None else record.serp
-        return Search(record.search_id, record.date, record.query, serp, user, user)
+        return Search(record.search_id, record.date, record.query, record.serp, user)
 
 
 def _interaction(record: _Line, user: Any) -> Parsed:
@@ -84,28 +106,39 @@ def _cuts(track: str) -> list[int]:
     return [hyphen.start() for hyphen in re.finditer("-(?=.)", track)][:_MAX_READINGS]
 
 
-def _rows(lines: pa.Array) -> Rows:
-    table = read_json(lines, _schema(lines))
-    is_click = numbers(table["trackId"].is_valid())
-    user = whole(table["uid"]).cast(pa.string())
-    common = {"time": micros(whole(table["date"])), "user_id": _defined(user)}
-    searches = {"search_id": _defined(whole(table["search_id"]).cast(pa.string()))}
-    searches |= {"query": table["query"], "ranking": table["serp"]}
-    clicks = pa.table(common | {"type": table["type"], "track": table["trackId"]}).filter(is_click)
-    search, doc = _split(whole(clicks["track"]))
-    clicks = clicks.append_column("search_id", search).append_column("doc_id", doc)
-    return {
-        "searches": (pa.table(common | searches).filter(~is_click), np.flatnonzero(~is_click)),
-        "interactions": (clicks, np.flatnonzero(is_click)),
-    }
+def _plain_rows(lines: list[str], first: int) -> Block:
+    """The searches, and the clicks that have one reading. Or else `ArrowInvalid`."""
+    texts = pa.array(lines, pa.string())
+    # No object can span two such lines, so with as many objects as lines, each line has one.
+    braced = numbers(pc.and_(pc.starts_with(texts, "{"), pc.ends_with(texts, "}")))
+    data = pc.binary_join_element_wise(texts.filter(braced), "", "\n").buffers()[2]
+    table = pa_json.read_json(
+        pa.BufferReader(data),
+        pa_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa_json.ParseOptions(_schema(lines), unexpected_field_behavior="ignore"),
+    )
+    if len(table) != braced.sum():
+        raise pa.ArrowInvalid("a line holds several objects")
+    table.validate(full=True)
+    ids, users = (whole(table[name]).cast(pa.string()) for name in ("search_id", "uid"))
+    times = convert(table["date"], TIME)[0].cast(TIMESTAMP)
+    common = {"time": times, "user_id": pc.if_else(among(users, ["undefined"]), None, users)}
+    searches = common | {"search_id": ids, "query": table["query"], "ranking": table["serp"]}
+    is_search = numbers(table["trackId"].is_null()) & ~among(ids.fill_null(""), ["", "undefined"])
+    clicks, is_click = _split(whole(table["trackId"]))
+    clicks |= common | {"type": table["type"]}
+    block, at = Block(), first + np.flatnonzero(braced)
+    block.add("searches", searches, at, is_search & numbers(times.is_valid()))
+    block.add("interactions", clicks, at, is_click & numbers(times.is_valid()))
+    return block
 
 
-def _schema(lines: pa.Array) -> pa.Schema:
+def _schema(lines: list[str]) -> pa.Schema:
     """Ids and times are numbers in some logs and text in others, as a few lines show."""
     types = dict.fromkeys(("date", "search_id", "query", "uid", "trackId", "type"), pa.string())
     types["serp"] = pa.list_(pa.string())
-    for line in lines[:: 1 + len(lines) // _LINES_SAMPLED].to_pylist():
-        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+    for line in lines[:: 1 + len(lines) // _LINES_SAMPLED]:
+        with suppress(msgspec.DecodeError, RecursionError):
             record = _decode(line)
             for name in ("date", "search_id", "uid"):
                 if type(getattr(record, name)) is int and types[name] == pa.string():
@@ -117,17 +150,14 @@ def _schema(lines: pa.Array) -> pa.Schema:
     return pa.schema(types)
 
 
-def _split(tracks: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The search id and the document id, which is null unless there is just one reading."""
+def _split(tracks: pa.Array) -> tuple[dict[str, pa.Array], Flags]:
+    """The search ids and the document ids, and which tracks have just that reading."""
     parts = pc.split_pattern(tracks, "-")
-    if (numbers(pc.list_value_length(parts)) == 2).all():
+    if not pc.equal(parts.value_lengths(), 2).false_count:
         search, doc = pc.list_element(parts, 0), pc.list_element(parts, 1)
     else:
         ways = (f"^(?P<s>{_PLAIN_ID})-(?P<d>.+)$", "^(?P<s>[^-]+)-(?P<d>[^-]+)$")
         search, doc = pc.coalesce(*(pc.extract_regex(tracks, way) for way in ways)).flatten()
-    odd = pc.or_(pc.is_in(search, pa.array(["", "undefined"])), pc.ends_with(tracks, "-undefined"))
-    return search, pc.if_else(odd, None, doc)
-
-
-def _defined(ids: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(ids, "undefined"), None, ids)
+    odd = among(search.fill_null(""), ["", "undefined"]) | among(doc, [""])
+    odd |= numbers(pc.ends_with(tracks, "-undefined").fill_null(True))
+    return {"search_id": search, "doc_id": doc}, ~odd

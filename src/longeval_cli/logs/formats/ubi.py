@@ -3,7 +3,7 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
@@ -19,8 +19,6 @@ from longeval_cli.logs.records import (
     Parsed,
     Rejection,
     Search,
-    lines,
-    text_of,
 )
 from longeval_cli.support.tabular import MAX_LINE
 
@@ -31,6 +29,8 @@ _HIT_LISTS = (
     "query_response_objects_ids",
     "doc_ids",
 )
+_OBJECTS = {"query_response", "event_attributes"}
+_OBJECTS |= {f"event_attributes.{name}" for name in ("object", "position", "position.ordinal")}
 # OpenSearch stores the request with its paging first.
 _PAGING = re.compile(r'\{(?:"from":(\d{1,9})\b,?)?(?:"size":(\d{1,9})\b)?')
 _PERSONAL = re.compile(
@@ -44,6 +44,7 @@ _IDS_REMEMBERED = 200_000
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
 
 _Id = str | int | None
+_Lines = Iterator[tuple[int, str | Rejection]]
 _Item = tuple[int, Any, Parsed]  # line, application, and what the record gave
 
 
@@ -87,15 +88,14 @@ class UbiParser(BaseLogParser):
     """Not stateless: a response can span lines, and `_reconciled` compares records."""
 
     def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
-        return _reconciled(_stretches(_documents(lines(text_of(stream, name)))))
+        return _reconciled(_stretches(_documents(super().records(stream, name))))
 
     def parse(self, line: Parsed) -> Parsed:
         return line
 
 
-def _stretches(documents: Iterable[tuple[int, str | Rejection]]) -> Iterator[list[_Item]]:
-    items: list[_Item] = []
-    size = 0
+def _stretches(documents: _Lines) -> Iterator[list[_Item]]:
+    items, size = list[_Item](), 0
     for line, text in documents:
         if isinstance(text, Rejection):
             items.append((line, None, text))
@@ -105,8 +105,7 @@ def _stretches(documents: Iterable[tuple[int, str | Rejection]]) -> Iterator[lis
             items.append((line, record.application, item))
         else:
             items += ((line, *_read(each)) for each in _unwrapped(text))
-        size += len(text)
-        if size + 50 * len(items) > _LOOK_AHEAD_CHARACTERS:
+        if (size := size + len(text)) + 50 * len(items) > _LOOK_AHEAD_CHARACTERS:
             yield items
             items, size = [], 0
     yield items
@@ -126,12 +125,9 @@ def _standard(text: str) -> _Record | None:
     return None if hits_elsewhere or "_attributes." in text else record
 
 
-def _documents(
-    numbered: Iterable[tuple[int, str | Rejection]],
-) -> Iterator[tuple[int, str | Rejection]]:
+def _documents(numbered: _Lines) -> _Lines:
     """The lines, with those of a pretty-printed value joined. A lone bracket opens one."""
-    held: list[str] = []
-    start = size = 0
+    held, start, size = list[str](), 0, 0
     for number, line in numbered:
         if isinstance(line, Rejection) or (not held and line[-1] == "}"):
             yield number, line
@@ -175,92 +171,77 @@ def _unwrapped(text: str) -> list[Any]:
     return [hit.get("_source", hit) if isinstance(hit, dict) else hit for hit in hits]
 
 
-def _stored(record: Any, path: str) -> Any:
-    """The value at a dotted path. Solr may hold it under a flat key, or inside JSON text."""
-    if isinstance(record, str) and record.startswith("{"):
-        record = _decoded(record)
-    if not isinstance(record, dict):
-        return None
-    if path in record:
-        return record[path]
-    if (camel := _camel_case(path)) in record:
-        return record[camel]
-    cut = 0
-    while cut := path.find(".", cut) + 1:
-        head = path[: cut - 1]
-        if (inner := record.get(head, record.get(_camel_case(head)))) is not None:
-            return _stored(_single(inner), path[cut:])
-    return None
-
-
-@lru_cache
-def _camel_case(path: str) -> str:
-    """As OpenSearch's plug-in sends its keys to Data Prepper."""
-    return re.sub(r"_(\w)", lambda match: match[1].upper(), path)
-
-
-def _decoded(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except _UNREADABLE:
-        return None
+def _opened(value: Any) -> Any:
+    """Solr without a schema makes every field a list, and may hold an object as JSON text."""
+    value = _single(value)
+    with suppress(*_UNREADABLE):
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            return msgspec.json.decode(value)
+    return value
 
 
 def _single(value: Any) -> Any:
-    """Solr without a schema makes every field a list."""
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
-def _field(record: Any, *paths: str) -> Any:
-    """The first of `paths` that is set."""
-    for path in paths:
-        value = _single(_stored(record, path))
-        if value is not None and not (isinstance(value, str) and not value.strip()):
-            return value
-    return None
+def _snake_case(key: str) -> str:
+    """OpenSearch's plug-in sends its keys to Data Prepper in camel case."""
+    return key if key.islower() else _CAPITAL.sub("_", key).lower()
+
+
+def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
+    """The fields by dotted paths, as Solr may hold them already. Blank text is None."""
+    fields = {}
+    for key, value in record.items() if isinstance(record, dict) else ():
+        path = prefix + (name := _snake_case(key))
+        value = value if name in _HIT_LISTS else _single(value)
+        if fields.get(path) is None:
+            fields[path] = None if isinstance(value, str) and not value.strip() else value
+        if path in _OBJECTS:
+            fields |= _flat(_opened(value), f"{path}.")
+    return fields
 
 
 def _read(found: Any) -> tuple[Any, Parsed]:
     """The application and the item of a record in any spelling."""
+
+    def first(*paths: str) -> Any:
+        return next((fields[path] for path in paths if fields.get(path) is not None), None)
+
     if isinstance(found, Rejection):
         return None, found
-    values = {name: _field(found, name) for name in _SINGLE_VALUES}
-    record = _Record(_field(found, "query_id"), _field(found, "timestamp", "@timestamp"), **values)
+    fields = _flat(found := _opened(found))
+    values = {name: first(name) for name in _SINGLE_VALUES}
+    record = _Record(first("query_id"), first("timestamp", "@timestamp"), **values)
+    doc = first("event_attributes.object.object_id", "event_attributes.object.internal_id")
     if record.action_name is not None:
-        doc = _field(found, *(f"event_attributes.object.{n}" for n in ("object_id", "internal_id")))
-        rank = _field(found, *(f"event_attributes.position.ordinal{n}" for n in (".index", "")))
+        rank = first("event_attributes.position.ordinal.index", "event_attributes.position.ordinal")
         if isinstance(rank, str | float) and re.fullmatch(r"\d{1,9}(\.0)?", str(rank)):
             rank = int(float(rank))
-        user = _field(found, "event_attributes.user_id")
+        user = first("event_attributes.user_id")
         record.event_attributes = _Attributes(_Object(doc), _Position(rank), user)
         return record.application, _event(record)
-    if _field(found, "event_attributes", "event_attributes.object.object_id", "message_type"):
+    if doc or first("event_attributes", "message_type"):
         detail = "the event has no `action_name`"
         return None, Rejection("invalid-click-record", detail, "interactions")
-    record.query_response_hit_ids = _hits(found)
-    if isinstance(found, dict) and found.keys() & {"user_query", "userQuery"}:
-        record.query_attributes = _query_attributes(found)
+    record.query_response_hit_ids = _hits(fields)
+    if "user_query" in fields:
+        nested, prefix = _opened(first("query_attributes")), "query_attributes."
+        flat = {key.removeprefix(prefix): found[key] for key in found if key.startswith(prefix)}
+        record.query_attributes = flat | nested if isinstance(nested, dict) else flat
         return None, _search(record)
     if record.query_response_hit_ids:
         return None, _response(record)
-    if _field(found, "query_response_id"):
+    if first("query_response_id"):
         return None, None
     return None, Rejection("invalid-search-record", "it has neither `user_query` nor `action_name`")
 
 
-def _query_attributes(record: dict[str, Any]) -> dict[str, Any]:
-    nested, prefix = _field(record, "query_attributes"), "query_attributes."
-    nested = _decoded(nested) if isinstance(nested, str) else nested
-    flat = {key.removeprefix(prefix): record[key] for key in record if key.startswith(prefix)}
-    return flat | nested if isinstance(nested, dict) else flat
-
-
-def _hits(record: Any) -> Any:
-    holders = (record, _field(record, "query_response"))
-    lists = (_stored(holder, name) for holder in holders for name in _HIT_LISTS)
+def _hits(fields: dict[str, Any]) -> Any:
+    lists = (fields.get(holder + name) for holder in ("", "query_response.") for name in _HIT_LISTS)
     hits: Any = next(filter(None, lists), [])
     if isinstance(text := _single(hits), str):
-        if isinstance(listed := _decoded(text), list):
+        if isinstance(listed := _opened(text), list):
             return listed
         text = text.strip().removeprefix("[").removesuffix("]")
         return text.split(",") if text else []
@@ -275,8 +256,8 @@ def _search(record: _Record) -> Search | None:
         return None
     context = {"application": record.application} if record.application else None
     if attributes := record.query_attributes:
-        user = user or _field(attributes, "user_id")
-        session = session or _field(attributes, "session_id")
+        named = _flat(attributes)
+        user, session = user or named.get("user_id"), session or named.get("session_id")
         people = {str(each) for each in (user, session, record.client_id) if each}
         context = dict(islice(_impersonal(attributes, people), _MAX_ATTRIBUTES)) | (context or {})
     query: Any = record.user_query
@@ -290,7 +271,7 @@ def _impersonal(
     """Short values, by dotted names, but for those that may name a person."""
     for key in sorted(attributes):
         name, value = prefix + key, attributes[key]
-        if len(name) > _LONGEST_ATTRIBUTE or _PERSONAL.search(_CAPITAL.sub("_", key).lower()):
+        if len(name) > _LONGEST_ATTRIBUTE or _PERSONAL.search(_snake_case(key)):
             continue
         if isinstance(value, dict):
             yield from _impersonal(value, people, f"{name}.")

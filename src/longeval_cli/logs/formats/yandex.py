@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import OrderedDict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from longeval_cli.logs.records import BaseLogParser, Interaction, Kind, Parsed, Rejection, Search
 from longeval_cli.support.errors import shorten
@@ -14,16 +14,14 @@ _OPEN_SESSIONS = 100_000
 _SEPARATOR = re.compile(r"\w[ \"]*([\t;,])|\w +\w")
 
 
-@dataclass(slots=True)
-class _Latest:
+class _Latest(NamedTuple):
     search_id: str
     time: int
     content: int
     number: int
 
 
-@dataclass(slots=True)
-class _Visit:
+class _Visit(NamedTuple):
     start: int
     user: str
 

@@ -4,10 +4,9 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import date
-from itertools import chain
-from typing import Any, BinaryIO, TextIO
+from itertools import chain, compress
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
 
-from longeval_cli.logs.records import Rejection
+from longeval_cli.logs.checks import list_sizes, lists_of
+from longeval_cli.logs.records import Others, Rejection
 from longeval_cli.support import tabular
 from longeval_cli.support.columns import Ints, among, numbers, whole
 from longeval_cli.support.tabular import ABSENT, MAX_LINE, NO_ITEMS, Record, Table, Unreadable
@@ -25,14 +25,13 @@ LINE = "line"  # of the picked columns. The others are "=field" and "?field".
 # What a record has of a field. A path through an empty list does not show that it is spelt rightly.
 MISSING, PRESENT, UNKNOWN, BROKEN = range(4)
 
-Others = list[tuple[int, Rejection | None]]  # lines that are rejected, or skipped
+_Rows = list[tuple[int, list[str] | str]]  # a line, and its cells or why it has none
 
 
-@dataclass
-class Batch:
+class Batch(NamedTuple):
     lines: Ints
     records: pa.Table | list[Record]
-    others: Others = field(default_factory=list)
+    others: Others
 
     def picked(self, fields: Sequence[str]) -> pa.Table:
         """Each field's values, as text, whole numbers, times or lists, and its states."""
@@ -47,11 +46,20 @@ class Batch:
             roots = [root for root in tabular.roots(name) if root in records.column_names]
             if not roots:
                 return pa.nulls(size, pa.string()), np.full(size, MISSING, np.int8)
-            path = name[len(roots[0]) :]
-            if (found := _descend(whole(records[roots[0]]), path)) is not None:
+            if (found := _descend(whole(records[roots[0]]), name[len(roots[0]) :])) is not None:
                 return found, np.full(size, PRESENT, np.int8)
             records = tabular.python_rows(records.select(roots))
-        return _column([*map(tabular.picker(name), records)])
+        values = [*map(tabular.picker(name), records)]
+        states = np.full(size, PRESENT, np.int8)
+        if not {*map(type, values)} <= {str, int, list, type(None)}:
+            states[:] = [*map(_state, values)]
+            for row in np.flatnonzero(np.isin(states, (MISSING, BROKEN))).tolist():
+                values[row] = None
+        if (kinds := {*map(type, values)} - {type(None)}) and kinds <= {list, tuple}:
+            sizes = np.array([len(value or ()) for value in values])
+            items = texts([*chain.from_iterable(filter(None, values))])
+            return lists_of(sizes, items, pa.array([value is None for value in values])), states
+        return texts(values), states
 
 
 def _descend(column: pa.Array, path: str) -> pa.Array | None:
@@ -61,7 +69,7 @@ def _descend(column: pa.Array, path: str) -> pa.Array | None:
         items = _descend(column.flatten(), path)
         if items is None or pa.types.is_list(items.type):
             return None
-        return lists_of(numbers(column.value_lengths().fill_null(0)), items, column.is_null())
+        return lists_of(list_sizes(column), items, column.is_null())
     if path:
         name = path[1:].partition(".")[0]
         if path[0] != "." or not pa.types.is_struct(kind) or kind.get_field_index(name) < 0:
@@ -71,25 +79,6 @@ def _descend(column: pa.Array, path: str) -> pa.Array | None:
         return column.cast(pa.string())
     usable = pa.types.is_string(kind) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
     return column if usable else None
-
-
-def lists_of(lengths: Ints, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
-    return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), items, mask=nulls)
-
-
-def _column(values: list[Any]) -> tuple[pa.Array, Ints]:
-    kinds, states = {*map(type, values)}, np.full(len(values), PRESENT, np.int8)
-    if not kinds <= {str, int, list, type(None)}:
-        states[:] = [*map(_state, values)]
-        values = [
-            None if s in (MISSING, BROKEN) else v for v, s in zip(values, states, strict=True)
-        ]
-        kinds = {*map(type, values)}
-    if kinds & {list, tuple} and kinds <= {list, tuple, type(None)}:
-        lengths = np.array([len(value or ()) for value in values])
-        items = texts([*chain.from_iterable(filter(None, values))])
-        return lists_of(lengths, items, pa.array([value is None for value in values])), states
-    return texts(values), states
 
 
 def _state(value: object) -> int:
@@ -124,111 +113,95 @@ def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
     if table.format == "parquet":
         first = 1
         for batch in table.parquet_batches(BATCH_BYTES):
-            yield Batch(np.arange(first, first + len(batch)), batch)
+            yield Batch(np.arange(first, first + len(batch)), batch, [])
             first += len(batch)
     elif table.format == "sheet":
-        yield from _SheetReader(table, io.TextIOWrapper(stream, "utf-8"))
+        yield from _SheetReader(table, stream)
     else:
         for rows in table.json_batches(BATCH_BYTES // 2):
-            good = [(line, row) for line, row in rows if not isinstance(row, Unreadable)]
+            good = {line: row for line, row in rows if not isinstance(row, Unreadable)}
             bad: Others = [(n, Rejection(*row)) for n, row in rows if isinstance(row, Unreadable)]
-            yield Batch(np.array([line for line, _ in good], int), [row for _, row in good], bad)
+            yield Batch(np.array([*good], int), [*good.values()], bad)
 
 
 class _SheetReader:
     """Arrow reads the lines that can mean only one thing. `Sheet` reads the others, from `self`."""
 
-    def __init__(self, table: Table, text: TextIO) -> None:
-        self._text = text
-        self._lines, self._at = pa.array([], pa.string()), 0
+    def __init__(self, table: Table, stream: BinaryIO) -> None:
+        self._text, self._quote = io.TextIOWrapper(stream, "utf-8"), '"' * table.quotes
+        self._lines, self._at = list[str](), 0  # those in hand, and how many `Sheet` has passed
         self._sheet, self._places = table.sheet(self)  # type: ignore[arg-type]
         self._rows = self._sheet.cells()
-        mark, width = self._sheet.delimiter, len(self._sheet.header)
-        self._quotes = table.quotes
-        cell = f"[^{re.escape(mark)}" + '"' * table.quotes + "]*"
-        if table.quotes and mark != "\t":
+        mark, width = re.escape(self._sheet.delimiter), len(self._sheet.header)
+        cell = f"[^{mark}{self._quote}]*"
+        if table.quotes and self._sheet.delimiter != "\t":
             cell = f'(?:{cell}|"(?:[^"]|"")*")'
         # A repeat in a pattern is limited to a thousand.
-        self._plain = f"^{cell}(?:{re.escape(mark)}{cell}){{{width - 1}}}$" if width < 999 else "$."
-        names = [*map(str, range(width))]
-        wanted = {names[place]: pa.string() for place in self._places.values()}
-        self._options = (
-            pa_csv.ReadOptions(use_threads=False, block_size=8 * MAX_LINE, column_names=names),
-            pa_csv.ParseOptions(
-                delimiter=mark, quote_char=table.quotes and '"', ignore_empty_lines=False
-            ),
-            pa_csv.ConvertOptions(column_types=wanted, include_columns=[*wanted]),
-        )
+        self._plain = f"^{cell}(?:{mark}{cell}){{{width - 1}}}$" if width < 999 else "$."
 
     def readline(self, limit: int = -1) -> str:
         self._at += 1
-        if self._at <= len(self._lines):
-            return f"{self._lines[self._at - 1].as_py()}\n"
-        return self._text.readline(limit)
+        in_hand = self._at <= len(self._lines)
+        return f"{self._lines[self._at - 1]}\n" if in_hand else self._text.readline(limit)
 
     def __iter__(self) -> Iterator[Batch]:
-        yield self._batch(self._next_rows(0))  # the first row tells `Sheet` how quotes are used
+        yield self._batch([], np.arange(0), self._next_rows(1))  # it tells how quotes are used
         first = self._at + 1
         while text := self._text.read(BATCH_BYTES):
             text += self._text.readline(MAX_LINE + 1)
-            if len(text) <= MAX_LINE and not (self._quotes and '"' in text):
+            if len(text) <= MAX_LINE and not (self._quote and self._quote in text):
                 with suppress(pa.ArrowInvalid):
                     table = self._parse(text)
-                    yield self._batch([], table, np.arange(first, first + len(table)))
+                    yield self._batch([table], np.arange(first, first + len(table)), [])
                     first += len(table)
                     continue
-            yield self._mixed(text, first)
+            self._lines, self._at, rows = text.removesuffix("\n").split("\n"), 0, []
+            lines = pa.array(self._lines, pa.string())
+            plain = numbers(pc.match_substring_regex(lines, self._plain))
+            plain = plain & (numbers(pc.binary_length(lines)) < BATCH_BYTES)
+            for place in np.flatnonzero(~plain).tolist():
+                if place >= self._at:
+                    self._at, self._sheet.line = place, first + place - 1
+                    rows += self._next_rows(first)
+                    plain[place : self._at] = False
+            text = "\n".join([*compress(self._lines, plain.tolist()), ""])
+            yield self._batch([self._parse(text)] if text else [], first + plain.nonzero()[0], rows)
             first += max(self._at, len(self._lines))
 
-    def _mixed(self, text: str, first: int) -> Batch:
-        self._lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
-        plain = numbers(pc.match_substring_regex(self._lines, self._plain)).copy()
-        plain &= numbers(pc.binary_length(self._lines)) < BATCH_BYTES
-        rows, self._at = [], 0
-        for place in np.flatnonzero(~plain).tolist():
-            if place >= self._at:
-                self._at, self._sheet.line = place, first + place - 1
-                rows += self._next_rows(first - 1)
-                plain[place : self._at] = False
-        if not plain.any():
-            return self._batch(rows)
-        table = self._parse("\n".join([*self._lines.filter(plain).to_pylist(), ""]))
-        return self._batch(rows, table, first + np.flatnonzero(plain))
-
-    def _next_rows(self, offset: int) -> list[tuple[int, list[str] | str]]:
+    def _next_rows(self, first: int) -> _Rows:
         """One row, and those of any lines that `Sheet` read ahead."""
         rows = []
         for row in self._rows:
             rows.append(row)
-            if self._sheet.line >= offset + self._at:
+            if self._sheet.line >= first - 1 + self._at:
                 break
         return rows
 
     def _parse(self, text: str) -> pa.Table:
-        table = pa_csv.read_csv(pa.BufferReader(text.encode()), *self._options)
-        return pa.table({name: table[str(place)] for name, place in self._places.items()})
+        names = [*map(str, range(len(self._sheet.header)))]
+        wanted = {names[place]: pa.string() for place in self._places.values()}
+        mark, quote = self._sheet.delimiter, self._quote or False
+        table = pa_csv.read_csv(
+            pa.BufferReader(text.encode()),
+            # With threads, one could free Python's bytes during exit, which aborts the program.
+            pa_csv.ReadOptions(use_threads=False, block_size=8 * MAX_LINE, column_names=names),
+            pa_csv.ParseOptions(delimiter=mark, quote_char=quote, ignore_empty_lines=False),
+            pa_csv.ConvertOptions(column_types=wanted, include_columns=[*wanted]),
+        )
+        return pa.table({name: table[names[place]] for name, place in self._places.items()})
 
-    def _batch(
-        self,
-        rows: list[tuple[int, list[str] | str]],
-        table: pa.Table | None = None,
-        lines: Ints | None = None,
-    ) -> Batch:
-        good = [(line, cells) for line, cells in rows if not isinstance(cells, str)]
+    def _batch(self, tables: list[pa.Table], lines: Ints, rows: _Rows) -> Batch:
+        """Arrow's rows and those of `Sheet`, in the order of their lines."""
+        good = {line: cells for line, cells in rows if not isinstance(cells, str)}
         bad: Others = [(n, Rejection("invalid-row", why)) for n, why in rows if type(why) is str]
-        columns = {name: texts([row[at] for _, row in good]) for name, at in self._places.items()}
-        batch = Batch(np.array([line for line, _ in good], int), pa.table(columns), bad)
-        if table is not None and lines is not None:
-            filler = np.ones(len(table), bool)  # empty rows, and the header again
-            for name, place in self._places.items():
-                if filler.any():
-                    filler &= among(
-                        pc.utf8_trim_whitespace(table[name]), ["", self._sheet.header[place]]
-                    )
-            if good or filler.any():
-                lines = np.append(batch.lines, lines[~filler])
-                order = np.argsort(lines)
-                table = pa.concat_tables([batch.records, table.filter(~filler)]).take(order)
-                lines = lines[order]
-            batch.lines, batch.records = lines, table
-        return batch
+        columns = {n: texts([row[at] for row in good.values()]) for n, at in self._places.items()}
+        table = pa.concat_tables([*tables, pa.table(columns)] if good or not tables else tables)
+        lines = np.append(lines, np.array([*good], int))
+        filler = np.arange(len(lines)) < len(lines) - len(good)  # empty rows, and the header again
+        for name, at in self._places.items():
+            if filler.any():
+                filler &= among(pc.utf8_trim_whitespace(table[name]), ["", self._sheet.header[at]])
+        if good or filler.any():
+            order = np.flatnonzero(~filler)[np.argsort(lines[~filler])]
+            table, lines = table.take(order), lines[order]
+        return Batch(lines, table, bad)

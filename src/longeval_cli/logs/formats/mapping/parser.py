@@ -1,5 +1,6 @@
 """Making searches and interactions of the columns that a mapping picks."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatch
@@ -12,16 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.config.settings import as_tuple
-from longeval_cli.logs.batches import Block, ColumnParser, Rows
-from longeval_cli.logs.formats.mapping.batches import (
-    LINE,
-    MISSING,
-    PRESENT,
-    Batch,
-    Others,
-    lists_of,
-    read_batches,
-)
+from longeval_cli.logs.batches import Block, ColumnParser, Task
+from longeval_cli.logs.checks import TIMESTAMP, lists_of
+from longeval_cli.logs.formats.mapping.batches import LINE, MISSING, PRESENT, Batch, read_batches
 from longeval_cli.logs.formats.mapping.settings import (
     Clicks,
     Mapping,
@@ -30,116 +24,17 @@ from longeval_cli.logs.formats.mapping.settings import (
     Section,
     load_mapping,
 )
-from longeval_cli.logs.formats.mapping.values import Cells, Separators, among_states, tidy
-from longeval_cli.logs.records import (
-    IMPRESSION,
-    MAX_RANKING,
-    UNTIMED,
-    Kind,
-    Rejection,
-    made_search_ids,
-)
+from longeval_cli.logs.formats.mapping.values import Cells, Separators, has_state, tidy
+from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED, Kind, Others, Rejection
 from longeval_cli.store.segments import PARSED
-from longeval_cli.support.columns import (
-    Flags,
-    Floats,
-    Ints,
-    among,
-    encode,
-    inverse,
-    numbers,
-    run_starts,
-    whole,
-)
+from longeval_cli.support.columns import Flags, Ints, among, encode, numbers, run_starts, whole
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.tabular import Table
 
-
-class Router:
-    """Which sections of a mapping one file's records belong to, and whether their fields exist."""
-
-    def __init__(self, sections: Iterable[Section], name: str) -> None:
-        self._name = name
-        sections = list(sections)
-        named = [s for s in sections if any(_is_named(name, p) for p in as_tuple(s.files))]
-        self._sections = named or [s for s in sections if not s.files]
-        if not self._sections:
-            raise InputError(f"{name} matches the `files` of no section of the mapping.")
-        used = [(s, key, field) for s in self._sections for key, field in s.fields()]
-        used += [(s, "where", field) for s in self._sections for field in s.where]
-        self.fields = list(dict.fromkeys(field for _, _, field in used))
-        self._unseen = [(s, k, field) for s, k, field in used if k not in as_tuple(s.optional)]
-        self._lacked: list[tuple[Section, str, str]] = []
-
-    def route(self, rows: pa.Table) -> list[tuple[Section, Flags]]:
-        """Each section with the rows that it takes."""
-        taken = {s.name: _holds(s, rows) for s in self._sections if s.where}
-        left = ~np.any([np.zeros(len(rows), bool), *taken.values()], axis=0)
-        others = [s for s in self._sections if not s.where]
-        fits = np.array([_fit(s, rows) if others[1:] else np.ones(len(rows)) for s in others])
-        for number, section in enumerate(others):
-            nearest = len(others) - 1 - fits[::-1].argmax(axis=0) == number if others[1:] else True
-            taken[section.name] = left & ((fits[number] == 1) | nearest)
-        for use in tuple(self._unseen):
-            section, key, field = use
-            own = taken[section.name] if key != "where" else np.True_
-            if (among_states(rows, field, PRESENT) & own).any():
-                self._unseen.remove(use)
-            elif use not in self._lacked:
-                lacking = own if key != "where" else left & (not others)
-                self._lacked += [use] * bool((among_states(rows, field, MISSING) & lacking).any())
-        return [(section, taken[section.name]) for section in self._sections]
-
-    def check(self, present: list[str], *, early: bool = False) -> None:
-        """Refuse a field that no record had. `early`, only one that no later row can have."""
-        for section, key, field in self._lacked:
-            if (section, key, field) in self._unseen and not (early and "." in field):
-                close = get_close_matches(field, present, n=1)
-                guess = f"Did you mean {close[0]!r}? " if close else ""
-                rare = key not in (*section.telling, "where", "query")
-                raise InputError(
-                    f"{self._name}: no record has the field {field!r}, which the mapping names as "
-                    f"{section.name}.{key}. {guess}The fields are {some(present, 60)}."
-                    + f" If whole files may lack it, add `optional: {key}` to the section."
-                    * rare
-                )
-
-
-def _holds(section: Section, rows: pa.Table) -> Flags:
-    holds = np.ones(len(rows), bool)
-    for field, wanted in section.where.items():
-        values = whole(rows[f"={field}"])
-        if pa.types.is_list(values.type):
-            return ~holds
-        codes, distinct = encode(tidy(values).fill_null(""))
-        accepted = {value.casefold() for value in as_tuple(wanted)}
-        is_accepted = [text.casefold() in accepted for text in distinct.to_pylist()]
-        holds &= np.array(is_accepted, bool)[codes]
-    return holds
-
-
-def _fit(section: Section, rows: pa.Table) -> Floats:
-    """The share of the telling fields that are filled. One that is there but null is half."""
-    halves = []
-    for field in (field for key, field in section.fields() if key in section.telling):
-        values = whole(rows[f"={field}"])
-        filled = (tidy(values) if pa.types.is_string(values.type) else values).is_valid()
-        halves += [~among_states(rows, field, MISSING), numbers(filled)]
-    shares: Floats = np.mean(halves, axis=0)
-    return shares
-
-
-def _is_named(name: str, pattern: str) -> bool:
-    """`name` has lost its packing suffix, which the pattern may still have."""
-    return any(fnmatch(name.lower() + end, pattern.lower()) for end in ("", ".gz", ".zst"))
-
-
-CLICK = "click"
-
-Columns = dict[str, pa.Array]
-# Records of a kind, the row that gave each, and the columns that have a value per record. The
-# others have one per row.
-Part = tuple[Kind, Ints, Columns, dict[str, Any]]
+_Columns = dict[str, pa.Array]
+_Part = tuple[Kind, _Columns, Ints]  # records, and the row that gave each
+# Also the rows that are of interest, and the only kind that a bad one is a loss to, if any.
+_Made = tuple[list[_Part], Flags, Kind | None]
 
 
 class MappingParser(ColumnParser):
@@ -149,111 +44,137 @@ class MappingParser(ColumnParser):
         self._mapping = load_mapping(path)
         self.encoding = self._mapping.encoding
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
-        router = Router(self._mapping.sections(), name)
-        table = Table(stream, name, router.fields, quotes=self._mapping.quotes)
-        yield from mapped(self._mapping, router, read_batches(table, stream), name, table.names)
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
+        file = MappedFile(self._mapping, name)
+        table = Table(stream, name, file.fields, quotes=self._mapping.quotes)
+        return file.blocks(read_batches(table, stream), table.names)
 
 
-def mapped(
-    mapping: Mapping,
-    router: Router,
-    batches: Iterator[Batch],
-    name: str,
-    present: Callable[[], list[str]],
-) -> Iterator[Callable[[], Block]]:
-    separators = Separators(name)
-    for rows, others, is_table in _whole_searches(mapping, router.fields, batches):
-        routes = router.route(rows)
-        if is_table:
-            router.check(present(), early=True)
-        yield partial(_block, mapping, separators, rows, routes, others)
-    router.check(present())
+class MappedFile:
+    """Which sections of a mapping one file's records belong to, and whether their fields exist."""
+
+    def __init__(self, mapping: Mapping, name: str) -> None:
+        self._mapping, self._name, sections = mapping, name, mapping.sections()
+        named = [s for s in sections if any(_is_named(name, p) for p in as_tuple(s.files))]
+        self._sections = named or [s for s in sections if not s.files]
+        if not self._sections:
+            raise InputError(f"{name} matches the `files` of no section of the mapping.")
+        used = [(s, key, field) for s in self._sections for key, field in s.fields()]
+        used += [(s, "where", field) for s in self._sections for field in s.where]
+        self.fields = list(dict.fromkeys(field for _, _, field in used))
+        self._unseen = [(s, k, field) for s, k, field in used if k not in as_tuple(s.optional)]
+        self._lacked: list[tuple[Section, str, str]] = []
+        self._separators: Separators = {}
+
+    def blocks(self, batches: Iterable[Batch], present: Callable[[], list[str]]) -> Iterator[Task]:
+        """They are cut between searches, where their results follow each other."""
+        results, held = self._mapping.results, None
+        key = results and (*as_tuple(results.search_id), results.time)[0]
+        for batch in batches:
+            rows = batch.picked(self.fields)
+            if held and held.schema == rows.schema:
+                rows = pa.concat_tables([held, rows])
+            elif held:
+                yield self._task(held, [])
+            held = None
+            if key in self.fields and rows and not pa.types.is_list(rows[f"={key}"].type):
+                last = rows[f"={key}"][-MAX_RANKING:]
+                same = numbers(pc.equal(last, last[-1]).fill_null(False))[::-1]
+                cut = len(rows) - (len(same) % MAX_RANKING if same.all() else same.argmin())
+                rows, held = rows[:cut], rows[cut:]
+            task = self._task(rows, batch.others)
+            if isinstance(batch.records, pa.Table):
+                self._check(present(), early=True)
+            yield task
+        if held:
+            yield self._task(held, [])
+        self._check(present())
+
+    def _task(self, rows: pa.Table, others: Others) -> Task:
+        """Give each section its rows, and note which fields they have."""
+        taken = {s.name: _holds(s, rows) for s in self._sections if s.where}
+        left = ~np.any([np.zeros(len(rows), bool), *taken.values()], axis=0)
+        rest = [s for s in self._sections if not s.where]
+        taken |= {section.name: left for section in rest}
+        if len(rest) > 1:
+            fits = np.array([_fit(section, rows) for section in rest])
+            nearest = len(rest) - 1 - fits[::-1].argmax(axis=0)
+            taken |= {s.name: left & ((fits[n] == 1) | (nearest == n)) for n, s in enumerate(rest)}
+        for use in tuple(self._unseen):
+            section, key, field = use
+            own = taken[section.name]
+            may, must = (np.True_, left & (not rest)) if key == "where" else (own, own)
+            if (has_state(rows, field, PRESENT) & may).any():
+                self._unseen.remove(use)
+            elif use not in self._lacked and (has_state(rows, field, MISSING) & must).any():
+                self._lacked.append(use)
+        return partial(self._block, rows, taken, others)
+
+    def _check(self, present: list[str], *, early: bool = False) -> None:
+        """Refuse a field that no record had. `early`, only one that no later row can have."""
+        for section, key, field in self._lacked:
+            if (section, key, field) in self._unseen and not (early and "." in field):
+                close = get_close_matches(field, present, n=1)
+                guess = f"Did you mean {close[0]!r}? " if close else ""
+                advice = f" If whole files may lack it, add `optional: {key}` to the section."
+                raise InputError(
+                    f"{self._name}: no record has the field {field!r}, which the mapping names as "
+                    f"{section.name}.{key}. {guess}The fields are {some(present, 60)}."
+                    + ("" if key in (*section.telling, "where", "query") else advice)
+                )
+
+    def _block(self, rows: pa.Table, taken: dict[str, Flags], others: Others) -> Block:
+        block, used = Block(others=[*others]), np.zeros(len(rows), bool)
+        for section in (each for each in self._sections if taken[each.name].any()):
+            own = rows if (fit := taken[section.name]).all() else rows.filter(fit)
+            cells = Cells(self._mapping, section, own, self._name, self._separators)
+            parts, wanted, lost = _READERS[section.name](section, cells)
+            lines, good = numbers(own[LINE]), cells.good() & wanted
+            used[fit] |= wanted
+            for kind, columns, sources in parts:
+                block.add(kind, columns, lines[sources], good[sources])
+            for row, why in cells.bad.items():
+                if wanted[row]:
+                    block.others.append((int(lines[row]), Rejection(why.reason, why.detail, lost)))
+        block.others += [(line, None) for line in numbers(rows[LINE])[~used].tolist()]
+        return block
 
 
-def _whole_searches(
-    mapping: Mapping, fields: list[str], batches: Iterator[Batch]
-) -> Iterator[tuple[pa.Table, Others, bool]]:
-    """The picked columns, cut between searches where their results follow each other."""
-    results, held = mapping.results, None
-    key = results and (*as_tuple(results.search_id), results.time)[0]
-    for batch in batches:
-        rows = batch.picked(fields)
-        if held and held.schema == rows.schema:
-            rows = pa.concat_tables([held, rows])
-        elif held:
-            yield held, [], False
-        held = None
-        if key in fields and rows and not pa.types.is_list(rows[f"={key}"].type):
-            last = rows[f"={key}"][-MAX_RANKING:]
-            same = numbers(pc.equal(last, last[-1]).fill_null(False))[::-1]
-            cut = len(rows) - (len(same) % MAX_RANKING if same.all() else same.argmin())
-            rows, held = rows[:cut], rows[cut:]
-        yield rows, batch.others, isinstance(batch.records, pa.Table)
-    if held:
-        yield held, [], False
+def _is_named(name: str, pattern: str) -> bool:
+    """`name` has lost its packing suffix, which the pattern may still have."""
+    return any(fnmatch(name.lower() + end, pattern.lower()) for end in ("", ".gz", ".zst"))
 
 
-def _block(
-    mapping: Mapping,
-    separators: Separators,
-    rows: pa.Table,
-    routes: list[tuple[Section, Flags]],
-    others: Others,
-) -> Block:
-    lines, used = numbers(rows[LINE]), np.zeros(len(rows), bool)
-    found: dict[Kind, list[tuple[pa.Table, Ints]]] = {}
-    others = others.copy()
-    for section, taken in routes:
-        if not taken.any():
-            continue
-        cells = Cells(mapping, section, rows if taken.all() else rows.filter(taken), separators)
-        parts, wanted = _READERS[section.name](section, cells)
-        used[taken] |= wanted
-        good = cells.good() & wanted
-        for kind, sources, by_row, own in parts:
-            table = _table(kind, sources, by_row, own)
-            if not (kept := good[sources]).all():
-                table, sources = table.filter(kept), sources[kept]
-            found.setdefault(kind, []).append((table, cells.lines[sources]))
-        # A row that holds clicks as well is a loss to either pass.
-        both = isinstance(section, Searches) and (section.clicked or section.click_flags)
-        for row, (reason, detail) in cells.bad.items():
-            if wanted[row]:
-                lost = None if both else section.kind
-                others.append((int(cells.lines[row]), Rejection(reason, detail, lost)))
-    return _numbered(found, others + [(line, None) for line in lines[~used].tolist()])
+def _holds(section: Section, rows: pa.Table) -> Flags:
+    holds = np.ones(len(rows), bool)
+    for field, wanted in section.where.items():
+        if pa.types.is_list((values := whole(rows[f"={field}"])).type):
+            return ~np.ones_like(holds)
+        codes, distinct = encode(tidy(values).fill_null(""))
+        accepted = {value.casefold() for value in as_tuple(wanted)}
+        holds &= np.array([t.casefold() in accepted for t in distinct.to_pylist()], bool)[codes]
+    return holds
 
 
-def _numbered(found: dict[Kind, list[tuple[pa.Table, Ints]]], others: Others) -> Block:
-    """The lines that gave rows, and each of `others`, are the block's records, in their order."""
-    lines = {kind: np.concatenate([at for _, at in parts]) for kind, parts in found.items()}
-    given = np.sort(np.concatenate([np.arange(0), *lines.values()]), kind="stable")
-    given = given[run_starts(given)]
-    every = np.append(given, np.array([line for line, _ in others], int))
-    order = np.argsort(every, kind="stable")
-    rows: Rows = {
-        kind: (pa.concat_tables(t for t, _ in found[kind]), inverse(order)[given.searchsorted(at)])
-        for kind, at in lines.items()
-    }
-    return Block(
-        len(order), lambda left: [others[n] for n in order[left] - len(given)], rows, every[order]
-    )
+def _fit(section: Section, rows: pa.Table) -> np.ndarray:
+    """The share of the telling fields that are filled. One that is there but null is half."""
+    halves = []
+    for field in (field for key, field in section.fields() if key in section.telling):
+        values = whole(rows[f"={field}"])
+        filled = (tidy(values) if pa.types.is_string(values.type) else values).is_valid()
+        halves += [~has_state(rows, field, MISSING), numbers(filled)]
+    return np.array(np.mean(halves, axis=0))
 
 
-def _table(kind: Kind, sources: Ints, by_row: Columns, own: dict[str, Any]) -> pa.Table:
-    columns = []
-    for field in PARSED[kind]:
-        value = own.get(field.name)
-        if value is None and field.name in by_row:
-            value = by_row[field.name].take(sources)
-        elif value is None or isinstance(value, str | int):
-            value = pa.repeat(pa.scalar(value, field.type), len(sources))
-        columns.append(value)
-    return pa.table(columns, names=PARSED[kind].names).cast(PARSED[kind])
+def made_search_ids(who: pa.Array, times: pa.Array, queries: pa.Array) -> pa.Array:
+    """Ids for searches that have none, from their user (or session), time and query."""
+    parts = (each.cast(pa.string()).fill_null("") for each in (who, times.cast("int64"), queries))
+    codes, keys = encode(pc.binary_join_element_wise(*parts, "\t"))
+    digests = [hashlib.sha256(key.encode()).hexdigest()[:20] for key in keys.to_pylist()]
+    return pa.array(digests, pa.string()).take(codes)
 
 
-def _search_columns(section: Searches | Results, cells: Cells) -> Columns:
+def _search_columns(section: Searches | Results, cells: Cells) -> _Columns:
     fields = as_tuple(section.search_id)
     row = {"search_id": cells.search_ids(fields)} if fields else {}
     row |= {"time": cells.times(section.time), "query": cells.text(section.query)}
@@ -264,32 +185,29 @@ def _search_columns(section: Searches | Results, cells: Cells) -> Columns:
     return row | {"context": cells.context(section.context_fields())}
 
 
-def _searches(section: Searches, cells: Cells) -> tuple[list[Part], Flags]:
-    row = _search_columns(section, cells)
-    rows = np.arange(len(cells.lines))
-    lacking = cells.lacks(section.query)
-    cells.reject(lacking, "invalid-search-record", lambda _: "the query is missing")
+def _searches(section: Searches, cells: Cells) -> _Made:
+    row, lacking = _search_columns(section, cells), cells.lacks(section.query)
+    cells.reject(lacking, "invalid-search-record", "the query is missing")
     if section.ranking and "ranking" not in section.optional:
         problem = f"the field {section.ranking!r} is missing"
-        cells.reject(cells.lacks(section.ranking), "invalid-ranking", lambda _: problem)
+        cells.reject(cells.lacks(section.ranking), "invalid-ranking", problem)
     sizes, shown = cells.documents(section.ranking)
-    first_ranks = pa.array(cells.ranks(section.first_rank, 1, 1))
-    own = {"first_rank": first_ranks, "ranking": lists_of(sizes, shown)}
-    once = rows if section.ranking else _earliest(row, rows[cells.good()])  # as in a log of clicks
-    parts: list[Part] = [("searches", once, row | own, {})]
+    row |= {"first_rank": cells.ranks(section.first_rank, 1), "ranking": lists_of(sizes, shown)}
+    # Without rankings, as in a log of clicks, a search may have several rows.
+    once = cells.every if section.ranking else _earliest(row, cells.good())
     counts, clicked = cells.documents(section.clicked, ids=shown)
-    parts.append(_acts(CLICK, np.repeat(rows, counts), row, doc_id=clicked))
+    parts = [_part("searches", once, row), _acts(cells.every.repeat(counts), row, doc_id=clicked)]
     if section.click_flags:
         flags = cells.flag_lists(section.click_flags, sizes)
-        parts.append(_acts(CLICK, np.repeat(rows, sizes)[flags], row, doc_id=shown.filter(flags)))
-    return parts, numbers(row["query"].is_valid()) | lacking
+        parts.append(_acts(cells.every.repeat(sizes)[flags], row, doc_id=shown.filter(flags)))
+    wanted = numbers(row["query"].is_valid()) | lacking
+    return parts, wanted, None if section.clicked or section.click_flags else "searches"
 
 
-def _results(section: Results, cells: Cells) -> tuple[list[Part], Flags]:
+def _results(section: Results, cells: Cells) -> _Made:
     row = _search_columns(section, cells) | {"doc_id": cells.document(section.doc_id)}
-    ranks = cells.ranks(section.rank, section.ranks_from or 0, -1)
-    cells.reject(ranks < 0, "invalid-rank", lambda _: "the rank is missing")
-    ranks = ranks + (section.ranks_from == 0)
+    ranks = cells.ranks(section.rank, section.ranks_from)
+    cells.reject(numbers(ranks.is_null()), "invalid-rank", "the rank is missing")
     click = row | {"dwell": cells.seconds(section.dwell)}
     clicked = np.zeros(len(ranks), bool)
     if section.click_time:
@@ -297,56 +215,58 @@ def _results(section: Results, cells: Cells) -> tuple[list[Part], Flags]:
         clicked, click["time"] = numbers(times.is_valid()), pc.coalesce(times, row["time"])
     if section.clicked:
         clicked = cells.flags(section.clicked)
-    rows = np.arange(len(ranks))
     wanted = has_query = numbers(row["query"].is_valid())
     if not has_query.all():  # a category page, unless the query is in another row or section
         wanted = among(row["search_id"], row["search_id"].filter(has_query)) | (not section.query)
-    return [
-        ("searches", _earliest(row, rows[cells.good() & has_query]), row, {}),
-        _acts(IMPRESSION, rows, row, rank=ranks),
-        _acts(CLICK, rows[clicked], click),
-    ], wanted
+    searches = _part("searches", _earliest(row, cells.good() & has_query), row)
+    shown = _acts(cells.every, row, IMPRESSION, rank=ranks)
+    return [searches, shown, _acts(cells.every[clicked], click)], wanted, None
 
 
-def _earliest(row: Columns, rows: Ints) -> Ints:
+def _earliest(row: _Columns, fit: Flags) -> Ints:
     """One of each search's rows. The database would do that too, but count the rest as known."""
     names = ("search_id", "query", "user_id", "session_id", "context")
     keys = [row[name].fill_null("") for name in names]
-    times = numbers(row["time"].fill_null(0))
+    times, rows = numbers(row["time"].cast(pa.int64()).fill_null(0)), np.flatnonzero(fit)
     rows = rows[run_starts(times[rows], *(key.take(rows) for key in keys))]
     codes = [encode(key.take(rows))[0] for key in keys]
     order = np.lexsort([times[rows], *codes])
     return np.sort(rows[order[run_starts(*(code[order] for code in codes))]])
 
 
-def _clicks(section: Clicks, cells: Cells) -> tuple[list[Part], Flags]:
-    fields, size = as_tuple(section.search_id), len(cells.lines)
-    row = {
-        "search_id": cells.search_ids(fields) if fields else pa.repeat("", size),
-        "time": cells.times(section.time) if section.time else pa.repeat(UNTIMED, size),
-        "user_id": cells.ids(section.user),
-        "dwell": cells.seconds(section.dwell),
-    }
+def _clicks(section: Clicks, cells: Cells) -> _Made:
+    fields, untimed = as_tuple(section.search_id), pa.scalar(UNTIMED, TIMESTAMP)
+    row = {"search_id": cells.search_ids(fields)} if fields else {}
+    row["time"] = (
+        cells.times(section.time) if section.time else pa.repeat(untimed, len(cells.every))
+    )
+    row |= {"user_id": cells.ids(section.user), "dwell": cells.seconds(section.dwell)}
     counts, documents = cells.documents(section.doc_id, split=False)
-    cells.reject(counts == 0, "invalid-document-id", lambda _: "the document id is missing")
-    rows = np.repeat(np.arange(size), counts)
-    ranks = cells.ranks(section.rank, section.ranks_from or 0, -1)
-    ranks = np.where((counts == 1) & (ranks >= 0), ranks + (section.ranks_from == 0), -1)
-    kind = cells.ids(section.type).fill_null("").take(rows) if section.type else CLICK
+    cells.reject(counts == 0, "invalid-document-id", "the document id is missing")
+    rows = cells.every.repeat(counts)
+    ranks = pc.if_else(counts == 1, cells.ranks(section.rank, section.ranks_from), None)
+    own = {"doc_id": documents, "rank": ranks.take(rows)}
+    if section.type:
+        own["type"] = cells.ids(section.type).take(rows)
+    wanted = np.ones(len(counts), bool)
     if section.clicked:  # an unreadable flag is a rejection, and any other fault only in a click
         before, cells.bad = cells.bad, {}
         wanted = cells.flags(section.clicked) | ~cells.good()
         cells.bad = before | cells.bad
-    else:
-        wanted = np.ones(size, bool)
-    return [_acts(kind, rows, row, doc_id=documents, rank=ranks[rows])], wanted
+    return [_acts(rows, row, **own)], wanted, "interactions"
 
 
-def _acts(kind: str | pa.Array, rows: Ints, by_row: Columns, **own: Any) -> Part:
-    return "interactions", rows, by_row, {"type": kind, "alternative": 0, "rank": -1} | own
+def _part(kind: Kind, rows: Ints, by_row: _Columns, **own: pa.Array) -> _Part:
+    """A record for each of `rows`. The columns in `own` have a value for each record."""
+    wanted = by_row.keys() & PARSED[kind].names
+    return kind, {name: by_row[name].take(rows) for name in wanted} | own, rows
 
 
-_READERS: dict[str, Callable[[Any, Cells], tuple[list[Part], Flags]]] = {
+def _acts(rows: Ints, by_row: _Columns, kind: str = "click", /, **own: pa.Array) -> _Part:
+    return _part("interactions", rows, by_row, **{"type": pa.repeat(kind, len(rows))} | own)
+
+
+_READERS: dict[str, Callable[[Any, Cells], _Made]] = {
     "searches": _searches,
     "results": _results,
     "clicks": _clicks,

@@ -1,12 +1,12 @@
 """The mapping file: which field of a log holds what."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import ClassVar, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
-from longeval_cli.logs.records import Kind
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import checked_encoding
 
@@ -18,7 +18,6 @@ Names = str | tuple[str, ...]
 
 class Section(Settings, frozen=True, kw_only=True):
     name: ClassVar[str]
-    kind: ClassVar[Kind | None]
     telling: ClassVar[tuple[str, ...]]  # a record that fills these is of this section
 
     search_id: Names = ()
@@ -53,7 +52,7 @@ class Searching(Section, frozen=True, kw_only=True):
 
 
 class Searches(Searching, frozen=True, kw_only=True):
-    name, kind = "searches", "searches"
+    name = "searches"
     telling = ("search_id", "time", "query", "ranking")
 
     query: str
@@ -64,7 +63,7 @@ class Searches(Searching, frozen=True, kw_only=True):
 
 
 class Results(Searching, frozen=True, kw_only=True):
-    name, kind = "results", None
+    name = "results"
     telling = ("search_id", "time", "doc_id", "rank")
 
     doc_id: str
@@ -76,7 +75,7 @@ class Results(Searching, frozen=True, kw_only=True):
 
 
 class Clicks(Section, frozen=True, kw_only=True):
-    name, kind = "clicks", "interactions"
+    name = "clicks"
     telling = ("search_id", "time", "doc_id")
 
     doc_id: str
@@ -106,8 +105,6 @@ class Mapping(Settings, frozen=True):
 
 
 def load_mapping(path: Path) -> Mapping:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file.")
     file = SettingsFile(path)
     if isinstance(quotes := file.content.get("quotes"), str):
         file.content["quotes"] = {"yes": True, "no": False}.get(quotes.lower(), quotes)
@@ -118,35 +115,42 @@ def load_mapping(path: Path) -> Mapping:
             raise file.error(("timezone",), problem)
         file.content["timezone"] = zones[zone.casefold()]
     mapping = file.read(Mapping)
-    if not mapping.sections():
-        raise file.error((), "needs `searches`, `results` or `clicks`. See docs/logs.md.")
-    if mapping.time_format is not None and not _holds_a_date(mapping.time_format):
-        problem = 'should be a strptime format with year, month and day, such as "%d/%m/%Y %H:%M".'
-        raise file.error(("time_format",), problem)
-    for section in mapping.sections():
-        if unknown := set(as_tuple(section.optional)) - dict(section.fields()).keys():
-            problem = f"{min(unknown)!r} is not among this section's keys."
-            raise file.error((section.name, "optional"), problem)
-        if getattr(section, "separator", None) == "":
-            raise file.error((section.name, "separator"), "is empty.")
-        if problem := lacking(section):
-            raise file.error((section.name,), problem)
-    try:
-        checked_encoding(mapping.encoding)
-    except InputError as error:
-        raise file.error(("encoding",), str(error)) from None
-    _check_shapes(file, mapping)
+    for keys, problem in problems(mapping):
+        raise file.error(keys, problem)
     return mapping
 
 
-def lacking(section: Section) -> str:
-    """Why the section's records could not be tied together, if so."""
-    if section.search_id:
-        return ""
-    if isinstance(section, Clicks):
-        return "" if section.user and section.time else "needs `search_id`, or `user` and `time`."
-    is_named = section.user or getattr(section, "session", None)
-    return "" if is_named and "query" in dict(section.fields()) else _NO_ID
+def problems(mapping: Mapping) -> Iterator[tuple[tuple[str, ...], str]]:
+    """What keeps a mapping from being used, and under which keys."""
+    searches, results, clicks = mapping.searches, mapping.results, mapping.clicks
+    if not mapping.sections():
+        yield (), "needs `searches`, `results` or `clicks`. See docs/logs.md."
+    if mapping.time_format is not None and not _holds_a_date(mapping.time_format):
+        example = '"%d/%m/%Y %H:%M"'
+        yield ("time_format",), f"should be a strptime format with year, month and day: {example}."
+    try:
+        checked_encoding(mapping.encoding)
+    except InputError as error:
+        yield ("encoding",), str(error)
+    for section in mapping.sections():
+        keys = dict(section.fields()).keys()
+        if unknown := set(as_tuple(section.optional)) - keys:
+            yield (section.name, "optional"), f"{min(unknown)!r} is not among this section's keys."
+        if getattr(section, "separator", None) == "":
+            yield (section.name, "separator"), "is empty."
+        if section is clicks and not (section.search_id or {"user", "time"} <= keys):
+            yield (section.name,), "needs `search_id`, or `user` and `time`."
+        is_named = section.search_id or ("query" in keys and keys & {"user", "session"})
+        if section is not clicks and not is_named:
+            yield (section.name,), _NO_ID
+    if searches and not searches.ranking and searches.click_flags:
+        yield ("searches",), "the key `ranking` is missing."
+    if results and not results.query and not searches:
+        yield ("results",), "the key `query` is missing."
+    if results and clicks and not (results.where or results.files or clicks.where or clicks.files):
+        own = {field for key, field in clicks.fields() if key in clicks.telling}
+        if own <= {field for _, field in results.fields()}:
+            yield ("clicks",), "its rows cannot be told from `results`. Add `where` or `files`."
 
 
 def _holds_a_date(pattern: str) -> bool:
@@ -155,16 +159,3 @@ def _holds_a_date(pattern: str) -> bool:
         return datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date()
     except Exception:  # a repeated directive fails inside `re`
         return False
-
-
-def _check_shapes(file: SettingsFile, mapping: Mapping) -> None:
-    searches, results, clicks = mapping.searches, mapping.results, mapping.clicks
-    if searches and not searches.ranking and searches.click_flags:
-        raise file.error(("searches",), "the key `ranking` is missing.")
-    if results and not results.query and not searches:
-        raise file.error(("results",), "the key `query` is missing.")
-    if results and clicks and not (results.where or results.files or clicks.where or clicks.files):
-        own = {field for key, field in clicks.fields() if key in clicks.telling}
-        if own <= {field for _, field in results.fields()}:
-            problem = "its rows cannot be told from those of `results`. Add `where` or `files`."
-            raise file.error(("clicks",), problem)

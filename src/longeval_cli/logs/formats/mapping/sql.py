@@ -1,9 +1,8 @@
 """The parser that a SELECT describes. DuckDB runs it, and a mapping reads its columns."""
 
-import io
 import re
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,19 +10,12 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.logs.batches import Block, ColumnParser
-from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, Others, read_batches
-from longeval_cli.logs.formats.mapping.parser import Router, mapped
-from longeval_cli.logs.formats.mapping.settings import (
-    Clicks,
-    Mapping,
-    Results,
-    Searches,
-    Section,
-    lacking,
-)
+from longeval_cli.logs.batches import ColumnParser, Task
+from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, read_batches, texts
+from longeval_cli.logs.formats.mapping.parser import MappedFile
+from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results, Searches, problems
 from longeval_cli.logs.formats.mapping.values import tidy
-from longeval_cli.logs.records import Rejection, lines
+from longeval_cli.logs.records import Others, Rejection, line_blocks
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import read_text
@@ -38,7 +30,6 @@ _LOCKED: dict[str, Any] = {
     "memory_limit": "1GB",
     "threads": 1,
 }
-_TELLING: dict[str, type[Section]] = {"query": Searches, "doc_id": Clicks}
 _NUMBER = "__longeval_line"
 _MAX_FAILURES = 200  # in a batch. Finding each takes several queries.
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
@@ -46,8 +37,6 @@ _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
 
 class SqlParser(ColumnParser):
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise InputError(f"{path}: no such file.")
         with read_text(path) as stream:
             sql = stream.read()
         self._path = path
@@ -58,24 +47,21 @@ class SqlParser(ColumnParser):
             raise InputError(f"{path}: {error}") from None
         if kinds != [duckdb.StatementType.SELECT]:
             raise InputError(f"{path} should hold one SELECT, and nothing else.")
-        data, starts = sql.encode(), [start for start, _ in duckdb.tokenize(sql)]
-        ends = [start for start in starts if data[start : start + 1] == b";"]
+        data = sql.encode()
+        ends = [start for start, _ in duckdb.tokenize(sql) if data[start : start + 1] == b";"]
         self._sql = data[: min(ends, default=None)].decode()
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Callable[[], Block]]:
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
         words = ["".join(word) for word in re.findall(r'"([^"\n]+)"|(\w+)', self._sql)]
         table = Table(stream, name, words + Results.field_keys(), every_column=True)
-        is_table = table.format == "parquet" or name.lower().endswith((".csv", ".tsv"))
-        batches = read_batches(table, stream) if is_table else _lines(stream)
-        if is_table and table.format == "sheet":
-            batches = map(_with_nulls, batches)
         with duckdb.connect(config=_LOCKED) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
-            selected = (self._selected(connection, batch, name) for batch in batches)
+            selected = (
+                self._selected(connection, each, name) for each in _log(table, stream, name)
+            )
             for first in selected:
                 mapping = self._mapping(first.records.schema)  # type: ignore[union-attr]
-                router = Router(mapping.sections(), name)
-                yield from mapped(mapping, router, chain([first], selected), name, list)
+                yield from MappedFile(mapping, name).blocks(chain([first], selected), list)
 
     def _selected(self, connection: duckdb.DuckDBPyConnection, batch: Batch, name: str) -> Batch:
         records: pa.Table = batch.records
@@ -118,7 +104,7 @@ class SqlParser(ColumnParser):
     def _mapping(self, schema: pa.Schema) -> Mapping:
         """A row with a `query` is a search, and one with a `doc_id` an interaction."""
         names = set(schema.names)
-        kinds = [kind for key, kind in _TELLING.items() if key in names]
+        kinds: list[Any] = [Searches] * ("query" in names) + [Clicks] * ("doc_id" in names)
         if {"query", "doc_id", "rank", "clicked"} <= names and "ranking" not in names:
             kinds = [Results]
         keys = sorted({key for kind in kinds for key in kind.field_keys()})
@@ -140,33 +126,23 @@ class SqlParser(ColumnParser):
                 if kind is Clicks and "query" in names:
                     fields.pop("clicked", None)  # that is the search's list
                 sections[kind.name] = kind(**fields)
-                if problem := lacking(sections[kind.name]):
-                    raise InputError(f"{self._path}, for its {kind.name}, {problem}")
-            return Mapping(**sections)  # type: ignore[arg-type]
+            for (section, *_), problem in problems(mapping := Mapping(**sections)):
+                raise InputError(f"{self._path}, for its {section}, {problem}")
+            return mapping
         raise InputError(f"{self._path} {problem}")
 
 
-def _with_nulls(batch: Batch) -> Batch:
-    """An empty cell is NULL, as when DuckDB reads a CSV file."""
-    cells: pa.Table = batch.records
-    columns = [tidy(whole(column), pa.array([""])) for column in cells.columns]
-    return Batch(batch.lines, pa.table(columns, schema=cells.schema), batch.others)
-
-
-def _lines(stream: BinaryIO) -> Iterator[Batch]:
-    def batch() -> Batch:
-        table = pa.table({"line": pa.array(good.values(), pa.string())})
-        return Batch(np.array([*good], int), table, bad)
-
-    good: dict[int, str] = {}
-    bad: Others = []
-    size = 0
-    for number, line in lines(io.TextIOWrapper(stream, "utf-8")):
-        if isinstance(line, Rejection):
-            bad.append((number, line))
-            continue
-        good[number] = line
-        if (size := size + len(line) + 100) > BATCH_BYTES:
-            yield batch()
-            good, bad, size = {}, [], 0
-    yield batch()
+def _log(table: Table, stream: BinaryIO, name: str) -> Iterator[Batch]:
+    """What the SELECT reads: a table's own columns, or else the lines that are not blank."""
+    if table.format == "parquet":
+        yield from read_batches(table, stream)
+    elif table.format == "sheet" and name.lower().endswith((".csv", ".tsv")):
+        for batch in read_batches(table, stream):
+            cells: pa.Table = batch.records  # an empty one is NULL, as when DuckDB reads CSV
+            columns = [tidy(whole(column), pa.array([""])) for column in cells.columns]
+            yield batch._replace(records=pa.table(columns, schema=cells.schema))
+    else:
+        for first, lines, too_long in line_blocks(stream, BATCH_BYTES // 2):
+            filled = [bool(line.strip()) for line in lines]
+            column = texts([*compress(lines, filled)])
+            yield Batch(first + np.flatnonzero(filled), pa.table({"line": column}), too_long)
