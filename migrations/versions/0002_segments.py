@@ -1,4 +1,4 @@
-"""The log moves from rows into Parquet segments, and summaries into the cache.
+"""The log moves from rows into Parquet segments, summaries into the cache, and members into blobs.
 
 It all happens in the caller's one transaction. The rows enter as an import's do, so a later
 revision that changes the segments must keep this working.
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from alembic import op
 
-from longeval_cli.store import bulk, cache, log, results, segments
+from longeval_cli.store import bulk, cache, documents, log, results, segments
 from longeval_cli.store.database import Database
 from longeval_cli.support.files import fingerprint
 
@@ -107,6 +107,21 @@ def move_verdicts(db: Database, counter: int, gates: dict[str, str]) -> None:
             cache.put(db, f"verdicts/{found.level}/{found.snapshot}/{found.name}", digest, {})
 
 
+def move_members(db: Database) -> None:
+    create("selections", "snapshot", digest=TEXT)
+    old = sa.Table("snapshot_documents", sa.MetaData(), autoload_with=db.connection)
+    for snapshot in db.execute(sa.select(old.c.snapshot).distinct()).scalars().all():
+        rows = db.execute(old.select().filter_by(snapshot=snapshot).order_by("doc_id")).mappings()
+        documents.save_members(db, snapshot, pa.Table.from_pylist([*rows], documents.MEMBERS))
+    db.execute(  # an unfinished refresh now takes any answer that is stored
+        "DELETE FROM document_fetches "
+        "WHERE doc_id IN (SELECT doc_id FROM snapshot_documents WHERE outdated)"
+    )
+    op.drop_table(old.name)
+    texts = dict.fromkeys(("first_id", "versions", "sha256"), TEXT)
+    create("document_shards", "recipe", **texts, fields=sa.JSON, data=sa.LargeBinary)
+
+
 def upgrade() -> None:
     db = op.get_context().config.attributes["database"]
     counter, aggregated = db.execute("SELECT revision, aggregated FROM log_state").one()
@@ -139,6 +154,7 @@ def upgrade() -> None:
                 gates[fingerprint(counter, old)] = new
     else:  # they are made again from the log
         db.execute("DELETE FROM blobs WHERE substr(owner, 1, 8) = 'summary/'")
+    move_members(db)
     move_verdicts(db, counter, gates)
     op.drop_table("spellings")
     op.drop_table("summaries")

@@ -1,5 +1,6 @@
 import signal
 import threading
+from collections import Counter
 from datetime import date
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from longeval_cli.documents.fetcher import IncompleteFetchError, fetch_documents
 from longeval_cli.documents.members import select_documents
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
-from longeval_cli.documents.versions import to_released
+from longeval_cli.documents.versions import to_released, to_version
 from longeval_cli.store import documents
 
 
@@ -34,7 +35,7 @@ class Source(BaseDocumentSource):
 
 
 def select(db, snapshot, ids):
-    documents.write_members(db, snapshot, dict.fromkeys(ids, "relevant"))
+    documents.write_members(db, snapshot, {"relevant": list(ids)})
 
 
 def stored(db, snapshot=""):
@@ -168,3 +169,22 @@ def test_an_empty_file_of_ids_asks_for_nothing(tool, db):
     Path("ids").touch()
     tool("fetch-documents", "--source", write_log("d.jsonl", [{"id": "a"}]), "--ids", "ids")
     assert not stored(db)
+
+
+def test_an_heir_has_the_versions_of_the_snapshot_that_it_extends(db):
+    select(db, "one", "ab")
+    fetch_documents(db, Source("a"))
+    select(db, "two", "ab")
+    fetch_documents(db, Source("ab", "new"), snapshot="two", refresh=True)
+    select_documents(db, Filter("heir"), {"q": {"a": 1}}, extends="one")
+    assert titles(db, "heir") == {"a": "old", "b": "new"}
+
+
+def test_answers_that_a_killed_refresh_stored_are_not_asked_for_again(db):
+    select(db, "one", "ab")
+    fetch_documents(db, Source("ab"))
+    documents.mark_outdated(db, "one")
+    documents.record_fetch(db, [to_version(DocumentRecord("a", "new"), None, Counter())], [])
+    source = Source("ab", "new")
+    fetch_documents(db, source, snapshot="one", refresh=True)
+    assert (source.asked, titles(db, "one")) == (["b"], {"a": "new", "b": "new"})

@@ -6,7 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import write_filter, write_log
+import sqlalchemy as sa
+from alembic import command, config
+from support import ROOT, write_filter, write_log
 
 from longeval_cli.config.filters import load_filter
 from longeval_cli.documents.members import adopt_snapshot, select_documents
@@ -14,6 +16,7 @@ from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import DocumentRecord, recipe
 from longeval_cli.documents.versions import to_version
 from longeval_cli.store import documents
+from longeval_cli.store.database import Database, open_database
 
 OLD = [
     {"id": "a", "title": "Old", "publishedDate": "2024-05-01"},
@@ -99,7 +102,7 @@ def test_the_recipe_follows_only_settings_that_matter(tmp_path, name, first, sam
 
 def test_fields_that_were_stored_unnamed_do_not_reach_a_new_snapshot(tool, db):
     record = DocumentRecord("a", "Old", details={"notes": "embargoed", "doi": "x"})
-    documents.record_fetch(db, [to_version(record, None, Counter())], [], [])
+    documents.record_fetch(db, [to_version(record, None, Counter())], [])
     write_log("docs.jsonl", NEW)
     Path("qrels").write_text("q 0 a 1\n")
     tool("select-documents", write_filter(), "--qrels", "qrels")
@@ -122,3 +125,23 @@ def test_a_new_selection_can_keep_what_has_left_the_dump(tool, db, keep, ids):
     moved = load_source(write_log("docs.jsonl", [*NEW, {"id": "c"}]))
     select_documents(db, load_filter(Path("filter.yaml")), Path("qrels"), whole=moved, keep=keep)
     assert [member.doc_id for member in documents.read_members(db, "march")] == ids
+
+
+def test_the_members_that_the_first_release_stored_are_kept(new_database):
+    url = new_database(empty=True)
+    rows = [("a", "relevant", "v1", False), ("b", "all", "v2", True), ("c", "all", None, False)]
+    address = url.replace("postgresql:", "postgresql+psycopg:")
+    with sa.create_engine(address, poolclass=sa.NullPool).begin() as connection:
+        settings = config.Config(attributes={"database": Database(connection, "old")})
+        settings.set_main_option("script_location", str(ROOT / "migrations"))
+        command.upgrade(settings, "0001")
+        (found := sa.MetaData()).reflect(connection)
+        for doc_id, reason, version, outdated in rows[::-1]:
+            member = "jan", doc_id, reason, outdated, version
+            connection.execute(found.tables["snapshot_documents"].insert().values(member))
+            answer = doc_id, "fetched" if version else "error", version
+            connection.execute(found.tables["document_fetches"].insert().values(answer))
+    with open_database(url) as db:
+        assert documents.snapshots(db) == ["jan"]
+        assert documents.read_members(db, "jan") == rows
+        assert documents.waiting(documents.settle(db, "jan")).tolist() == [False, True, True]

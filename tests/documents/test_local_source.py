@@ -205,3 +205,32 @@ def test_a_narrowed_source_leaves_the_whole_one_as_it_is(tmp_path):
     assert source.narrowed(["2.0"]).fetch_batch(["1", "2.0"]) == [DocumentRecord("2", "U")]
     assert source.all_ids() == ["1", "2", "3"]
     assert source.fetch_batch(["1"]) == [DocumentRecord("1", "T")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b'{"id": 7.0, "title": "T"}', "line 151: the id '7' occurs twice, first in .*line 8"),
+        (b'{"id": "90.0"}', "line 151: the id '90' occurs twice, first in .*line 91"),
+        (b'{"id": "a b"}', "line 151: .* holds a space"),
+        (b'{"id": true}', "line 151: a document id should be text"),
+        (b'{"id": "a", "title": "caf\xe9"}', "not UTF-8 text, at line 151"),
+        (b'{"id": "a"} {"id": "b"}', "line 151: invalid json"),
+        (b'{"id": "a", "title": oops}', "line 151: invalid json"),
+        (b'{"id": "wanted", "publishedDate": "soon"}', "line 151: 'soon' is not a date"),
+        (b"", None),
+        (b'\xef\xbb\xbf{"ID": "wanted"}\r', None),
+    ],
+)
+def test_skimming_the_unwanted_lines_changes_no_result(tmp_path, monkeypatch, line, message):
+    monkeypatch.setattr("longeval_cli.documents.sources.local._BLOCK", 500)
+    lines = [json.dumps({"id": n, "title": "é"}, ensure_ascii=False).encode() for n in range(200)]
+    (tmp_path / "d.jsonl").write_bytes(b"\n".join([*lines[:150], line, *lines[150:]]))
+    source, asked = load_source(tmp_path / "d.jsonl"), ["120", "wanted", "199"]
+    if message:
+        with pytest.raises(InputError, match=message):
+            source.narrowed(asked)
+    else:
+        found, ids = source.narrowed(asked).fetch_batch(asked), source.all_ids()
+        assert found == source.fetch_batch(asked) and len(found) == 2 + bool(line)
+        assert sorted(ids) == sorted([*map(str, range(200)), *["wanted"] * bool(line)])

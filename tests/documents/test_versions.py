@@ -18,8 +18,8 @@ from longeval_cli.documents import fetcher
 from longeval_cli.documents.members import select_documents
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.versions import released_line, to_version
-from longeval_cli.snapshot.documents import export_documents
-from longeval_cli.store import cache, documents
+from longeval_cli.snapshot.documents import _spans, export_documents
+from longeval_cli.store import cache, documents, tables
 
 TEXT = st.text(st.characters(max_codepoint=127)) | st.text()
 VALUES = st.recursive(
@@ -66,25 +66,66 @@ def corpus(db, tmp_path, monkeypatch):
 
 def test_a_large_shard_is_still_one_gzip_file(db, corpus, monkeypatch):
     monkeypatch.setattr("longeval_cli.snapshot.documents._PACKED_AT_ONCE", 10_000)
-    result = export_documents(db, "filter.yaml", "out", shard_size=1200)
-    assert result.to_table()["remaining"].to_pylist() == [1204, 1203]
-    first, last = (path.read_bytes() for path in sorted(Path("out").glob("*.gz")))
-    assert len(zlib.decompress(first, 31)) < 10_100  # which reads one member
-    assert first[4:8] == bytes(4)  # no clock time
-    assert [*map(json.loads, gzip.decompress(first).splitlines())] == corpus[:1200]
-    assert [*map(json.loads, gzip.decompress(last).splitlines())] == corpus[1200:]
+    for folder in ("out", "again"):
+        result = export_documents(db, "filter.yaml", folder, shard_size=1203)
+        assert result.to_table()["remaining"].to_pylist() == [1204, 1203]
+        (shard,) = (path.read_bytes() for path in Path(folder).glob("*.gz"))
+        assert len(zlib.decompress(shard, 31)) < 10_100  # which reads one member
+        assert shard[4:8] == bytes(4)  # no clock time
+        assert [*map(json.loads, gzip.decompress(shard).splitlines())] == corpus
 
 
 def test_a_snapshot_that_only_inherits_does_not_read_the_source(db, corpus):
     select_documents(db, write_filter(snapshot="april"), {"q": {"0002": 1}}, extends="march")
     Path("d.jsonl").write_text("{broken")
     assert fetcher.fetch_documents(db, "d.jsonl").skipped == 1204
-    assert documents.read_pins(db, "april") == documents.read_pins(db, "march")
+    april, march = (documents.members(db, name).drop("reason") for name in ("april", "march"))
+    assert april == march
 
 
 def test_the_names_of_details_are_found_again_without_the_cache(db, corpus):
     assert documents.detail_names(db) == {"doi"}
     cache.clear(db)
     new = to_version(DocumentRecord("b", details={"notes": "x"}), None, Counter())
-    documents.pin(db, "april", [new])
+    documents.store_versions(db, [new])
     assert documents.detail_names(db) == {"doi", "notes"}
+
+
+def exported(db, name, folder):
+    export_documents(db, write_filter(snapshot=name), folder, shard_size=50)
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_an_heir_reads_only_its_new_documents_and_has_the_bytes_of_a_fresh_export(db, corpus):
+    march = exported(db, "march", "march")
+    new = [{"id": doc, "title": "New", "authors": ["A"]} for doc in ("0", "0600a", "z")]
+    write_log("d.jsonl", new)
+    select_documents(
+        db, write_filter(snapshot="april"), {"q": {"z": 1}}, extends="march", whole="d.jsonl"
+    )
+    fetcher.fetch_documents(db, "d.jsonl")
+    with db.writing():
+        old = db.execute(tables.document_versions.select().filter_by(full_text=None)).all()
+        db.execute("UPDATE document_versions SET title = 'unread' WHERE title <> 'New'")
+    april = exported(db, "april", "april")
+    assert len({*april.values()} - {*march.values()}) <= 1 + 2 * len(new) < len(april) / 4
+    with db.writing():
+        db.execute(tables.document_versions.delete())
+        documents.store_versions(db, [documents.Version(*row) for row in old])
+        db.execute(tables.document_shards.update().values(data=gzip.compress(b"{}\n")))
+    assert exported(db, "april", "damaged") == april
+    db.execute(tables.document_shards.delete())
+    assert exported(db, "april", "fresh") == april
+    assert exported(db, "march", "back") == march
+    assert db.count(tables.document_shards) == len(march) - 1
+    shards = (gzip.decompress(april[name]) for name in sorted(april)[:-1])
+    found = [json.loads(line)["id"] for shard in shards for line in shard.splitlines()]
+    assert found == sorted(record["id"] for record in corpus + new)
+
+
+@given(st.sets(st.text(min_size=1), min_size=1, max_size=40), st.integers(1, 50))
+def test_shards_hold_each_document_once_and_none_is_too_large(ids, size):
+    parts = [sorted(ids)[span] for span in _spans(sorted(ids), size)]
+    assert [doc for part in parts for doc in part] == sorted(ids)
+    assert all(0 < len(part) <= size for part in parts)
+    assert (len(parts) == 1) == (len(ids) <= size)

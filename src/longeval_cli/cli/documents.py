@@ -25,7 +25,7 @@ _source_option = click.option(
 @filter_argument
 @_source_option
 @click.option("--qrels", type=FILE, help="The snapshot's qrels. The negative pool needs them.")
-@click.option("--only", type=click.Choice(pools.POOLS), help="Collect one pool, not all.")
+@click.option("--only", type=click.Choice(list(pools.POOLS)), help="Collect one pool, not all.")
 @json_option
 @with_database
 def collect_document_candidates(

@@ -3,23 +3,23 @@
 import json
 import math
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from longeval_cli.config.filters import AnyFilter, Filter, as_filter
-from longeval_cli.documents.pools import checked_ids, judged_ids, pool_name
+from longeval_cli.config.filters import AnyFilter, as_filter
+from longeval_cli.documents.pools import AnyQrels, judged_ids, pool_name
 from longeval_cli.documents.registry import AnySource, load_source
-from longeval_cli.documents.source import BaseDocumentSource
+from longeval_cli.documents.source import listed_ids
 from longeval_cli.documents.versions import from_released, to_released
-from longeval_cli.evaluation.trec.reader import Source as AnyQrels
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks
 from longeval_cli.store.database import Database
-from longeval_cli.support import plugins
+from longeval_cli.support.columns import Column, among
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.ids import normal_form
@@ -61,59 +61,78 @@ def select_documents(
     whole of it, and stay in their pools though the source no longer lists them.
     """
     snapshot_filter = as_filter(snapshot_filter)
-    snapshot = snapshot_filter.named()
-    ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
-    reasons = dict.fromkeys(judged_ids(qrels), "relevant")
-    judged = len(reasons)
+    snapshot, depth = snapshot_filter.named(), snapshot_filter.retrieved_depth
+    if extends == snapshot:
+        raise InputError(f"{snapshot} cannot extend itself. Name an earlier snapshot.")
     if extends:
-        reasons = dict.fromkeys(_inherited(db, snapshot, extends), "inherited") | reasons
-    own = [m for m in documents.read_members(db, snapshot) if m.version] if keep else []
+        require_selected(db, extends)
+    judged = _column(judged_ids(qrels))
+    earlier = documents.members(db, extends or "")["doc_id"].combine_chunks()
+    chosen = {"relevant": judged, "inherited": earlier.filter(~among(earlier, judged))}
+    own = [each for each in documents.read_members(db, snapshot) if each.version] if keep else []
+
+    def unchosen(reason: str, ids: set[str]) -> Column:
+        taken = pa.concat_arrays(chosen.values())
+        twins = map(normal_form, taken.filter(pc.ends_with(taken, ".0")).to_pylist())
+        ids.difference_update(twins)
+        ids.update(each.doc_id for each in own if each.reason == reason)
+        return (found := _column(ids)).filter(~among(found, taken))
+
     if whole:
-        taken = {"all": {member.doc_id for member in own} or _all(load_source(whole))}
-    else:
-        taken = _retrieved(db, snapshot_filter)
-    twins = set(map(normal_form, reasons)) - reasons.keys()  # selected already, as `12.0`
-    for reason, ids in taken.items():
-        reasons = dict.fromkeys(ids - twins | _chosen(own, reason), reason) | reasons
+        ids = {each.doc_id for each in own} or listed_ids(load_source(whole).all_ids)
+        if ids is None:
+            raise InputError(
+                "Only local files, and plug-ins with `all_ids`, can be taken whole. "
+                "For more documents from this source, set `retrieved_depth` in the filter."
+            )
+        chosen["all"] = unchosen("all", ids)
+    elif depth:
+        if not (ids := documents.read_pool(db, snapshot, pool_name(depth))):
+            notice(
+                f"{snapshot} has no retrieved pool of depth {depth:,}. If the source "
+                "can search, run `longeval-cli collect-document-candidates` and select again."
+            )
+        chosen["retrieved"] = unchosen("retrieved", ids)
     generator = random.Random(seed)
+    ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
     for pool, ratio in ratios.items():
         if not 0 <= ratio < math.inf:
             raise InputError(f"The {pool} ratio should be a number from 0 up, not {ratio}.")
-        wanted = math.floor(Fraction(str(ratio)) * judged)  # as floats, 0.29 * 100 is below 29
-        candidates = sorted(
-            (documents.read_pool(db, snapshot, pool) - twins | _chosen(own, pool)) - reasons.keys()
-        )
-        if len(candidates) < wanted:
+        wanted = math.floor(Fraction(str(ratio)) * len(judged))  # as floats, 0.29 * 100 is below 29
+        offered = sorted(unchosen(pool, documents.read_pool(db, snapshot, pool)).to_pylist())
+        if len(offered) < wanted:
             notice(
-                f"The {pool} pool of {snapshot} gives {len(candidates):,} documents "
+                f"The {pool} pool of {snapshot} gives {len(offered):,} documents "
                 f"of the {wanted:,} wanted."
             )
-        reasons |= dict.fromkeys(generator.sample(candidates, min(wanted, len(candidates))), pool)
-    documents.write_members(db, snapshot, reasons, extends)
-    tally = Counter(reasons.values())
-    counts = {reason: tally[reason] for reason in ("relevant", "inherited", *taken, *ratios)}
-    return SelectedDocuments(snapshot, len(reasons), counts, judged / len(reasons))
+        chosen[pool] = _column(generator.sample(offered, min(wanted, len(offered))))
+    documents.write_members(db, snapshot, chosen, extends or "")
+    counts = {reason: len(ids) for reason, ids in chosen.items()}
+    total = sum(counts.values())
+    return SelectedDocuments(snapshot, total, counts, len(judged) / total)
+
+
+def _column(ids: Iterable[str]) -> pa.Array:
+    return pa.array(list(ids), documents.TEXT)
 
 
 def adopt_snapshot(db: Database, name: str, released: Iterable[Json]) -> None:
-    """Make the snapshot's documents exactly those of its files, so that others can extend it.
-
-    Nothing is written if the database has them already.
-    """
+    """Make the snapshot's documents exactly those of its files, so that others can extend it."""
     members = {member.doc_id: member for member in documents.read_members(db, name)}
-    reasons: dict[str, str] = {}
+    by_reason, pins = defaultdict(list), {}
     with db.writing():
         for page in chunks(released, _PAGE):
-            known = [members[doc["id"]] for doc in page if doc["id"] in members]
-            pins = [member.version for member in known if member.version and not member.outdated]
+            known = {doc["id"]: members[doc["id"]] for doc in page if doc["id"] in members}
+            old = documents.read_versions(db, filter(None, (m.version for m in known.values())))
             # A stored version may know a date that the files do not show, so it stays.
-            stored = {json.dumps(to_released(each)) for each in documents.read_versions(db, pins)}
-            new = [from_released(doc) for doc in page if json.dumps(doc) not in stored]
-            documents.pin(db, name, new)
-            reasons |= {doc["id"]: "adopted" for doc in page}
-            reasons |= {member.doc_id: member.reason for member in known}
-        if members.keys() - reasons.keys():
-            documents.write_members(db, name, reasons)
+            stored = {json.dumps(to_released(each)): each for each in old}
+            versions = [stored.get(json.dumps(doc)) or from_released(doc) for doc in page]
+            documents.store_versions(db, versions)
+            for version, doc_id, *_ in versions:
+                by_reason[known[doc_id].reason if doc_id in known else "adopted"].append(doc_id)
+                pins[doc_id] = version
+        documents.write_members(db, name, by_reason)
+        documents.pin(db, name, pins)
 
 
 def require_selected(db: Database, snapshot: str) -> None:
@@ -123,36 +142,3 @@ def require_selected(db: Database, snapshot: str) -> None:
             "Run `longeval-cli select-documents` with its filter."
             + (f" Or is the name wrong? {one_of(snapshot, known)}" if known else "")
         )
-
-
-def _chosen(members: list[documents.Member], reason: str) -> set[str]:
-    return {member.doc_id for member in members if member.reason == reason}
-
-
-def _all(source: BaseDocumentSource) -> set[str]:
-    with plugins.guard():
-        if (ids := source.all_ids()) is not None:
-            return checked_ids(ids, "all_ids")
-    raise InputError(
-        "Only local files, and plug-ins with `all_ids`, can be taken whole. "
-        "For more documents from this source, set `retrieved_depth` in the filter."
-    )
-
-
-def _retrieved(db: Database, snapshot_filter: Filter) -> dict[str, set[str]]:
-    if not (depth := snapshot_filter.retrieved_depth):
-        return {}
-    ids = documents.read_pool(db, snapshot_filter.snapshot, pool_name(depth))
-    if not ids:
-        notice(
-            f"{snapshot_filter.snapshot} has no retrieved pool of depth {depth:,}. If the source "
-            "can search, run `longeval-cli collect-document-candidates` and select again."
-        )
-    return {"retrieved": ids}
-
-
-def _inherited(db: Database, snapshot: str, extends: str) -> list[str]:
-    if extends == snapshot:
-        raise InputError(f"{snapshot} cannot extend itself. Name an earlier snapshot.")
-    require_selected(db, extends)
-    return documents.member_ids(db, extends)

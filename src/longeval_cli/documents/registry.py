@@ -1,28 +1,19 @@
 """Finding the source that `--source` names."""
 
 import ast
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
+from msgspec import Meta, structs
 
-from longeval_cli.config.services import (
-    Account,
-    Service,
-    connect,
-    index_path,
-    log_in,
-    refuse_written_secrets,
-    secret,
-)
-from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
+from longeval_cli.config import services
+from longeval_cli.config.settings import SettingsFile, as_tuple
 from longeval_cli.documents.source import BaseDocumentSource, Fields
 from longeval_cli.documents.sources import core
-from longeval_cli.documents.sources.local import LocalSource
+from longeval_cli.documents.sources.local import LocalSettings, LocalSource
 from longeval_cli.documents.sources.opensearch import OpenSearchSource
-from longeval_cli.documents.sources.remote import IndexSource
 from longeval_cli.documents.sources.solr import SolrSource
 from longeval_cli.logs.logfiles import find_files
 from longeval_cli.support import plugins
@@ -32,95 +23,79 @@ from longeval_cli.support.files import checked_encoding
 AnySource = BaseDocumentSource | Path | str
 
 _DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_TYPES = ("local", "opensearch", "elasticsearch", "solr", "core")
+_NO_TEXT = "should name a `title`, an `abstract` or a `full_text`."
 
 
-class _Local(Settings, frozen=True, kw_only=True):
-    type: str
-    path: str | tuple[str, ...]
-    fields: Fields | None = None
-    quotes: bool = True
-    encoding: str = "utf-8"
-    language: str = "english"
-
-
-class _Index(Account, frozen=True, kw_only=True):
+class _Index(services.Account, frozen=True, kw_only=True):
     type: str
     index: str
     fields: Fields
-    batch_size: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 200
+    batch_size: Annotated[int, Meta(ge=1, le=10_000)] = 200
 
 
-class _Core(Service, frozen=True, kw_only=True):
+class _Core(services.Service, frozen=True, kw_only=True):
     type: str
     url: str = core.URL
-    batch_size: Annotated[int, msgspec.Meta(ge=1, le=core.PAGE)] = core.PAGE
+    batch_size: Annotated[int, Meta(ge=1, le=core.PAGE)] = core.PAGE
     api_key_env: str = "CORE_API_KEY"
 
 
-def _from_yaml(path: Path) -> BaseDocumentSource:
-    file = SettingsFile(path)
-    refuse_written_secrets(file)
-    kind = str(file.content.get("type", "")).lower()
-    if kind not in _TYPES:
+def load_source(path: AnySource) -> BaseDocumentSource:
+    """The source that a YAML file describes, a Python file defines, or a file of documents is."""
+    if isinstance(path, BaseDocumentSource):
+        return path
+    if not (path := Path(path)).is_file():
+        raise InputError(f"{path}: no such file.")
+    name = path.name.lower()
+    if name.endswith(".py"):
+        return _from_python(path)
+    if name.endswith((".yaml", ".yml")):
+        return _from_yaml(SettingsFile(path))
+    if name.removesuffix(".gz").removesuffix(".zst").endswith(_DATA):
+        return LocalSource([path], LocalSettings(path=path.name))
+    raise InputError(
+        f"{path} is no document source. Its name should end in .yaml, .py, {', '.join(_DATA)}."
+    )
+
+
+def _from_yaml(file: SettingsFile) -> BaseDocumentSource:
+    services.refuse_written_secrets(file)
+    if (kind := str(file.content.get("type", "")).lower()) not in _TYPES:
         raise file.error(("type",), f"should name the kind of source. {one_of(kind, _TYPES)}")
-    return _TYPES[kind](file)
-
-
-def _local(file: SettingsFile) -> LocalSource:
-    settings = file.read(_Local)
-    fields = settings.fields
-    if fields and fields != Fields(details=fields.details):  # details alone add to the usual names
-        _require_text(file, fields)
-        fields = msgspec.structs.replace(fields, id=fields.id or "id")
-    try:
-        paths = find_files(file.beside(name) for name in as_tuple(settings.path))
-    except InputError as error:
-        raise file.error(("path",), str(error)) from None
-    if not paths:
-        raise file.error(("path",), "should name a file or a folder.")
-    try:
-        encoding = checked_encoding(settings.encoding.lower())
-    except InputError as error:
-        raise file.error(("encoding",), str(error)) from None
-    try:
-        return LocalSource(
-            paths,
-            fields,
-            quotes=settings.quotes,
-            encoding=encoding,
-            language=settings.language.lower(),
-        )
-    except InputError as error:
-        raise file.error(("language",), str(error)) from None
-
-
-def _index(kind: type[IndexSource], file: SettingsFile) -> IndexSource:
+    if kind == "local":
+        return _local(file, file.read(LocalSettings))
+    if kind == "core":
+        api = file.read(_Core)
+        key = services.secret(file, "api_key_env", api.api_key_env)
+        return core.CoreSource(services.connect(file, api, f"Bearer {key}", [key]), api.batch_size)
     settings = file.read(_Index)
-    _require_text(file, fields := settings.fields)
-    if fields.id == "_id":
-        fields = msgspec.structs.replace(fields, id=None)
-    path = index_path(file, settings.index)
-    return kind(log_in(file, settings), path, fields, settings.batch_size)
+    if not settings.fields.texts:
+        raise file.error(("fields",), _NO_TEXT)
+    path = services.index_path(file, settings.index)
+    engine = SolrSource if kind == "solr" else OpenSearchSource
+    return engine(services.log_in(file, settings), path, settings.fields, settings.batch_size)
 
 
-def _core(file: SettingsFile) -> core.CoreSource:
-    settings = file.read(_Core)
-    key = secret(file, "api_key_env", settings.api_key_env)
-    return core.CoreSource(connect(file, settings, f"Bearer {key}", [key]), settings.batch_size)
+def _local(file: SettingsFile, settings: LocalSettings) -> LocalSource:
+    @contextmanager
+    def checking(key: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise file.error((key,), str(error)) from None
 
-
-_TYPES: dict[str, Callable[[SettingsFile], BaseDocumentSource]] = {
-    "local": _local,
-    "opensearch": partial(_index, OpenSearchSource),
-    "elasticsearch": partial(_index, OpenSearchSource),
-    "solr": partial(_index, SolrSource),
-    "core": _core,
-}
-
-
-def _require_text(file: SettingsFile, fields: Fields) -> None:
-    if not fields.texts:
-        raise file.error(("fields",), "should name a `title`, an `abstract` or a `full_text`.")
+    if (fields := settings.fields).texts:
+        settings = structs.replace(settings, fields=structs.replace(fields, id=fields.id or "id"))
+    elif fields.id or fields.published_at:
+        raise file.error(("fields",), _NO_TEXT)
+    with checking("path"):
+        if not (paths := find_files(map(file.beside, as_tuple(settings.path)))):
+            raise InputError("should name a file or a folder.")
+    with checking("encoding"):
+        checked_encoding(settings.encoding)
+    with checking("language"):
+        return LocalSource(paths, settings)
 
 
 def _from_python(path: Path) -> BaseDocumentSource:
@@ -136,22 +111,3 @@ def _from_python(path: Path) -> BaseDocumentSource:
     code = ast.unparse(ast.parse(path.read_bytes()))  # without comments and layout
     vars(source)["_recipe"] = [source._recipe, code]  # the class may be frozen
     return source
-
-
-def load_source(path: AnySource) -> BaseDocumentSource:
-    """The source that a YAML file describes, a Python file defines, or a file of documents is."""
-    if isinstance(path, BaseDocumentSource):
-        return path
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"{path}: no such file.")
-    name = path.name.lower()
-    if name.endswith(".py"):
-        return _from_python(path)
-    if name.endswith((".yaml", ".yml")):
-        return _from_yaml(path)
-    if name.removesuffix(".gz").removesuffix(".zst").endswith(_DATA):
-        return LocalSource([path])
-    raise InputError(
-        f"{path} is no document source. Its name should end in .yaml, .py, {', '.join(_DATA)}."
-    )

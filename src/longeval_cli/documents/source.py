@@ -14,6 +14,7 @@ from longeval_cli.support import plugins
 from longeval_cli.support.errors import LongevalError, PluginError, shorten
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.http import RequestFailedError
+from longeval_cli.support.ids import document_id
 from longeval_cli.support.sheets import column_key
 from longeval_cli.support.tabular import ABSENT, Record, Unreadable, is_null, picker
 from longeval_cli.support.times import to_datetime, to_micros
@@ -127,11 +128,22 @@ def patiently(source: BaseDocumentSource, call: Callable[[], T]) -> T:
     return retried(call, DocumentSourceError, source.attempts, source.retry_seconds, "The source")
 
 
+def listed_ids(hook: Callable[..., Iterable[object] | None], *arguments: object) -> set[str] | None:
+    """The ids that a source's optional method gives, checked, or None if it lacks the method."""
+    with plugins.guard():
+        if (values := hook(*arguments)) is None:
+            return None
+        values = list(values)  # a generator's own errors are not about ids
+    try:
+        return set(map(document_id, values))
+    except ValueError as error:
+        raise PluginError(f"The source's `{hook.__name__}` gave a bad id: {error}.") from None
+
+
 def _records(reply: object) -> list[DocumentRecord]:
-    if isinstance(reply, Iterable):
-        reply = list(reply)
-        if all(isinstance(record, DocumentRecord) for record in reply):
-            return reply
+    reply = list(reply) if isinstance(reply, Iterable) else reply
+    if isinstance(reply, list) and all(isinstance(each, DocumentRecord) for each in reply):
+        return reply
     raise PluginError(
         "The source's `fetch_batch` should return a list of DocumentRecord, "
         f"not {shorten(reply)}. Leave out the documents that are missing."
@@ -161,6 +173,11 @@ class Fields(Settings, frozen=True):
     def names(self) -> list[str]:
         named = (self.id, *self.texts, self.published_at, *self.detail_fields.values())
         return list(dict.fromkeys(filter(None, named)))
+
+    @property
+    def roots(self) -> list[str]:
+        """The names, and the top-level fields that hold them, as a dot may lead into JSON text."""
+        return sorted({*self.names, *(name.partition(".")[0] for name in self.names)})
 
 
 class Mapper:

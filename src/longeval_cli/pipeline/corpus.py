@@ -10,7 +10,7 @@ import msgspec
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.fetcher import fetch_documents
 from longeval_cli.documents.members import adopt_snapshot, select_documents
-from longeval_cli.documents.pools import collect_document_candidates
+from longeval_cli.documents.pools import POOLS, collect_document_candidates
 from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import recipe
 from longeval_cli.documents.sources.local import LocalSource
@@ -78,7 +78,7 @@ class Corpus:
         drafted: bool,
     ) -> None:
         """Until a snapshot is `drafted`, it follows the source's data: that may be being mended."""
-        name, settings = snapshot_filter.snapshot, self.collection.documents
+        name, settings, source = snapshot_filter.snapshot, self.collection.documents, self.source
         key, step = f"{name}: origin", f"{name}: documents"
         dates = snapshot_filter.published_from, snapshot_filter.published_to
         origin = {
@@ -102,14 +102,11 @@ class Corpus:
 
         def redo() -> None:
             listed = moved and not afresh and known["listing"] == origin["listing"]
-            whole = self.source if settings.all else None
-            if listed and not whole:
-                for pool in ("negative", *["retrieved"] * bool(snapshot_filter.retrieved_depth)):
-                    collect_document_candidates(
-                        db, snapshot_filter, self.source, qrels=qrels, only=pool
-                    )
-            elif not whole:
-                collect_document_candidates(db, snapshot_filter, self.source, qrels=qrels)
+            whole = source if settings.all else None
+            for pool in () if whole else POOLS:
+                needed = {"published": not listed, "retrieved": snapshot_filter.retrieved_depth}
+                if needed.get(pool, True):
+                    collect_document_candidates(db, snapshot_filter, source, qrels=qrels, only=pool)
             selected = select_documents(
                 db,
                 snapshot_filter,
@@ -130,24 +127,15 @@ class Corpus:
             steps.note(key, origin)
             fetch_documents(
                 db,
-                self.source,
+                source,
                 snapshot=name,
                 max_workers=settings.max_workers,
                 full_text_max_chars=settings.full_text_max_chars,
             )
 
-        inherited = extends and documents.member_ids(db, extends)
+        inherited = extends and documents.members(db, extends)["doc_id"].to_pylist()
         selection = msgspec.structs.replace(settings, max_workers=1, drop_missing=False)
-        steps.run(
-            step,
-            (
-                sha256(qrels),
-                summary.digest,
-                replace(snapshot_filter, path=None),
-                selection,
-                inherited,
-                snapshot_filter.retrieved_depth and self.collection.analysis,
-            ),
-            lambda: documents.members_digest(db, name),
-            redo,
-        )
+        analysis = snapshot_filter.retrieved_depth and self.collection.analysis
+        rules = replace(snapshot_filter, path=None)
+        inputs = sha256(qrels), summary.digest, rules, selection, inherited, analysis
+        steps.run(step, inputs, lambda: documents.members_digest(db, name), redo)

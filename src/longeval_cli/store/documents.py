@@ -1,23 +1,31 @@
-"""Documents: their versions, the state of each fetch, and each snapshot's pools and selection."""
+"""Documents: their versions, the latest answer for each, and each snapshot's pools and members.
+
+A snapshot's members are one Arrow table, so that its heir takes them over without a row's work.
+"""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from longeval_cli.store import bulk, cache
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import document_candidates as candidates
 from longeval_cli.store.tables import document_fetches as fetches
+from longeval_cli.store.tables import document_shards as shards
 from longeval_cli.store.tables import document_versions as versions
-from longeval_cli.store.tables import snapshot_documents as members
+from longeval_cli.store.tables import selections
+from longeval_cli.support.columns import Column, Flags, among, from_bytes, numbers, rows, to_bytes
 from longeval_cli.support.files import fingerprint
 
 FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"
 MISSING = ""  # in place of a version: the source did not have the document
+TEXT = pa.large_string()
+MEMBERS = pa.schema({"doc_id": TEXT, "reason": TEXT, "version": TEXT, "outdated": pa.bool_()})
 
 _PAGE = 500
 _DETAIL_NAMES = "documents/detail names"  # a key of the cache
@@ -39,224 +47,86 @@ class Member(NamedTuple):
 
     doc_id: str
     reason: str
-    version: str | None
-    outdated: bool
+    version: str | None  # pinned by the first answer
+    outdated: bool  # a refresh has begun, and has not reached this document
 
 
-def _rows(db: Database, statement: sa.Executable) -> Iterator[bulk.Row]:
-    """The driver's own tuples, which take half the time of SQLAlchemy's rows."""
-    with db.execute(statement) as result:
-        while rows := result.cursor.fetchmany(_PAGE):
-            yield from rows
+class Shard(NamedTuple):
+    """A file of the latest export."""
+
+    recipe: str  # a digest of all that its bytes depend on
+    first_id: str
+    versions: str  # those of its lines, with spaces between them
+    fields: list[str]
+    sha256: str
+    data: bytes
 
 
-def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
-    with db.writing():
-        db.execute(candidates.delete().filter_by(snapshot=snapshot, pool=pool))
-        bulk.load(db, candidates, ((snapshot, pool, doc_id) for doc_id in sorted(doc_ids)))
+def _look_up(db: Database, sql: str, keys: Iterable[str]) -> Iterator[Any]:
+    """The rows of `sql IN keys`, as the driver's own tuples, which take half the time."""
+    for page in bulk.chunks(keys, _PAGE):
+        with bulk.run(db, f"{sql} IN {bulk.marks(len(page))}", page) as result:
+            yield from result.cursor.fetchall()
 
 
-def clear_pools(db: Database, snapshot: str, prefix: str) -> None:
-    """Empty the pools whose names begin with `prefix`."""
-    statement = candidates.delete().filter_by(snapshot=snapshot)
-    with db.writing():
-        db.execute(statement.where(candidates.c.pool.startswith(prefix)))
-
-
-def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
-    statement = sa.select(candidates.c.doc_id).filter_by(snapshot=snapshot, pool=pool)
-    return {doc_id for (doc_id,) in _rows(db, statement)}
-
-
-def write_members(
-    db: Database, snapshot: str, reasons: dict[str, str], extends: str | None = None
-) -> None:
-    """Replace the snapshot's selection. A document that stays keeps its pinned version."""
-    with db.writing():
-        pins = {doc: pinned for doc, _, *pinned in _members(db, snapshot)}
-        db.execute(members.delete().filter_by(snapshot=snapshot))
-        rows = (
-            (snapshot, doc_id, reasons[doc_id], *pins.get(doc_id, (None, False)))
-            for doc_id in sorted(reasons)
-        )
-        bulk.load(db, members, rows)
-        write_pool(db, snapshot, _EXTENDS, [extends] if extends else [])
-        pin_latest(db, snapshot)
-
-
-def pin(db: Database, snapshot: str, pinned: Collection[Version]) -> None:
-    """Store the versions, and make them the snapshot's. No other snapshot learns of them."""
-    rows = {new.doc_id: (snapshot, new.doc_id, "adopted", new.version, False) for new in pinned}
-    with db.writing():
-        _store(db, pinned)
-        update = "(snapshot, doc_id) DO UPDATE SET version = excluded.version, outdated = false"
-        bulk.load(db, members, rows.values(), update)
-
-
-def _store(db: Database, new: Collection[Version]) -> None:
+def store_versions(db: Database, new: Collection[Version]) -> None:
     known = detail_names(db)
-    if names := _names_in({version.details for version in new}) - known:
+    if names := _detail_names_in(new) - known:
         cache.put(db, _DETAIL_NAMES, "", {"names": sorted(known | names)})
     bulk.load(db, versions, new, "DO NOTHING")
+
+
+def read_versions(db: Database, ids: Iterable[str]) -> Iterator[Version]:
+    """The versions, in the order of `ids`."""
+    sql = f"SELECT {', '.join(Version._fields)} FROM {versions.name} WHERE version"
+    for page in bulk.chunks(ids, _PAGE):
+        by_id = {row[0]: row for row in _look_up(db, sql, page)}
+        yield from map(Version._make, map(by_id.__getitem__, page))
+
+
+def publication_dates(db: Database, ids: Iterable[str]) -> dict[str, int]:
+    """By document, for those of these versions that have one."""
+    sql = f"SELECT doc_id, published_at FROM {versions.name} WHERE version"
+    return {doc_id: date for doc_id, date in _look_up(db, sql, ids) if date is not None}
+
+
+def version_ids(db: Database, snapshot: str = "") -> list[str]:
+    """The versions that the snapshot pins, or all versions."""
+    if snapshot:
+        return sorted(filter(None, numbers(members(db, snapshot)["version"])))
+    return sorted(db.execute(sa.select(versions.c.version)).scalars())
+
+
+def state(db: Database, snapshot: str = "") -> str:
+    """Changes whenever `version_ids` does."""
+    return fingerprint(version_ids(db, snapshot))
 
 
 def detail_names(db: Database) -> set[str]:
     """The names of the details in all stored versions. They are searched for only once."""
     if (entry := cache.peek(db, _DETAIL_NAMES)) is None:
         with db.writing():
-            names = _names_in(details for _, details in read_details(db))
+            names = _detail_names_in(read_versions(db, version_ids(db)))
             entry = cache.put(db, _DETAIL_NAMES, "", {"names": sorted(names)})
     return set(entry.details["names"])
 
 
-def _names_in(details: Iterable[str]) -> set[str]:
-    return set(chain.from_iterable(map(msgspec.json.decode, details)))
-
-
-def inherit_lost(db: Database, snapshot: str) -> None:
-    """Where the source has lost a document, pin the version of the snapshot that is extended."""
-    for extended in read_pool(db, snapshot, _EXTENDS):
-        earlier = members.alias()
-        kept = sa.select(earlier.c.version).where(
-            earlier.c.snapshot == extended,
-            earlier.c.doc_id == members.c.doc_id,
-            earlier.c.version != MISSING,
-        )
-        lost = members.update().filter_by(snapshot=snapshot, version=MISSING, outdated=False)
-        with db.writing():
-            db.execute(lost.values(version=sa.func.coalesce(kept.scalar_subquery(), MISSING)))
-
-
-def pin_latest(db: Database, snapshot: str) -> None:
-    """Give the snapshot's unpinned documents the latest answer of any fetch."""
-    fetched = sa.select(fetches.c.version).where(fetches.c.doc_id == members.c.doc_id)
-    latest = fetched.scalar_subquery()
-    unpinned = members.update().filter_by(snapshot=snapshot, version=None)
-    with db.writing():
-        db.execute(unpinned.where(latest.is_not(None)).values(version=latest))
-
-
-def _members(db: Database, snapshot: str, *columns: sa.Column[Any]) -> Iterator[bulk.Row]:
-    statement = sa.select(*columns or members.c[Member._fields]).filter_by(snapshot=snapshot)
-    return _rows(db, statement.order_by(members.c.doc_id))
-
-
-def read_members(db: Database, snapshot: str) -> list[Member]:
-    return list(map(Member._make, _members(db, snapshot)))
-
-
-def member_ids(db: Database, snapshot: str) -> list[str]:
-    return [doc_id for (doc_id,) in _members(db, snapshot, members.c.doc_id)]
-
-
-def read_pins(db: Database, snapshot: str) -> dict[str, str]:
-    """The version of each document that has one, or `MISSING`, in the order of the ids."""
-    pins = _members(db, snapshot, members.c.doc_id, members.c.version)
-    return {doc_id: version for doc_id, version in pins if version is not None}
-
-
-def count_members(db: Database, names: list[str]) -> int:
-    """How many documents the snapshots have together."""
-    count = sa.func.count(members.c.doc_id.distinct()) if names[1:] else sa.func.count()
-    return int(db.execute(sa.select(count).where(members.c.snapshot.in_(names))).scalar_one())
-
-
-def waiting_ids(db: Database, snapshot: str, *, or_missing: bool = False) -> list[str]:
-    """The documents for which the source has yet to answer, in order."""
-    waiting = members.c.version.is_(None) | members.c.outdated
-    if or_missing:
-        waiting |= members.c.version == MISSING
-    statement = sa.select(members.c.doc_id).filter_by(snapshot=snapshot).where(waiting)
-    return [doc_id for (doc_id,) in _rows(db, statement.order_by(members.c.doc_id))]
-
-
-def is_refreshing(db: Database, snapshot: str) -> bool:
-    return bool(db.count(members, members.c.snapshot == snapshot, members.c.outdated))
-
-
-def publication_dates(db: Database, snapshot: str) -> dict[str, int]:
-    """Of the snapshot's documents that have one."""
-    statement = (
-        sa.select(members.c.doc_id, versions.c.published_at)
-        .join_from(members, versions, versions.c.version == members.c.version)
-        .where(members.c.snapshot == snapshot)
-    )
-    return {doc_id: date for doc_id, date in _rows(db, statement) if date is not None}
-
-
-def members_digest(db: Database, snapshot: str) -> str:
-    """Changes whenever `read_members` does, and takes a fraction of its time."""
-    row = members.c
-    state = sa.func.coalesce(row.version, "?") + sa.case((row.outdated, "!"), else_="")
-    lines = sa.select((row.doc_id + " " + row.reason + " " + state).label("line"))
-    ordered = lines.filter_by(snapshot=snapshot).order_by(row.doc_id).subquery()
-    # Should a database ignore that order, a step is redone in vain, and nothing worse.
-    joined = db.execute(sa.select(sa.func.aggregate_strings(ordered.c.line, "\n"))).scalar()
-    return hashlib.sha256((joined or "").encode()).hexdigest()
-
-
-def read_details(db: Database, snapshot: str = "") -> Iterator[tuple[str, str]]:
-    """(version, details) of the snapshot's documents that await no refresh, or of all versions."""
-    pinned = sa.select(members.c.version).filter_by(snapshot=snapshot, outdated=False)
-    ids = db.execute(pinned if snapshot else sa.select(versions.c.version)).scalars().all()
-    for page in bulk.chunks(ids, _PAGE):
-        yield from _look_up(db, "version, details", page)
-
-
-def _look_up(db: Database, columns: str, ids: Sequence[str]) -> list[Any]:
-    sql = f"SELECT {columns} FROM {versions.name} WHERE version IN {bulk.marks(len(ids))}"
-    with bulk.run(db, sql, ids) as result:
-        return list(result.cursor.fetchall())
-
-
-def snapshots(db: Database) -> list[str]:
-    return sorted(db.execute(sa.select(members.c.snapshot).distinct()).scalars())
+def _detail_names_in(found: Iterable[Version]) -> set[str]:
+    return {name for each in found for name in msgspec.json.decode(each.details)}
 
 
 def statuses(db: Database) -> dict[str, str]:
-    return dict(_rows(db, sa.select(fetches.c.doc_id, fetches.c.status)))
+    return {doc_id: status for doc_id, status, _ in db.execute(fetches.select())}
 
 
-def mark_outdated(db: Database, snapshot: str) -> None:
-    """Make the next fetch replace all the snapshot's versions."""
-    with db.writing():
-        db.execute(members.update().filter_by(snapshot=snapshot).values(outdated=True))
-
-
-def record_fetch(
-    db: Database,
-    found: list[Version],
-    missing: Collection[str],
-    names: list[str],
-    *,
-    fill_gaps: bool = False,
-) -> None:
-    """Store a batch, and pin it in those of the snapshots `names` that are waiting for it.
-
-    With `fill_gaps`, a snapshot also takes the documents that were missing before.
-    """
+def record_fetch(db: Database, found: list[Version], missing: Iterable[str]) -> None:
+    """Store a batch's answers. Snapshots take them when they `settle`."""
     answers = [(doc_id, NOT_FOUND, MISSING) for doc_id in missing]
     answers += [(new.doc_id, FETCHED, new.version) for new in found]
-    take_latest = (
-        f"UPDATE {members.name} SET outdated = false, version = "
-        f"(SELECT version FROM {fetches.name} WHERE doc_id = {members.name}.doc_id) "
-        "WHERE (version IS NULL OR outdated OR version = ?) AND snapshot = ? "
-        "AND doc_id BETWEEN ? AND ? AND doc_id IN "
-    )
-    gap = MISSING if fill_gaps else None
+    update = "(doc_id) DO UPDATE SET status = excluded.status, version = excluded.version"
     with db.writing():
-        if not db.is_sqlite:
-            # Its statistics lag behind a fetch. Without this and the range of ids, it would take
-            # the tables for small, and read them whole for each batch.
-            db.execute("SET LOCAL enable_seqscan = off")
-        _store(db, found)
-        update = "(doc_id) DO UPDATE SET status = excluded.status, version = excluded.version"
+        store_versions(db, found)
         bulk.load(db, fetches, answers, update)
-        for page in bulk.chunks(sorted(answer[0] for answer in answers), _PAGE):
-            for name in names:
-                bulk.run(
-                    db, take_latest + bulk.marks(len(page)), [gap, name, page[0], page[-1], *page]
-                )
 
 
 def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
@@ -265,20 +135,146 @@ def record_failure(db: Database, doc_ids: Iterable[str]) -> None:
         bulk.load(db, fetches, ((doc_id, FAILED, None) for doc_id in doc_ids), "DO NOTHING")
 
 
-def version_ids(db: Database, snapshot: str = "") -> list[str]:
-    """The versions that the snapshot pins, or all versions."""
-    pinned = sa.select(members.c.version).filter_by(snapshot=snapshot)
-    statement = pinned if snapshot else sa.select(versions.c.version)
-    return sorted(version for (version,) in _rows(db, statement) if version)
+def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -> None:
+    """Replace the pool, and its parts: the pools whose names begin with its own."""
+    old = candidates.delete().filter_by(snapshot=snapshot)
+    with db.writing():
+        db.execute(old.where(candidates.c.pool.between(pool, f"{pool}~")))
+        bulk.load(db, candidates, ((snapshot, pool, doc_id) for doc_id in sorted(doc_ids)))
 
 
-def state(db: Database, snapshot: str = "") -> str:
-    """Changes whenever `version_ids` does."""
-    return fingerprint(version_ids(db, snapshot))
+def read_pool(db: Database, snapshot: str, pool: str) -> set[str]:
+    statement = sa.select(candidates.c.doc_id).filter_by(snapshot=snapshot, pool=pool)
+    return set(db.execute(statement).scalars())
 
 
-def read_versions(db: Database, ids: Iterable[str]) -> Iterator[Version]:
-    """The versions, in the order of `ids`."""
-    for page in bulk.chunks(ids, _PAGE):
-        by_id = {row[0]: row for row in _look_up(db, ", ".join(Version._fields), page)}
-        yield from map(Version._make, map(by_id.__getitem__, page))
+def snapshots(db: Database) -> list[str]:
+    return sorted(db.execute(sa.select(selections.c.snapshot)).scalars())
+
+
+def members(db: Database, snapshot: str) -> pa.Table:
+    """A row for each `Member`, in the order of the ids."""
+    data = bulk.read_blob(db, f"members/{snapshot}")
+    return from_bytes(data) if data else MEMBERS.empty_table()
+
+
+def read_members(db: Database, snapshot: str) -> list[Member]:
+    return list(map(Member._make, rows(members(db, snapshot))))
+
+
+def members_digest(db: Database, snapshot: str) -> str:
+    """Changes whenever the members do."""
+    return db.execute(sa.select(selections.c.digest).filter_by(snapshot=snapshot)).scalar() or ""
+
+
+def save_members(db: Database, snapshot: str, table: pa.Table) -> None:
+    data = memoryview(to_bytes(table.combine_chunks()))
+    row = snapshot, hashlib.sha256(data).hexdigest()
+    with db.writing():
+        bulk.write_blob(db, f"members/{snapshot}", data)
+        bulk.load(db, selections, [row], "(snapshot) DO UPDATE SET digest = excluded.digest")
+
+
+def write_members(
+    db: Database, snapshot: str, by_reason: Mapping[str, Column | Sequence[str]], extends: str = ""
+) -> None:
+    """Replace the selection. A document keeps its version, or else inherits one, or `settle`s."""
+    parts = [MEMBERS.empty_table()]
+    for reason, ids in by_reason.items():
+        count = len(ids)
+        columns = [ids, pa.repeat(reason, count), pa.nulls(count), pa.repeat(False, count)]
+        parts.append(pa.table(columns, schema=MEMBERS))
+    with db.writing():
+        write_pool(db, snapshot, _EXTENDS, filter(None, [extends]))
+        table = _overlaid(pa.concat_tables(parts).sort_by("doc_id"), _inheritance(db, snapshot))
+        own = members(db, snapshot).filter(pc.field("version").is_valid() | pc.field("outdated"))
+        save_members(db, snapshot, _settled(db, snapshot, _overlaid(table, own)))
+
+
+def settle(db: Database, snapshot: str, gaps: Sequence[str] = ()) -> pa.Table:
+    """Give the members that are `waiting`, and those of `gaps` that are missing, the latest answer.
+
+    Where the source has lost a document, it is inherited. Returns the members.
+    """
+    with db.writing():
+        before = members(db, snapshot)
+        if not (after := _settled(db, snapshot, before, gaps)).equals(before):
+            save_members(db, snapshot, after)
+    return after
+
+
+def pin(db: Database, snapshot: str, pins: Mapping[str, str]) -> None:
+    """Give members these stored versions, by document."""
+    with db.writing():
+        save_members(db, snapshot, _overlaid(members(db, snapshot), _pins(pins)))
+
+
+def mark_outdated(db: Database, snapshot: str) -> None:
+    """Forget the answers for the snapshot's documents, so that new ones replace its versions."""
+    with db.writing():
+        table = members(db, snapshot)
+        for page in bulk.chunks(numbers(table["doc_id"]), _PAGE):
+            sql = f"DELETE FROM {fetches.name} WHERE doc_id IN {bulk.marks(len(page))}"
+            bulk.run(db, sql, page)
+        save_members(db, snapshot, table.set_column(3, "outdated", pa.repeat(True, len(table))))
+
+
+def waiting(table: pa.Table) -> Flags:
+    """For which members the source has yet to answer."""
+    return numbers(pc.or_(table["version"].is_null(), table["outdated"]))
+
+
+def missing(table: pa.Table) -> Flags:
+    return among(table["version"], [MISSING]) & ~waiting(table)
+
+
+def _settled(db: Database, snapshot: str, table: pa.Table, gaps: Sequence[str] = ()) -> pa.Table:
+    due = table["doc_id"].filter(waiting(table) | missing(table) & among(table["doc_id"], gaps))
+    sql = f"SELECT doc_id, version FROM {fetches.name} WHERE version IS NOT NULL AND doc_id"
+    table = _overlaid(table, _pins(dict(_look_up(db, sql, numbers(due)))))
+    if len(lost := table["doc_id"].filter(missing(table))):
+        kept = _inheritance(db, snapshot)
+        table = _overlaid(table, kept.filter(among(kept["doc_id"], lost)))
+    return table
+
+
+def _inheritance(db: Database, snapshot: str) -> pa.Table:
+    """The members that have a text in the snapshot that this one extends."""
+    table = members(db, min(read_pool(db, snapshot, _EXTENDS), default=""))
+    return table.filter(~waiting(table) & ~missing(table))
+
+
+def _pins(pins: Mapping[str, str]) -> pa.Table:
+    columns = [list(pins), pa.nulls(len(pins)), list(pins.values()), [False] * len(pins)]
+    return pa.table(columns, schema=MEMBERS)
+
+
+def _overlaid(table: pa.Table, pins: pa.Table) -> pa.Table:
+    """The members, with the version and state that `pins` has for any of them."""
+    if not len(pins):
+        return table
+    places = pc.index_in(table["doc_id"], pins["doc_id"])
+    new = (pc.coalesce(pins[name].take(places), table[name]) for name in ("version", "outdated"))
+    return pa.table([*table.columns[:2], *new], schema=MEMBERS)
+
+
+def list_shards(db: Database) -> list[tuple[str, str]]:
+    """(first id, recipe), in order."""
+    return sorted(map(tuple, db.execute(sa.select(shards.c.first_id, shards.c.recipe))))
+
+
+def read_shard(db: Database, recipe: str) -> Shard | None:
+    """None if it is absent, or its bytes are not those that were stored."""
+    row = db.execute(shards.select().filter_by(recipe=recipe)).first()
+    return Shard(*row) if row and hashlib.sha256(row.data).hexdigest() == row.sha256 else None
+
+
+def write_shard(db: Database, shard: Shard) -> None:
+    drop_shards(db, [shard.recipe])
+    db.execute(shards.insert(), **shard._asdict())
+
+
+def drop_shards(db: Database, recipes: Iterable[str]) -> None:
+    with db.writing():
+        for recipe in recipes:
+            bulk.run(db, f"DELETE FROM {shards.name} WHERE recipe = ?", [recipe])

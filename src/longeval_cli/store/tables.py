@@ -93,7 +93,7 @@ training_runs = Table(
     _value("details", JSON),
 )
 
-# Arrow and Parquet data of segments, cached results and training runs. Each is read whole.
+# Arrow and Parquet data of segments, cached results, training runs and members. Each is read whole.
 blobs = Table("blobs", metadata, _key("owner"), _key("part", Integer), _value("data", LargeBinary))
 
 document_versions = Table(
@@ -116,11 +116,16 @@ document_candidates = _clustered(
     "document_candidates", _key("snapshot"), _key("pool"), _key("doc_id")
 )
 
-snapshot_documents = _clustered(
-    "snapshot_documents",
-    _key("snapshot"),
-    _key("doc_id"),
-    _value("reason"),
-    Column("version", _TEXT),  # pinned by the first fetch
-    _value("outdated", Boolean),  # a refresh has begun, and has not reached this document
+# The members of each are a blob, of which this is the digest.
+selections = Table("selections", metadata, _key("snapshot"), _value("digest"))
+
+# See `documents.Shard`.
+document_shards = Table(
+    "document_shards",
+    metadata,
+    _key("recipe"),
+    *map(_value, ("first_id", "versions")),
+    _value("fields", JSON),
+    _value("sha256"),
+    _value("data", LargeBinary),
 )

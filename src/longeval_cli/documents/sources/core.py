@@ -5,15 +5,11 @@ import unicodedata
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from longeval_cli.documents.source import DocumentRecord, to_date, to_text
-from longeval_cli.documents.sources.remote import (
-    LONGEST_QUERY,
-    Page,
-    RemoteSource,
-    scrolled,
-)
+from longeval_cli.documents.sources.remote import LONGEST_QUERY, Hit, Page, RemoteSource
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 from longeval_cli.support.http import BadReplyError
@@ -33,8 +29,7 @@ _is_work_id = re.compile("[0-9]{1,18}").fullmatch
 class CoreSource(RemoteSource):
     def fetch_batch(self, document_ids: Sequence[str]) -> list[DocumentRecord]:
         # CORE has no other ids, and any other text could alter the query.
-        ids = list(filter(_is_work_id, document_ids))
-        if not ids:
+        if not (ids := list(filter(_is_work_id, document_ids))):
             return []
         params = {"q": " OR ".join(f"id:{doc}" for doc in ids), "limit": len(ids)}
         return self.client.get(_SEARCH, params, lambda reply: [*map(_document, _works(reply))])
@@ -42,21 +37,21 @@ class CoreSource(RemoteSource):
     def iter_published_ids(self, start: datetime, end: datetime) -> list[str]:
         last = end - timedelta(microseconds=1)
         query = f"publishedDate>={start.date()} AND publishedDate<={last.date()}"
-        inside = set()  # CORE compares whole days
+        params = {"q": query, "limit": PAGE, "scroll": "true", **_IDS_ONLY}
+
+        def hit(work: Json) -> Hit:
+            published = _published(work)  # CORE compares whole days
+            inside = published and start <= published < end
+            return Hit(str(work["id"]), [work["id"]] if inside else [], work)
 
         def read(reply: Any) -> Page:
-            for work in reply["results"]:
-                if (published := _published(work)) and start <= published < end:
-                    inside.add(str(work["id"]))
-            ids = [str(work["id"]) for work in reply["results"]]
-            return Page(ids, _total(reply), reply.get("scrollId"))
+            return Page([*map(hit, reply["results"])], _total(reply), reply.get("scrollId"))
 
         def ask(scroll_id: str | None) -> Page:
-            params = {"q": query, "limit": PAGE, "scroll": "true", **_IDS_ONLY}
             later = {"scrollId": scroll_id} if scroll_id else {}
             return self.client.get(_SEARCH, params | later, read)
 
-        return sorted(inside.intersection(scrolled(self.client.url, ask)))
+        return self._listed(ask)
 
     def negative_candidate_ids(self, relevant_ids: Set[str]) -> list[str]:
         """Each id's successor, as LongEval-Sci has it."""
@@ -65,20 +60,14 @@ class CoreSource(RemoteSource):
     def search(self, query: str, depth: int) -> list[str]:
         if depth > _DEEPEST:
             raise InputError(f"CORE gives {_DEEPEST:,} results at most. Lower `retrieved_depth`.")
-        words = plain_words(query[:LONGEST_QUERY])
-        ids: list[str] = []
-        while words and len(ids) < depth:
-            ids += (page := self._ranked(words, len(ids), limit := min(PAGE, depth - len(ids))))
-            if len(page) < limit:
+        asked = {"q": plain_words(query[:LONGEST_QUERY]), **_IDS_ONLY}
+        works: list[Json] = []
+        while asked["q"] and len(works) < depth:
+            span = {"offset": len(works), "limit": min(PAGE, depth - len(works))}
+            works += (page := self.client.get(_SEARCH, asked | span, partial(_works, **span)))
+            if len(page) < span["limit"]:
                 break
-        return ids
-
-    def _ranked(self, words: str, offset: int, limit: int) -> list[str]:
-        return self.client.get(
-            _SEARCH,
-            {"q": words, "offset": offset, "limit": limit, **_IDS_ONLY},
-            lambda reply: [str(work["id"]) for work in _works(reply, limit, offset)],
-        )
+        return [work["id"] for work in works]
 
 
 def plain_words(query: str) -> str:
@@ -88,15 +77,14 @@ def plain_words(query: str) -> str:
     return " ".join(word for word in kept.split() if word not in ("and", "or", "not"))
 
 
-def _total(reply: Any) -> int | None:
-    total = reply.get("totalHits")
-    return None if total is None else int(total)
+def _total(reply: Any) -> int:
+    return int(reply.get("totalHits") or 0)
 
 
 def _works(reply: Any, limit: int = _DEEPEST, offset: int = 0) -> list[Json]:
     """A missing work is just absent, so only the count tells a partial reply from a whole one."""
-    works = list(reply["results"])
-    if len(works) < (due := min(limit, (_total(reply) or 0) - offset)):
+    works = [work | {"id": str(work["id"])} for work in reply["results"]]
+    if len(works) < (due := min(limit, _total(reply) - offset)):
         raise BadReplyError(f"a partial reply, with {len(works)} of {due} works")
     return works
 
@@ -120,7 +108,7 @@ def _document(work: Json) -> DocumentRecord:
         ],
     }
     return DocumentRecord(
-        str(work["id"]),
+        work["id"],
         to_text(work.get("title")),
         to_text(work.get("abstract")),
         None if full_text == _WITHHELD else full_text,

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from longeval_cli.documents.sources.remote import LONGEST_QUERY, Hit, IndexSource, Page, listed
+from longeval_cli.documents.sources.remote import LONGEST_QUERY, Hit, IndexSource, Page
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.http import BadReplyError, RejectedError, require_whole
@@ -21,22 +21,22 @@ _WHOLE_NUMBERS = {"integer": 2**31, "long": 2**63, "unsigned_long": 2**64}
 
 
 class OpenSearchSource(IndexSource):
-    kind = "opensearch"
+    id_field = "_id"
     _window = 2**31  # the index's `max_result_window`, once a refusal has told it
 
     def _find(self, values: list[str]) -> list[Hit]:
         # Not `_mget`, which ignores an alias's filter.
         query = self._having(values) if self._fields.id else {"ids": {"values": values}}
         size = len(values) + 1
-        page, hits = self._search({"query": query, **self._contents}, size, counted=True)
-        if len(hits) in (page.total, size):
+        body = {"query": query, **self._contents, "track_total_hits": True}
+        hits, total, _ = self._search(body, size)
+        if len(hits) in (total, size):
             return hits
         half = len(values) // 2  # the window is too small for them all
         return self._find(values[:half]) + self._find(values[half:]) if half else hits * 2
 
     def _having(self, values: list[str]) -> Json:
-        name = self._fields.id or ""
-        self._check_fields([name])
+        self._check_fields([name := self._key])
         kinds = self._types.get(name, set())
         if "text" in kinds:
             name += ".keyword"
@@ -49,14 +49,13 @@ class OpenSearchSource(IndexSource):
             values = [n for n in values if re.fullmatch("-?[0-9]+", n) and abs(int(n)) < limit]
         return self._within(name, {"terms": {name: values}})
 
-    def _example(self, name: str) -> Hit | None:
+    def _example(self, name: str) -> list[Hit]:
         self._check_fields([name])
-        if name not in self._types:
-            return None
         query = self._within(name, {"exists": {"field": name}})
-        return next(iter(self._search({"query": query, **self._contents}, 1)[1]), None)
+        body = {"query": query, **self._contents}
+        return self._search(body, 1).hits if name in self._types else []
 
-    def iter_published_ids(self, start: datetime, end: datetime) -> Iterable[str] | None:
+    def iter_published_ids(self, start: datetime, end: datetime) -> list[str] | None:
         if not (field := self._fields.published_at):
             return None
         self._check_fields([field])
@@ -64,7 +63,7 @@ class OpenSearchSource(IndexSource):
         query = self._within(field, {"range": {field: bounds}})
         first = {"query": query, "sort": ["_doc"], "_source": self._fields.id or False}
 
-        def ask(scroll_id: str | None) -> tuple[Page, list[Hit]]:
+        def ask(scroll_id: str | None) -> Page:
             if scroll_id is None:
                 return self._search(first, _PAGE, f"?scroll={_KEEP_SCROLL}")
             later = {"scroll": _KEEP_SCROLL, "scroll_id": scroll_id}
@@ -79,48 +78,42 @@ class OpenSearchSource(IndexSource):
         each = [self._within(name, {"multi_match": match | {"fields": [name]}}) for name in texts]
         best = each[0] if len(each) == 1 else {"dis_max": {"queries": each}}
         body = {"query": best, "_source": self._fields.id or False}
-        return self._usable(self._search(body, depth)[1])
+        return self._usable(self._search(body, depth).hits)
 
-    def _search(
-        self, body: Json, size: int, params: str = "", *, counted: bool = False
-    ) -> tuple[Page, list[Hit]]:
+    def _search(self, body: Json, size: int, params: str = "") -> Page:
         size = min(size, self._window)
 
-        def read(reply: Any) -> tuple[Page, list[Hit]]:
-            page, hits = self._read(reply)
-            if counted and (page.total is None or len(hits) < min(page.total, size)):
+        def read(reply: Any) -> Page:
+            hits, total, _ = page = self._read(reply)
+            if "track_total_hits" in body and (total is None or len(hits) < min(total, size)):
                 raise BadReplyError("a partial reply, which leaves documents out")
-            return page, hits
+            return page
 
-        sized = body | {"size": size} | ({"track_total_hits": True} if counted else {})
         try:
-            return self.client.post(f"{self._path}/_search{params}", sized, read)
+            return self.client.post(f"{self._path}/_search{params}", body | {"size": size}, read)
         except RejectedError as error:
             if not (told := _WINDOW.search(error.body)) or int(told[1]) >= size:
                 raise
         self._window = int(told[1])
         notice(f"{self._index!r} gives {self._window:,} results a request (`max_result_window`).")
-        return self._search(body, size, params, counted=counted)
+        return self._search(body, size, params)
 
-    def _read(self, reply: Any) -> tuple[Page, list[Hit]]:
+    def _read(self, reply: Any) -> Page:
         require_whole(reply)
-        total, hits, key = reply["hits"].get("total"), reply["hits"]["hits"], self._fields.id
+        total, hits = reply["hits"].get("total"), []
+        for hit in reply["hits"]["hits"]:
+            record = dict(hit.get("_source", {}))
+            ids = self._ids_in(record) if self._fields.id else [hit["_id"]]
+            dates = hit.get("fields", {}).get(self._fields.published_at)
+            hits.append(Hit(f"{hit.get('_index')}/{hit['_id']}", ids, record, dates))
         total = total["value"] if isinstance(total, dict) else total
-        places = [f"{hit.get('_index')}/{hit['_id']}" for hit in hits]
-        return Page(places, total, reply.get("_scroll_id")), [
-            Hit(
-                listed(self._mapper.value(hit.get("_source", {}), key)) if key else [hit["_id"]],
-                dict(hit.get("_source", {})),
-                hit.get("fields", {}).get(self._fields.published_at),
-            )
-            for hit in hits
-        ]
+        return Page(hits, total, reply.get("_scroll_id"))
 
     @cached_property
     def _contents(self) -> Json:
-        """What to ask of a document. Whole top-level fields, as a dot may lead into JSON text."""
-        names, date = self._fields.names, self._fields.published_at
-        asked: Json = {"_source": sorted({*names, *(name.partition(".")[0] for name in names)})}
+        """What to ask of a document."""
+        asked: Json = {"_source": self._fields.roots}
+        date = self._fields.published_at
         if date and self._types.get(date, {""}) <= {"date", "date_nanos"}:
             asked["fields"] = [{"field": date, "format": _ISO}]  # the mapping says how to read it
         return asked
