@@ -73,16 +73,16 @@ def records(snapshot: Path):
 
 
 def ours(snapshot: Path, folder: Path):
-    from longeval_cli.indexing.analysis import Analysis
-    from longeval_cli.indexing.index import Index
+    from longeval_cli.indexing.analysis import DEFAULT_FIELDS
+    from longeval_cli.indexing.index import Index, build_index
     from longeval_cli.indexing.search import search
-    from longeval_cli.retrieval.builtin import Builtin
+    from longeval_cli.retrieval.runs import Texts
 
     def ask(queries):
         rankings = list(search(Index(folder), queries, depth=DEPTH))
         return sum(len(ranking.ids) for ranking in rankings)
 
-    return lambda: Builtin(snapshot, folder, Analysis(), DEPTH, recompute=True), ask
+    return lambda: build_index(folder, Texts(snapshot, DEFAULT_FIELDS)), ask
 
 
 def pisa(snapshot: Path, folder: Path):

@@ -11,9 +11,7 @@ from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.terminal import table
 
 
-def _parameters(
-    context: click.Context, option: click.Parameter, settings: tuple[str, ...]
-) -> dict[str, dict[str, float]]:
+def _parameters(_: object, __: object, settings: tuple[str, ...]) -> dict[str, dict[str, float]]:
     parameters: dict[str, dict[str, float]] = {}
     for setting in settings:
         try:
@@ -62,11 +60,7 @@ def _parameters(
     metavar="NAME",
     help="A Snowball stemmer, such as porter, or none, in place of the language's.",
 )
-@click.option(
-    "--stopwords",
-    type=FILE,
-    help="Stop words, one a line, in place of the language's.",
-)
+@click.option("--stopwords", type=FILE, help="Stop words, one a line, in place of the language's.")
 @click.option(
     "--dense-model",
     metavar="NAME",
@@ -96,15 +90,11 @@ def retrieve(
     reused while the snapshot and the settings stay the same. An engine is asked anew each time,
     unless its last run is unfinished.
     """
-    if engine:
-        _ask_engine(snapshot_dir, output_dir, engine, options, as_json)
-    else:
-        _run_baselines(snapshot_dir, output_dir, options, as_json)
-
-
-def _run_baselines(snapshot: Path, output: Path, options: dict[str, Any], as_json: bool) -> None:
     from longeval_cli.indexing.analysis import read_stopwords
 
+    if engine:
+        _ask_engine(snapshot_dir, output_dir, engine, options, as_json)
+        return
     stemmer, stopwords = options.pop("stemmer"), options.pop("stopwords")
     options["models"] = options["models"] or None
     analysis = library.Analysis(
@@ -113,11 +103,8 @@ def _run_baselines(snapshot: Path, output: Path, options: dict[str, Any], as_jso
         stopwords=read_stopwords(stopwords) if stopwords else None,
         fields=tuple(filter(None, map(str.strip, options.pop("fields").split(",")))),
     )
-    result = library.retrieve(snapshot, output, analysis=analysis, **options)
-    rows = [
-        (name, "reused" if name in result.reused else "written", path)
-        for name, path in result.runs.items()
-    ]
+    result = library.retrieve(snapshot_dir, output_dir, analysis=analysis, **options)
+    rows = [(n, "reused" if n in result.reused else "written", p) for n, p in result.runs.items()]
     show(
         result,
         as_json,
@@ -146,9 +133,5 @@ def _ask_engine(
     )
     empty = result.queries_without_results
     rows = [(name, path, len(empty[name])) for name, path in result.runs.items()]
-    show(
-        result,
-        as_json,
-        f"Queries: {result.queries:,}",
-        table(("variant", "run", "without results"), rows, left=2),
-    )
+    listed = table(("variant", "run", "without results"), rows, left=2)
+    show(result, as_json, f"Queries: {result.queries:,}", listed)

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ import Stemmer
 
 from longeval_cli.support.columns import Ints, among, encode, hash_text, numbers
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.files import Json, lines_within, read_text
+from longeval_cli.support.files import Json, fingerprint, lines_within, read_text
 from longeval_cli.support.hashing import Hashes
 
 # Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
@@ -74,9 +74,8 @@ def pieces(word: str) -> list[str]:
     if not _UNSPACED_LETTER.match(word):
         return [word]
     letters = _patterns()[1].findall(word)
-    if len(letters) == 1:
-        return letters
-    return [first + second for first, second in pairwise(letters)] + _HAN_LETTER.findall(word)
+    pairs = [first + second for first, second in pairwise(letters)]
+    return pairs + _HAN_LETTER.findall(word) if pairs else letters
 
 
 def without_accents(word: str) -> str:
@@ -89,18 +88,16 @@ def without_accents(word: str) -> str:
 @cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """A word, and one letter. `re` has no class for combining marks, so they are listed."""
-    marks = ""
-    for is_mark, run in groupby(
-        map(chr, range(0x20000)), lambda letter: unicodedata.category(letter)[0] == "M"
-    ):
-        if is_mark:
-            letters = list(run)
-            marks += f"{letters[0]}-{letters[-1]}"
+    codes = [code for code in range(0x20000) if unicodedata.category(chr(code))[0] == "M"]
+    runs = np.split(codes, np.flatnonzero(np.diff(codes) > 1) + 1)
+    marks = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in runs)
     word = rf"(?:[^\W_{_UNSPACED}]+[{marks}]*)+|(?:(?=\w)[{_UNSPACED}][{marks}]*)+"
     return re.compile(word), re.compile(f".[{marks}]*")
 
 
 DEFAULT_FIELDS = ("title", "abstract|fullText|text|contents|body")
+# What the terms depend on besides the settings.
+LIBRARIES = {"stemmer": Stemmer.version(), "unicode": unicodedata.unidata_version}
 _UNSTEMMED = ("chinese", "japanese", "korean", "thai", "other")
 # People type without accents, so words lose theirs. These endings get them back for the stemmer.
 _ENDINGS = {
@@ -141,7 +138,7 @@ class Analysis:
             raise InputError("Name at least one field to index, such as title.")
 
     def settings(self) -> Json:
-        """The settings in effect, which `from_settings` reads back."""
+        """The settings in effect."""
         stemmer = "none" if self.language in _UNSTEMMED else self.language
         stopwords = ENGLISH if self.language == "english" else frozenset()
         return {
@@ -151,10 +148,15 @@ class Analysis:
             "fields": list(self.fields),
         }
 
-    @classmethod
-    def from_settings(cls, settings: Json) -> "Analysis":
-        stopwords, fields = frozenset(settings["stopwords"]), tuple(settings["fields"])
-        return cls(settings["language"], settings["stemmer"], stopwords, fields)
+    def described(self) -> Json:
+        """For ir_metadata."""
+        _, stemmer, stopwords, fields = self.settings().values()
+        return {
+            "tokenizer": f"longeval-cli, Unicode {LIBRARIES['unicode']}",
+            "stemmer": stemmer + f", PyStemmer {LIBRARIES['stemmer']}" * (stemmer != "none"),
+            "stopwords": f"{len(stopwords)} words, digest {fingerprint(stopwords)[:12]}",
+            "fields": fields,
+        }
 
 
 def field_texts(document: Json, fields: Sequence[str]) -> dict[str, str]:
@@ -175,11 +177,6 @@ def _text(value: object) -> str:
     if isinstance(value, list):
         return " ".join(map(_text, value))
     return "" if value is None else str(value)
-
-
-def library_versions() -> Json:
-    """What the terms depend on besides the settings."""
-    return {"stemmer": Stemmer.version(), "unicode": unicodedata.unidata_version}
 
 
 @dataclass(frozen=True)

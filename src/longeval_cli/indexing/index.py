@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -56,14 +57,10 @@ class _Segment:
 def _write_segment(path: Path, found: Occurrences, first_document: int) -> _Segment:
     documents = np.repeat(np.arange(len(found.lengths)) + first_document, found.lengths)
     pairs, tf = np.unique(found.terms << 32 | documents, return_counts=True)
-    postings = np.empty(len(pairs), _POSTING)
-    postings["document"], postings["tf"] = pairs & 0xFFFFFFFF, tf
-    terms = np.empty(len(found.hashes), _TERM)
-    terms["hash"], terms["df"] = found.hashes, np.bincount(pairs >> 32)
     with open(path, "wb") as stream:
-        stream.write(terms.tobytes())
-        stream.write(postings.tobytes())
-    bounds = np.append(np.searchsorted(found.hashes, _BUCKET_STARTS), len(terms))
+        np.rec.fromarrays([found.hashes, np.bincount(pairs >> 32)], _TERM).tofile(stream)
+        np.rec.fromarrays([pairs & 0xFFFFFFFF, tf], _POSTING).tofile(stream)
+    bounds = np.append(np.searchsorted(found.hashes, _BUCKET_STARTS), len(found.hashes))
     return _Segment(path, bounds, np.searchsorted(pairs, bounds << 32), int(tf.max(initial=0)))
 
 
@@ -102,31 +99,30 @@ class Index:
         ):
             raise InputError(f"{folder} holds no whole index of this version. Build it again.")
         self.source: str | None = manifest["source"]
-        self.analysis = Analysis.from_settings(manifest["analysis"])
+        self.analysis = msgspec.convert(manifest["analysis"], Analysis)
         self.documents: int = manifest["documents"]
         self.tokens: int = manifest["tokens"]
-        self._arrays = {
-            name: _mapped(folder / name, dtype) for name, dtype in manifest["arrays"].items()
-        }
-        self.lengths = self._arrays["lengths"]
-        self.id_places = self._arrays["id_places"]  # each document's place in `sorted_ids`
+        arrays = {name: _mapped(folder / name, dtype) for name, dtype in manifest["arrays"].items()}
+        self._hashes, self._starts = arrays["hashes"], arrays["starts"]  # by term
+        self._holders, self._tf = arrays["documents"], arrays["tf"]  # by posting
+        self.lengths = arrays["lengths"]
+        self.id_places = arrays["id_places"]  # each document's place in `sorted_ids`
         ids = pa.ipc.open_file(pa.memory_map(str(folder / "ids.arrow")))
         self.sorted_ids: pa.Array = ids.get_batch(0)["id"]
 
     def postings(self, term: np.uint64) -> tuple[Ints, Ints]:
         """The documents that hold the term with this hash, and how often each does."""
-        hashes, starts = self._arrays["hashes"], self._arrays["starts"]
-        place = hashes.searchsorted(term)
-        known = place < len(hashes) and hashes[place] == term
-        span = slice(starts[place], starts[place + 1]) if known else slice(0)
-        return self._arrays["documents"][span], self._arrays["tf"][span]
+        place = self._hashes.searchsorted(term)
+        known = place < len(self._hashes) and self._hashes[place] == term
+        span = slice(*self._starts[place : place + 2]) if known else slice(0)
+        return self._holders[span], self._tf[span]
 
     def contents(self, documents: Ints, largest_df: float) -> tuple[Ints, Hashes, Ints]:
         """The postings of these documents, by document: each one's document, term and count.
 
         It takes a pass over the index, so ask for many at once.
         """
-        holders, starts = self._arrays["documents"], self._arrays["starts"]
+        holders, starts = self._holders, self._starts
         wanted = np.zeros(self.documents, bool)
         wanted[documents] = True
         blocks = range(0, len(holders) + 1, _BLOCK)
@@ -137,7 +133,7 @@ class Index:
         kept = np.flatnonzero(starts[terms + 1] - starts[terms] <= largest_df)
         kept = kept[np.argsort(holders[places[kept]], kind="stable")]
         places, terms = places[kept], terms[kept]
-        return holders[places], self._arrays["hashes"][terms], self._arrays["tf"][places]
+        return holders[places], self._hashes[terms], self._tf[places]
 
 
 def build_index(
@@ -243,6 +239,5 @@ def _append(folder: Path, columns: dict[str, NDArray[Any]]) -> dict[str, str]:
 
 
 def _mapped(path: Path, dtype: str) -> NDArray[Any]:
-    if not path.stat().st_size:  # an empty file cannot be mapped
-        return np.empty(0, dtype)
-    return np.asarray(np.memmap(path, dtype, "r"))
+    """An empty file cannot be mapped."""
+    return np.asarray(np.memmap(path, dtype, "r") if path.stat().st_size else [], dtype)

@@ -58,12 +58,10 @@ class Baseline:
             if name not in parameters:
                 choices = one_of(name, parameters) if parameters else "It has none."
                 raise InputError(f"{self.name} has no parameter {name!r}. {choices}")
-            low, high = parameters[name].low, parameters[name].high
-            if not low <= value <= high:
-                raise InputError(f"{self.name}.{name} must be {low:g} to {high:g}, not {value:g}.")
-            if parameters[name].whole and value % 1:
-                raise InputError(f"{self.name}.{name} must be a whole number, not {value:g}.")
-            parameters[name] = replace(parameters[name], value=value)
+            if not (old := parameters[name]).low <= value <= old.high or (old.whole and value % 1):
+                allowed = f"{'a whole number from ' * old.whole}{old.low:g} to {old.high:g}"
+                raise InputError(f"{self.name}.{name} must be {allowed}, not {value:g}.")
+            parameters[name] = replace(old, value=value)
         return replace(self, parameters=parameters)
 
 

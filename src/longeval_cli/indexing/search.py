@@ -1,7 +1,7 @@
 """Ranking the documents of an index for query texts."""
 
-from collections import Counter, OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -17,6 +17,10 @@ from longeval_cli.support.errors import InputError
 
 DEPTH = 1000
 _CACHED_POSTINGS = 16_000_000
+_COMMON = 0.1  # feedback adds no term that is in a larger share of the documents, as in Anserini
+_DOCUMENTS_AT_ONCE = 20_000
+
+Scored = tuple[Ints, NDArray[np.floating]]  # documents, and their scores
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Scorer:
         self._lengths = index.lengths.astype(np.float64)
         self._totals = np.zeros(index.documents)
         self._matched = np.zeros(index.documents, bool)
-        self._cache: OrderedDict[np.uint64, tuple[Ints, Floats]] = OrderedDict()
+        self._cache: dict[np.uint64, tuple[Ints, Floats]] = {}  # the least recent first
         self._cached = 0
 
     def score(self, counts: Counter[np.uint64]) -> tuple[Ints, Floats]:
@@ -83,22 +87,18 @@ class Scorer:
         return documents, scores
 
     def _term(self, term: np.uint64) -> tuple[Ints, Floats]:
-        if term in self._cache:
-            self._cache.move_to_end(term)
-            return self._cache[term]
-        index = self._index
-        documents, tf = index.postings(term)
-        documents = documents.astype(np.intp)
-        if not len(documents):
-            return documents, np.empty(0)
-        lengths = self._lengths.take(documents)
-        statistics = Term(
-            tf.astype(np.float64), lengths, len(tf), int(tf.sum()), index.documents, index.tokens
-        )
-        scored = self._cache[term] = documents, self._model.formula(statistics, self._values)
-        self._cached += len(documents)
+        if (scored := self._cache.pop(term, None)) is None:
+            index = self._index
+            documents, tf = index.postings(term)
+            if not len(documents := documents.astype(np.intp)):
+                return documents, np.empty(0)
+            counts = len(tf), int(tf.sum()), index.documents, index.tokens
+            statistics = Term(tf.astype(np.float64), self._lengths.take(documents), *counts)
+            scored = documents, self._model.formula(statistics, self._values)
+            self._cached += len(documents)
+        self._cache[term] = scored
         while self._cached > _CACHED_POSTINGS:
-            self._cached -= len(self._cache.popitem(last=False)[1][0])
+            self._cached -= len(self._cache.pop(next(iter(self._cache)))[0])
         return scored
 
 
@@ -124,8 +124,12 @@ def best(
     return documents[order], scores[order]
 
 
-_COMMON = 0.1  # a term in a larger share of the documents is not added, as in Anserini
-_DOCUMENTS_AT_ONCE = 20_000
+def fused(index: Index, lists: Iterable[Scored], k: float, depth: int) -> Scored:
+    """The sum of `1 / (k + rank)` over the top of each list."""
+    tops = [best(index, *each, depth)[0] for each in lists]
+    documents, codes = np.unique(np.concatenate(tops), return_inverse=True)
+    votes = np.concatenate([1 / (k + 1 + np.arange(len(top))) for top in tops])
+    return documents, np.bincount(codes, votes).astype(float)
 
 
 def search_with_feedback(

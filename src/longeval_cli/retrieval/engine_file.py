@@ -17,8 +17,10 @@ from longeval_cli.indexing.search import DEPTH
 from longeval_cli.support.errors import one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.http import BadReplyError, HttpClient, lucene_text, require_whole
+from longeval_cli.support.ids import document_id
 from longeval_cli.support.tabular import ABSENT, picker
 
+NO_ID = "no-id-"
 _HITS = {"opensearch": "hits.hits", "elasticsearch": "hits.hits", "solr": "response.docs"}
 _TYPES = (*_HITS, "json")
 _FAILED = ("error", "errors", "partial")
@@ -70,11 +72,9 @@ class Template:
         values = {name: spell(query) for name, spell in _SPELLINGS.items()} | {"depth": depth}
         # Dots too, as `..` would lead to another path.
         in_path = {key: quote(str(v), safe="").replace(".", "%2E") for key, v in values.items()}
-        path = _filled(self.path, in_path)
+        path, method = _filled(self.path, in_path), "GET" if self.body is None else "POST"
         params, body = _filled([self.params, self.body], values)
-        return client.request(
-            "GET" if body is None else "POST", path, read, params=params, json=body
-        )
+        return client.request(method, path, read, params=params, json=body)
 
 
 class EngineFile:
@@ -88,19 +88,16 @@ class EngineFile:
             raise file.error(("type",), f"should name the engine. {one_of(self.kind, _TYPES)}")
         names = [*file.keys_under("variants")] or [file.path.stem]  # one may have no keys
         settings = self.settings = file.read(_EngineSettings)
+        folded = [name.casefold() for name in names]
         for name in names:
-            twins = [other for other in names if other.casefold() == name.casefold()]
-            if len(twins) > 1 or not re.fullmatch(r"\w[\w.+-]{0,99}", name):
-                raise file.error(
-                    ("variants", name),
-                    "a run needs a name of its own, of letters, digits and `_.+-`.",
-                )
+            if folded.count(name.casefold()) > 1 or not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+                advice = "a run needs a name of its own, of letters, digits and `_.+-`."
+                raise file.error(("variants", name), advice)
         self.variants = {name: self._template(name) for name in names}
-        self._id_path = settings.id or "id"
+        id_path = settings.id or "id"
         if self.kind not in ("solr", "json"):
-            self._id_path = "_id" if settings.id in (None, "_id") else f"_source.{settings.id}"
-        self._hits_path = settings.hits or _HITS.get(self.kind)
-        self.reading = self._hits_path, self._id_path
+            id_path = "_id" if settings.id in (None, "_id") else f"_source.{settings.id}"
+        self.reading = settings.hits or _HITS.get(self.kind), id_path
 
     def connects(self) -> dict[str, HttpClient]:
         """By URL, so that the variants on one server share its rate."""
@@ -109,24 +106,24 @@ class EngineFile:
             for url in {each.url for each in self.variants.values()}
         }
 
-    def ids_in(self, reply: Any) -> list[object]:
-        """Each hit's id or None, in the engine's order. Only a whole reply may have no hits."""
+    def ids_in(self, reply: Any, depth: int) -> str:
+        """The hits' ids in the engine's order, between spaces. Only a whole reply may have none."""
+        hits_path, id_path = self.reading
         if isinstance(reply, dict):
             require_whole(reply)
             for flag in (*_FAILED, *as_tuple(self.settings.failed_if)):
                 if (value := picker(flag)(reply)) is not ABSENT and value:
                     raise ValueError(flag)  # the client quotes the reply, without secrets
-        hits = picker(self._hits_path)(reply) if self._hits_path else reply
+        hits = picker(hits_path)(reply) if hits_path else reply
         if not isinstance(hits, list):
-            where = f"at `{self._hits_path}`" if self._hits_path else "of results"
+            where = f"at `{hits_path}`" if hits_path else "of results"
             raise BadReplyError(f"a reply with no list {where}. Check `hits` in the engine file")
         totals = (picker(key) for key in ("hits.total.value", "response.numFound"))
         if not hits and self.kind != "json" and any(f(reply) not in (0, ABSENT) for f in totals):
             raise BadReplyError("a partial reply, which counts results but holds none")
-        pick = picker(self._id_path)
+        pick = picker(id_path)
         ids = (pick(hit) if isinstance(hit, dict) else hit for hit in hits)
-        ids = (each[0] if isinstance(each, list) and len(each) == 1 else each for each in ids)
-        return [None if each is ABSENT else each for each in ids]
+        return " ".join(map(_run_id, ids, range(1, depth + 1)))
 
     def _template(self, name: str) -> Template:
         file, base = self._file, self.settings
@@ -148,7 +145,7 @@ class EngineFile:
             key: [*map(_text, v)] if type(v) is list else _text(v) for key, v in params.items()
         }
         dismax = bool(re.search(r"\bdismax\b", json.dumps([params, body])))
-        spell = partial(self._spelt, dismax=dismax, known=list(values))
+        spell = partial(_each_text, partial(self._spelt, dismax, [*values]))
         path, params, body = spell(path, ("path",)), spell(params, ("params",)), spell(body, place)
         if not re.search(r"\{\{\w+_query\}\}", json.dumps([path, params, body])):
             raise file.error(place, 'no query is sent. Put "{{query}}" in `request` or `params`.')
@@ -163,34 +160,24 @@ class EngineFile:
             params.pop("size", None)
         return Template(own.url or base.url, path, params, body)
 
-    def _spelt(self, template: Any, keys: Keys, dismax: bool, known: list[str]) -> Any:
-        """`template`, with each `{{query}}` in the spelling that keeps it text where it stands."""
-        spell = partial(self._spelt, dismax=dismax, known=known)
-        if isinstance(template, dict):
-            return {key: spell(item, (*keys, key)) for key, item in template.items()}
-        if isinstance(template, list):
-            return [spell(item, (*keys, place)) for place, item in enumerate(template)]
-        if not isinstance(template, str):
-            return template
+    def _spelt(self, dismax: bool, known: list[str], text: str, keys: Keys) -> str:
+        """`text`, with each `{{query}}` in the spelling that keeps it text where it stands."""
 
         def choose(found: re.Match[str]) -> str:
             if (name := found[1]) not in (names := [*known, "query", "depth", *_SPELLINGS]):
                 raise self._file.error(keys, f"{found[0]} has no value. {one_of(name, names)}")
-            if name == "query":
-                name = "dismax_query" if dismax else "lucene_query"
-                name = self._spelling(template, keys, name)
-            return f"{{{{{name}}}}}"
+            return "{{" + (self._spelling(text, keys, dismax) if name == "query" else name) + "}}"
 
-        return _PLACEHOLDER.sub(choose, template)
+        return _PLACEHOLDER.sub(choose, text)
 
-    def _spelling(self, text: str, keys: Keys, in_solr: str) -> str:
+    def _spelling(self, text: str, keys: Keys, dismax: bool) -> str:
         if self.kind == "json":
             return "raw_query"
         if self.kind == "solr":
             if _LOCAL_PARAMETER.search(text):
                 advice = 'Write `v=$words` there, and `words: "{{query}}"` under `params`.'
                 raise self._file.error(keys, f"a query could break out of {{!...}}. {advice}")
-            return in_solr
+            return "dismax_query" if dismax else "lucene_query"
         last, parents = keys[-1], set(keys[-3:-1])
         if last == "script" or (last == "source" and str(keys[-2]).endswith("script")):
             advice = "Pass it in the script's `params`."
@@ -201,17 +188,33 @@ class EngineFile:
         return "lucene_query" if parsed else "raw_query"
 
 
+def _each_text(change: Callable[[str, Keys], Any], template: Any, keys: Keys = ()) -> Any:
+    if isinstance(template, dict):
+        return {key: _each_text(change, item, (*keys, key)) for key, item in template.items()}
+    if isinstance(template, list | tuple):
+        return [_each_text(change, item, (*keys, place)) for place, item in enumerate(template)]
+    return change(template, keys) if isinstance(template, str) else template
+
+
 def _filled(template: Any, values: Json) -> Any:
     """One pass over parsed JSON, so that a value is never read as JSON or as a placeholder."""
-    if isinstance(template, dict):
-        return {key: _filled(item, values) for key, item in template.items()}
-    if isinstance(template, list | tuple):
-        return [_filled(item, values) for item in template]
-    if not isinstance(template, str):
-        return template
-    if whole := _PLACEHOLDER.fullmatch(template):
-        return values.get(whole[1], template)
-    return _PLACEHOLDER.sub(lambda found: _text(values.get(found[1], found[0])), template)
+
+    def fill(text: str, _: Keys) -> Any:
+        if whole := _PLACEHOLDER.fullmatch(text):
+            return values.get(whole[1], text)
+        return _PLACEHOLDER.sub(lambda found: _text(values.get(found[1], found[0])), text)
+
+    return _each_text(fill, template)
+
+
+def _run_id(value: Any, rank: int) -> str:
+    """A result that no run can name keeps its place, as dropping it would promote the next."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    try:
+        return document_id(value)
+    except ValueError:
+        is_set = value is not ABSENT and value
+        return quote(str(value), errors="replace")[:200] if is_set else f"{NO_ID}{rank}"
 
 
 def _text(value: object) -> str:

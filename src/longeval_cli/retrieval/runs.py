@@ -1,6 +1,7 @@
-"""Writing rankings as a TREC run, in a folder with a manifest that says how it was made."""
+"""What a run is made from and into: a snapshot's texts, and a TREC file with a manifest."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -12,17 +13,46 @@ import yaml
 from pyarrow import csv
 
 from longeval_cli import __version__
-from longeval_cli.indexing.analysis import Analysis, library_versions
+from longeval_cli.indexing.analysis import DEFAULT_FIELDS, field_texts
 from longeval_cli.indexing.index import own_manifest
 from longeval_cli.indexing.search import Ranking
-from longeval_cli.support.columns import places_within, text_bytes
-from longeval_cli.support.files import Json, fingerprint, sha256, write_folder, write_json
+from longeval_cli.snapshot.reader import document_files, read_documents
+from longeval_cli.support.columns import text_bytes
+from longeval_cli.support.errors import InputError, one_of
+from longeval_cli.support.files import Json, sha256, write_folder, write_json
 
 RUN_FORMAT = "longeval-run"
-_BATCH_LINES = 50_000
-_COLUMNS = pa.schema(
-    {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int64(), "score": pa.float64()}
-)
+_COLUMNS = pa.schema({"query_id": "string", "doc_id": "string", "rank": "int64", "score": "double"})
+
+
+class Texts:
+    """Each document's id, and its fields joined by spaces. `used` counts those that had text."""
+
+    def __init__(self, snapshot: Path, fields: tuple[str, ...]) -> None:
+        self._snapshot, self.fields, self.used = snapshot, fields, Counter[str]()
+        self.checksums = [sha256(path) for path in document_files(snapshot)]
+        if not self.checksums:
+            raise InputError(
+                f"{snapshot} has no documents/*.jsonl[.gz] to search. "
+                "Export the snapshot with `export snapshot --documents`."
+            )
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        keys, place = set[str](), self._snapshot / "documents"
+        for document in read_documents(self._snapshot):
+            keys.update(document)
+            texts = field_texts(document, self.fields)
+            self.used.update(texts.keys())
+            yield document["id"], " ".join(texts.values())
+        if not keys:
+            raise InputError(f"The files in {place} hold no documents.")
+        missing = [name for name in self.fields if keys.isdisjoint(name.split("|"))]
+        # One of the default fields is enough: nobody asked for the other.
+        if len(missing) > (1 if self.fields == DEFAULT_FIELDS else 0):
+            raise InputError(
+                f"No document in {place} has the field {missing[0]!r}. "
+                f"Set --fields. {one_of(missing[0], keys)}"
+            )
 
 
 @dataclass(frozen=True)
@@ -33,26 +63,22 @@ class RunFiles:
 
     def to_table(self) -> pa.Table:
         """Every result of every run: system, query_id, doc_id, rank and score."""
-        tables = []
-        for name, path in self.runs.items():
-            table = _read_own(path)
-            tables.append(table.add_column(0, "system", pa.repeat(name, len(table))))
-        return pa.concat_tables(tables)
+        return pa.concat_tables(map(_read_own, self.runs, self.runs.values()))
 
 
-def _read_own(path: Path) -> pa.Table:
-    start = own_manifest(path.parent, RUN_FORMAT).get("header", "")
+def _read_own(name: str, path: Path) -> pa.Table:
+    start, table = own_manifest(path.parent, RUN_FORMAT).get("header", ""), _COLUMNS.empty_table()
     # Arrow's own memory: a thread of its reader that frees Python's at exit aborts the program.
     with pa.OSFile(str(path)) as stream:
         lines = stream.read_buffer()[len(start.encode()) :]
-    if not len(lines):
-        return _COLUMNS.empty_table()
-    return csv.read_csv(
-        pa.BufferReader(lines),
-        csv.ReadOptions(column_names=["query_id", "Q0", "doc_id", "rank", "score", "tag"]),
-        csv.ParseOptions(delimiter=" ", quote_char=False),
-        csv.ConvertOptions(column_types=_COLUMNS, include_columns=_COLUMNS.names),
-    )
+    if len(lines):
+        table = csv.read_csv(
+            pa.BufferReader(lines),
+            csv.ReadOptions(column_names=["query_id", "Q0", "doc_id", "rank", "score", "tag"]),
+            csv.ParseOptions(delimiter=" ", quote_char=False),
+            csv.ConvertOptions(column_types=_COLUMNS, include_columns=_COLUMNS.names),
+        )
+    return table.add_column(0, "system", pa.repeat(name, len(table)))
 
 
 def _header(tag: str, collection: str, method: Json) -> str:
@@ -68,82 +94,52 @@ def _header(tag: str, collection: str, method: Json) -> str:
     return "".join(f"# {line}\n" for line in ["ir_metadata.start", *lines, "ir_metadata.end"])
 
 
-def describe_analysis(analysis: Analysis) -> Json:
-    settings, versions = analysis.settings(), library_versions()
-    stemmer, stopwords = settings["stemmer"], settings["stopwords"]
-    return {
-        "tokenizer": f"longeval-cli, Unicode {versions['unicode']}",
-        "stemmer": stemmer if stemmer == "none" else f"{stemmer}, PyStemmer {versions['stemmer']}",
-        "stopwords": f"{len(stopwords)} words, digest {fingerprint(stopwords)[:12]}",
-        "fields": settings["fields"],
-    }
+def current_run(path: Path, **settings: object) -> Json:
+    """The run's manifest if it has these settings and the file is intact, or else an empty one."""
+    before = own_manifest(path.parent, RUN_FORMAT)
+    same = all(before.get(key) == value for key, value in settings.items())
+    return before if same and path.is_file() and before.get("sha256") == sha256(path) else {}
 
 
 def save_run(
     path: Path,
     write: Callable[[BinaryIO], list[str]],
-    *,
     inputs: str,
     method: Json,
-    collection: str | None = None,
-    reuse: bool = True,
+    collection: str | None,
+    reuse: bool,
 ) -> tuple[bool, list[str]]:
     """Make `runs/<name>/run.txt` current. Return whether it was, and the queries without results.
 
     `write` is `write_run` or the like, and `inputs` a digest of what it reads. `method` is that
     section of ir_metadata. Given the name of a `collection`, the run starts with such a header.
     """
-    name, before = path.parent.name, own_manifest(path.parent, RUN_FORMAT)
+    name, ours = path.parent.name, bool(own_manifest(path.parent, RUN_FORMAT))
     start = "" if collection is None else _header(name, collection, method)
     settings = {"inputs": inputs, "model": name, "method": method, "header": start}
-    same = reuse and all(before.get(key) == value for key, value in settings.items())
-    if same and path.is_file() and before.get("sha256") == sha256(path):
+    if reuse and (before := current_run(path, **settings)):
         return True, before["queries_without_results"]
-    with write_folder(path.parent, replace=bool(before)) as partial:
+    with write_folder(path.parent, replace=ours) as partial:
         with open(partial / path.name, "wb") as stream:
             stream.write(start.encode())
             unanswered = write(stream)
-        manifest = {
-            "format": RUN_FORMAT,
-            "tool_version": __version__,
-            **settings,
-            "sha256": sha256(partial / path.name),
-            "queries_without_results": unanswered,
-        }
-        write_json(partial / "manifest.json", manifest)
+        head = {"format": RUN_FORMAT, "tool_version": __version__}
+        found = {"sha256": sha256(partial / path.name), "queries_without_results": unanswered}
+        write_json(partial / "manifest.json", head | settings | found)
     return False, unanswered
 
 
-def write_run(stream: BinaryIO, rankings: Iterable[tuple[str, Ranking]], tag: str) -> list[str]:
+def write_run(rankings: Iterable[tuple[str, Ranking]], tag: str, stream: BinaryIO) -> list[str]:
     """Write `query Q0 document rank score tag` lines, and return the queries without any."""
-    unanswered = []
-    batch: dict[str, Ranking] = {}
-    lines = 0
+    unanswered, text = [], pa.large_string()
+    ranks, end, space = pa.array([], text), pa.scalar(f"{tag}\n", text), pa.scalar(" ", text)
     for query_id, ranking in rankings:
-        if not len(ranking.scores):
+        if not (count := len(ranking.scores)):
             unanswered.append(query_id)
             continue
-        batch[query_id] = ranking
-        lines += len(ranking.scores)
-        if lines >= _BATCH_LINES:
-            stream.write(_lines(batch, tag))
-            batch, lines = {}, 0
-    if batch:
-        stream.write(_lines(batch, tag))
+        if count > len(ranks):
+            ranks = pa.array(np.arange(count) + 1).cast(text)
+        scores = pa.array(ranking.scores).cast(text)  # the fewest digits that read back the same
+        cells = pa.scalar(f"{query_id} Q0", text), ranking.ids, ranks[:count], scores, end
+        stream.write(text_bytes(pc.binary_join_element_wise(*cells, space))[0].data)
     return unanswered
-
-
-def _lines(batch: dict[str, Ranking], tag: str) -> memoryview:
-    text = pa.large_string()
-    sizes = np.array([len(ranking.scores) for ranking in batch.values()])
-    starts = pa.array([f"{query_id} Q0" for query_id in batch], text)
-    scores = np.concatenate([ranking.scores for ranking in batch.values()])
-    lines = pc.binary_join_element_wise(
-        starts.take(np.repeat(np.arange(len(sizes)), sizes)),
-        pa.concat_arrays([ranking.ids for ranking in batch.values()]),
-        pa.array(places_within(sizes) + 1).cast(text),
-        pa.array(scores).cast(text),  # the fewest digits that read back as the same number
-        pa.scalar(f"{tag}\n", text),
-        pa.scalar(" ", text),
-    )
-    return text_bytes(lines)[0].data
