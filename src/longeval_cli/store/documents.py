@@ -154,7 +154,8 @@ def snapshots(db: Database) -> list[str]:
 
 def members(db: Database, snapshot: str) -> pa.Table:
     """A row for each `Member`, in the order of the ids."""
-    data = bulk.read_blob(db, f"members/{snapshot}")
+    with db.grouped():
+        data = bulk.read_blob(db, f"members/{members_digest(db, snapshot)}")
     return from_bytes(data) if data else MEMBERS.empty_table()
 
 
@@ -169,10 +170,13 @@ def members_digest(db: Database, snapshot: str) -> str:
 
 def save_members(db: Database, snapshot: str, table: pa.Table) -> None:
     data = memoryview(to_bytes(table.combine_chunks()))
-    row = snapshot, hashlib.sha256(data).hexdigest()
+    digest = fingerprint(snapshot, hashlib.sha256(data).hexdigest())
     with db.writing():
-        bulk.write_blob(db, f"members/{snapshot}", data)
-        bulk.load(db, selections, [row], "(snapshot) DO UPDATE SET digest = excluded.digest")
+        if (old := members_digest(db, snapshot)) != digest:
+            bulk.delete_blobs(db, f"members/{old}")
+            bulk.write_blob(db, f"members/{digest}", data)
+            update = "(snapshot) DO UPDATE SET digest = excluded.digest"
+            bulk.load(db, selections, [(snapshot, digest)], update)
 
 
 def write_members(
