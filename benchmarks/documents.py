@@ -63,12 +63,14 @@ def report(title: str, costs: dict[str, Cost]) -> None:
         print(f"  {name:<42}{figures}{cost.cpu / yardstick:12.1f}", flush=True)
 
 
-def benchmark(documents: int, share: float) -> None:
+def benchmark(documents: int, share: float, rising: bool) -> None:
     measure([sys.executable, Path(__file__).with_name("simulate.py"), 20_000, ".", 2])
     measure([CLI, "import", "--parser", "longeval", "log-1.jsonl", "log-2.jsonl"])
     new = max(round(documents * share), 1)
     numbers = list(range(documents + new))
     random.Random(0).shuffle(numbers)  # dumps are seldom sorted, and new ids fall between old ones
+    if rising:
+        numbers.sort(key=lambda number: number >= documents)
     (path := Path("documents.jsonl")).write_text("")
     add_documents(path, numbers[:documents])
     report(f"{documents:,} documents", stages(1))
@@ -80,9 +82,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=200_000, help="in the first snapshot")
     parser.add_argument("--new", type=float, default=0.05, help="the share that the second adds")
+    parser.add_argument("--rising", action="store_true", help="new ids are above the old ones")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        benchmark(options.documents, options.new)
+        benchmark(options.documents, options.new, options.rising)
 
 
 if __name__ == "__main__":

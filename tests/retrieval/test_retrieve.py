@@ -159,7 +159,7 @@ def test_unchanged_work_is_reused_and_recomputing_repeats_the_bytes(retrieve):
         (lambda: append(SHARD, '{"id": "new", "title": "cat"}'), [], False, []),
         (lambda: append(QUERIES, "q3\tdog"), [], True, []),
         (lambda: RUN.write_text(""), [], True, ALL[1:]),
-        (lambda: Path("out/index/tf").write_text(""), [], False, ALL),
+        (lambda: Path("out/index/segment-0.arrow").write_text(""), [], False, ALL),
         (lambda: None, ["--stemmer", "none"], False, []),
         (lambda: None, ["--depth", "1"], True, []),
         (lambda: None, ["--param", "BM25.k1=0.9"], True, ALL[1:]),

@@ -49,20 +49,15 @@ def collect_document_candidates(
 @click.option("--published-ratio", type=_RATIO, default=0.5, help="Published per judged document.")
 @click.option("--negative-ratio", type=_RATIO, default=0.5, help="Negatives per judged document.")
 @click.option("--seed", type=int, default=0, help="Seeds the samples.")
-@click.option("--all", "take_all", is_flag=True, help="Select all of --source, not the pools.")
+@click.option("--all", is_flag=True, help="Select all of --source, not the pools.")
 @click.option("--source", type=FILE, help="The local source that --all takes.")
 @json_option
 @with_database
 def select_documents(
-    db: Database,
-    snapshot_filter: Filter,
-    take_all: bool,
-    source: Path | None,
-    as_json: bool,
-    **options: Any,
+    db: Database, snapshot_filter: Filter, source: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Choose a snapshot's documents, in place of any earlier choice."""
-    if take_all != bool(source):
+    if options.pop("all") != bool(source):
         raise click.UsageError("--all and --source go together.")
     result = members.select_documents(db, snapshot_filter, whole=source, **options)
     show(
@@ -94,14 +89,13 @@ def fetch_documents(db: Database, as_json: bool, **options: Any) -> None:
     Run it again after an interruption or a failure, and it asks only for the rest.
     """
     result = fetcher.fetch_documents(db, **options)
+    skipped = result.skipped
     show(
         result,
         as_json,
         f"Fetched {result.fetched:,} documents.",
         f"{result.changed:,} changed." if options["refresh"] else "",
         f"The source does not have {result.not_found:,}." if result.not_found else "",
-        f"Skipped {result.skipped:,} that were fetched or missing before."
-        if result.skipped
-        else "",
+        f"Skipped {skipped:,} that were fetched or missing before." if skipped else "",
         f"Left out {counted(result.left_out)}." if result.left_out else "",
     )

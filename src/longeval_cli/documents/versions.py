@@ -41,14 +41,9 @@ def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[
     for name in _RESERVED.intersection(details):
         del details[name]
         left_out[f"details with the reserved name {name}"] += 1
-    return _version(
-        record.id,
-        record.title and _storable(record.title),
-        record.abstract and _storable(record.abstract),
-        full_text and _storable(full_text),
-        None if record.published_at is None else to_micros(record.published_at),
-        _dumps(details),
-    )
+    texts = (text and _storable(text) for text in (record.title, record.abstract, full_text))
+    published = record.published_at and to_micros(record.published_at)
+    return _version(record.id, *texts, published, _dumps(details))
 
 
 def _version(*content: Any) -> Version:

@@ -90,7 +90,7 @@ class Scorer:
         if (scored := self._cache.pop(term, None)) is None:
             index = self._index
             documents, tf = index.postings(term)
-            if not len(documents := documents.astype(np.intp)):
+            if not len(documents):
                 return documents, np.empty(0)
             counts = len(tf), int(tf.sum()), index.documents, index.tokens
             statistics = Term(tf.astype(np.float64), self._lengths.take(documents), *counts)

@@ -5,127 +5,96 @@ Times are microseconds since 1970 in UTC.
 
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-)
+import sqlalchemy as sa
+from sqlalchemy import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 REVISION = "0002"
 
-metadata = MetaData()
+metadata = sa.MetaData()
 
 # Byte order on every database, so that "first" and "sorted" mean the same everywhere.
 _TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 
-
-def _key(name: str, kind: Any = _TEXT) -> Column[Any]:
-    return Column(name, kind, primary_key=True, autoincrement=False)
+_Columns = list[sa.Column[Any]]
 
 
-def _value(name: str, kind: Any = _TEXT) -> Column[Any]:
-    return Column(name, kind, nullable=False)
+def _key(*texts: str, **others: Any) -> _Columns:
+    kinds = dict.fromkeys(texts, _TEXT) | others
+    return [sa.Column(n, kind, primary_key=True, autoincrement=False) for n, kind in kinds.items()]
 
 
-def _clustered(name: str, *columns: Column[Any]) -> Table:
-    return Table(name, metadata, *columns, sqlite_with_rowid=False)
+def _values(*texts: str, nullable: bool = False, **others: Any) -> _Columns:
+    kinds = dict.fromkeys(texts, _TEXT) | others
+    return [sa.Column(name, kind, nullable=nullable) for name, kind in kinds.items()]
+
+
+def _table(name: str, *groups: _Columns, clustered: bool = False) -> sa.Table:
+    columns = (column for group in groups for column in group)
+    return sa.Table(name, metadata, *columns, sqlite_with_rowid=not clustered)
 
 
 # One row. `aggregated`: the searches stayed on a cluster, and only their summaries are here.
-log_state = Table("log_state", metadata, _value("aggregated", Boolean))
+log_state = _table("log_state", _values(aggregated=Boolean))
 
-unfinished_imports = Table("unfinished_imports", metadata, _key("path"), _key("kind"))
+unfinished_imports = _table("unfinished_imports", _key("path", "kind"))
 
-forgotten = _clustered("forgotten", _key("digest"))
+forgotten = _table("forgotten", _key("digest"), clustered=True)
 
 # The log's catalogue; see `segments.Segment`.
-segments = Table(
-    "segments",
-    metadata,
-    _key("digest"),
-    _value("kind"),
-    _value("period"),
-    _value("size", BigInteger),
-    _value("days", JSON),
-    _value("types", JSON),
+segments = _table(
+    "segments", _key("digest"), _values("kind", "period", size=BigInteger, days=JSON, types=JSON)
 )
 
-classifications = Table(
+classifications = _table(
     "classifications",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    _value("level"),
-    _value("name"),
-    _value("snapshot"),
-    _value("parameters", JSON),
-    _value("origin"),
-    _value("recipe"),
-    _value("basis", JSON),
-    _value("complete", Boolean),
-    _value("digest"),
+    [sa.Column("id", Integer, primary_key=True)],
+    _values("level", "name", "snapshot", parameters=JSON),
+    _values("origin", "recipe", basis=JSON, complete=Boolean, digest=_TEXT),
 )
 
-verdicts = _clustered(
+verdicts = _table(
     "verdicts",
-    _key("classification", Integer),
-    _key("subject"),
-    _value("label"),
-    Column("value", Double),
-    Column("confidence", Double),
+    _key(classification=Integer, subject=_TEXT),
+    _values("label"),
+    _values(value=Double, confidence=Double, nullable=True),
+    clustered=True,
 )
 
-cache = Table("cache", metadata, _key("key"), _value("digest"), _value("details", JSON))
+cache = _table("cache", _key("key"), _values("digest", details=JSON))
 
-training_runs = Table(
-    "training_runs",
-    metadata,
-    _key("run"),
-    _value("snapshot"),
-    _value("model"),
-    _value("pairs", BigInteger),
-    _value("details", JSON),
+training_runs = _table(
+    "training_runs", _key("run"), _values("snapshot", "model", pairs=BigInteger, details=JSON)
 )
 
 # Arrow and Parquet data of segments, cached results, training runs and members. Each is read whole.
-blobs = Table("blobs", metadata, _key("owner"), _key("part", Integer), _value("data", LargeBinary))
+blobs = _table("blobs", _key("owner", part=Integer), _values(data=LargeBinary))
 
-document_versions = Table(
+document_versions = _table(
     "document_versions",
-    metadata,
     _key("version"),  # SHA-256 of the content, the id included
-    _value("doc_id"),
-    Column("title", Text),
-    Column("abstract", Text),
-    Column("full_text", Text),
-    Column("published_at", BigInteger),
-    _value("details", Text),
+    _values("doc_id"),
+    _values(title=Text, abstract=Text, full_text=Text, published_at=BigInteger, nullable=True),
+    _values(details=Text),
 )
 
-document_fetches = _clustered(
-    "document_fetches", _key("doc_id"), _value("status"), Column("version", _TEXT)
+document_fetches = _table(
+    "document_fetches",
+    _key("doc_id"),
+    _values("status"),
+    _values("version", nullable=True),
+    clustered=True,
 )
 
-document_candidates = _clustered(
-    "document_candidates", _key("snapshot"), _key("pool"), _key("doc_id")
+document_candidates = _table(
+    "document_candidates", _key("snapshot", "pool", "doc_id"), clustered=True
 )
 
-# The members of each are a blob, of which this is the digest.
-selections = Table("selections", metadata, _key("snapshot"), _value("digest"))
+# The members of each are a blob, under this digest.
+selections = _table("selections", _key("snapshot"), _values("digest"))
 
 # See `documents.Shard`.
-document_shards = Table(
+document_shards = _table(
     "document_shards",
-    metadata,
     _key("recipe"),
-    *map(_value, ("first_id", "versions")),
-    _value("fields", JSON),
-    _value("sha256"),
-    _value("data", LargeBinary),
+    _values("first_id", "versions", fields=JSON, sha256=_TEXT, data=LargeBinary),
 )
