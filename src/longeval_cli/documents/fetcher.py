@@ -151,7 +151,7 @@ def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:
     members = documents.read_members(db, snapshot)
     pinned = (each.version for each in members if each.version and not each.outdated)
     dropped: set[str] = set()
-    pins = {}
+    pins: dict[str, str] = {}
     with db.writing():
         for page in chunks(documents.read_versions(db, pinned), source.batch_size):
             cleaned = []

@@ -76,7 +76,7 @@ def select_documents(
         twins = map(normal_form, taken.filter(pc.ends_with(taken, ".0")).to_pylist())
         ids.difference_update(twins)
         ids.update(each.doc_id for each in own if each.reason == reason)
-        return (found := _column(ids)).filter(~among(found, taken))
+        return (column := _column(ids)).filter(~among(column, taken))
 
     if whole:
         ids = {each.doc_id for each in own} or listed_ids(load_source(whole).all_ids)
@@ -87,12 +87,12 @@ def select_documents(
             )
         chosen["all"] = unchosen("all", ids)
     elif depth:
-        if not (ids := documents.read_pool(db, snapshot, pool_name(depth))):
+        if not (found := documents.read_pool(db, snapshot, pool_name(depth))):
             notice(
                 f"{snapshot} has no retrieved pool of depth {depth:,}. If the source "
                 "can search, run `longeval-cli collect-document-candidates` and select again."
             )
-        chosen["retrieved"] = unchosen("retrieved", ids)
+        chosen["retrieved"] = unchosen("retrieved", found)
     generator = random.Random(seed)
     ratios = {} if whole else {"published": published_ratio, "negative": negative_ratio}
     for pool, ratio in ratios.items():

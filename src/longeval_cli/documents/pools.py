@@ -140,12 +140,11 @@ def _retrieved(
         basis = resumable and (type(source).__name__, recipe(source), source.version(), depth)
         for query_id, text in queries.items():
             part = f"retrieved/{fingerprint(basis, query_id)[:24]}"
-            ids: set[str] | None
-            if not (ids := read_pool(db, rules.snapshot, part)):
-                if (ids := listed_ids(search, text)) is None:
-                    return "the source cannot search"
-                if resumable:
-                    write_pool(db, rules.snapshot, part, ids)
+            stored = read_pool(db, rules.snapshot, part)
+            if (ids := stored or listed_ids(search, text)) is None:
+                return "the source cannot search"
+            if resumable and not stored:
+                write_pool(db, rules.snapshot, part, ids)
             found |= ids
             progress.update()
     return found

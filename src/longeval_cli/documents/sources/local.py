@@ -172,9 +172,8 @@ class _Pass:
         self._has_text = False
         self._present: set[str] = set()
         self._left_out: set[str] = set()
-        self._id_in = msgspec.json.Decoder(
-            msgspec.defstruct("Line", [("id", str | int)], rename={"id": self._key}, gc=False)
-        ).decode
+        line: Any = msgspec.defstruct("Line", [("id", str | int)], rename={"id": self._key})
+        self._id_in = msgspec.json.Decoder(line).decode
 
     def __iter__(self) -> Iterator[tuple[str, DocumentRecord]]:
         only, is_mapped = self._only, bool(self._fields.texts)
