@@ -46,8 +46,13 @@ def pages(db: Database, name: str) -> Iterator[pa.Table]:
         statement = first.where(sa.tuple_(*keys) > sa.tuple_(*last))
 
 
+def to_table(schema: pa.Schema, columns: list[pa.ChunkedArray]) -> pa.Table:
+    """The columns that 0.1.0 lacked, which come last, are null."""
+    nulls = (pa.nulls(len(columns[0]), kind) for kind in schema.types[len(columns) :])
+    return pa.table([*columns, *nulls], schema=schema)
+
+
 def move_log(db: Database) -> None:
-    from longeval_cli.logs.batches import to_table
     from longeval_cli.logs.merger import open_merger  # slow to load, and a new database needs none
 
     with open_merger(db) as merger:
