@@ -139,7 +139,7 @@ ID = st.builds(str.__add__, STEMS, st.text("ab\uffff", min_size=1, max_size=5))
 def test_ids_rank_by_group_and_bytes(pairs):
     groups, ids = zip(*pairs, strict=True)
     keys = [(group, name.encode()) for group, name in pairs]
-    for column in (Ids.of(ids), Strings(ids)):
+    for column in (Ids.of(ids), Strings(list(ids))):
         ranks = column.ranks(np.arange(len(ids)), np.array(groups))
         assert ranks.tolist() == [sum(other < key for other in keys) for key in keys]
 

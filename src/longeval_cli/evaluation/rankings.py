@@ -218,7 +218,7 @@ class Matcher:
             return self._match_hashes(run, topics)
         known = map(self._by_text.__getitem__, topics.tolist())
         by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
-        judged = array_of(map(dict.get, by_row, run.documents, repeat(-1)), "q", len(run))
+        judged = array_of(map(dict.get, by_row, run.documents.all, repeat(-1)), "q", len(run))
         rows = (judged >= 0).nonzero()[0]
         return rows, judged[rows]
 

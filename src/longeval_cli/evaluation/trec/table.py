@@ -133,17 +133,20 @@ class Ids:
         return ranks
 
 
-class Strings(list[str]):
+@dataclass(eq=False)
+class Strings:
     """Ids that came as Python's strings, since packing them costs more than a look-up in a dict.
 
     They have the methods of `Ids`. A table that has these is sorted by topic.
     """
 
+    all: list[str]
+
     def take(self, rows: Ints) -> "Strings":
         return Strings(self.texts(rows))
 
     def texts(self, rows: Ints) -> list[str]:
-        return [*map(self.__getitem__, rows.tolist())]
+        return [*map(self.all.__getitem__, rows.tolist())]
 
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
         keys = groups * np.int64(len(rows)) + Labels.of(self.texts(rows)).codes
@@ -227,7 +230,7 @@ class Table:
     @cached_property
     def ids(self) -> Ids:
         """The documents, packed if they were not."""
-        return self.documents if isinstance(self.documents, Ids) else Ids.of(self.documents)
+        return self.documents if isinstance(self.documents, Ids) else Ids.of(self.documents.all)
 
     @cached_property
     def keys(self) -> Hashes:
@@ -254,8 +257,9 @@ class Table:
 
     def nested(self, values: NDArray[Any]) -> dict[str, dict[str, Any]]:
         """For each topic, its documents with their rows' `values`."""
-        order = self.topics.codes.argsort(kind="stable")
-        pairs = zip(self.documents.texts(order), values[order].tolist(), strict=True)
+        order, ids = self.topics.codes.argsort(kind="stable"), self.documents
+        texts = ids.all if isinstance(ids, Strings) else ids.texts(order)
+        pairs = zip(texts, values[order].tolist(), strict=True)
         parts = map(islice, repeat(pairs), self.topics.sizes.tolist())
         return dict(zip(self.topics.names, map(dict, parts), strict=True))
 
@@ -263,7 +267,7 @@ class Table:
 def _from_nested(nested: Mapping[str, Any], layout: Layout) -> Table:
     """The table of `{topic: {document: number}}`, held to the same rules as a file."""
     topics = in_byte_order(_checked([*nested], layout))
-    if layout is not RUN:  # a topic without judgments is none
+    if layout is not RUN and {} in nested.values():  # a topic without judgments is none
         topics = [topic for topic in topics if nested[topic] != {}]
     parts: list[Any] = [*map(nested.__getitem__, topics)]
     for place, part in () if {*map(type, parts)} == {dict} else enumerate(parts):
@@ -276,7 +280,7 @@ def _from_nested(nested: Mapping[str, Any], layout: Layout) -> Table:
     sizes = array_of(map(len, parts), "q", len(parts))
     labels = Labels(topics, np.arange(len(parts)).repeat(sizes), sizes)
     values = tuple(chain.from_iterable(map(dict.values, parts)))
-    return _table(labels, Strings(chain.from_iterable(parts)), values, layout)
+    return _table(labels, [*chain.from_iterable(parts)], values, layout)
 
 
 def in_memory(source: Any, layout: Layout) -> Table:
@@ -289,7 +293,7 @@ def in_memory(source: Any, layout: Layout) -> Table:
             f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
         )
     topics, documents = (  # a reader of CSV makes numbers of ids that look so
-        Strings(str(name) if type(name) is int else name for name in _column(source, part, layout))
+        [str(name) if type(name) is int else name for name in _column(source, part, layout)]
         for part in ("topic", "document")
     )
     values = _column(source, "score" if layout.value == "score" else "grade", layout)
@@ -315,8 +319,8 @@ def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
     return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
 
 
-def _table(topics: Labels, documents: Strings, given: Sequence[Any], layout: Layout) -> Table:
-    _checked(documents, layout)
+def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: Layout) -> Table:
+    ids = Strings(_checked(documents, layout))
     try:
         values = array_of(given, "d", len(given))
     except struct.error:
@@ -327,7 +331,7 @@ def _table(topics: Labels, documents: Strings, given: Sequence[Any], layout: Lay
             f"In the {layout.name}, topic {shorten(topics.at(row))}, document "
             f"{shorten(documents[row])}: the {layout.refusal(given[row])}"
         )
-    return Table(f"the {layout.name}", topics, documents, values, np.arange(1, len(values) + 1))
+    return Table(f"the {layout.name}", topics, ids, values, np.arange(1, len(values) + 1))
 
 
 def _checked(ids: list[str], layout: Layout) -> list[str]:
