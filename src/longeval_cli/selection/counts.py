@@ -222,14 +222,16 @@ def _added(tables: Tables) -> Tables:
 
 def totals(table: pa.Table, keys: int) -> pa.Table:
     """Sorted by its first `keys` columns, which fit 63 bits, with equal rows added up."""
-    values, key = [*map(numbers, table.columns)], np.zeros(len(table), np.int64)
-    for column in values[:keys]:
-        key = key * (int(column.max(initial=0)) - int(column.min(initial=0)) + 1) + column
+    key = np.zeros(len(table), np.int64)
+    for column in map(numbers, table.columns[:keys]):  # one at a time, to spare memory
+        key *= int(column.max(initial=0)) - int(column.min(initial=0)) + 1
+        key += column
     order = np.argsort(key)
     starts = np.flatnonzero(run_starts(key[order]))
     first = order[starts]
-    sums = (columns.run_sums(column[order], starts) for column in values[keys:])
-    return pa.table([*(column[first] for column in values[:keys]), *sums], schema=table.schema)
+    distinct = (numbers(column)[first] for column in table.columns[:keys])
+    sums = (columns.run_sums(numbers(column)[order], starts) for column in table.columns[keys:])
+    return pa.table([*distinct, *sums], schema=table.schema)
 
 
 def _merged(parts: Sequence[Tables]) -> Tables:
