@@ -69,6 +69,12 @@ def _look_up(db: Database, sql: str, keys: Iterable[str]) -> Iterator[Any]:
             yield from result.cursor.fetchall()
 
 
+def _prefer_indexes(db: Database) -> None:
+    """PostgreSQL's statistics lag behind a fetch, so it would read a table whole for each page."""
+    if not db.is_sqlite:
+        db.execute("SET LOCAL enable_seqscan = off")
+
+
 def store_versions(db: Database, new: Collection[Version]) -> None:
     known = detail_names(db)
     if names := _detail_names_in(new) - known:
@@ -139,7 +145,7 @@ def write_pool(db: Database, snapshot: str, pool: str, doc_ids: Iterable[str]) -
     """Replace the pool, and its parts: the pools whose names begin with its own."""
     old = candidates.delete().filter_by(snapshot=snapshot)
     with db.writing():
-        db.execute(old.where(candidates.c.pool.between(pool, f"{pool}~")))
+        db.execute(old.where(candidates.c.pool.startswith(pool)))
         bulk.load(db, candidates, ((snapshot, pool, doc_id) for doc_id in sorted(doc_ids)))
 
 
@@ -217,6 +223,7 @@ def mark_outdated(db: Database, snapshot: str) -> None:
     """Forget the answers for the snapshot's documents, so that new ones replace its versions."""
     with db.writing():
         table = members(db, snapshot)
+        _prefer_indexes(db)
         for page in bulk.chunks(numbers(table["doc_id"]), _PAGE):
             sql = f"DELETE FROM {fetches.name} WHERE doc_id IN {bulk.marks(len(page))}"
             bulk.run(db, sql, page)
@@ -234,6 +241,7 @@ def missing(table: pa.Table) -> Flags:
 
 def _settled(db: Database, snapshot: str, table: pa.Table, gaps: Sequence[str] = ()) -> pa.Table:
     due = table["doc_id"].filter(waiting(table) | missing(table) & among(table["doc_id"], gaps))
+    _prefer_indexes(db)
     sql = f"SELECT doc_id, version FROM {fetches.name} WHERE version IS NOT NULL AND doc_id"
     table = _overlaid(table, _pins(dict(_look_up(db, sql, numbers(due)))))
     if len(lost := table["doc_id"].filter(missing(table))):
