@@ -13,8 +13,8 @@ from longeval_cli.analysis.formats import clipped, figure
 from longeval_cli.analysis.scores import MEASURES
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.cli import options
-from longeval_cli.cli.compare import compare, measure_option, take_format
-from longeval_cli.cli.options import EXISTING, FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE
+from longeval_cli.cli.compare import MEASURE, compare, take_format
+from longeval_cli.cli.options import EXISTING, FILE, FOLDER, NEW_FILE, NEW_FOLDER, POSITIVE, option
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import logger, printable, table
@@ -37,17 +37,10 @@ def _regrading(text: str) -> dict[int, int]:
 @click.argument("qrels_a", type=FILE)
 @click.argument("qrels_b", type=FILE)
 @click.argument("runs", metavar="[RUN]...", type=FILE, nargs=-1)
-@measure_option(
-    default=MEASURES, help="A measure to order the runs by, named as for eval. Repeatable."
-)
-@click.option("-l", "--level", type=POSITIVE, default=1, help="The lowest relevant grade.")
-@click.option(
-    "--regrade-a",
-    metavar="OLD=NEW,...",
-    type=_regrading,
-    help="Replace grades of A first, as in -2=0,3=2.",
-)
-@click.option("--regrade-b", metavar="OLD=NEW,...", type=_regrading, help="The same for B.")
+@option(MEASURE, "A measure to order the runs by, named as for eval.", default=MEASURES)
+@option("-l --level", "The lowest relevant grade.", POSITIVE, default=1)
+@option("--regrade-a OLD=NEW,...", "Replace grades of A first, as in -2=0,3=2.", _regrading)
+@option("--regrade-b OLD=NEW,...", "The same for B.", _regrading)
 @json_option
 def agreement(as_json: bool, **settings: Any) -> None:
     """Show how far two sets of labels agree.
@@ -86,12 +79,7 @@ def _matrix(found: Confusion) -> str:
 @click.command()
 @click.argument("snapshot_a", type=FOLDER)
 @click.argument("snapshot_b", type=FOLDER)
-@click.option(
-    "--withheld",
-    metavar="DIR",
-    type=FOLDER,
-    help="The folder of withheld qrels. Without it, withheld labels are not compared.",
-)
+@option("--withheld DIR", "The folder of withheld qrels, to compare those labels too.", FOLDER)
 @json_option
 def diff(as_json: bool, **settings: Any) -> None:
     """Show what changed from one snapshot to another.
@@ -129,15 +117,10 @@ def diff(as_json: bool, **settings: Any) -> None:
 
 @click.command()
 @click.argument("release", metavar="RELEASE|SNAPSHOT", type=FOLDER)
-@click.option(
-    "--runs",
-    metavar="RUNS_DIR",
-    type=FOLDER,
-    help="Score the runs in RUNS_DIR/SNAPSHOT/runs/SYSTEM/run.txt, where `build` writes them.",
-)
+@option("--runs RUNS_DIR", "Score each RUNS_DIR/SNAPSHOT/runs/SYSTEM/run.txt of a build.", FOLDER)
 @options.judgments_option
 @options.model_grades_option
-@click.option("--output", default="report.html", type=NEW_FILE, help="The page to write.")
+@option("--output", "The page to write.", NEW_FILE, default="report.html")
 def report(output: Path, **settings: Any) -> None:
     """Write one HTML page about a release, fit to publish with it.
 
@@ -154,24 +137,13 @@ _SHARED = {*_TESTING, "judgments", "model_grades", "holes", "level", "withheld",
 @click.command(params=[option for option in compare.params if option.name in _SHARED])
 @click.argument("release", type=FOLDER)
 @click.argument("submissions", type=EXISTING)
-@measure_option(
-    default=ranking.MEASURES,
-    help="A measure, named as for eval. Repeat it for more: the first decides the places.",
-)
-@click.option(
-    "--snapshot",
-    "snapshots",
-    metavar="NAME",
-    multiple=True,
-    help="A snapshot that counts over time. Repeat it for more.  "
+@option(MEASURE, "The first decides the places. Named as for eval.", default=ranking.MEASURES)
+@option(
+    "--snapshot snapshots NAME ...",
+    "A snapshot that counts over time.  "
     "[default: those with withheld qrels, or else all that have runs]",
 )
-@click.option(
-    "--output",
-    metavar="DIR",
-    type=NEW_FOLDER,
-    help="Write leaderboard.html there, and each team's findings.",
-)
+@option("--output DIR", "Write leaderboard.html there, and each team's findings.", NEW_FOLDER)
 def leaderboard(output: Path | None, **settings: Any) -> None:
     """Validate a campaign's submissions, and rank those that pass.
 

@@ -1,7 +1,6 @@
 """The `compare` command."""
 
 import traceback
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ from longeval_cli.analysis.scores import MEASURES
 from longeval_cli.analysis.settings import HOLES, QUERIES
 from longeval_cli.analysis.significance import CORRECTIONS, TESTS, Significance
 from longeval_cli.cli import options
-from longeval_cli.cli.options import EXISTING, FOLDER, NEW_FILE, is_given
+from longeval_cli.cli.options import EXISTING, FOLDER, NEW_FILE, is_given, option
 from longeval_cli.cli.output import json_option
 from longeval_cli.support.errors import LongevalError
 
 _DEFAULT = Significance()
-measure_option = partial(click.option, "-m", "--measure", "measures", metavar="NAME", multiple=True)
+MEASURE = "-m --measure measures NAME ..."
 
 
 def take_format(settings: dict[str, Any]) -> str:
@@ -35,81 +34,36 @@ def take_format(settings: dict[str, Any]) -> str:
 @click.command()
 @click.argument("labels", metavar="QRELS|SNAPSHOT|RELEASE", type=EXISTING)
 @click.argument("runs", metavar="RUN...|RUNS_DIR", type=EXISTING, nargs=-1, required=True)
-@measure_option(
-    default=MEASURES, help="A measure, named as for eval, such as ndcg@10. Repeat it for more."
-)
-@click.option(
-    "--baseline",
-    metavar="NAME",
-    help="The system that the others are tested against.  "
-    "[default: the first; for a release, BM25 if it is there]",
-)
+@option(MEASURE, "A measure, named as for eval, such as ndcg@10.", default=MEASURES)
+@option("--baseline NAME", "The system to test against.  [default: the first; in a release, BM25]")
 @options.judgments_option
 @options.model_grades_option
-@click.option(
-    "--holes",
-    type=click.Choice(HOLES),
-    default=HOLES[0],
-    help="What to make of results without a label. zero counts them as not relevant.",
-)
-@click.option("--test", type=click.Choice(TESTS), default=_DEFAULT.test, help="The paired test.")
-@click.option(
-    "--correction",
-    type=click.Choice(CORRECTIONS),
-    default=_DEFAULT.correction,
-    help="The correction for testing several systems on one measure.",
-)
-@click.option(
-    "--alpha", default=_DEFAULT.alpha, help="The significance level. 0.05 gives 95% intervals."
-)
-@click.option(
-    "--permutations", default=_DEFAULT.permutations, help="How many, with --test permutation."
-)
-@click.option("--seed", default=_DEFAULT.seed, help="The seed of the permutations.")
-@click.option("-l", "--level", default=1, help="The lowest grade that counts as relevant.")
-@click.option(
+@option("--holes", "Estimate unlabelled results, or count them as zero.", HOLES, default=HOLES[0])
+@option("--test", "The paired test.", TESTS, default=_DEFAULT.test)
+@option("--correction", "For testing several systems.", CORRECTIONS, default=_DEFAULT.correction)
+@option("--alpha", "The significance level. 0.05 gives 95% intervals.", default=_DEFAULT.alpha)
+@option("--permutations", "How many, with --test permutation.", default=_DEFAULT.permutations)
+@option("--seed", "The seed of the permutations.", default=_DEFAULT.seed)
+@option("-l --level", "The lowest grade that counts as relevant.", default=1)
+@option(
     "--queries",
-    type=click.Choice(QUERIES),
+    "All of a snapshot's queries, those judged in every snapshot of the release, or those that no "
+    "earlier snapshot has public labels for.",
+    QUERIES,
     default="all",
-    help="All of a snapshot's queries, those judged in every snapshot of the release, or those "
-    "that no earlier snapshot has public labels for.",
 )
-@click.option(
-    "--withheld",
-    metavar="DIR",
-    type=FOLDER,
-    help="For a release or a snapshot: the folder that was given to --withhold-qrels.",
-)
-@click.option(
-    "--by", metavar="LABEL", help="Break the scores down by a query label, such as frequency."
-)
-@click.option(
-    "--labels-from",
-    metavar="SNAPSHOT",
-    type=FOLDER,
-    help="With --by and QRELS: the snapshot that has the label.  [default: the qrels' folder]",
-)
-@click.option(
-    "--per-query", is_flag=True, help="List each system's losses and wins against the baseline."
-)
-@click.option(
-    "--output",
-    metavar="PAGE.html",
-    type=NEW_FILE,
-    help="Write a page with each query's two rankings side by side, the worst losses first.",
-)
-@click.option(
+@option("--withheld DIR", "For a release or a snapshot: the folder of withheld qrels.", FOLDER)
+@option("--by LABEL", "Break the scores down by a query label, such as frequency.")
+@option("--labels-from SNAPSHOT", "Where --by finds it for QRELS.  [default: their folder]", FOLDER)
+@option("--per-query", "List each system's losses and wins against the baseline.")
+@option("--output PAGE.html", "Write each query's two rankings, the worst loss first.", NEW_FILE)
+@option(
     "--fail-if-worse",
-    is_flag=True,
-    help="Exit with 1 if a system is significantly worse than the baseline, with 3 if unjudged "
-    "results leave that open, and with 2 after any error. It goes by ndcg@10, or by each -m.",
+    "Exit with 1 if a system is significantly worse than the baseline, with 3 if unjudged results "
+    "leave that open, and with 2 after any error. It goes by ndcg@10, or by each -m.",
 )
-@click.option(
-    "--tolerance", default=0.0, help="With --fail-if-worse: the mean loss that still passes."
-)
-@click.option(
-    "--format", "style", type=click.Choice(formats.FORMATS), default="text", help="How to print."
-)
+@option("--tolerance", "With --fail-if-worse: the mean loss that still passes.", default=0.0)
+@option("--format style", "How to print.", formats.FORMATS, default="text")
 @json_option
 def compare(**settings: Any) -> None:
     """Say which system is better, and whether that lasts.

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from longeval_cli import __version__
+from longeval_cli.cli.options import option
 from longeval_cli.cli.output import json_option, reporting, show
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
 from longeval_cli.evaluation.errors import ParameterError
@@ -78,14 +79,6 @@ def _explained(name: str) -> str:
     return f"{measure.name}{status}\n{text}\n  Usage: {measure.usage}"
 
 
-def option(names: str, help: str, **settings: Any) -> Callable[[Any], Any]:
-    """Declared as in `-l --level N`. Without such a placeholder for its value, it is a flag."""
-    *words, last = names.split()
-    if last.isupper() and not last.startswith("-"):
-        return click.option(*words, help=help, metavar=last, **settings)
-    return click.option(*words, last, help=help, is_flag=True, **settings)
-
-
 def _early(names: str, help: str, text: Callable[[Any], str]) -> Callable[[Any], Any]:
     """An option that prints the `text` for its value, and ends the command."""
 
@@ -119,16 +112,15 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 @click.argument("qrels")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @option(
-    "-m --measure measures NAME",
-    "A measure or a group, such as map, P.5,10, ndcg@10 or all_trec. Repeatable. "
+    "-m --measure measures NAME ...",
+    "A measure or a group, such as map, P.5,10, ndcg@10 or all_trec. "
     "Without it: official, or the group that suits -R.",
-    multiple=True,
 )
 @option("-q --query_eval_wanted per_topic", "Print each topic's scores too.")
 @option("-n --nosummary", "Print no summary.")
 @option("-c --complete_rel_info_wanted complete", "Count judged topics that the run lacks as 0.")
 @option("-l --level_for_rel level N", "The lowest relevant grade.", default=1)
-@option("-M --Max_retrieved_per_topic depth N", "Keep each topic's top N only.", type=int)
+@option("-M --Max_retrieved_per_topic depth N", "Keep each topic's top N only.", int)
 @option("-J --Judged_docs_only judged_only", "Remove unjudged documents, after -M.")
 @option("-N --Number_docs_in_coll collection_size N", "How many exist, for utility.", default=0)
 @option(
@@ -147,8 +139,8 @@ def _only_topic(_: click.Context, __: click.Parameter, text: str | None) -> str 
 @option("-C --ci", "Add bootstrap confidence intervals, as rows of their own.")
 @option("--ci-pretty", "Add them in brackets after each mean.")
 @option("--ci-alpha ALPHA", "0.05 gives 95% intervals.", default=Bootstrap.alpha)
-@option("--ci-samples N", "How often to resample.", type=_SAMPLES, default=Bootstrap.samples)
-@option("--seed N", "Makes intervals repeatable. Without it, a random one.", type=_SEEDS)
+@option("--ci-samples N", "How often to resample.", _SAMPLES, default=Bootstrap.samples)
+@option("--seed N", "Makes intervals repeatable. Without it, a random one.", _SEEDS)
 @json_option
 @_early("--help-measures", "List the measures and exit.", _measures)
 @_early("--help-measure NAME", "Explain one and exit.", _explained)

@@ -16,6 +16,8 @@ from longeval_cli.cli.options import (
     NEW_FOLDER,
     POSITIVE,
     is_given,
+    listed,
+    option,
 )
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.judging.sample import Written
@@ -33,49 +35,20 @@ def _share(text: str) -> float:
 
 @click.command()
 @click.argument("runs", metavar="RUN...|SUBMISSIONS", type=EXISTING, nargs=-1, required=True)
-@click.option("--budget", metavar="N", type=POSITIVE, help="How many pairs to judge in all.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the draw.")
-@click.option(
-    "--pool-depth", metavar="K", type=POSITIVE, help="Take every run's top K, instead of a sample."
+@option("--budget N", "How many pairs to judge in all.", POSITIVE)
+@option("--seed", "The seed of the draw.", click.IntRange(min=0), default=0)
+@option("--pool-depth K", "Take every run's top K, instead of a sample.", POSITIVE)
+@option("--snapshot DIR", "Show its texts in the sheet, and let its labels guide the draw.", FOLDER)
+@option("--source", "A document source, for results outside the snapshot.", FILE)
+@option(
+    "--fields A,B", "The fields to show.  [default: title, and abstract or else the text]", listed
 )
-@click.option(
-    "--snapshot",
-    metavar="DIR",
-    type=FOLDER,
-    help="Show its texts in the sheet, and let its labels guide the draw.",
-)
-@click.option("--source", type=FILE, help="A document source, for results outside the snapshot.")
-@click.option(
-    "--fields",
-    metavar="A,B",
-    help="The document fields to show.  [default: title, and abstract or else the text]",
-)
-@click.option(
-    "--judgments",
-    type=FILE,
-    multiple=True,
-    help="A filled sheet or qrels, whose pairs are skipped. Repeatable.",
-)
-@click.option(
-    "--assessors", metavar="N", type=POSITIVE, default=1, help="Split the work into N files."
-)
-@click.option(
-    "--overlap",
-    metavar="SHARE",
-    type=_share,
-    default="0",
-    help="The share of the pairs that two assessors get, such as 0.2 or 20%.",
-)
-@click.option(
-    "--output",
-    type=NEW_FILE,
-    required=True,
-    help="A new .tsv, .csv or .xlsx sheet, or an .html judging page.",
-)
+@option("--judgments ...", "A filled sheet or qrels, whose pairs are skipped.", FILE)
+@option("--assessors N", "Split the work into N files.", POSITIVE, default=1)
+@option("--overlap SHARE", "What two assessors both get, such as 0.2 or 20%.", _share, default="0")
+@option("--output", "A new .tsv, .csv or .xlsx sheet, or an .html page.", NEW_FILE, required=True)
 @json_option
-def sample(
-    runs: tuple[Path, ...], output: Path, fields: str | None, as_json: bool, **how: Any
-) -> None:
+def sample(runs: tuple[Path, ...], output: Path, as_json: bool, **how: Any) -> None:
     """Draw query-document pairs to judge.
 
     The sample is random, and weighted to the top ranks. Fill in the sheet's grade column, and give
@@ -86,14 +59,13 @@ def sample(
     for name, needed in (("seed", "budget"), ("fields", "snapshot")):
         if how[needed] is None and is_given(name):
             raise click.UsageError(f"--{name} needs --{needed}.")
-    names = None if fields is None else [name.strip() for name in fields.split(",") if name.strip()]
-    result = library.sample(runs, output, fields=names, **how)
+    result = library.sample(runs, output, **how)
     show(result, as_json, *_summary(result), *_next_steps(result, runs[0], how))
 
 
 @click.command("sample-qrels")
 @click.argument("sheets", metavar="SHEET...", type=FILE, nargs=-1, required=True)
-@click.option("--output", type=NEW_FILE, required=True, help="A new file.")
+@option("--output", "A new file.", NEW_FILE, required=True)
 @json_option
 def sample_qrels(sheets: tuple[Path, ...], output: Path, as_json: bool) -> None:
     """Turn a filled sheet, or those of its assessors, into qrels.
@@ -143,18 +115,9 @@ def _next_steps(result: Written, first: Path, how: dict[str, Any]) -> list[str]:
 
 @click.command()
 @click.argument("sheet", type=FILE)
-@click.option(
-    "--judge", type=FILE, required=True, help="A YAML file with a chat endpoint or a cross-encoder."
-)
-@click.option(
-    "--output", type=NEW_FILE, required=True, help="A new .tsv or .csv file, or an earlier output."
-)
-@click.option(
-    "--cache",
-    metavar="DIR",
-    type=NEW_FOLDER,
-    help="Where an endpoint's replies are kept.  [default: judge-cache beside the output]",
-)
+@option("--judge", "A YAML file with a chat endpoint or a cross-encoder.", FILE, required=True)
+@option("--output", "A new .tsv or .csv file, or an earlier output.", NEW_FILE, required=True)
+@option("--cache DIR", "For replies.  [default: judge-cache beside the output]", NEW_FOLDER)
 @json_option
 def judge(sheet: Path, output: Path, as_json: bool, **how: Any) -> None:
     """Have a model grade a sheet's pairs.

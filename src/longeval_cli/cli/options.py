@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,23 @@ NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
 
 
+def option(names: str, help: str, type: Any = None, **settings: Any) -> Callable[[Any], Any]:
+    """Declared as in `-m --measure measures NAME ...`: spellings, a keyword if it differs, a
+    placeholder, and dots if it repeats. With no placeholder, type or default, it is a flag.
+
+    A collection in place of `type` holds the choices.
+    """
+    words = names.split()
+    if words[-1] == "...":
+        words, help, settings["multiple"] = words[:-1], f"Repeatable. {help}", True
+    if words[-1][0].isupper():
+        settings["metavar"] = words.pop()
+    elif type is None and "default" not in settings:
+        settings["is_flag"] = True
+    kind = click.Choice(type) if isinstance(type, Collection) else type
+    return click.option(*words, help=help, type=kind, **settings)
+
+
 class _FilterFile(click.Path):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         return library.load_filter(str(super().convert(value, param, ctx)))
@@ -27,28 +44,17 @@ class _FilterFile(click.Path):
 
 FILTER = _FilterFile(exists=True, dir_okay=False)
 filter_argument = click.argument("snapshot_filter", metavar="FILTER", type=FILTER)
-database_option = click.option(
-    "--database-url",
-    metavar="URL",
-    help="sqlite:///FILE or postgresql://...  "
+database_option = option(
+    "--database-url URL",
+    "sqlite:///FILE or postgresql://...  "
     "[default: $LONGEVAL_DATABASE_URL, else sqlite:///longeval.sqlite3]",
 )
+judgments_option = option("--judgments ...", "A filled sheet or qrels, graded by people.", FILE)
+model_grades_option = option("--model-grades ...", "A model's grades, for the estimates.", FILE)
 
 
-judgments_option = click.option(
-    "--judgments",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A filled sheet or qrels, graded by people. Repeat it for more.",
-)
-model_grades_option = click.option(
-    "--model-grades",
-    metavar="FILE",
-    type=FILE,
-    multiple=True,
-    help="A model's grades or scores, as evidence for the estimates.",
-)
+def listed(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def is_given(name: str) -> bool:

@@ -12,7 +12,7 @@ import click
 
 import longeval_cli as library
 from longeval_cli.cli.logs import parser_option
-from longeval_cli.cli.options import FILTER, POSITIVE, with_database
+from longeval_cli.cli.options import FILTER, POSITIVE, option, with_database
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.classifiers.registry import BUILT_IN
@@ -28,15 +28,13 @@ _SHOWN = 200
 
 
 @click.command()
-@click.option(
-    "--classifier",
-    "classifiers",
-    multiple=True,
-    help=f"A Python file, a review sheet, or one of: {', '.join(BUILT_IN)}. Repeatable.",
+@option(
+    "--classifier classifiers TEXT ...",
+    f"A Python file, a review sheet, or one of: {', '.join(BUILT_IN)}. Repeatable.",
 )
-@click.option("--filter", "snapshot_filter", type=FILTER, help="Classify for this snapshot only.")
-@click.option("--batch-size", type=POSITIVE, default=ROWS_AT_ONCE, help="Rows at a time.")
-@click.option("--limit", type=POSITIVE, help="As a trial, give only this many verdicts each.")
+@option("--filter snapshot_filter", "Classify for this snapshot only.", FILTER)
+@option("--batch-size", "Rows at a time.", POSITIVE, default=ROWS_AT_ONCE)
+@option("--limit", "As a trial, give only this many verdicts each.", POSITIVE)
 @json_option
 @with_database
 def classify(db: Database, as_json: bool, **options: Any) -> None:
@@ -55,24 +53,10 @@ def classify(db: Database, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
 @parser_option
-@click.option(
-    "--filter",
-    "filters",
-    type=FILTER,
-    required=True,
-    multiple=True,
-    help="A snapshot's filter. Repeatable: the logs are parsed once.",
-)
-@click.option(
-    "--classifier",
-    "classifiers",
-    multiple=True,
-    help="A Python file with classifiers that the rules name. Repeatable.",
-)
-@click.option(
-    "--master", metavar="URL", help="Spark's master.  [default: spark-submit's, else local[*]]"
-)
-@click.option("--max-errors", type=click.IntRange(0), help="Store nothing if more records are bad.")
+@option("--filter filters ...", "A snapshot's filter.", FILTER, required=True)
+@option("--classifier classifiers TEXT ...", "A Python file with classifiers that the rules name.")
+@option("--master URL", "Spark's master.  [default: spark-submit's, else local[*]]")
+@option("--max-errors", "Store nothing if more records are bad.", click.IntRange(0))
 @json_option
 @with_database
 def aggregate(db: Database, as_json: bool, **options: Any) -> None:
@@ -97,13 +81,12 @@ def aggregate(db: Database, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("statement")
-@click.option(
-    "--filter",
-    "snapshot_filter",
-    type=FILTER,
-    help="Only this filter's dates and snapshot, with the built-in verdicts that its rules name.",
+@option(
+    "--filter snapshot_filter",
+    "Only this filter's dates and snapshot, with the built-in verdicts that its rules name.",
+    FILTER,
 )
-@click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
+@option("--csv as_csv", "Print the result as CSV.")
 @json_option
 @with_database
 def sql(

@@ -8,9 +8,8 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from longeval_cli.cli.options import FILE, FILTER, FOLDER, NEW_FILE, database_option
+from longeval_cli.cli.options import FILE, FILTER, FOLDER, NEW_FILE, database_option, option
 from longeval_cli.cli.output import json_option, show
-from longeval_cli.config.filters import Filter
 from longeval_cli.labels import trainer
 from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.scores import CLICKS_ONLY
@@ -20,7 +19,9 @@ from longeval_cli.store.database import open_database
 from longeval_cli.support.terminal import table
 
 _RANKS_SHOWN = 10
-_MODELS = [f"{name}: {(fit.__doc__ or name).splitlines()[0]}" for name, fit in MODELS.items()]
+_MODELS = dict.fromkeys(name for names in ENGINES.values() for name in names)
+_ABOUT = [f"{name}: {(fit.__doc__ or name).splitlines()[0]}" for name, fit in MODELS.items()]
+_ABOUT.append("ccm: The click chain model, with --engine clax.")
 _SOURCES = {
     "assumed": "assumed to be 1/rank",
     "smoothed": "estimated, and smoothed towards 1/rank^{exponent:g}",
@@ -30,40 +31,15 @@ _SOURCES = {
 
 @click.command()
 @click.argument("snapshot_filter", metavar="[FILTER]", type=FILTER, required=False)
-@click.option("--output", required=True, type=NEW_FILE, help="The scores file (Parquet).")
-@click.option(
-    "--model",
-    type=click.Choice(dict.fromkeys(name for names in ENGINES.values() for name in names)),
-    default=DEFAULT_MODEL,
-    help=" ".join([*_MODELS, "ccm: The click chain model, with --engine clax."]),
-)
-@click.option(
-    "--engine",
-    type=click.Choice(ENGINES),
-    default=DEFAULT_ENGINE,
-    help="clax trains the CLAX library's models, and needs the extra of that name.",
-)
-@click.option(
-    "--examination",
-    type=FILE,
-    help="For pbm: a known position bias, as a sheet with the columns rank and examination.",
-)
-@click.option("--compare", is_flag=True, help="Judge all models on the same held-out searches.")
-@click.option(
-    "--from-export",
-    type=FOLDER,
-    help="Train on a folder of `export clicks`, in place of FILTER and the database.",
-)
+@option("--output", "The scores file (Parquet).", NEW_FILE, required=True)
+@option("--model", " ".join(_ABOUT), _MODELS, default=DEFAULT_MODEL)
+@option("--engine", "clax needs the extra of that name.", ENGINES, default=DEFAULT_ENGINE)
+@option("--examination", "For pbm: a sheet of each rank and its known examination.", FILE)
+@option("--compare", "Judge all models on the same held-out searches.")
+@option("--from-export", "A folder of `export clicks`, in place of FILTER and a database.", FOLDER)
 @json_option
 @database_option
-def train(
-    snapshot_filter: Filter | None,
-    output: Path,
-    from_export: Path | None,
-    as_json: bool,
-    database_url: str | None,
-    **choices: Any,
-) -> None:
+def train(output: Path, as_json: bool, from_export: Path | None, **choices: Any) -> None:
     """Fit a click model, and score every pair that was shown.
 
     A second fit leaves out a tenth of the sessions, and is judged on those.
@@ -71,6 +47,7 @@ def train(
     """
     # Arrow and numpy then reuse each other's freed memory, which is both smaller and faster.
     pa.set_memory_pool(pa.system_memory_pool())
+    snapshot_filter, database_url = choices.pop("snapshot_filter"), choices.pop("database_url")
     if from_export and not (snapshot_filter or database_url):
         result = trainer.train_from_export(from_export, output, **choices)
     elif snapshot_filter and not from_export:

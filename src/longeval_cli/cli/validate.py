@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.cli.evaluate import option
-from longeval_cli.cli.options import FOLDER
+from longeval_cli.cli.options import FOLDER, option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.evaluation.trec.table import encode
 from longeval_cli.pipeline.commands import validate_each
@@ -19,31 +18,23 @@ _SHOWN = 5  # findings of one code and file, in text
 
 @click.command()
 @option("--qrels FILE", "Judgments: topic 0 document grade, or any other form that `eval` takes.")
-@option("--run runs FILE", "Rankings: topic Q0 document rank score tag. Repeatable.", multiple=True)
-@option("--snapshot DIR", "Check ids against a snapshot, or BEIR or LongEval folder.", type=FOLDER)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help=f"Text lists {_SHOWN} findings of each code and counts the rest; JSON lists all.",
-)
+@option("--run runs FILE ...", "Rankings: topic Q0 document rank score tag.")
+@option("--snapshot DIR", "Check ids against a snapshot, or BEIR or LongEval folder.", FOLDER)
+@option("--format form", f"Text lists {_SHOWN} findings a code.", ["text", "json"], default="text")
 @option("--json as_json", "The same as --format json.")
 @option("--require-query-coverage", "Fail on a query that only one side has.")
 @option("--require-judged", "Fail on a retrieved, unjudged document.")
 @option("--strict-ranks", "Fail unless ranks count up from 0 or 1 in file order.")
 @option("--allow-float-grades", "Only warn of fractional grades. `eval` still refuses them.")
 @option("--expected-task TASK", "Require the line `# task: TASK` in a file.")
-def validate(
-    qrels: str | None, runs: tuple[str, ...], form: str, as_json: bool, **settings: Any
-) -> None:
+def validate(qrels: str | None, runs: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Find what is wrong with a run, qrels or both, before scoring.
 
     A file may be gzipped, or `-` for standard input. The exit status is 0 without errors, else 1.
     """
     if len(runs) > 1 and qrels == "-":
         raise click.UsageError("With several runs, the qrels must be a file.")
-    as_json = as_json or form == "json"
+    as_json |= settings.pop("form") == "json"
     output, ok, named = sys.stdout.buffer, True, runs or [None]
     reports = validate_each(qrels, named, limit=None if as_json else _SHOWN, **settings)
     for run, report in zip(named, reports, strict=True):
@@ -57,7 +48,7 @@ def validate(
 
 @click.command()
 @click.argument("path", metavar="RELEASE|SNAPSHOT", type=FOLDER)
-@option("--withheld DIR", "Check the qrels that --withhold-qrels put there too.", type=FOLDER)
+@option("--withheld DIR", "Check the qrels that --withhold-qrels put there too.", FOLDER)
 @json_option
 def verify(path: Path, withheld: Path | None, as_json: bool) -> None:
     """Check a release's checksums, counts, ids and time spans.
