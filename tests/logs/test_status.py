@@ -68,6 +68,15 @@ def test_impressions_later_pages_and_alternative_readings(tool, db):
     assert (found["clicks"], found["clicks_without_search"], found["clicks_not_shown"]) == (2, 0, 0)
 
 
+def test_a_context_field_lists_its_ten_commonest_values(tool, db):
+    values = ['"é"'] * 3 + ["z"] * 2 + [*"abcdefghij"]
+    searches = (Search(n, 0, "q", context={"a.b": value}) for n, value in enumerate(values))
+    store(db, *searches, Search("plain", 0, "q"))
+    [(name, found)] = status(tool)["context"].items()
+    assert (name, found["searches"], found["values"]) == ("a.b", 15, 12)
+    assert [*found["commonest"].items()] == [('"é"', 3), ("z", 2), *((v, 1) for v in "abcdefgh")]
+
+
 def test_an_unfinished_import_and_control_characters(tool, db):
     row = {"search_id": "a", "doc_id": "x", "type": "\x1b[2J", "time": 1, "alternative": 0}
     with open_merger(db) as merger:  # no parser lets such a type through

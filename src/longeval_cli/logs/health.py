@@ -37,9 +37,8 @@ _RANKS = """
     ORDER BY rank
     """
 _CONTEXTS = """
-    SELECT name, sum(n)::BIGINT, count(*),
-        map_from_entries(list((value, n::BIGINT) ORDER BY n DESC, value)[:10])
-    FROM (SELECT key AS name, value ->> '$' AS value, sum(n) AS n
+    SELECT name, sum(n)::BIGINT, count(*), map_from_entries(min_by((value, n), (-n, value), 10))
+    FROM (SELECT key AS name, value ->> '$' AS value, sum(n)::BIGINT AS n
           FROM (SELECT context, count(*) AS n FROM searches GROUP BY context), json_each(context)
           GROUP BY ALL)
     GROUP BY name ORDER BY name
