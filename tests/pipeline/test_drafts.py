@@ -1,5 +1,6 @@
 """What a build may and may not do to its output."""
 
+import csv
 import json
 import os
 import shutil
@@ -143,6 +144,23 @@ def test_judged_documents_enter_a_draft(build):
     march, april = (open_snapshot(f"out/release/{name}") for name in ("march", "april"))
     assert march.qrels[query_id("cats")] == {"1": 0, "5": 1} and titles("march")["5"]
     assert march.model_grades and not april.judgments
+
+
+def test_a_sheet_from_sample_serves_its_own_snapshot_alone(build, cli):
+    write_month("april")
+    write_collection("march", "april", baselines="bm25")
+    build()
+    run, march = "out/retrieval/march/runs/BM25/run.txt", "out/release/march"
+    cli("sample", run, "--snapshot", march, "--pool-depth", 2, "--output", "sheet.csv")
+    with open("sheet.csv", encoding="utf-8-sig", newline="") as stream:
+        keys = [row["sample_key"] for row in csv.DictReader(stream)]
+    with open("sheet.csv", "w", newline="") as stream:
+        csv.writer(stream).writerows([("sample_key", "grade"), *((key, 3) for key in keys)])
+    write_collection("march", "april", keys="judgments: sheet.csv\njudgment_scale: {3: 1}")
+    build()
+    judged = open_snapshot(march).judgments
+    assert sum(map(len, judged.values())) == len(keys) > 0
+    assert not open_snapshot("out/release/april").judgments
 
 
 def test_public_qrels_in_a_later_draft_hint_at_withheld_ones(build):

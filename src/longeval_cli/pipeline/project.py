@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from longeval_cli.analysis.diff import diff
 from longeval_cli.config.filters import Filter
@@ -96,6 +95,13 @@ class _Sheet(manual.ManualLabelsClassifier):
         return super().read(None if known is None else known | self._earlier)
 
 
+class _Outline(Snapshot):
+    """What reading judgments needs of a snapshot, which may not be written yet."""
+
+    def __init__(self, name: str, queries: Mapping[str, str]) -> None:
+        self.name, self.queries = name, dict(queries)
+
+
 class Project:
     """Making one checks what is published, and touches nothing. It needs no log or source."""
 
@@ -135,7 +141,7 @@ class Project:
 
     def grades(self, name: str, queries: Mapping[str, str]) -> Grades:
         """`queries` are the snapshot's texts by id. Grades for others are left out."""
-        outline = cast(Snapshot, SimpleNamespace(name=name, queries=queries))  # it may be unbuilt
+        outline = _Outline(name, queries)
         judged = read_judgments(self.collection.judgments.get(name, ()), outline).grades or None
         modelled: dict[str, dict[str, float]] = {}
         for path in self.collection.model_grades.get(name, ()):
