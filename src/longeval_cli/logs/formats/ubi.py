@@ -191,7 +191,7 @@ def _snake_case(key: str) -> str:
 
 def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
     """The fields by dotted paths, as Solr may hold them already. Blank text is None."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for key, value in record.items() if isinstance(record, dict) else ():
         path = prefix + (name := _snake_case(key))
         value = value if name in _HIT_LISTS else _single(value)
