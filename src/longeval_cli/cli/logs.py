@@ -6,16 +6,9 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.cli.options import (
-    FILE,
-    FOLDER,
-    NEW_FILE,
-    PATH,
-    POSITIVE,
-    database_option,
-    with_database,
-)
-from longeval_cli.cli.output import counted, json_option, show
+from longeval_cli.cli import options
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, PATH, POSITIVE, database_option, option
+from longeval_cli.cli.output import json_option, show, totals
 from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
 from longeval_cli.logs.reader import PARSERS
 from longeval_cli.logs.records import KINDS, Kind
@@ -26,11 +19,8 @@ from longeval_cli.support.terminal import printable, table
 _MONTHS_SHOWN = 36
 _ROWS_SHOWN = 10
 
-parser_option = click.option(
-    "--parser",
-    required=True,
-    help=f"One of {', '.join(PARSERS)}; a mapping (.yaml) or SQL (.sql) file; or a Python file.",
-)
+_PARSERS = f"One of {', '.join(PARSERS)}; a mapping (.yaml) or SQL (.sql) file; or a Python file."
+parser_option = option("--parser TEXT", _PARSERS, required=True)
 
 
 def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.Command:
@@ -41,17 +31,17 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
     )
     @click.argument("paths", nargs=-1, required=True, type=PATH)
     @parser_option
-    @click.option("--encoding", help="Of the files, such as cp1252.  [default: utf-8]")
-    @click.option("--batch-size", type=POSITIVE, default=5000, help="Records per write.")
-    @click.option("--strict", is_flag=True, help="Import nothing if a record is bad or conflicts.")
-    @click.option("--max-errors", type=click.IntRange(0), help="Import nothing if more are bad.")
-    @click.option("--limit", type=POSITIVE, help="Stop after this many accepted records.")
-    @click.option("--rejects", type=NEW_FILE, help="Write each bad record's place and reason here.")
+    @option("--encoding TEXT", "Of the files, such as cp1252.  [default: utf-8]")
+    @option("--batch-size", "Records per write.", POSITIVE, default=5000)
+    @option("--strict", "Import nothing if a record is bad or conflicts.")
+    @option("--max-errors", "Import nothing if more are bad.", click.IntRange(0))
+    @option("--limit", "Stop after this many accepted records.", POSITIVE)
+    @option("--rejects", "Write each bad record's place and reason here.", NEW_FILE)
     @json_option
-    @with_database
-    def command(db: Database, as_json: bool, **options: Any) -> None:
+    @options.with_database
+    def command(db: Database, as_json: bool, **settings: Any) -> None:
         try:
-            result = import_logs(db, kinds=kinds, **options)
+            result = import_logs(db, kinds=kinds, **settings)
         except UnreadableFilesError as error:
             _report(error.summary, kinds, as_json)
             raise
@@ -61,20 +51,16 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
 
 
 def _report(result: ImportSummary, kinds: tuple[Kind, ...], as_json: bool) -> None:
-    lines = [
-        f"Read {result.records:,} records from {result.files:,} file{'s' * (result.files != 1)}."
-    ]
+    files = f"{result.files:,} file{'s' * (result.files != 1)}"
+    lines = [f"Read {result.records:,} records from {files}."]
     for kind in kinds:
         merged = getattr(result, kind)
-        conflicts = f", {merged.conflicts:,} conflicts (the earliest is kept)" * bool(
-            merged.conflicts
-        )
-        lines.append(f"{kind}: {merged.new:,} new, {merged.known:,} already known{conflicts}")
+        lines.append(f"{kind}: {merged.new:,} new, {merged.known:,} already known")
+        if merged.conflicts:
+            lines[-1] += f", {merged.conflicts:,} conflicts (the earliest is kept)"
         if merged.forgotten:
             lines[-1] += f", {merged.forgotten:,} of forgotten users left out"
-    for name, counts in (("skipped", result.skipped), ("rejected", result.rejected)):
-        lines.append(f"{name}: {sum(counts.values()):,} ({counted(counts)})" if counts else "")
-    show(result, as_json, *lines)
+    show(result, as_json, *lines, *totals(skipped=result.skipped, rejected=result.rejected))
 
 
 import_both = _import_command("import", KINDS, "Import a log's searches and clicks, in one read.")
@@ -85,15 +71,11 @@ import_clicks = _import_command(
 
 
 @click.command()
-@click.option(
-    "--abandon-unfinished",
-    is_flag=True,
-    help="Let later stages run although an import was interrupted and not repeated.",
-)
+@option("--abandon-unfinished", "Let later stages run, although an import was interrupted.")
 @database_option
-def init_db(**options: Any) -> None:
+def init_db(**settings: Any) -> None:
     """Make a database, or upgrade its schema. Every command that writes does so too."""
-    click.echo(f"The database {library.init_db(**options)} is ready.")
+    click.echo(f"The database {library.init_db(**settings)} is ready.")
 
 
 @click.command()
@@ -159,8 +141,8 @@ def _commonest(values: dict[str, int]) -> str:
 
 @click.command()
 @click.argument("user_id", metavar="ID")
-@click.option("--collection", type=FILE, help="Keep them out of every build of this collection.")
-@click.option("--output", type=FOLDER, help="Its build's folder, whose database is the default.")
+@option("--collection", "Keep them out of every build of this collection.", FILE)
+@option("--output", "Its build's folder, whose database is the default.", FOLDER)
 @json_option
 @database_option
 def forget_user(user_id: str, as_json: bool, **where: Any) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 import longeval_cli as library
 
 Command = Callable[..., Any]
+F = TypeVar("F", bound=Command)
 
 PATH = click.Path(path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -20,7 +21,7 @@ NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
 
 
-def option(names: str, help: str, type: Any = None, **settings: Any) -> Callable[[Any], Any]:
+def option(names: str, help: str, type: Any = None, **settings: Any) -> Callable[[F], F]:
     """Declared as in `-m --measure measures NAME ...`: spellings, a keyword if it differs, a
     placeholder, and dots if it repeats. With no placeholder, type or default, it is a flag.
 

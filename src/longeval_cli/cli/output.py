@@ -58,3 +58,8 @@ def _plain(value: Any) -> Any:
 
 def counted(counts: dict[Any, int]) -> str:
     return ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+
+
+def totals(**named: dict[str, int]) -> list[str]:
+    """A line for each tally that is not empty."""
+    return [f"{name}: {sum(n.values()):,} ({counted(n)})" for name, n in named.items() if n]

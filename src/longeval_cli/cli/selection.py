@@ -13,7 +13,7 @@ import click
 import longeval_cli as library
 from longeval_cli.cli.logs import parser_option
 from longeval_cli.cli.options import FILTER, POSITIVE, option, with_database
-from longeval_cli.cli.output import counted, json_option, show
+from longeval_cli.cli.output import counted, json_option, show, totals
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.selection.funnel import funnel_table
@@ -25,12 +25,13 @@ from longeval_cli.support.sheets import as_text
 from longeval_cli.support.terminal import notice, printable
 
 _SHOWN = 200
+_BUILT_IN = f"one of: {', '.join(BUILT_IN)}"
 
 
 @click.command()
 @option(
     "--classifier classifiers TEXT ...",
-    f"A Python file, a review sheet, or one of: {', '.join(BUILT_IN)}. Repeatable.",
+    f"A Python file, a review sheet, or {_BUILT_IN}.",
 )
 @option("--filter snapshot_filter", "Classify for this snapshot only.", FILTER)
 @option("--batch-size", "Rows at a time.", POSITIVE, default=ROWS_AT_ONCE)
@@ -71,8 +72,7 @@ def aggregate(db: Database, as_json: bool, **options: Any) -> None:
         f"Read {read.records:,} records.",
         f"searches: {read.searches:,}, of which {result.distinct_searches:,} are kept as distinct",
     ]
-    named = (("interactions", read.types), ("skipped", read.skipped), ("rejected", read.rejected))
-    lines += (f"{name}: {sum(n.values()):,} ({counted(n)})" for name, n in named if n)
+    lines += totals(interactions=read.types, skipped=read.skipped, rejected=read.rejected)
     for each in result.snapshots:
         lines.append(f"\n{each.snapshot}\n{funnel_table(each.funnel)}")
         lines += (f"Still to apply, after `classify`: {rule}" for rule in each.later_rules)
@@ -83,7 +83,7 @@ def aggregate(db: Database, as_json: bool, **options: Any) -> None:
 @click.argument("statement")
 @option(
     "--filter snapshot_filter",
-    "Only this filter's dates and snapshot, with the built-in verdicts that its rules name.",
+    "Only its dates and snapshot, with its rules' verdicts.",
     FILTER,
 )
 @option("--csv as_csv", "Print the result as CSV.")
