@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from longeval_cli.analysis.report.release import ESTIMATE
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, PATH
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, PATH, option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.pipeline import builder, publications, setup
 from longeval_cli.pipeline.assessment import MEASURES, BuiltSnapshot
@@ -15,22 +15,21 @@ from longeval_cli.pipeline.setup import ANY_CLICK, FLOORS
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.terminal import table
 
-_output_option = click.option("--output", required=True, type=FOLDER, help="The build's folder.")
-_database_option = click.option(
-    "--database-url",
-    metavar="URL",
+_output_option = option("--output", "The build's folder.", FOLDER, required=True)
+_database_option = option(
+    "--database-url URL",
+    "The build's database.  [default: $LONGEVAL_DATABASE_URL, else one in OUTPUT/private]",
     envvar="LONGEVAL_DATABASE_URL",
-    help="The build's database.  [default: $LONGEVAL_DATABASE_URL, else one in OUTPUT/private]",
 )
 
 
 @click.command()
 @click.argument("logs", nargs=-1, required=True, type=PATH)
-@click.option("--documents", required=True, type=PATH, help="The documents, or a source file.")
-@click.option("--output", required=True, type=NEW_FOLDER, help="The folder to write to.")
-@click.option("--parser", metavar="NAME|FILE", help="A parser to use, in place of a proposed one.")
-@click.option("--encoding", default="utf-8", help="Of the logs, such as cp1252 or utf-16.")
-@click.option("--documents-encoding", default="utf-8", help="Of the documents.")
+@option("--documents", "The documents, or a source file.", PATH, required=True)
+@option("--output", "The folder to write to.", NEW_FOLDER, required=True)
+@option("--parser NAME|FILE", "A parser to use, in place of a proposed one.")
+@option("--encoding", "Of the logs, such as cp1252 or utf-16.", default="utf-8")
+@option("--documents-encoding", "Of the documents.", default="utf-8")
 @json_option
 def init(as_json: bool, **options: Any) -> None:
     """Look at a log and its documents, and write the files that `build` runs.
@@ -96,15 +95,10 @@ def _proposed(found: setup.Initialized) -> Iterator[str]:
 
 @click.command()
 @click.argument("collection", type=FILE)
-@click.option("--output", required=True, type=NEW_FOLDER, help="The folder to build in.")
+@option("--output", "The folder to build in.", NEW_FOLDER, required=True)
 @_database_option
-@click.option("--spark-master", metavar="URL", help="Aggregate the logs on this Spark master.")
-@click.option(
-    "--refresh",
-    metavar="NAME",
-    multiple=True,
-    help="Give this draft the source's documents as they are now. Can be repeated.",
-)
+@option("--spark-master URL", "Aggregate the logs on this Spark master.")
+@option("--refresh NAME ...", "Give this draft the source's documents as they are now.")
 @json_option
 def build(as_json: bool, **options: Any) -> None:
     """Run every stage for every snapshot of a collection file, score the baselines, and report.
@@ -162,21 +156,12 @@ def publish(as_json: bool, **options: Any) -> None:
 @click.argument("collection", type=FILE)
 @click.argument("snapshot")
 @_output_option
-@click.option("--reason", required=True, help="Why. It is published in the manifest and the card.")
-@click.option(
-    "--remove-query",
-    "remove_queries",
-    metavar="QUERY",
-    multiple=True,
-    help="An id or a text. Can be repeated.",
-)
-@click.option(
-    "--remove-document", "remove_documents", metavar="ID", multiple=True, help="Can be repeated."
-)
-@click.option(
+@option("--reason TEXT", "Why. It is published in the manifest and the card.", required=True)
+@option("--remove-query remove_queries QUERY ...", "An id or a text.")
+@option("--remove-document remove_documents ID ...", "")
+@option(
     "--unchanged",
-    is_flag=True,
-    help="Write no version. Record that this one stands, despite reviews and forgotten users.",
+    "Write no version. Record that this one stands, despite reviews and forgotten users.",
 )
 @_database_option
 @json_option
