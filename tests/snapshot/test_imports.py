@@ -13,7 +13,7 @@ import pytest
 
 from longeval_cli import convert, import_collection, open_release, open_snapshot, verify
 from longeval_cli.evaluation import read_qrels
-from longeval_cli.snapshot import contents
+from longeval_cli.snapshot import contents, originals
 from longeval_cli.snapshot.originals import Original
 from longeval_cli.support.errors import InputError, LongevalError
 
@@ -245,6 +245,8 @@ def test_longeval_folders_make_a_release_in_order_of_time(tmp_path):
 def test_small_buffers_change_nothing(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(contents, "_CHUNK", chance.randint(1, 40))
+    for size in ("_SORTED_AT_ONCE", "_READ_AT_ONCE"):
+        monkeypatch.setattr(originals, size, chance.randint(2, 2000))
     ids = [f"é{n}" for n in chance.sample(range(10**4), 300)]
     path = tmp_path / "documents"
     path.write_text("".join(f"<DOC>\n<DOCNO>{i}</DOCNO>of {i}</DOC>\n" for i in ids), "utf-8")

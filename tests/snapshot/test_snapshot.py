@@ -143,6 +143,16 @@ def test_a_snapshot_must_fit_its_release(export, dates, message):
     assert message in export(status=1)
 
 
+def test_an_undated_collection_may_lie_in_the_release(cli, export):
+    files = {"queries.txt": "1\tcats", "qrels.txt": "1 0 d 1"}
+    Path("theirs").mkdir()
+    for name, text in {**files, "documents.jsonl": '{"id": "d", "title": "Cats"}'}.items():
+        Path("theirs", name).write_text(text)
+    cli("convert", "theirs", "release/theirs", "--from", "longeval")
+    export()
+    assert verify("release").ok
+
+
 def test_a_query_keeps_its_spelling_across_a_gap(cli, export):
     export()
     earlier = search("v", QUOTED.upper(), [9], MARCH - 45 * 86400)

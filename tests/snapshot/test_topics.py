@@ -15,7 +15,7 @@ from support import MARCH, ROOT, click, contents, search, write_filter, write_lo
 
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
 from longeval_cli.snapshot.converters.conversion import TARGETS
-from longeval_cli.snapshot.converters.loaders import format_topic
+from longeval_cli.snapshot.converters.targets import format_topic
 from longeval_cli.snapshot.generators import built_in, load_topic_generator
 from longeval_cli.snapshot.topics import Excerpt, Origin, Topic, cut
 from longeval_cli.support.files import read_json, sha256, write_json

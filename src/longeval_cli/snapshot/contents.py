@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from longeval_cli.snapshot.relevance import Grades, ModelGrades, triples
 from longeval_cli.snapshot.topics import BY_PEOPLE, Topic, one_line
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, lines_within, read_text, write_text
-from longeval_cli.support.sheets import Sheet, from_text
+from longeval_cli.support.sheets import Sheet, column_key, from_text
 
 T = TypeVar("T")
 
@@ -34,11 +34,8 @@ MAKERS = {
 
 # The files that we write. They are read strictly, by parsers that `parsed` calls.
 
-_QUERIES_HEADER = "query_id\tquery"
+QUERIES_HEADER = "query_id\tquery"
 _MODEL_HEADER, _MODEL_MARK = "query_id\tdoc_id\tmodel_grade\tpair_key", "model-labelled"
-_QUERY = re.compile(r"(\S+)\t([^\t\r]*)")
-_QREL = re.compile(r"(\S+) 0 (\S+) (-?[0-9]{1,9})")
-_MODEL_GRADE = re.compile(rf"\S+\t\S+\t(\S+)\t{_MODEL_MARK}/([^/]+)/([^/]+)")
 
 Parser = Callable[[Iterator[str]], T]
 json_line = json.JSONEncoder(ensure_ascii=False).encode
@@ -65,10 +62,14 @@ def parsed(lines: Iterable[str], parse: Parser[T]) -> T:
         raise ValueError(f"line {number}: {error}") from error
 
 
-def _cells(line: str, pattern: re.Pattern[str], what: str) -> tuple[str, ...]:
-    if not (found := pattern.fullmatch(line)):
-        raise ValueError(f"expected {what}")
-    return found.groups()
+def _rows(lines: Iterator[str], pattern: str, what: str, header: str = "") -> Iterator[Any]:
+    """The groups of `pattern` in each line."""
+    if header and next(lines, "") != header:
+        raise ValueError(f"expected the header {header!r}")
+    for found in map(re.compile(pattern).fullmatch, lines):
+        if not found:
+            raise ValueError(f"expected {what}")
+        yield found.groups()
 
 
 def add_new(found: dict[str, T], items: Iterable[tuple[str, T]]) -> dict[str, T]:
@@ -79,14 +80,9 @@ def add_new(found: dict[str, T], items: Iterable[tuple[str, T]]) -> dict[str, T]
     return found
 
 
-def query_lines(queries: Mapping[str, str]) -> list[str]:
-    return [_QUERIES_HEADER, *map("\t".join, queries.items())]
-
-
 def parse_queries(lines: Iterator[str]) -> dict[str, str]:
-    _cells(next(lines, ""), re.compile(_QUERIES_HEADER), f"the header {_QUERIES_HEADER!r}")
-    rows = (_cells(line, _QUERY, "an id, a tab and a query") for line in lines)
-    return add_new({}, ((key, text) for key, text in rows))
+    rows = _rows(lines, r"(\S+)\t([^\t\r]*)", "an id, a tab and a query", QUERIES_HEADER)
+    return add_new({}, rows)
 
 
 def qrels_lines(grades: Grades) -> Iterator[str]:
@@ -95,8 +91,8 @@ def qrels_lines(grades: Grades) -> Iterator[str]:
 
 def parse_qrels(lines: Iterator[str]) -> Grades:
     qrels: dict[str, dict[str, int]] = {}
-    for line in lines:
-        query, doc, grade = _cells(line, _QREL, "a query, 0, a document and a grade")
+    rows = _rows(lines, r"(\S+) 0 (\S+) (-?[0-9]{1,9})", "a query, 0, a document and a grade")
+    for query, doc, grade in rows:
         if doc in (graded := qrels.setdefault(query, {})):
             raise ValueError(f"the document {shorten(doc)} is labelled again")
         graded[doc] = int(grade)
@@ -114,8 +110,7 @@ def parse_labels(lines: Iterator[str]) -> tuple[set[str], QueryLabels]:
     first, *names = next(lines, "").split("\t")
     if first != "query_id" or len({*names}) != len(names):
         raise ValueError("expected query_id and the labels' distinct names")
-    row = re.compile(r"(\S+)" + r"\t([^\t]*)" * len(names))
-    rows = (_cells(line, row, "an id and a cell for each label") for line in lines)
+    rows = _rows(lines, r"(\S+)" + r"\t([^\t]*)" * len(names), "an id and a cell for each label")
     by_query = add_new({}, ((query, cells) for query, *cells in rows))
     return set(by_query), {
         name: {query: cells[place] for query, cells in by_query.items() if cells[place]}
@@ -133,10 +128,9 @@ def model_grade_lines(grades: ModelGrades) -> Iterator[str]:
 
 
 def parse_model_grades(lines: Iterator[str]) -> dict[str, dict[str, float]]:
-    _cells(next(lines, ""), re.compile(_MODEL_HEADER), f"the header {_MODEL_HEADER!r}")
     grades: dict[str, dict[str, float]] = {}
-    for line in lines:
-        grade, query, doc = _cells(line, _MODEL_GRADE, "a model's grade")
+    row = rf"\S+\t\S+\t(\S+)\t{_MODEL_MARK}/([^/]+)/([^/]+)"
+    for grade, query, doc in _rows(lines, row, "a model's grade", _MODEL_HEADER):
         add_new(grades.setdefault(unquote(query), {}), [(unquote(doc), float(grade))])
     return grades
 
@@ -146,12 +140,16 @@ def parse_topics(lines: Iterator[str]) -> dict[str, Topic]:
     return add_new({}, ((topic.query_id, topic) for topic in topics))
 
 
+class Document(msgspec.Struct):
+    """For a decoder that passes over all but the id."""
+
+    id: str
+
+
 # Queries and documents, as anyone may have saved them.
 
-_ID_NAMES = ("_id", "query_id", "query id", "query-id", "queryid", "qid", "id")  # best first
-_TEXT_NAMES = ("query", "text")
-
-_Rows = Iterator[tuple[int, Any, Any]]  # a line's number, and what stands for its id and text
+_IDS, _TEXTS = ("_id", "query_id", "queryid", "qid", "id"), ("query", "text")  # best first
+_Rows = Iterator[tuple[Any, ...]]  # a line's number, and what stands for its id and text
 
 
 def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -164,20 +162,24 @@ def queries_in(path: Path, encoding: str | None = None) -> dict[str, str]:
             return queries_of(pq.read_table(path), str(path))
         except ValueError as error:
             raise InputError(f"{path} is not a whole Parquet file: {error}") from error
-    if read := {".jsonl": _json_queries, ".csv": _csv_queries}.get(suffix):
-        return checked_queries(read(path, encoding), path)
+    if read := {".jsonl": _objects, ".csv": _csv_records}.get(suffix):
+        rows = ((n, *map(each.get, _query_names(each))) for n, each in read(path, encoding))
+        return checked_queries(rows, path)
     return checked_queries(_table_queries(path, encoding), path, tidy=str)
 
 
 def queries_of(given: Any, source: str = "`queries`") -> dict[str, str]:
     """Query texts by id, from a mapping, an Arrow table or a data frame."""
+    names = list(getattr(given, "column_names", getattr(given, "columns", ())))
     if isinstance(given, Mapping):
         ids, texts = given.keys(), given.values()
-    elif names := list(getattr(given, "column_names", getattr(given, "columns", ()))):
-        columns = (given[name] for name in _query_columns(names, source))
+    elif all(chosen := _query_names(names)):
+        columns = (given[name] for name in chosen)
         ids, texts = (each.to_pylist() if hasattr(each, "to_pylist") else each for each in columns)
     else:
-        raise InputError(f"{source}: expected texts by id, but found a {type(given).__name__}.")
+        found = f"the columns {some(names, 10)}" if names else f"a {type(given).__name__}"
+        expected = "texts by id, or the columns qid and query, or query_id and text"
+        raise InputError(f"{source}: expected {expected}, but found {found}.")
     return checked_queries(zip(range(1, len(ids) + 1), ids, texts, strict=True), source, "row")
 
 
@@ -189,49 +191,29 @@ def checked_queries(
         # A data frame holds whole numbers as floats once one was missing.
         if isinstance(key, float) and key.is_integer() and abs(key) < 2**53:
             key = int(key)
+        where = f"{source}, {unit} {number}"
         if type(key) is bool or not isinstance(key, str | Integral) or not isinstance(text, str):
-            raise InputError(
-                f"{source}, {unit} {number}: expected an id and a text, "
-                f"but found {shorten(key)} and {shorten(text)}."
-            )
-        if fault := _id_fault(key := str(key), key in queries):
-            raise InputError(f"{source}, {unit} {number}: {fault}")
-        queries[key] = tidy(text)
+            found = f"{shorten(key)} and {shorten(text)}"
+            raise InputError(f"{where}: expected an id and a text, but found {found}.")
+        queries[_new_id(key, queries, where)] = tidy(text)
     if not queries:
         raise InputError(f"{source} holds no queries.")
     return queries
 
 
-def _query_places(header: Iterable[object]) -> list[int]:
-    """The columns of the id and the text, if this is a header."""
-    places = {str(name).casefold(): place for place, name in enumerate(header)}
-    ids, texts = ([places[n] for n in names if n in places] for names in (_ID_NAMES, _TEXT_NAMES))
-    return [ids[0], texts[0]] if ids and texts else []
+def _query_names(header: Iterable[object]) -> list[Any]:
+    """The header's names for the id and the text. One that it lacks is None."""
+    names = {column_key(str(name)): name for name in header}
+    return [next((names[n] for n in known if n in names), None) for known in (_IDS, _TEXTS)]
 
 
-def _query_columns(names: list[T], source: Path | str) -> list[T]:
-    if not (places := _query_places(names)):
-        raise InputError(
-            f"{source}: expected the columns qid and query, or query_id and text, "
-            f"but found the columns {some(names, 10)}."
-        )
-    return [names[place] for place in places]
-
-
-def _json_queries(path: Path, encoding: str | None) -> _Rows:
-    for number, record in _objects(path, encoding):
-        key = next((record[name] for name in _ID_NAMES if name in record), None)
-        yield number, key, record.get("text", record.get("query"))
-
-
-def _csv_queries(path: Path, encoding: str | None) -> _Rows:
+def _csv_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Json]]:
     with read_text(path, encoding) as stream:
-        sheet = Sheet(stream, str(path), [*_ID_NAMES, *_TEXT_NAMES], enough=2)
-        key, text = _query_columns(sheet.columns, path)
-        for number, row in sheet.rows():
-            if not row[text]:
-                raise InputError(f"{path}, line {number}: {shorten(row[key])} has no query.")
-            yield number, row[key], from_text(row[text])
+        for number, row in Sheet(stream, str(path), [*_IDS, *_TEXTS], enough=2).rows():
+            key, text = _query_names(row)
+            if not row.get(text):
+                raise InputError(f"{path}, line {number}: {shorten(row.get(key))} has no query.")
+            yield number, row | {text: from_text(row[text])}
 
 
 def _table_queries(path: Path, encoding: str | None) -> _Rows:
@@ -239,8 +221,8 @@ def _table_queries(path: Path, encoding: str | None) -> _Rows:
     id_column, text_column, width = 0, 1, 2
     for number, line in _lines(path, encoding):
         cells = [cell.strip() for cell in line.split("\t")]
-        if places := _query_places(cells):
-            (id_column, text_column), width = places, len(cells)
+        if all(names := _query_names(cells)):
+            (id_column, text_column), width = map(cells.index, names), len(cells)
             continue
         if cells[0].casefold() == '"query_id"':
             raise InputError(f"{path}, line {number}: the cells are quoted. Remove the quotes.")
@@ -266,10 +248,8 @@ def documents_in(paths: Iterable[Path], encoding: str | None = None) -> Iterator
                 document = with_abstract(document)
             if type(document.get("id")) not in (str, int):
                 raise InputError(f'{path}, line {number}: the document needs an "id", as text.')
-            doc_id = document["id"] = str(document["id"])
-            if fault := _id_fault(doc_id, doc_id in seen):
-                raise InputError(f"{path}, line {number}: {fault}")
-            seen.add(doc_id)
+            document["id"] = _new_id(document["id"], seen, f"{path}, line {number}")
+            seen.add(document["id"])
             yield document
 
 
@@ -297,10 +277,13 @@ def _lines(path: Path, encoding: str | None, longest: int = 2**20) -> Iterator[t
                 yield number, line
 
 
-def _id_fault(name: str, repeated: bool) -> str | None:
-    if name.split() != [name]:
-        return f"the id {shorten(name)} is empty or holds whitespace, which TREC files cannot hold."
-    return f"the id {shorten(name)} occurs twice. Keep one." if repeated else None
+def _new_id(given: object, seen: Container[str], where: str) -> str:
+    if (name := str(given)).split() != [name]:
+        fault = "is empty or holds whitespace, which TREC files cannot hold"
+        raise InputError(f"{where}: the id {shorten(name)} {fault}.")
+    if name in seen:
+        raise InputError(f"{where}: the id {shorten(name)} occurs twice. Keep one.")
+    return name
 
 
 # TREC's tagged text: documents and topics. It is SGML, which XML parsers refuse.

@@ -1,6 +1,7 @@
 """A snapshot in other libraries' shapes: as Arrow tables, and as an `ir_datasets` dataset."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -58,11 +59,8 @@ def _take_texts(document: Json) -> list[Any]:
 
 def as_ir_dataset(snapshot: "Snapshot") -> Any:
     """The snapshot's queries, qrels and documents. Nothing is downloaded, copied or cached."""
-    return _ir_datasets().Dataset(_Handler(snapshot))
-
-
-def _ir_datasets() -> Any:
-    return require("ir_datasets", extra="ir-datasets")
+    library = require("ir_datasets", extra="ir-datasets")
+    return library.Dataset(_Handler(snapshot, library))
 
 
 class SnapshotDoc(NamedTuple):
@@ -90,31 +88,24 @@ class _Handler:
     data is absent, so that calling them says why it is.
     """
 
-    def __init__(self, snapshot: "Snapshot") -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: "Snapshot", library: Any) -> None:
+        self._snapshot, self._library, formats = snapshot, library, library.formats
         present = {"queries": True, "qrels": snapshot.has_qrels, "docs": snapshot.has_documents}
-        vars(self).update({f"{part}_handler": self._itself for part in present if present[part]})
-
-    def _itself(self) -> "_Handler":
-        return self
-
-    def _unknown(self) -> None:
-        return None
-
-    queries_namespace = queries_lang = docs_namespace = docs_lang = _unknown
+        kinds = {"queries": formats.GenericQuery, "qrels": formats.TrecQrel, "docs": SnapshotDoc}
+        # What its methods of these names always answer.
+        fixed: Json = {f"{part}_cls": kind for part, kind in kinds.items()}
+        fixed |= {f"{part}_handler": self for part in present if present[part]}
+        fixed |= dict.fromkeys(("queries_namespace", "queries_lang", "docs_namespace", "docs_lang"))
+        vars(self).update({name: partial(fixed.get, name) for name in fixed})
 
     def queries_iter(self) -> Iterator[Any]:
-        return map(self.queries_cls()._make, self._snapshot.queries.items())
+        return map(self._library.formats.GenericQuery._make, self._snapshot.queries.items())
 
     def queries_count(self) -> int:
         return len(self._snapshot.queries)
 
-    def queries_cls(self) -> Any:
-        return _ir_datasets().formats.GenericQuery
-
     def qrels_iter(self) -> Iterator[Any]:
-        qrel = self.qrels_cls()
-        return (qrel(*row, "0") for row in triples(self._snapshot.qrels))
+        return (self._library.formats.TrecQrel(*row, "0") for row in triples(self._snapshot.qrels))
 
     def qrels_dict(self) -> dict[str, dict[str, int]]:
         return {query_id: dict(grades) for query_id, grades in self._snapshot.qrels.items()}
@@ -130,9 +121,6 @@ class _Handler:
     def qrels_path(self) -> Path:
         return self._snapshot.qrels_path
 
-    def qrels_cls(self) -> Any:
-        return _ir_datasets().formats.TrecQrel
-
     def docs_iter(self) -> "_DocsIterator":
         return _DocsIterator(self._snapshot, range(self.docs_count()))
 
@@ -140,15 +128,12 @@ class _Handler:
         return self._snapshot.document_count
 
     def docs_store(self) -> Any:
-        store = _ir_datasets().indices.Docstore(SnapshotDoc)
+        store = self._library.indices.Docstore(SnapshotDoc)
         store.get_many_iter = self._lookup  # the one method that `Docstore` leaves open
         return store
 
     def _lookup(self, doc_ids: Iterable[str]) -> Iterator[SnapshotDoc]:
         return map(_to_doc, self._snapshot.lookup(doc_ids).values())
-
-    def docs_cls(self) -> type[SnapshotDoc]:
-        return SnapshotDoc
 
 
 class _DocsIterator(Iterator[SnapshotDoc]):

@@ -17,14 +17,14 @@ from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot import documents as corpus
-from longeval_cli.snapshot.generators import load_topic_generator, write_topics
-from longeval_cli.snapshot.manifest import TEXT_FIELDS, has_manifest, imprint
+from longeval_cli.snapshot.generators import load_topic_generator, require_private, write_topics
+from longeval_cli.snapshot.manifest import has_manifest, imprint
 from longeval_cli.snapshot.query_labels import label_sources, release_labels
 from longeval_cli.snapshot.reader import Snapshot, read_queries
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, documents_of, pairs
 from longeval_cli.snapshot.timeline import Span, check_fits, span_of
 from longeval_cli.snapshot.topics import TopicGenerator
-from longeval_cli.snapshot.withheld import notice_hints, withheld_folder, within
+from longeval_cli.snapshot.withheld import notice_hints, withheld_folder
 from longeval_cli.snapshot.writer import Draft, doubling_bins, write_snapshot
 from longeval_cli.store.database import Database
 from longeval_cli.support.columns import among, numbers, rows, total_by
@@ -105,15 +105,11 @@ def export_snapshot(
     if (given := settings.topic_generator) or settings.topics:
         generator = given if isinstance(given, TopicGenerator) else load_topic_generator(given)
     cache = Path(settings.topic_cache or Path(scored.path).parent / "topic-cache")
-    for folder in (root, withheld):
-        if generator and generator.version and folder and within(cache, folder):
-            raise InputError(
-                f"The topic cache {cache} reveals labels, and would be handed out with {folder}. "
-                "Name a folder outside it with --topic-cache."
-            )
+    if generator and generator.version:
+        require_private(cache, root, withheld)
     folders = sorted(root.glob("[!.]*")) if siblings is None else map(Path, siblings)
     others = [folder for folder in folders if folder != target and has_manifest(folder)]
-    check_fits(span, [Span.of(Snapshot(folder).facts) for folder in others], root)
+    check_fits(span, [Span.of(each.facts) for each in map(Snapshot, others) if each.is_dated], root)
     summary = summarize(db, snapshot_filter)
     require_capped(summary, snapshot_filter)
     sources = label_sources(db, snapshot_filter, settings.query_labels)
@@ -153,15 +149,16 @@ def export_snapshot(
         "query_labels": makers,
         "topics": generator and {"generator": asdict(generator.origin)},
     }
-    pack = partial(_pack, db, kept, settings.document_shard_size) if kept else None
+    size = settings.document_shard_size
+    pack = partial(corpus.write_documents, db, kept, shard_size=size) if kept else None
     topics = partial(write_topics, generator, cache, queries, grading.qrels) if generator else None
     write_snapshot(Draft(manifest, queries, grading, query_labels, pack, topics), target, withheld)
-    size, steps = (len(kept.versions), kept.steps) if kept else (None, ())
+    count, steps = (len(kept.versions), kept.steps) if kept else (None, ())
     if withheld:
-        notice_hints(grading.qrels, size, others)
+        notice_hints(grading.qrels, count, others)
     added = pairs(grading.judgments), pairs(grading.model_grades)
     return ExportedSnapshot(
-        span.snapshot, target, summary.funnel, qrels.counts, size, steps, withheld, *added
+        span.snapshot, target, summary.funnel, qrels.counts, count, steps, withheld, *added
     )
 
 
@@ -222,11 +219,6 @@ def release_texts(queries: pa.Table, siblings: Iterable[Path]) -> dict[str, str]
     """Loaders expect a query to have one spelling throughout a release."""
     known = {key: text for folder in siblings for key, text in read_queries(folder).items()}
     return {key: known.get(key, text) for key, text in rows(queries.select(["query_id", "query"]))}
-
-
-def _pack(db: Database, kept: corpus.KeptDocuments, shard_size: int, folder: Path) -> Json:
-    manifest = corpus.write_documents(db, kept, folder, shard_size)
-    return {"id_field": "id", "text_fields": TEXT_FIELDS, "path": "documents", **manifest}
 
 
 def _digest(table: pa.Table) -> str:

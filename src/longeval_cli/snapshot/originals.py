@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
+from heapq import merge
+from itertools import pairwise, starmap
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -22,6 +24,7 @@ from longeval_cli.support.times import to_micros, to_text
 LAYOUTS = {"beir": "BEIR", "longeval": "LongEval", "trec": "TREC"}
 
 _QUERIES = "queries.tsv", "queries.txt", "queries.jsonl"
+_SORTED_AT_ONCE, _READ_AT_ONCE = 2**25, 2**17  # bytes
 
 
 @dataclass(frozen=True)
@@ -54,15 +57,27 @@ class Original:
         return map(contents.with_abstract, contents.documents_in(self.documents, self.encoding))
 
     def by_id(self) -> Iterator[Json]:
-        """Sorted through a temporary file, since a corpus may not fit into memory."""
-        with TemporaryFile() as spill:
-            places, end = {}, 0
-            for document in self.unordered():
-                places[document["id"]] = end
-                end += spill.write(msgspec.json.encode(document) + b"\n")
-            for doc_id in sorted(places):
-                spill.seek(places[doc_id])
-                yield msgspec.json.decode(spill.readline())
+        """Merged from sorted runs in a temporary file, since a corpus may not fit into memory."""
+        decode = msgspec.json.Decoder(contents.Document).decode
+
+        def id_of(line: bytes) -> str:
+            return decode(line).id
+
+        def run(start: int, end: int) -> Iterator[bytes]:
+            while start < end:
+                spill.seek(start)
+                lines = spill.readlines(min(_READ_AT_ONCE, end - start - 1))  # to a line's end
+                start = spill.tell()
+                yield from lines
+
+        with TemporaryFile(buffering=_READ_AT_ONCE) as spill:
+            spill.writelines(msgspec.json.encode(each) + b"\n" for each in self.unordered())
+            bounds = [spill.seek(0)]
+            while lines := spill.readlines(_SORTED_AT_ONCE):
+                spill.seek(bounds[-1])
+                spill.writelines(sorted(lines, key=id_of))
+                bounds.append(spill.tell())
+            yield from map(msgspec.json.decode, merge(*starmap(run, pairwise(bounds)), key=id_of))
 
 
 def is_original(folder: Path) -> bool:

@@ -7,9 +7,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Union
 
 from longeval_cli.snapshot import contents, originals
 from longeval_cli.snapshot import manifest as spec
@@ -25,17 +25,10 @@ from longeval_cli.support.times import to_datetime, to_micros
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from longeval_cli.evaluation.trec.table import DataFrame
+
 T = TypeVar("T")
-
-
-class _Frame(Protocol):
-    """An Arrow table, or a data frame."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-Queries = str | Path | Mapping[Any, str] | _Frame
+Queries = Union[str, Path, Mapping[Any, str], "DataFrame"]
 
 
 class Snapshot:
@@ -144,35 +137,23 @@ class Snapshot:
 
     @property
     def document_count(self) -> int:
-        return sum(self._shards().values())
+        return sum(self.shards().values())
 
     def documents(self) -> Iterator[Json]:
         """Stream the documents, in the order of their ids."""
-        return self._read(self._shards())
+        return self._read(self.shards())
 
     def document(self, doc_id: str) -> Json:
         """One document, or a KeyError. For many, `lookup` is faster."""
         return self.lookup([doc_id])[doc_id]
 
     def lookup(self, doc_ids: Iterable[str]) -> dict[str, Json]:
-        """The documents that exist among `doc_ids`, by id.
-
-        Shards are sorted by id, so a binary search finds the ones to read, and needs no index.
-        """
+        """The documents that exist among `doc_ids`, by id."""
         if isinstance(doc_ids, str):
             raise TypeError("lookup takes several ids. For one, call document.")
-        shards, found = list(self._shards()), {}
-        for after, group in groupby(
-            sorted(set(doc_ids)), lambda doc_id: bisect_right(shards, doc_id, key=self._first_id)
-        ):
-            wanted = set(group)
-            last = max(wanted)
-            for document in self._read([shards[after - 1]] if after else []):
-                if document["id"] in wanted:
-                    found[document["id"]] = document
-                if document["id"] >= last:
-                    break
-        return found
+        wanted = set(doc_ids)
+        found = (document for document in self._around(wanted) if document["id"] in wanted)
+        return {document["id"]: document for document in islice(found, len(wanted))}
 
     def to_table(self, part: Literal["queries", "qrels", "documents"]) -> "pa.Table":
         """One part as an Arrow table, with the column names of ir_datasets and ir_measures.
@@ -184,10 +165,6 @@ class Snapshot:
     def to_batches(self, part: str) -> "pa.RecordBatchReader":
         """`to_table` as a stream, for documents that do not fit into memory."""
         return record_batches(self, part)
-
-    def document_files(self) -> list[Path]:
-        """The shards, verified."""
-        return [self.verified(name) for name in self._shards()]
 
     def verified(self, name: str) -> Path:
         """A public file, checked against the manifest."""
@@ -210,14 +187,24 @@ class Snapshot:
         how = f" Its publisher can add them with: longeval-cli export snapshot --{part}"
         return InputError(f"{self.name} was released without {part}.{how * (not self.is_imported)}")
 
-    def _shards(self) -> dict[str, int]:
-        """The number of documents in each, by its name."""
+    def shards(self) -> dict[str, int]:
+        """The number of documents in each, by its name. An unconverted collection has none."""
         if (packed := self.facts.documents) is None:
             raise self._without("documents")
         return {f"{packed.path}/{shard.path}": shard.records for shard in packed.shards}
 
     def _read(self, shards: Iterable[str]) -> Iterator[Json]:
         return documents_in(map(self.verified, shards))
+
+    def _around(self, ids: set[str]) -> Iterator[Json]:
+        """Shards are sorted by id, so a binary search finds those to read, and needs no index."""
+        shards = list(self.shards())
+        ends = {bisect_right(shards, each, key=self._first_id): each for each in sorted(ids)}
+        for after, last in ends.items():
+            for document in self._read([shards[after - 1]] if after else []):
+                yield document
+                if document["id"] >= last:
+                    break
 
     def _first_id(self, shard: str) -> str:
         if shard not in self._first_ids:
@@ -250,6 +237,8 @@ class Unconverted(Snapshot):
     def __init__(self, folder: Path, files: Original) -> None:
         self.files = files
         self.queries, self._topics = files.read_queries(self.qrels if files.qrels else ())
+        if self._topics:
+            self.topics = self._topics
         super().__init__(folder)
         self.has_qrels = files.qrels is not None
 
@@ -266,10 +255,6 @@ class Unconverted(Snapshot):
             "files": {},
         }
 
-    @cached_property
-    def topics(self) -> dict[str, Topic]:
-        return self._topics or super().topics
-
     def revealing(self, name: str) -> Path:
         if self.files.qrels is None:
             raise InputError(f"{self.folder} holds no qrels.txt or qrels/test.tsv to score with.")
@@ -282,13 +267,8 @@ class Unconverted(Snapshot):
     def documents(self) -> Iterator[Json]:
         return self.files.by_id()
 
-    def lookup(self, doc_ids: Iterable[str]) -> dict[str, Json]:
-        wanted = set(doc_ids)
-        found = (document for document in self.files.unordered() if document["id"] in wanted)
-        return {document["id"]: document for document in islice(found, len(wanted))}
-
-    def document_files(self) -> list[Path]:
-        return self.files.documents
+    def _around(self, ids: set[str]) -> Iterator[Json]:
+        return self.files.unordered()
 
 
 def open_snapshot(folder: str | Path, withheld: str | Path | None = None) -> Snapshot:
@@ -350,7 +330,7 @@ def document_files(folder: Path) -> list[Path]:
     """A snapshot's verified shards, or the files of another folder's documents. Maybe none."""
     if has_manifest(folder):
         snapshot = Snapshot(folder)
-        return snapshot.document_files() if snapshot.has_documents else []
+        return [*map(snapshot.verified, snapshot.shards())] if snapshot.has_documents else []
     return originals.files_of_documents(folder)
 
 

@@ -108,7 +108,7 @@ def _kept_topics(old: Snapshot, queries: Iterable[str], removed: set[str], _: Pa
 def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
     folder.mkdir()
     shards = []
-    for source in old.document_files():
+    for source in map(old.verified, old.shards()):
         path = folder / source.name
         keep = [document["id"] not in removed for document in documents_in([source])]
         if not any(keep):
@@ -125,4 +125,4 @@ def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:
         step = {"rule": NOT_REMOVED, "remaining": index["counts"]["documents"]}
         index["selection"]["steps"].append(step)
     write_json(folder / MANIFEST, index)
-    return dict(old.manifest["documents"]) | index
+    return index

@@ -1,16 +1,15 @@
 """The snapshots of one release share a period and a time grid, and do not overlap."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 from longeval_cli.config.filters import Filter, add_period
 from longeval_cli.snapshot.manifest import Manifest
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.times import DAY, to_micros, to_text
-
-_ELSEWHERE = "Change the filter, or export to another folder."
 
 
 @dataclass(frozen=True)
@@ -48,31 +47,31 @@ class Span:
 
 def span_of(snapshot_filter: Filter) -> Span:
     start, end, period = snapshot_filter.start, snapshot_filter.end, snapshot_filter.period
-    if start is None or end is None:
-        raise InputError(f"{snapshot_filter.source} needs `from` and `to` to be released.")
-    if period is None:
-        raise InputError(
-            f"{snapshot_filter.source}: `from` and `to` must be whole days apart to be released."
-        )
+    if start is None or end is None or period is None:
+        source = snapshot_filter.source
+        raise InputError(f"{source} needs `from` and `to`, whole days apart, to be released.")
     return Span(snapshot_filter.named(), start, end, period)
 
 
+def misfits(spans: Iterable[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span that does not fit, with the code and the words for it. Gaps are allowed."""
+    ordered = sorted(spans, key=lambda span: span.start)
+    for earlier, span in combinations(ordered, 2):
+        if span.start < earlier.end and earlier.snapshot != span.snapshot:
+            yield span, "overlap", f"{span} overlaps {earlier}."
+    for span in ordered:
+        if span.period != (first := ordered[0]).period or not span.is_on_grid(first):
+            message = (
+                f"{span} has the period {span.period}, and is off the time grid that {first} "
+                f"starts with the period {first.period}. Loaders that count periods misplace it."
+            )
+            yield span, "off-grid", message
+
+
 def check_fits(new: Span, others: Sequence[Span], root: Path) -> None:
-    """Refuse a snapshot that cannot join `others`. Gaps between snapshots are allowed."""
-    for other in others:
-        if other.snapshot == new.snapshot:
-            raise InputError(f"{root} has a snapshot named {new.snapshot} already. {_ELSEWHERE}")
-        if other.period != new.period:
-            raise InputError(
-                f"{new} has the period {new.period}, but {other} in {root} has {other.period}. "
-                f"The snapshots of a release share one `period`. {_ELSEWHERE}"
-            )
-        if other.start < new.end and new.start < other.end:
-            raise InputError(f"{new} overlaps {other} in {root}. {_ELSEWHERE}")
-    first, *later = sorted([new, *others], key=lambda span: span.start)
-    for span in later:
-        if not span.is_on_grid(first):
-            raise InputError(
-                f"{span} is off the time grid of {root}: it does not start a whole number of "
-                f"periods ({new.period}) after {first}. {_ELSEWHERE}"
-            )
+    """Refuse a snapshot that cannot join `others`."""
+    advice = "Change the filter, or export to another folder."
+    if any(other.snapshot == new.snapshot for other in others):
+        raise InputError(f"{root} has a snapshot named {new.snapshot} already. {advice}")
+    for _, _, message in misfits([*others, new]):
+        raise InputError(f"In {root}, {message} {advice}")

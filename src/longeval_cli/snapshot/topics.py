@@ -9,7 +9,6 @@ from longeval_cli.support.errors import InputError, shorten
 
 Texts = tuple[str, str]  # a description and a narrative
 
-LONGEST_TEXT = 5000  # characters in a description or a narrative
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
@@ -59,16 +58,6 @@ class TopicGenerator:
 def public_name(name: str) -> str:
     """Local servers know a model by its path, of which only the end may be published."""
     return one_line(re.split(r"[/\\]", name.rstrip("/\\ "))[-1])
-
-
-def checked(reply: object) -> Texts:
-    """The reply's two texts, each on one line, or else a ValueError."""
-    match reply:
-        case [str(description), str(narrative)]:
-            texts = one_line(description), one_line(narrative)
-            if all(0 < len(text) <= LONGEST_TEXT for text in texts):
-                return texts
-    raise ValueError(f"a description and a narrative of 1 to {LONGEST_TEXT:,} characters each")
 
 
 def one_line(text: str) -> str:

@@ -1,27 +1,48 @@
 """Verifying a snapshot, or a release: each of its snapshots, and that they belong together."""
 
+import gzip
 import os
 import re
+import stat
+import zlib
 from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import filterfalse
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from longeval_cli.snapshot import contents
 from longeval_cli.snapshot import manifest as spec
-from longeval_cli.snapshot.findings import Finding, Folder
 from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, QUERY_LABELS, TOPICS, Manifest
 from longeval_cli.snapshot.originals import to_convert
 from longeval_cli.snapshot.relevance import Grading, documents_of, pairs, tally
-from longeval_cli.snapshot.timeline import Span
-from longeval_cli.support.errors import shorten
-from longeval_cli.support.files import sha256
+from longeval_cli.snapshot.timeline import Span, misfits
+from longeval_cli.support.errors import InputError, shorten, some
+from longeval_cli.support.files import read_text, sha256
+from longeval_cli.support.terminal import printable
 
+T = TypeVar("T")
+
+_MIB = 2**20
+_LARGEST_JSON, _LONGEST_LINE = 64 * _MIB, 256 * _MIB
+_ALWAYS_READ, _MOST_PACKED = 32 * _MIB, 200  # real text shrinks far less
+_UNREADABLE = (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError)
 _NOTES = {"absent-document", "cache", "off-grid", "withheld"}  # the other codes are faults
 # What publishers put beside the snapshots.
 _FRONT_MATTER = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|\.git(ignore|attributes)?", re.I)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.path}: {self.message}")
 
 
 @dataclass
@@ -53,7 +74,9 @@ def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verificat
     snapshots = [_Snapshot(folder, findings) for folder in folders]
     described = [each for each in snapshots if each.check(hidden)]
     _check_versions(described)
-    _check_times(described)
+    dated = {each.span: each for each in described if each.span}  # versions share one
+    for span, code, message in misfits(dated):
+        dated[span].report(code, "", message)
     _check_texts(described)
     if hidden and not any(each.manifest.withheld for each in described):
         message = "is not checked, as no snapshot withholds its qrels."
@@ -82,11 +105,93 @@ def _snapshots_of(root: Path, findings: list[Finding]) -> list[Path]:
     return folders
 
 
-class _Document(msgspec.Struct):
-    id: str
+class _Folder:
+    """A folder that may be damaged or hostile. What cannot be read is None, and a finding says why.
+
+    Only plain files found below it are opened, whatever its manifest names.
+    """
+
+    def __init__(self, path: Path, findings: list[Finding]) -> None:
+        self.path, self.findings = path, findings
+        self.files: set[str] = set()
+        self._irregular: set[str] = set()
+        self._enter("")
+
+    def _enter(self, prefix: str) -> None:
+        with self._reading(prefix):
+            for entry in filterfalse(spec.is_litter, sorted(os.listdir(self.path / prefix))):
+                mode = (self.path / (name := prefix + entry)).lstat().st_mode
+                if stat.S_ISREG(mode):
+                    self.files.add(name)
+                elif not stat.S_ISDIR(mode):
+                    self._irregular.add(name)
+                    self.report("not-a-file", name, "is a link or a device, not a plain file.")
+                elif name == "documents/docstore.pklz4":
+                    what = "is a loader's cache of pickles, which is not checked"
+                    self.report("cache", name, f"{what}. Do not pass it on.")
+                else:
+                    self._enter(f"{name}/")
+
+    def report(self, code: str, name: str, message: str) -> None:
+        self.findings.append(Finding(code, str(self.path / name), message))
+
+    def report_ids(self, code: str, name: str, what: str, ids: Set[str]) -> None:
+        if ids:
+            self.report(code, name, f"{what} ({len(ids):,}): {some(sorted(ids))}.")
+
+    def compare(self, name: str, what: str, found: object, stated: object) -> None:
+        if found != stated:
+            said = f"the manifest says {shorten(stated)}"
+            self.report("count", name, f"the count of {what} is {shorten(found)}; {said}.")
+
+    def check_files(self, listed: dict[str, str], *besides: str) -> None:
+        for name, expected in sorted(listed.items()):
+            if name in self.files:
+                with self._reading(name):
+                    if (found := sha256(self.path / name)) != expected:
+                        message = f"has the SHA-256 {found}; the manifest says {expected[:64]}."
+                        self.report("checksum", name, message)
+            elif name not in self._irregular:
+                self.report("missing", "", f"lacks {name[:200]!r}, which the manifest lists.")
+        for name in sorted(self.files.difference(listed, besides)):
+            self.report("unlisted", name, "is not listed in the manifest.")
+
+    def json(self, name: str, kind: type[T]) -> T | None:
+        if name in self.files:
+            with self._reading(name), read_text(path := self.path / name) as stream:
+                if path.stat().st_size > _LARGEST_JSON:
+                    raise ValueError(f"it is larger than {_LARGEST_JSON // _MIB} MiB")
+                return msgspec.json.decode(stream.read(), type=kind)
+        return None
+
+    def read(self, name: str, parse: contents.Parser[T]) -> T | None:
+        if name in self.files:
+            with self._reading(name):
+                return contents.parsed(_lines(self.path / name), parse)
+        return None
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """Turn a failure to read `name` into a fault, and go on after the block."""
+        try:
+            yield
+        except (*_UNREADABLE, InputError) as error:
+            why = getattr(error, "strerror", None) or error
+            self.report("unreadable", name, f"cannot be read: {str(why)[:300]}.")
 
 
-class _Snapshot(Folder):
+def _lines(path: Path) -> Iterator[str]:
+    left = _ALWAYS_READ + _MOST_PACKED * path.stat().st_size
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as stream:
+        while line := stream.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise ValueError(f"it is longer than {_LONGEST_LINE // _MIB} MiB")
+            if (left := left - len(line)) < 0:
+                raise ValueError(f"the file unpacks to more than {_MOST_PACKED} times its size")
+            yield line.decode()
+
+
+class _Snapshot(_Folder):
     manifest: Manifest
     span: Span | None = None
     queries: dict[str, str] | None = None
@@ -120,7 +225,7 @@ class _Snapshot(Folder):
             what = "the qrels are withheld, so they are not checked"
             self.report("withheld", "", f"{what}. To do so, pass --withheld DIR.")
         elif self.span:  # without one, its name may lead anywhere
-            hidden = Folder(spec.withheld_home(withheld, manifest), self.findings)
+            hidden = _Folder(spec.withheld_home(withheld, manifest), self.findings)
             hidden.check_files(manifest.withheld.files)
             if full := hidden.json(spec.LABELS, spec.Sections):
                 self._check_labels(hidden, full.counts, documents)
@@ -147,7 +252,7 @@ class _Snapshot(Folder):
                 self.report("manifest", MANIFEST, f"does not list {shorten(name)}.")
 
     def _match_queries(
-        self, folder: Folder, name: str, ids: Set[str], unknown: str, lacking: str = ""
+        self, folder: _Folder, name: str, ids: Set[str], unknown: str, lacking: str = ""
     ) -> None:
         """Under the code `unknown`, and under `lacking` if the file must have every query."""
         if self.queries is not None:
@@ -183,7 +288,7 @@ class _Snapshot(Folder):
         ids: dict[str, None] = {}
 
         def add_ids(lines: Iterator[str]) -> int:
-            before, documents = len(ids), map(msgspec.json.Decoder(_Document).decode, lines)
+            before, documents = len(ids), map(msgspec.json.Decoder(contents.Document).decode, lines)
             return len(contents.add_new(ids, ((each.id, None) for each in documents))) - before
 
         sizes = {name: size for name in shards if (size := self.read(name, add_ids)) is not None}
@@ -196,13 +301,12 @@ class _Snapshot(Folder):
         self.counted.documents = len(ids)
         return ids.keys()
 
-    def _check_labels(self, folder: Folder, counts: spec.Counts, held: Set[str] | None) -> None:
+    def _check_labels(self, folder: _Folder, counts: spec.Counts, held: Set[str] | None) -> None:
         """Check all that reveals the labels, which lies in `folder`. `held` are the documents."""
         imported, scale = self.manifest.imported, self.manifest.relevance.judgment_scale or {}
-        qrels, clicks, judgments = (
-            folder.read(name, contents.parse_qrels)
-            for name in (QRELS, spec.CLICK_LABELS, spec.JUDGMENTS)
-        )
+        qrels = folder.read(QRELS, contents.parse_qrels)
+        clicks = folder.read(spec.CLICK_LABELS, contents.parse_qrels)
+        judgments = folder.read(spec.JUDGMENTS, contents.parse_qrels)
         modelled = folder.read(spec.MODEL_GRADES, contents.parse_model_grades)
         for name, grades, stated in (
             (QRELS, qrels, counts.qrels_pairs),
@@ -232,7 +336,7 @@ class _Snapshot(Folder):
             message = "is not the click labels with the judgments over them, on the stated scale."
             folder.report("judgments", QRELS, message)
 
-    def _check_topics(self, folder: Folder) -> None:
+    def _check_topics(self, folder: _Folder) -> None:
         if (topics := folder.read(TOPICS, contents.parse_topics)) is None:
             return
         stated, queries = self.manifest.topics and self.manifest.topics.generator, self.queries
@@ -254,20 +358,6 @@ def _check_versions(snapshots: list[_Snapshot]) -> None:
         old, revises = folders.get((name, version - 1)), each.manifest.revises
         if old and sha256(old / MANIFEST) != (revises and revises.manifest_sha256):
             each.report("revision", "", f"revises another manifest than that of {old}.")
-
-
-def _check_times(snapshots: list[_Snapshot]) -> None:
-    dated = sorted(((s.span, s) for s in snapshots if s.span), key=lambda pair: pair[0].start)
-    for (earlier, _), (span, each) in combinations(dated, 2):
-        if span.start < earlier.end and earlier.snapshot != span.snapshot:
-            each.report("overlap", "", f"{span} overlaps {earlier}.")
-    for span, each in dated:
-        if span.period != (first := dated[0][0]).period or not span.is_on_grid(first):
-            message = (
-                f"{span}, with the period {span.period}, is off the time grid that {first} starts "
-                f"with the period {first.period}. Loaders that count periods will misplace it."
-            )
-            each.report("off-grid", "", message)
 
 
 def _check_texts(snapshots: list[_Snapshot]) -> None:

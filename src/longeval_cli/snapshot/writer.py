@@ -10,7 +10,7 @@ import numpy as np
 from longeval_cli.snapshot import contents
 from longeval_cli.snapshot import manifest as spec
 from longeval_cli.snapshot.card import data_card
-from longeval_cli.snapshot.contents import qrels_lines, write_lines
+from longeval_cli.snapshot.contents import QUERIES_HEADER, qrels_lines, write_lines
 from longeval_cli.snapshot.manifest import JUDGMENTS, MANIFEST, MODEL_GRADES, QRELS, TOPICS
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.relevance import Grading, pairs, tally
@@ -48,7 +48,7 @@ class Draft:
     queries: Mapping[str, str]
     grading: Grading
     query_labels: contents.QueryLabels
-    documents: Callable[[Path], Json] | None  # fills the folder, and gives the manifest's section
+    documents: Callable[[Path], Json] | None  # fills the folder, and gives its manifest
     topics: Callable[[Path], Iterable[Topic]] | None  # given the folder that has the documents
     revises: tuple[Snapshot, str] | None = None  # with the reason
 
@@ -63,7 +63,7 @@ def write_snapshot(draft: Draft, target: Path, withheld: Path | None) -> None:
         documents = draft.documents(folder / "documents") if draft.documents else None
         topics = list(draft.topics(folder)) if draft.topics else []
         manifest = _manifest(draft, documents, topics)
-        write_lines(folder / spec.QUERIES, contents.query_lines(draft.queries))
+        write_lines(folder / spec.QUERIES, [QUERIES_HEADER, *map("\t".join, draft.queries.items())])
         if draft.query_labels:
             lines = contents.query_label_lines(draft.queries, draft.query_labels)
             write_lines(folder / spec.QUERY_LABELS, lines)
@@ -122,6 +122,9 @@ def _manifest(draft: Draft, documents: Json | None, topics: list[Topic]) -> Json
         kept = [value for query, value in values.items() if query in draft.queries]
         counted = {"queries": len(kept), "values": len({*kept})}
         manifest["query_labels"][name] = given["query_labels"][name] | counted
+    if documents:
+        layout = {"text_fields": spec.TEXT_FIELDS, "path": "documents"}
+        documents = {"id_field": "id"} | given.get("documents", {}) | layout | documents
     return manifest | {"documents": documents, "withheld": None, "files": {}}
 
 
@@ -131,10 +134,8 @@ def _changes(
     """They are public, so they name no query or document, and count no labels."""
     if removed := len(old.queries) - len(draft.queries):  # a revision adds none
         yield f"queries removed: {removed:,}"
-    before, after = old.manifest["documents"] or {}, documents or {}
-    if before.get("shards") != after.get("shards"):
-        sizes = [each.get("counts", {}).get("documents", 0) for each in (before, after)]
-        yield f"documents changed: there were {sizes[0]:,}, and there are {sizes[1]:,}"
+    if documents and (left := documents["counts"]["documents"]) != old.document_count:
+        yield f"documents changed: there were {old.document_count:,}, and there are {left:,}"
     listed = (old.facts.withheld or old.facts).files
     named = {QRELS: "qrels", JUDGMENTS: "judgments", MODEL_GRADES: "model grades", TOPICS: "topics"}
     for name, what in named.items():

@@ -1,1 +1,1 @@
-"""Snapshots in the formats of other tools. A target is a function, and a line in `conversion`."""
+"""Converting snapshots to the formats of other tools, and their collections to snapshots."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from longeval_cli.snapshot.converters import loaders, workbenches
+from longeval_cli.snapshot.converters import targets
 from longeval_cli.snapshot.manifest import TEXT_FIELDS, imprint
 from longeval_cli.snapshot.originals import LAYOUTS, original, tagged_original
 from longeval_cli.snapshot.reader import Snapshot, Unconverted, is_snapshot, open_release
@@ -17,15 +17,15 @@ from longeval_cli.support.terminal import bar, notice
 
 # Each writes one snapshot into a folder. The snapshot itself refuses to give what it lacks.
 TARGETS = {
-    "huggingface": loaders.write_tables,
-    "ir-datasets-longeval": loaders.write_longeval,
-    "beir": loaders.write_beir,
-    "quepid": workbenches.write_quepid,
-    "workbench": workbenches.write_workbench,
-    "trec-topics": loaders.write_trec_topics,
+    "huggingface": targets.write_tables,
+    "ir-datasets-longeval": targets.write_longeval,
+    "beir": targets.write_beir,
+    "quepid": targets.write_quepid,
+    "workbench": targets.write_workbench,
+    "trec-topics": targets.write_trec_topics,
 }
 # Each writes what ties the snapshots together. It gets them by folder name, earliest first.
-_LINKS = {"huggingface": loaders.write_card, "ir-datasets-longeval": loaders.link_longeval}
+_LINKS = {"huggingface": targets.write_card, "ir-datasets-longeval": targets.link_longeval}
 _SHARD_SIZE = 5000  # documents, in an imported collection
 
 
@@ -57,7 +57,7 @@ def convert(
     private = [each for each in snapshots if each.is_withheld and each.has_qrels]
     for folder in (source, *(each.folder.resolve().parent for each in private)):
         _require_outside(output, folder)
-    names = [loaders.safe_name(s) if to == "huggingface" else s.folder.name for s in snapshots]
+    names = [targets.safe_name(s) if to == "huggingface" else s.folder.name for s in snapshots]
     named = dict(zip([""] if is_snapshot(source) else names, snapshots, strict=True))
     with write_folder(output) as root, bar("Converting", "snapshots", len(named)) as progress:
         for name, snapshot in named.items():
@@ -141,8 +141,7 @@ def import_collection(
     topics = [found.topics[query] for query in texts] if found.has_topics else []
 
     def pack(folder: Path) -> Json:
-        packed = write_shards(_documents(found), folder, _SHARD_SIZE, manifest["snapshot"], None)
-        return {"id_field": "id", **manifest["documents"], "path": "documents", **packed}
+        return write_shards(_documents(found), folder, _SHARD_SIZE, manifest["snapshot"], None)
 
     write_snapshot(Draft(manifest, texts, grading, {}, pack, lambda _: topics), output, None)
     return Snapshot(output)

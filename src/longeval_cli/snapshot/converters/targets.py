@@ -1,19 +1,158 @@
-"""Imports for search engineers' relevance tools: Quepid, and OpenSearch's Workbench.
+"""Snapshots in the formats of other tools. A target is a function, named in `conversion`."""
 
-Both know a query by its text.
-"""
-
+import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import compress
 from pathlib import Path
 
-from longeval_cli.snapshot.contents import json_line
+import pyarrow.parquet as pq
+import yaml
+
+from longeval_cli.snapshot.card import render
+from longeval_cli.snapshot.contents import json_line, qrels_lines, write_lines
+from longeval_cli.snapshot.datasets import TABLES
+from longeval_cli.snapshot.manifest import CARD, folder_name
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.relevance import Grades, documents_of, tally, triples
+from longeval_cli.snapshot.topics import Topic, one_line
 from longeval_cli.support.errors import InputError, shorten, some
-from longeval_cli.support.files import Json, fingerprint, write_text
+from longeval_cli.support.files import Json, fingerprint, sha256, write_json, write_text
 from longeval_cli.support.sheets import as_text, write_sheet
 from longeval_cli.support.terminal import notice
+
+# LongEval's loader fails on a document that lacks one of its keys.
+_OPTIONAL = "createdDate doi arxivId pubmedId magId oaiIds publishedDate updatedDate"
+_ABSENT: Json = {"authors": [], "links": [], **dict.fromkeys(_OPTIONAL.split())}
+
+# TREC topics have no escapes: their parsers would read `&lt;` as the word "lt".
+_NO_TAGS = str.maketrans("<>", "\u2039\u203a")
+
+
+def write_longeval(snapshot: Snapshot, folder: Path) -> None:
+    """What `ir_datasets_longeval.load` reads, as of that package's release 0.0.15."""
+    # One file, since the loader reads several in the order in which the file system lists them.
+    documents = map(_loadable, snapshot.documents())
+    write_lines(folder / "documents/documents.jsonl", map(json_line, documents))
+    write_lines(folder / "queries.txt", map("\t".join, snapshot.queries.items()))
+    if snapshot.has_qrels:
+        write_lines(folder / "qrels.txt", qrels_lines(snapshot.qrels))
+
+
+def link_longeval(snapshots: Mapping[str, Snapshot], root: Path) -> None:
+    """Tell each snapshot of those before it."""
+    prior: list[str] = []  # latest first, as in the loader's LongEval-Web and LongEval-Sci 2026
+    months: dict[str, str] = {}
+    for name, snapshot in snapshots.items():
+        month = f"{snapshot.start:%Y-%m}"
+        if (twin := months.setdefault(month, snapshot.name)) != snapshot.name:
+            notice(
+                f"{twin} and {snapshot.name} both get the timestamp {month}, as the loader has "
+                "only months. get_snapshot() tells them apart; get_prior_datasets() is in order."
+            )
+        metadata = {"snapshot": snapshot.name, "timestamp": month, "prior-datasets": prior}
+        write_json(root / name / "metadata.json", metadata)
+        prior.insert(0, f"../{name}")
+
+
+def _loadable(document: Json) -> Json:
+    """The loader ignores `fullText`, and silently skips a document with no title or abstract."""
+    title, abstract = document.get("title") or "", document.get("abstract") or ""
+    if not title and not abstract:
+        abstract = document.get("fullText") or " "
+    absent = {key: value for key, value in _ABSENT.items() if document.get(key) is None}
+    return document | absent | {"title": title, "abstract": abstract}
+
+
+def write_beir(snapshot: Snapshot, folder: Path) -> None:
+    """What BEIR's `GenericDataLoader` reads."""
+    with write_text(folder / "corpus.jsonl") as stream:
+        for each in snapshot.documents():
+            text = "\n\n".join(filter(None, (each.get("abstract"), each.get("fullText"))))
+            entry = {"_id": each["id"], "title": each.get("title") or "", "text": text}
+            stream.write(json_line(entry) + "\n")
+    queries = ({"_id": query_id, "text": text} for query_id, text in snapshot.queries.items())
+    write_lines(folder / "queries.jsonl", map(json_line, queries))
+    if snapshot.has_qrels:
+        with write_text(folder / "qrels/test.tsv") as stream:
+            writer = csv.writer(stream, delimiter="\t", lineterminator="\n")  # BEIR undoes quotes
+            writer.writerow(("query-id", "corpus-id", "score"))
+            writer.writerows(triples(snapshot.qrels))
+
+
+def write_trec_topics(snapshot: Snapshot, folder: Path) -> None:
+    topics = snapshot.topics.values()
+    write_lines(folder / "topics.txt", map(format_topic, topics))
+    # For Anserini's reader JsonString. Its reader of tagged topics takes only small numbers as ids.
+    records = (
+        {"id": t.query_id, "title": t.title, "description": t.description, "narrative": t.narrative}
+        for t in topics
+    )
+    write_lines(folder / "topics.jsonl", map(json_line, records))
+    write_lines(folder / "qrels.txt", qrels_lines(snapshot.qrels))
+
+
+def format_topic(topic: Topic) -> str:
+    texts = topic.query_id, topic.title, topic.description, topic.narrative
+    number, title, description, narrative = (one_line(text).translate(_NO_TAGS) for text in texts)
+    # Parsers drop one such label. Anserini takes all up to the first colon for one.
+    label = "Topic: " if ":" in title else ""
+    return (
+        f"<top>\n<num> Number: {number}\n<title> {label}{title}\n\n"
+        f"<desc> Description:\n{description}\n\n<narr> Narrative:\n{narrative}\n\n</top>\n"
+    )
+
+
+# A folder that Hugging Face's `datasets.load_dataset` opens: Parquet tables and a dataset card.
+
+
+def safe_name(snapshot: Snapshot) -> str:
+    """For its configs and folder. A changed name ends in a digest, so no two become the same.
+
+    The loader refuses `<>:/\\|?*` in a config's name, reads paths as glob patterns, and makes
+    file names in its cache from the config's.
+    """
+    name = folder_name(snapshot.name, snapshot.version)
+    safe = "_".join(re.findall(r"[A-Za-z0-9._-]+", name)).strip("._-")[:60]
+    if safe == name and not name.lower().endswith(".md"):  # the card lies beside the folders
+        return name
+    return f"{safe or 'snapshot'}-{fingerprint(name)[:8]}"
+
+
+def write_tables(snapshot: Snapshot, folder: Path) -> None:
+    """A row group for each batch, as the loader holds a whole one in memory."""
+    folder.mkdir(exist_ok=True)
+    documents = snapshot.has_documents and snapshot.document_count > 0
+    for part in compress(("queries", "documents", "qrels"), (True, documents, snapshot.has_qrels)):
+        batches, path = snapshot.to_batches(part), folder / f"{part}.parquet"
+        with pq.ParquetWriter(path, batches.schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+
+def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
+    """One config a table. As splits, all snapshots would be prepared whenever one is asked for."""
+    configs = {snapshot: _configs(snapshot, root, name) for name, snapshot in snapshots.items()}
+    every = [config for own in configs.values() for config in own]
+    header = yaml.dump({"task_categories": ["text-retrieval"], "configs": every}, sort_keys=False)
+    card = render("huggingface.md", header=header, configs=configs, tables=TABLES)
+    write_lines(root / CARD, [card])
+
+
+def _configs(snapshot: Snapshot, root: Path, folder: str) -> list[Json]:
+    return [
+        {
+            "config_name": f"{safe_name(snapshot)}-{table}",
+            # The loader keys its cache by the config, not the data, and would serve an older table.
+            "description": f"SHA-256 {sha256(path)}",
+            "data_files": [{"split": "test", "path": path.relative_to(root).as_posix()}],
+        }
+        for table in TABLES
+        if (path := root / folder / f"{table}.parquet").exists()
+    ]
+
+
+# Quepid, and OpenSearch's Search Relevance Workbench. Both know a query by its text.
 
 _MAX_QUERY, _MAX_DOC_ID = 2048, 500  # in Quepid
 
