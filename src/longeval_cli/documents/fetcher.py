@@ -121,6 +121,7 @@ def fetch_documents(
                     with db.writing():
                         for batch in chunks(part, source.batch_size):
                             receive(batch, copy.fetch_batch(batch))
+                del copy  # it holds every id
     finally:
         for name in names if result.fetched or result.not_found else ():
             documents.settle(db, name, due if retry_not_found else ())
@@ -143,7 +144,9 @@ def _due(db: Database, names: list[str], or_missing: bool) -> tuple[list[str], i
         is_due = documents.waiting(table) | documents.missing(table) & or_missing
         due += numbers(table["doc_id"].filter(is_due)).tolist()
         known += table["doc_id"].chunks
-    return sorted(dict.fromkeys(due)), len(pa.chunked_array(known, documents.TEXT).unique())
+    if not names[1:]:
+        return due, len(table)
+    return sorted(set(due)), len(pa.chunked_array(known, documents.TEXT).unique())
 
 
 def _drop_unnamed(db: Database, snapshot: str, source: LocalSource) -> None:

@@ -15,7 +15,7 @@ import msgspec
 from longeval_cli.documents.source import DocumentRecord, date_values, to_date
 from longeval_cli.store.documents import Version
 from longeval_cli.support.errors import PluginError, shorten
-from longeval_cli.support.files import Json, fingerprint
+from longeval_cli.support.files import Json
 from longeval_cli.support.times import to_micros
 
 TEXT_FIELDS = ("title", "abstract", "fullText")
@@ -24,8 +24,7 @@ TEXT_FIELDS = ("title", "abstract", "fullText")
 _RESERVED = {"id", *TEXT_FIELDS, "doc_id", "snapshot"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE = b'{"id": %b, "title": %b, "abstract": %b, %b"fullText": %b}\n'
-_dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-_encode = msgspec.json.Encoder().encode  # for text and null, the same bytes as `_dumps`
+_encode = msgspec.json.Encoder().encode  # for text and null, the bytes of Python's own JSON
 
 
 def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[str]) -> Version:
@@ -41,17 +40,22 @@ def to_version(record: DocumentRecord, max_chars: int | None, left_out: Counter[
     for name in _RESERVED.intersection(details):
         del details[name]
         left_out[f"details with the reserved name {name}"] += 1
-    texts = (text and _storable(text) for text in (record.title, record.abstract, full_text))
+    texts = [text and _storable(text) for text in (record.title, record.abstract, full_text)]
     published = record.published_at and to_micros(record.published_at)
     return _version(record.id, *texts, published, _dumps(details))
 
 
+def _dumps(plain: Json) -> str:
+    """As `json.dumps` with `ensure_ascii=False`, in a third of the time."""
+    return msgspec.json.format(_encode(plain), indent=0).decode()
+
+
 def _version(*content: Any) -> Version:
-    """Its name is `fingerprint(*content)`. For printable ASCII, msgspec gives that text faster."""
-    text = msgspec.json.format(_encode(content), indent=0)
-    is_plain = text.isascii() and b"\x7f" not in text
-    name = hashlib.sha256(text).hexdigest() if is_plain else fingerprint(*content)
-    return Version(name, *content)
+    """Its name is the digest of `json.dumps(content)`. For printable ASCII, msgspec is faster."""
+    text = b"[%b]" % b", ".join(map(_encode, content))
+    if not text.isascii() or b"\x7f" in text:
+        text = json.dumps(content).encode()
+    return Version(hashlib.sha256(text).hexdigest(), *content)
 
 
 def to_released(version: Version) -> Json:
@@ -84,7 +88,7 @@ def from_released(document: Json) -> Version:
 
 
 def with_details(version: Version, details: Json) -> Version:
-    return _version(*version._replace(details=_dumps(details))[1:])
+    return _version(*version._replace(details=_dumps(_plain_dict(details)))[1:])
 
 
 def _storable(text: str) -> str:
@@ -106,10 +110,11 @@ def _plain(value: object) -> object:
     match value:
         case str():
             return _storable(value)
-        case None | int():
+        case None | bool():
             return value
-        case float():
-            return value if math.isfinite(value) else None
+        case int() | float():  # as Python spells it, which keeps the names of stored versions
+            is_number = isinstance(value, int) or math.isfinite(value)
+            return msgspec.Raw(json.dumps(value)) if is_number else None
         case date():
             return value.isoformat()
         case Mapping():

@@ -194,11 +194,13 @@ def write_members(
         count = len(ids)
         columns = [ids, pa.repeat(reason, count), pa.nulls(count), pa.repeat(False, count)]
         parts.append(pa.table(columns, schema=MEMBERS))
+    table = pa.concat_tables(parts).sort_by("doc_id")
     with db.writing():
         write_pool(db, snapshot, _EXTENDS, filter(None, [extends]))
-        table = _overlaid(pa.concat_tables(parts).sort_by("doc_id"), _inheritance(db, snapshot))
-        own = members(db, snapshot).filter(pc.field("version").is_valid() | pc.field("outdated"))
-        save_members(db, snapshot, _settled(db, snapshot, _overlaid(table, own)))
+        table = _inherited(db, snapshot, table, waiting(table))
+        table = _overlaid(table, members(db, snapshot))
+        table = _settled(db, snapshot, table)
+        save_members(db, snapshot, table)
 
 
 def settle(db: Database, snapshot: str, gaps: Sequence[str] = ()) -> pa.Table:
@@ -216,7 +218,7 @@ def settle(db: Database, snapshot: str, gaps: Sequence[str] = ()) -> pa.Table:
 def pin(db: Database, snapshot: str, pins: Mapping[str, str]) -> None:
     """Give members these stored versions, by document."""
     with db.writing():
-        save_members(db, snapshot, _overlaid(members(db, snapshot), _pins(pins)))
+        save_members(db, snapshot, _overlaid(members(db, snapshot), _pins(pins.items())))
 
 
 def mark_outdated(db: Database, snapshot: str) -> None:
@@ -224,7 +226,7 @@ def mark_outdated(db: Database, snapshot: str) -> None:
     with db.writing():
         table = members(db, snapshot)
         _prefer_indexes(db)
-        for page in bulk.chunks(numbers(table["doc_id"]), _PAGE):
+        for page in bulk.chunks(_texts(table["doc_id"]), _PAGE):
             sql = f"DELETE FROM {fetches.name} WHERE doc_id IN {bulk.marks(len(page))}"
             bulk.run(db, sql, page)
         save_members(db, snapshot, table.set_column(3, "outdated", pa.repeat(True, len(table))))
@@ -243,31 +245,44 @@ def _settled(db: Database, snapshot: str, table: pa.Table, gaps: Sequence[str] =
     due = table["doc_id"].filter(waiting(table) | missing(table) & among(table["doc_id"], gaps))
     _prefer_indexes(db)
     sql = f"SELECT doc_id, version FROM {fetches.name} WHERE version IS NOT NULL AND doc_id"
-    table = _overlaid(table, _pins(dict(_look_up(db, sql, numbers(due)))))
-    if len(lost := table["doc_id"].filter(missing(table))):
-        kept = _inheritance(db, snapshot)
-        table = _overlaid(table, kept.filter(among(kept["doc_id"], lost)))
-    return table
+    table = _overlaid(table, _pins(_look_up(db, sql, _texts(due))))
+    return _inherited(db, snapshot, table, missing(table))
 
 
-def _inheritance(db: Database, snapshot: str) -> pa.Table:
-    """The members that have a text in the snapshot that this one extends."""
-    table = members(db, min(read_pool(db, snapshot, _EXTENDS), default=""))
-    return table.filter(~waiting(table) & ~missing(table))
+def _inherited(db: Database, snapshot: str, table: pa.Table, lacking: Flags) -> pa.Table:
+    """The members, of which those `lacking` a text take that of the snapshot that is extended."""
+    if not lacking.any():
+        return table
+    earlier = members(db, min(read_pool(db, snapshot, _EXTENDS), default=""))
+    places = _places(table, earlier)
+    has_text = pa.array(~waiting(earlier) & ~missing(earlier)).take(places)
+    return _overlaid(table, earlier, pc.if_else(pc.and_(has_text, lacking), places, None))
 
 
-def _pins(pins: Mapping[str, str]) -> pa.Table:
-    columns = [list(pins), pa.nulls(len(pins)), list(pins.values()), [False] * len(pins)]
-    return pa.table(columns, schema=MEMBERS)
+def _pins(pins: Iterable[tuple[str, str]]) -> pa.Table:
+    fields = pa.schema({"doc_id": TEXT, "version": TEXT})
+    pages = [bulk.to_table(page, fields) for page in bulk.chunks(pins, _PAGE)]
+    table = pa.concat_tables([fields.empty_table(), *pages])
+    return table.append_column("outdated", pa.repeat(False, len(table)))
 
 
-def _overlaid(table: pa.Table, pins: pa.Table) -> pa.Table:
+def _places(table: pa.Table, pins: pa.Table) -> Column:
+    return pc.index_in(table["doc_id"], pins["doc_id"])
+
+
+def _overlaid(table: pa.Table, pins: pa.Table, places: Column | None = None) -> pa.Table:
     """The members, with the version and state that `pins` has for any of them."""
     if not len(pins):
         return table
-    places = pc.index_in(table["doc_id"], pins["doc_id"])
+    places = _places(table, pins) if places is None else places
     new = (pc.coalesce(pins[name].take(places), table[name]) for name in ("version", "outdated"))
     return pa.table([*table.columns[:2], *new], schema=MEMBERS)
+
+
+def _texts(column: Column) -> Iterator[str]:
+    """A page at a time, as Python's strings take much more memory."""
+    for start in range(0, len(column), _PAGE):
+        yield from numbers(column[start : start + _PAGE])
 
 
 def list_shards(db: Database) -> list[tuple[str, str]]:

@@ -66,7 +66,7 @@ class LocalSettings(Settings, frozen=True, kw_only=True):
 class LocalSource(BaseDocumentSource):
     """To look ids up, the files are checked and copied to a temporary file, once."""
 
-    batch_size = 500
+    batch_size = 1000
 
     def __init__(self, paths: Sequence[Path], settings: LocalSettings) -> None:
         self.paths, self.settings = paths, settings
@@ -238,8 +238,9 @@ class _Pass:
 
         A block with anything odd in it is left to the reader, which knows what to say.
         """
-        if not self._has_seen_enough():
-            return block
+        only = self._only or ()
+        if not self._has_seen_enough() or all(doc in only for doc in self.ids[-_SAMPLE:]):
+            return block  # where all lines are wanted, skimming would be in vain
         try:
             head, *lines, tail = block.split(b"\n")  # the ends may be parts of lines
             texts = (line if line.isascii() else line.decode() for line in lines)
@@ -248,7 +249,7 @@ class _Pass:
             return block
         if (checked := document_ids(given)).null_count:
             return block
-        ids, only = numbers(checked).tolist(), self._only or ()
+        ids = numbers(checked).tolist()
         self.ids += [doc for doc in ids if doc not in only]
         kept = [line if doc in only else b"" for doc, line in zip(ids, lines, strict=True)]
         return b"\n".join([head, *kept, tail])
@@ -270,8 +271,10 @@ class _Pass:
         found = {name: record[key] for name, key in details.items()}
         if self._fields.details:
             found |= self._mapper.document(doc_id, record).details
-        published = next(filter(None, map(to_date, map(record.get, dates))), None)
-        title, abstract, full_text = map(to_text, map(record.get, texts))
+        published = None
+        for key in dates:
+            published = published or to_date(record[key])
+        title, abstract, full_text = [to_text(record.get(key)) for key in texts]
         return DocumentRecord(doc_id, title, abstract, full_text, published, found)
 
     def check(self) -> None:
