@@ -12,11 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.scores import kendall_tau, score_runs
+from longeval_cli.analysis.scores import kendall_tau, mean_rows, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.indexing.analysis import Analysis
-from longeval_cli.judging.design import draw_from, frame_of, pooled, strata_of
-from longeval_cli.judging.weights import Estimator
+from longeval_cli.judging.design import Estimator, draw_from, frame_of, pooled, strata_of
 from longeval_cli.retrieval.baselines import retrieve
 
 MEASURES = ("map", "P_10", "ndcg_cut_10", "ndcg")
@@ -70,7 +69,7 @@ class Assessor:
         estimator = Estimator(grades)
         absent = [np.inf] * self.systems
         ranks = np.array([self.ranks.get(_ids(pair), absent) for pair in estimator.pairs]).T
-        estimators = estimator.measures(MEASURES)
+        estimators = {row.name: estimator.measure(row) for row in mean_rows(MEASURES)}
         return np.array([[estimators[m](row).mean() for row in ranks] for m in MEASURES])
 
 

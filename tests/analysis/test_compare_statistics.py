@@ -18,7 +18,7 @@ from scipy import stats
 from longeval_cli import LongevalError, Significance, compare, compare_release
 from longeval_cli.analysis.persistence import rank_biased_overlap
 from longeval_cli.analysis.scores import Order, kendall_tau
-from longeval_cli.analysis.significance import interval
+from longeval_cli.analysis.significance import standard_error
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import read
 
@@ -30,7 +30,8 @@ tenths = st.integers(-10, 10).map(lambda n: n / 10)
 def test_t_test_and_interval_are_scipys(row):
     expected = stats.ttest_1samp(row, 0)
     assert Significance().p_values(np.array([row]))[0] == approx(expected.pvalue)
-    assert interval(np.array(row), 0.9) == approx(tuple(expected.confidence_interval(0.9)))
+    found = Significance(alpha=0.1).interval(np.array(row), standard_error(np.array(row)))
+    assert found == approx(tuple(expected.confidence_interval(0.9)))
 
 
 @given(st.lists(st.integers(-10, 10), min_size=2, max_size=9))

@@ -23,7 +23,7 @@ from longeval_cli.analysis.scores import score_runs
 from longeval_cli.analysis.significance import standard_error
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.judging.design import draw
-from longeval_cli.judging.regression import Posterior, Prior
+from longeval_cli.judging.estimates import Posterior, Prior
 
 
 @pytest.fixture
@@ -248,8 +248,8 @@ def test_the_regression_finds_the_mode_and_curvature_that_an_optimiser_finds():
         ]
         for b in steps
     ]
-    drawn = Posterior.fit(csr_array(x), topic, grade, prior, steps=2, topics=3).draw(40_000, rng)
-    found = np.vstack((drawn.steps, drawn.coefficients, drawn.topics))
+    drawn = Posterior(csr_array(x), topic, grade, prior, steps=2, topics=3).draw(40_000, rng)
+    found = np.vstack(drawn)
     assert found.mean(axis=1) == approx(best, abs=1e-4)
     assert np.cov(found) == approx(np.linalg.inv(curvature), abs=0.015)
 

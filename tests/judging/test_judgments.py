@@ -81,7 +81,7 @@ def test_blank_rows_and_passes_are_not_zeros(cli, caplog, ending):
     path = sheet(Path(f"a.{ending}"), {Pair("q", f"d{n}", n): g for n, g in enumerate(answers)})
     judgments = read_judgments([path, {"q": {"d2": 1, "d6": 2}}])
     assert judgments.grades == {"q": {"d0": 2, "d2": 1, "d6": 0}}
-    assert judgments.passed == {"q": {"d3", "d4", "d5"}}
+    assert judgments.seen == {"q": {*judgments.grades["q"], "d3", "d4", "d5"}}
     assert "no grade in 1 of 7 rows" in caplog.text
     assert "differ for 1 of the 1 pairs" in caplog.text
 

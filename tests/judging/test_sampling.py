@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from releases import write_snapshot
 
-from longeval_cli.analysis.evidence import estimate_runs
+from longeval_cli.analysis.evidence import weighted
+from longeval_cli.analysis.scores import score_runs
 from longeval_cli.evaluation import evaluate
-from longeval_cli.judging.design import Pair, draw_from, frame_of, pooled, strata_of
+from longeval_cli.judging.design import Estimator, Pair, draw_from, frame_of, pooled, strata_of
 from longeval_cli.judging.sheet import read_grades
-from longeval_cli.judging.weights import Estimator
 from longeval_cli.support.errors import InputError
 
 rankings = st.lists(st.integers(0, 60).map(str), min_size=1, max_size=40, unique=True)
@@ -109,11 +109,11 @@ def test_with_every_pair_judged_the_estimates_are_evals_figures(runs, chance, le
         qrels.setdefault(pair.topic, {})[pair.document] = grade
     run = {t: {d: -(n // 2) for n, d in enumerate(ranking)} for t, ranking in runs[0].items()}
     measures = ["map", "map@5", "P.1,10", "ndcg", "ndcg_cut.3,100"]
-    scores = estimate_runs(grades, {"run": run}, measures, level=level)
+    scores = weighted(score_runs(qrels, {"run": run}, measures, level), Estimator(grades, level))
     expected = evaluate(qrels, run, measures, complete=True, level=level)
     assert scores.topics == expected.topics
     for name, values in expected.values.items():
-        assert scores.of("run", f"est_{name}") == pytest.approx(values, abs=1e-12)
+        assert scores.values[f"est_{name}"][0] == pytest.approx(values, abs=1e-12)
 
 
 def rows_of(path):

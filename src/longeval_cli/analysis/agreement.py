@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, product
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from longeval_cli.evaluation import Evaluator, read_qrels
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import Source, is_path, read
 from longeval_cli.judging.judgments import is_model_labelled, read_judgments, read_model_grades
-from longeval_cli.judging.pool import Grades, Runs, name_runs
+from longeval_cli.judging.pool import Grades, Named, Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
 from longeval_cli.snapshot.manifest import QUERIES
 from longeval_cli.snapshot.reader import read_queries
@@ -23,6 +24,7 @@ from longeval_cli.support.terminal import notice
 
 T = TypeVar("T")
 Qrels = Mapping[str, Mapping[str, int]]
+Regrading = Mapping[int, int]  # new grades by old ones
 Grade = int | None  # None is unjudged
 
 MAX_GRADES = 256
@@ -100,11 +102,9 @@ class Agreement(Tabular):
 
     def rows(self) -> Rows:
         """The confusion matrix, as a row for each two grades. Null is unjudged."""
-        return ("grade_a", "grade_b", "pairs"), [
-            {"grade_a": a, "grade_b": b, "pairs": self.confusion.counts[i][j]}
-            for i, a in enumerate(self.confusion.rows)
-            for j, b in enumerate(self.confusion.columns)
-        ]
+        header, matrix = ("grade_a", "grade_b", "pairs"), self.confusion
+        cells = zip(product(matrix.rows, matrix.columns), chain(*matrix.counts), strict=True)
+        return header, ({"grade_a": a, "grade_b": b, "pairs": count} for (a, b), count in cells)
 
 
 def agreement(
@@ -137,14 +137,13 @@ def agreement(
         )
     queries = Overlap(len(shared), len(a) - len(shared), len(b) - len(shared))
     pairs = Overlap(both, *(sum(map(len, side.values())) - both for side in (a, b)))
-    kappa, sides = _kappa(matrix, level), [{q: side[q] for q in shared} for side in (a, b)]
-    orderings = _orderings(sides, name_runs(runs), requested(measures), level)
+    kappa, named = _kappa(matrix, level), name_runs(runs)
+    sides: list[Qrels] = [{query: side[query] for query in shared} for side in (a, b)]
+    orderings = _orderings(sides, named, requested(measures), level) if named else {}
     return Agreement(name_a, name_b, level, queries, pairs, matrix, kappa, orderings)
 
 
-def _read(
-    side: str, source: Source, other: Source, regrade: Mapping[int, int]
-) -> tuple[str, Qrels]:
+def _read(side: str, source: Source, other: Source, regrade: Regrading) -> tuple[str, Qrels]:
     """Its name, and its grades of 0 or more."""
     name, labels = str(source) if is_path(source) else f"qrels {side}", _labels(source, other)
     if any(grade % 1 for grades in labels.values() for grade in grades.values()):
@@ -163,17 +162,15 @@ def _read(
 
 def _labels(source: Source, other: Source) -> Grades:
     """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
-    if is_path(source) and is_model_labelled(Path(source)):
+    if is_model_labelled(source):
         return read_model_grades(source)
-    if is_path(source) and is_sheet(Path(source)):
+    if is_sheet(source):
         return read_judgments([source]).grades
-    if not (is_path(source) and is_path(other)):
-        return read_qrels(source)
-    if is_sheet(path := Path(other)):
-        rows = read_pairs(path).values()
+    if is_sheet(other):
+        rows = read_pairs(Path(other)).values()
         return read_qrels(source, {r["query_id"]: r["query"] for r in rows if "query" in r} or None)
-    in_snapshot = (path.parent / QUERIES).is_file()
-    return read_qrels(source, read_queries(path.parent) if in_snapshot else None)
+    in_snapshot = is_path(other) and ((folder := Path(other).parent) / QUERIES).is_file()
+    return read_qrels(source, read_queries(folder) if in_snapshot else None)
 
 
 def _kappa(matrix: Confusion, level: int) -> Kappa:
@@ -196,41 +193,29 @@ def _kappa(matrix: Confusion, level: int) -> Kappa:
 
 def _why(a: Qrels, b: Qrels, shared: list[str]) -> str:
     """The likely cause of having no pair in common."""
+
+    def plain(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold())).lstrip("0")
+
+    ours, theirs = ([d for q in side for d in side[q]] if shared else [*side] for side in (a, b))
+    known, advice = {plain(name): name for name in ours}, "Do both use one corpus's ids?"
+    if not set(ours).isdisjoint(theirs):
+        advice = "Some documents are in both, under other queries. Are the queries numbered alike?"
+    elif twin := next((name for name in theirs if plain(name) in known), None):
+        advice = f"{shorten(known[plain(twin)])} and {shorten(twin)} differ only in letter case, "
+        advice += "punctuation or leading zeros. Ids must match exactly."
+    elif not shared:
+        advice = "Are they of one collection? A query's id in a snapshot is the SHA-256 of its "
+        advice += "normalised text, so topic numbers must be replaced by the ids in queries.tsv.gz."
     if not shared:
-        advice = _spelling(a, b) or (
-            "Are they of one collection? A query's id in a snapshot is the SHA-256 of its "
-            "normalised text, so topic numbers must be replaced by the ids in queries.tsv.gz."
-        )
         return f"They share no query id: A has {some(a)}; B has {some(b)}. {advice}"
-    ours, theirs = ([document for each in side.values() for document in each] for side in (a, b))
-    advice = "Some documents are in both, under other queries. Are the queries numbered alike?"
-    if set(ours).isdisjoint(theirs):
-        advice = _spelling(ours, theirs) or "Do both use one corpus's ids?"
     first = f"For the query {shorten(shared[0])}"
     return f"{first}, A has {some(a[shared[0]])}; B has {some(b[shared[0]])}. {advice}"
 
 
-def _spelling(first: Iterable[str], second: Iterable[str]) -> str | None:
-    def plain(name: str) -> str:
-        return "".join(filter(str.isalnum, name.casefold())).lstrip("0")
-
-    known = {plain(name): name for name in first}
-    for name in second:
-        if twin := known.get(plain(name)):
-            return (
-                f"{shorten(twin)} and {shorten(name)} differ only in letter case, punctuation or "
-                "leading zeros. Ids must match exactly."
-            )
-    return None
-
-
-def _orderings(
-    sides: Iterable[Qrels], runs: Mapping[str, Source], measures: list[str], level: int
-) -> dict[str, Ordering]:
-    if not runs:
-        return {}
-    evaluators = [Evaluator(qrels, measures, complete=True, level=level) for qrels in sides]
-    rows, means, orderings = mean_rows(measures), {}, {}
+def _orderings(two: list[Qrels], runs: Named, asked: list[str], level: int) -> dict[str, Ordering]:
+    evaluators = [Evaluator(qrels, asked, complete=True, level=level) for qrels in two]
+    rows, means, orderings = mean_rows(asked), {}, {}
     for name, run in runs.items():
         table = read(run, RUN)
         means[name] = [each.score(table.tag, *each.judge(table)).mean for each in evaluators]

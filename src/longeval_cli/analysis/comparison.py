@@ -1,21 +1,26 @@
-"""Which system is better, on one set of topics."""
+"""Which system is better on one set of topics: the stars, the gate, and each query's change."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from longeval_cli.analysis.contest import OUTCOMES, Contest, Contrast, QueryChange, Verdict
-from longeval_cli.analysis.evidence import Named, score_labels
-from longeval_cli.analysis.formats import Record, Rows, Tabular
+import numpy as np
+
+from longeval_cli.analysis.evidence import score_labels
+from longeval_cli.analysis.formats import Rows, Tabular, defined
 from longeval_cli.analysis.scores import MEASURES, Scores, estimable
 from longeval_cli.analysis.settings import Settings, on_queries
-from longeval_cli.analysis.significance import Significance, defined, interval, standard_error
+from longeval_cli.analysis.significance import TIE, Significance, standard_error, without_noise
 from longeval_cli.evaluation import Interval
+from longeval_cli.evaluation.arrays import Floats, Mask, Reals
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reader import Source, is_path
-from longeval_cli.judging.pool import Runs, name_runs
+from longeval_cli.judging.pool import Named, Runs, name_runs
+from longeval_cli.snapshot.contents import FREQUENCY
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.terminal import notice
@@ -25,6 +30,49 @@ COLUMNS = (
     *("baseline", "difference", "difference_lower", "difference_upper"),
     *("wins", "ties", "losses", "p", "corrected_p", "significant", "open"),
 )
+OUTCOMES = {  # the gravest first
+    "worse": "The loss is significant, and larger than any tolerance that was set.",
+    "open": "Results that nobody has judged decide whether it is worse.",
+    "untestable": "There are too few queries for the test.",
+    "passes": "There is no significant loss, or none larger than the tolerance.",
+}
+_MANY_MORE_HOLES = 0.1  # as a share of the top 10
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A system against the baseline, topic by topic. A win is a higher score."""
+
+    difference: float | None
+    interval: Interval | None
+    wins: int
+    ties: int
+    losses: int
+    p: float | None
+    corrected_p: float | None
+    significant: bool
+    open: bool  # whether judging more results could change the verdict
+
+
+@dataclass(frozen=True)
+class Verdict:
+    system: str
+    measure: str
+    difference: float | None
+    outcome: str  # a key of `OUTCOMES`
+
+
+@dataclass(frozen=True)
+class QueryChange:
+    system: str
+    query_id: str
+    query: str | None  # None outside a snapshot
+    traffic: str | None  # head, torso or tail, if the snapshot releases that
+    measure: str
+    baseline_score: float
+    score: float
+    difference: float
+    open: bool  # whether judging its holes could undo it
 
 
 @dataclass(frozen=True)
@@ -76,20 +124,172 @@ class Comparison(Tabular):
             return list(changes[0]), changes
         return COLUMNS, self.records(self.systems)
 
-    def records(self, names: Iterable[str]) -> Iterator[Record]:
+    def records(self, names: Iterable[str]) -> Iterator[dict[str, Any]]:
         """With `COLUMNS`, by system and measure. A system that is not here has no figures."""
-        for name in names:
-            for measure in self.measures:
-                record = vars(self) | {"system": name, "measure": measure}
-                if system := self.systems.get(name):
-                    estimate = system.measures[measure]
-                    record |= vars(system) | vars(estimate)
-                    record["lower"], record["upper"] = estimate.interval or (None, None)
-                    if contrast := estimate.against_baseline:
-                        ends = contrast.interval or (None, None)
-                        record["difference_lower"], record["difference_upper"] = ends
-                        record |= vars(contrast)
-                yield record
+        for name, measure in product(names, self.measures):
+            record = vars(self) | {"system": name, "measure": measure}
+            if system := self.systems.get(name):
+                record |= vars(system) | vars(estimate := system.measures[measure])
+                record["lower"], record["upper"] = estimate.interval or (None, None)
+                if contrast := estimate.against_baseline:
+                    record |= vars(contrast)
+                    ends = contrast.interval or (None, None)
+                    record["difference_lower"], record["difference_upper"] = ends
+            yield record
+
+
+class Contest:
+    """Arrays have a row for each system but the baseline, and a column for each topic.
+
+    One measure's tests are one family.
+    """
+
+    def __init__(self, scores: Scores, baseline: str, significance: Significance) -> None:
+        self.scores, self.significance, self.alpha = scores, significance, significance.alpha
+        self.base = scores.systems.index(baseline)
+        self.rows = [row for row in range(len(scores.systems)) if row != self.base]
+        self.systems = [scores.systems[row] for row in self.rows]
+        self._tested = cache(self._test)
+
+    def _leads(self, measure: str) -> tuple[Reals, Floats | None, Reals | None]:
+        """The leads and, given judgments, those under each plausible grading, and their errors."""
+        values = self.scores.values[measure]
+        leads = without_noise(values[self.rows] - values[self.base])
+        if (draws := self.scores.draws.get(measure)) is None:
+            return leads, None, None
+        drawn = draws[self.rows]
+        drawn -= draws[self.base]
+        return leads, drawn, np.array([*map(standard_error, leads, drawn)])
+
+    def contrasts(self, measure: str) -> dict[str, Contrast]:
+        """By system. A star needs the estimate, and without judgments the labels too."""
+        found, estimates = self._tested(measure).copy(), self.scores.estimates
+        if measure in estimates:
+            for name, estimated in self._tested(estimates[measure]).items():
+                agreed = (estimated.difference or 0) * (found[name].difference or 0) > 0
+                if found[name].significant and not (agreed and estimated.significant):
+                    found[name] = replace(found[name], significant=False, open=True)
+        elif measure in estimates.values() and not self.scores.judgments:
+            plain = {estimate: plain for plain, estimate in estimates.items()}[measure]
+            for name, by in self.contrasts(plain).items():
+                ours = replace(found[name], interval=None, significant=by.significant, open=by.open)
+                found[name] = replace(ours, p=None, corrected_p=None) if by.open else ours
+        return found
+
+    def _test(self, measure: str) -> dict[str, Contrast]:
+        (leads, drawn, errors), test = self._leads(measure), self.significance
+        raw = test.p_values(leads, errors)
+        corrected, found = test.corrected(raw), {}
+        for n, (name, lead) in enumerate(zip(self.systems, leads, strict=True)):
+            passes = bool(corrected[n] <= self.alpha)
+            if drawn is None:
+                is_open = self._could_turn(measure, self.rows[n])
+            else:
+                is_open = not passes and self._could_pass(drawn[n])
+            found[name] = Contrast(
+                difference=defined(float(without_noise(mean(lead)))),
+                interval=test.interval(lead, standard_error(lead) if errors is None else errors[n]),
+                wins=int((lead > 0).sum()),
+                ties=int((lead == 0).sum()),
+                losses=int((lead < 0).sum()),
+                p=defined(raw[n]),
+                corrected_p=defined(corrected[n]),
+                significant=passes and not is_open,
+                open=is_open,
+            )
+        return found
+
+    def _could_pass(self, drawn: Floats) -> bool:
+        """Whether more than a share alpha of the plausible gradings give a significant lead."""
+        passed = Significance().p_values(drawn.T.astype(np.float64)) <= self.alpha
+        return bool(passed.mean() > self.alpha and np.ptp(drawn, axis=1).any())
+
+    def _could_turn(self, measure: str, row: int) -> bool:
+        """Whether its holes could plausibly lift a run that is not ahead to the other's level."""
+        scores = self.scores
+        if scores.holes is None or measure in scores.estimates.values():
+            return False
+        for run, rival in ((row, self.base), (self.base, row)):
+            lead = mean(scores.values[measure][run] - scores.values[measure][rival])
+            more_holes = (scores.judged_share(rival) or 0) - (scores.judged_share(run) or 0)
+            if lead <= TIE and (scores.clicks or more_holes >= _MANY_MORE_HOLES - TIE):
+                cases = map(mean, scores.holes.best_leads(run, rival, measure))
+                if any(best >= -TIE and best > lead + TIE for best in cases):
+                    return True
+        return False
+
+    def add_details(self, result: Comparison, chosen: Settings) -> None:
+        """The gate is on each measure if they were named, and else on nDCG."""
+        scores = self.scores
+        instead = scores.estimates if scores.judgments else {}  # which give estimates a scale
+        plain = (measure for measure in scores.values if measure not in scores.estimates.values())
+        measures = sorted({instead.get(m, m): None for m in plain}, key=lambda m: "ndcg" not in m)
+        measures = measures if chosen.named else measures[:1]
+        if chosen.fail_if_worse:
+            result.verdicts = tuple(v for m in measures for v in self.verdicts(m, chosen.tolerance))
+        if chosen.per_query or chosen.output:
+            gravest = (v.measure for kind in OUTCOMES for v in result.verdicts if v.outcome == kind)
+            result.per_query = tuple(self.changes(next(gravest, measures[0])))
+        if scores.holes and any(verdict.outcome == "open" for verdict in result.verdicts):
+            without = (m for m, row in scores.holes.rows.items() if not estimable(row))
+            result.unestimated = result.unestimated or tuple(m for m in without if m in measures)
+            result.settle = scores.settle
+
+    def verdicts(self, measure: str, tolerance: float) -> list[Verdict]:
+        """Worse by more than `tolerance` in every plausible case, in none, or else open."""
+
+        def large(leads: Reals | Floats) -> Mask:
+            return np.asarray(leads.mean(axis=1, dtype=np.float64) < -tolerance - TIE)
+
+        (leads, drawn, errors), test = self._leads(measure), self.significance
+        if drawn is None:
+            cases = [large(case) & _loses(case, test) for case in self._cases(measure, leads)]
+            surely, maybe = np.all(cases, axis=0), np.any(cases, axis=0)
+            if estimate := self.scores.estimates.get(measure):  # must bear it out, as for a star
+                surely &= _loses(self._leads(estimate)[0], test)
+        else:
+            maybe = large(leads) & _loses(leads, test, errors)
+            surely = maybe & (large(drawn).mean(axis=1) >= 1 - self.alpha)
+            quick = replace(test, test="t")
+            cases = [large(case) & _loses(case, quick) for case in np.moveaxis(drawn, 2, 0)]
+            maybe |= (np.mean(cases, axis=0) > self.alpha) & np.ptp(drawn, axis=2).any(axis=1)
+        means = leads.mean(axis=1)
+        # With so few topics that a loss on each would pass, a pass says nothing.
+        blind = large(leads) & ~_loses(-np.ones_like(leads), test) | np.isnan(means)
+        outcomes = np.select([surely, blind, maybe], ["worse", "untestable", "open"], "passes")
+        found = zip(self.systems, map(defined, means), outcomes.tolist(), strict=True)
+        return [Verdict(name, measure, lead, outcome) for name, lead, outcome in found]
+
+    def changes(self, measure: str) -> Iterator[QueryChange]:
+        """For each system, every topic, the worst loss first."""
+        (leads, drawn, _), snapshot = self._leads(measure), self.scores.snapshot
+        cases = np.stack(self._cases(measure, leads), axis=2) if drawn is None else drawn
+        turned = np.sign(without_noise(cases)) != np.sign(leads)[:, :, None]
+        is_open = (turned.mean(axis=2) > (0 if drawn is None else self.alpha)).tolist()
+        texts = snapshot.queries if snapshot else {}
+        traffic = snapshot.query_labels.get(FREQUENCY, {}) if snapshot else {}
+        values = self.scores.values[measure].tolist()
+        for n, (name, row) in enumerate(zip(self.systems, self.rows, strict=True)):
+            for at in np.argsort(leads[n], kind="stable").tolist():
+                topic = self.scores.topics[at]
+                figures = values[self.base][at], values[row][at], float(leads[n, at])
+                about = name, topic, texts.get(topic), traffic.get(topic), measure
+                yield QueryChange(*about, *figures, is_open[n][at])
+
+    def _cases(self, measure: str, leads: Reals) -> list[Reals]:
+        """The leads as they are, if the holes favour each system, and if the baseline."""
+        if (holes := self.scores.holes) is None:
+            return [leads]
+        best = zip(*(holes.best_leads(row, self.base, measure) for row in self.rows), strict=True)
+        worst = zip(*(holes.best_leads(self.base, row, measure) for row in self.rows), strict=True)
+        return [leads, *map(without_noise, best), *(-without_noise(case) for case in worst)]
+
+
+def _loses(leads: Reals, test: Significance, errors: Reals | None = None) -> Mask:
+    """Significantly. The same loss on every topic leaves t undefined, and is its limit, p = 0."""
+    p, losing = test.p_values(leads, errors), leads.mean(axis=1) < -TIE
+    p = np.where(np.isnan(p) & losing & (leads.shape[1] > 1), 0.0, p)
+    return np.asarray(losing & (test.corrected(p) <= test.alpha))
 
 
 def compare(
@@ -112,7 +312,7 @@ def score_chosen(qrels: Source, runs: Runs, chosen: Settings) -> tuple[Scores, s
     """The scores of the chosen queries, and the baseline's name."""
     if not (named := name_runs(runs)):
         raise InputError("Name at least one run.")
-    baseline = baseline_among([named], chosen) or next(iter(named))
+    baseline = baseline_among([named], chosen.baseline or next(iter(named)))
     scores = score_labels(qrels, named, chosen)
     if chosen.queries == "all":
         return scores, baseline
@@ -128,11 +328,9 @@ def score_chosen(qrels: Source, runs: Runs, chosen: Settings) -> tuple[Scores, s
     return on_queries({snapshot.name: scores}, "new", release)[snapshot.name], baseline
 
 
-def baseline_among(runs: Iterable[Named], chosen: Settings) -> str | None:
-    """The name of the system that was chosen, if any was, by its name or a run's path."""
-    if chosen.baseline is None:
-        return None
-    pairs, wanted = [pair for each in runs for pair in each.items()], os.fspath(chosen.baseline)
+def baseline_among(runs: Iterable[Named], chosen: str | os.PathLike[str]) -> str:
+    """The name of the system that was chosen, by its name or a run's path."""
+    pairs, wanted = [pair for each in runs for pair in each.items()], os.fspath(chosen)
     if wanted in (names := dict(pairs)):
         return wanted
     for name, run in pairs:
@@ -161,33 +359,12 @@ def compare_each(
             "and of at least one other system."
         )
     for name in rivalled:
-        _add_details(results[name], Contest(scores[name], baseline, chosen.testing), chosen)
+        Contest(scores[name], baseline, chosen.testing).add_details(results[name], chosen)
     if chosen.output:
-        from longeval_cli.analysis.report.rankings import write_comparison  # loads Jinja
+        from longeval_cli.analysis.report.page import write_comparison  # loads Jinja
 
         write_comparison(results, scores, Path(chosen.output), chosen.tolerance)
     return results if chosen.per_query else {n: replace(results[n], per_query=()) for n in results}
-
-
-def _add_details(result: Comparison, contest: Contest, chosen: Settings) -> None:
-    """The gate is on each measure if they were named, and else on nDCG.
-
-    Estimates stand for the plain measures once judgments give them a scale.
-    """
-    scores = contest.scores
-    instead = scores.estimates if scores.judgments else {}
-    plain = (measure for measure in scores.values if measure not in scores.estimates.values())
-    measures = sorted({instead.get(m, m): None for m in plain}, key=lambda m: "ndcg" not in m)
-    measures = measures if chosen.named else measures[:1]
-    if chosen.fail_if_worse:
-        result.verdicts = tuple(v for m in measures for v in contest.verdicts(m, chosen.tolerance))
-    if chosen.per_query or chosen.output:
-        gravest = (v.measure for kind in OUTCOMES for v in result.verdicts if v.outcome == kind)
-        result.per_query = tuple(contest.changes(next(gravest, measures[0])))
-    if scores.holes and any(verdict.outcome == "open" for verdict in result.verdicts):
-        without = (m for m, row in scores.holes.rows.items() if not estimable(row))
-        result.unestimated = result.unestimated or tuple(m for m in without if m in measures)
-        result.settle = scores.settle
 
 
 def compare_scores(scores: Scores, baseline: str, significance: Significance) -> Comparison:
@@ -201,7 +378,7 @@ def compare_scores(scores: Scores, baseline: str, significance: Significance) ->
         measures = {}
         for measure, values in scores.values.items():
             draws = scores.draws[measure][row] if measure in scores.draws else None
-            ends = interval(values[row], 1 - significance.alpha, standard_error(values[row], draws))
+            ends = significance.interval(values[row], standard_error(values[row], draws))
             figures = defined(mean(values[row])), None if measure in provisional else ends
             measures[measure] = Estimate(*figures, contrasts[measure].get(name))
         return System(measures, scores.judged_share(row), int((scores.retrieved[row] == 0).sum()))

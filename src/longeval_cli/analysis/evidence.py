@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from glob import escape, glob
@@ -10,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.scores import Order, Scores, depth_of, estimable, requested, score_runs
+from longeval_cli.analysis.scores import Order, Scores, depth_of, estimable, ranks_among, score_runs
 from longeval_cli.analysis.settings import Evidence, Settings
-from longeval_cli.evaluation import read_qrels, read_rankings
-from longeval_cli.evaluation.trec.reader import Source, is_path
+from longeval_cli.evaluation import read_qrels
+from longeval_cli.evaluation.trec.layouts import QRELS
+from longeval_cli.evaluation.trec.reader import Source, is_path, read
 from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.judging.design import Pair
+from longeval_cli.judging.design import Estimator
 from longeval_cli.judging.judgments import (
+    identity,
     is_model_labelled,
     known_judgments,
     lists_only_relevant,
@@ -24,9 +26,8 @@ from longeval_cli.judging.judgments import (
     read_model_grades,
     source_name,
 )
-from longeval_cli.judging.pool import TOP, Grades, Tops
+from longeval_cli.judging.pool import TOP, Grades, Named
 from longeval_cli.judging.sheet import is_sheet, read_grades
-from longeval_cli.judging.weights import Estimator
 from longeval_cli.snapshot.manifest import CLICK_LABELS, JUDGMENTS, LABELS, MODEL_GRADES
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, some
@@ -37,28 +38,24 @@ _SAMPLED = ("map", "P.10", "ndcg_cut.10")
 _FIRST_BUDGET = 5, 1000  # pairs a query, and at most in all
 _LONGEST_TEXT = 2000
 
-Named = Mapping[str, Source]  # runs
-
 
 def score_labels(labels: Source, runs: Named, chosen: Settings) -> Scores:
     """`labels` are a snapshot's folder, qrels, or a filled sheet."""
-    if not is_path(labels):
-        return _score_qrels(labels, source_name(labels), runs, chosen)
-    path, name = Path(labels), os.fspath(labels)
-    if is_model_labelled(path):
+    path = Path(name := source_name(labels))
+    if is_model_labelled(labels):
         raise InputError(
             f"{name} is model-labelled, which makes it evidence, and no qrels. "
             f"Run: compare SNAPSHOT RUN... --model-grades {shlex.quote(name)}"
         )
-    if path.is_dir():
-        snapshot, qrels = open_snapshot(path, chosen.withheld), None
-    elif is_sheet(path):
+    if is_sheet(labels):
         return _score_sheet(name, runs, chosen)
-    elif path.is_file() and is_snapshot(home := path.resolve().parent):
+    if is_path(labels) and path.is_dir():
+        snapshot, qrels = open_snapshot(path, chosen.withheld), None
+    elif is_path(labels) and path.is_file() and is_snapshot(home := path.resolve().parent):
         snapshot, qrels = open_snapshot(path.parent if is_snapshot(path.parent) else home), path
     else:
         return _score_qrels(labels, name, runs, chosen)
-    found = score_snapshots({snapshot: runs}, chosen.measures, chosen.level, chosen.evidence, qrels)
+    found = score_snapshots({snapshot: runs}, chosen.requests, chosen.level, chosen.evidence, qrels)
     return found[snapshot.name]
 
 
@@ -74,8 +71,8 @@ def _score_sheet(name: str, runs: Named, chosen: Settings) -> Scores:
             f"{name} is a sample, which stands alone here. To combine it with other evidence: "
             f"compare SNAPSHOT RUN... --judgments {shlex.quote(name)}"
         )
-    measures = chosen.measures if chosen.named else _SAMPLED
-    scores = replace(estimate_runs(grades, runs, measures, chosen.level), grades=qrels)
+    plain = score_runs(qrels, runs, chosen.requests if chosen.named else _SAMPLED, chosen.level)
+    scores = weighted(plain, Estimator(grades, chosen.level))
     notice(
         f"These are estimates from a sample of {len(grades):,} pairs. They hold for the runs that "
         "it was drawn from. AP and nDCG share an error of scale, which the intervals omit."
@@ -83,28 +80,31 @@ def _score_sheet(name: str, runs: Named, chosen: Settings) -> Scores:
     return scores
 
 
+def weighted(plain: Scores, estimator: Estimator) -> Scores:
+    """Estimates in place of the scores that a sample's grades give as qrels."""
+    assert plain.holes
+    estimators = {PREFIX + name: estimator.measure(row) for name, row in plain.holes.rows.items()}
+    keys = read({t: dict(sorted(each.items())) for t, each in plain.qrels.items()}, QRELS).keys
+    found = (ranks_among(keys, run.top(plain.topics, run.depth)) for run, _ in plain.holes.runs)
+    ranks = [np.where(each > 0, each, np.inf) for each in found]
+    values = {name: np.array([*map(each, ranks)]) for name, each in estimators.items()}
+    return replace(plain, values=values, holes=None, grades=plain.qrels)
+
+
 def score_snapshots(
     runs: Mapping[Snapshot, Named],
-    measures: Iterable[str],
+    measures: Collection[str],
     level: int,
     evidence: Evidence,
     qrels: Path | None = None,
     on_read: Callable[[Snapshot, str, Table, Order], None] | None = None,
 ) -> dict[str, Scores]:
     """Each snapshot's runs on its qrels, with estimates from what it releases and `evidence`."""
-    given, measures = evidence.get("judgments", []), requested(measures)
     if qrels and qrels.with_name(LABELS).is_file():  # withheld, and so is the rest beside them
         runs = {open_snapshot(each.folder, qrels.parent): named for each, named in runs.items()}
-    known = {snapshot: known_judgments(given, snapshot) for snapshot in runs}
-    for name in map(source_name, given):
-        if not any(name in found.used for found in known.values()):
-            raise InputError(
-                f"{name} has no judgment for {' or '.join(snapshot.name for snapshot in runs)}: it "
-                "was drawn for another snapshot, or has other queries. Leave it out."
-            )
+    known, scored = known_judgments(given := evidence.get("judgments", []), list(runs)), {}
     queries = {key: text for snapshot in runs for key, text in snapshot.queries.items()}
     models = [_model_grades(source, queries) for source in evidence.get("model_grades", ())]
-    scored = {}
     for snapshot, named in runs.items():
         found, seeing = known[snapshot], on_read and partial(on_read, snapshot)
         scores = score_runs(qrels or snapshot.qrels_path, named, measures, level, snapshot, seeing)
@@ -125,13 +125,13 @@ def score_snapshots(
 
 def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Scores:
     """Outside a snapshot, qrels are taken for judgments, unless they are known to be labels."""
-    scores, evidence = score_runs(qrels, runs, chosen.measures, chosen.level), chosen.evidence
+    scores, evidence = score_runs(qrels, runs, chosen.requests, chosen.level), chosen.evidence
     judged, graded = evidence["judgments"], evidence["model_grades"]
     withheld = is_path(qrels) and Path(qrels).with_name(LABELS).is_file()
     clicks = scores.qrels.graded_by == "clicks" or withheld
     listing = not clicks and lists_only_relevant(scores.qrels)
     if listing:  # `sample` is told of them as judgments, so they may come here as such too
-        judged = [each for each in judged if _identity(each) != _identity(qrels)]
+        judged = [each for each in judged if identity(each) != identity(qrels)]
     if _is_complete(scores, name, listing and not judged, evidence):
         return scores
     scores.clicks = clicks
@@ -151,10 +151,6 @@ def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Sco
     models = [_model_grades(source, dict.fromkeys(scores.topics, "")) for source in graded]
     _estimate(scores, chosen.level, labels, judgments, models, listing)
     return scores
-
-
-def _identity(source: Source) -> object:
-    return Path(source).resolve() if is_path(source) else id(source)
 
 
 def _is_complete(scores: Scores, name: str, only_relevant: bool, evidence: Evidence) -> bool:
@@ -195,18 +191,17 @@ def _estimate(
         for name, document in snapshot.lookup(pools[max(pools)].documents).items():
             fields = (t for t in map(document.get, packed.text_fields) if isinstance(t, str))
             texts[name] = " ".join(fields)[:_LONGEST_TEXT]
-    evidence = estimates.Evidence(labels, judged, models, queries, texts, certain)
-    results: dict[tuple[str, int], estimates.Estimated] = {}
+    evidence, results = estimates.Evidence(labels, judged, models, queries, texts, certain), {}
     for depth, pool in pools.items():
         chosen = [wanted for wanted in depths if depths[wanted] == depth]
-        results |= zip(chosen, estimates.estimate(pool, evidence, chosen, level), strict=True)
+        results |= estimates.estimate(pool, evidence, chosen, level)
     plain, scores.values = scores.values, {}
     for measure, row in rows.items():
         scores.values[measure] = plain[measure]
         if wanted := estimable(row):
             name = scores.estimates[measure] = f"{PREFIX}{wanted[0]}_{wanted[1]}"
-            scores.values[name] = results[wanted].values
-            if (draws := results[wanted].draws) is not None:
+            scores.values[name], draws = results[wanted]
+            if draws is not None:
                 scores.draws[name] = draws
     scores.judgments = sum(map(len, judged.values())) if results else 0
     scores.unestimated = tuple(measure for measure in rows if measure not in scores.estimates)
@@ -245,26 +240,3 @@ def _as_typed(runs: Named) -> str:
     )
     fits = len(paths) > 2 and {*map(Path, glob(pattern))} == {*map(Path, paths)}
     return typed if fits else shlex.join(paths)
-
-
-def estimate_runs(
-    grades: Mapping[Pair, int], runs: Named, measures: Iterable[str], level: int = 1
-) -> Scores:
-    """Estimates on every sampled topic. One that a run lacks scores 0."""
-    estimator = Estimator(grades, level)
-    estimators, topics = estimator.measures(requested(measures)), estimator.topics
-    ranks, retrieved, tops = [], [], Tops(topics, TOP)
-    for name, run in runs.items():
-        rankings = read_rankings(run)
-        if rankings.keys().isdisjoint(topics):
-            raise InputError(
-                f"No topic is in both the sample ({some(topics)}) and {name} ({some(rankings)}). "
-                "Ids must match exactly."
-            )
-        tops.add_rankings(rankings)
-        places = {t: {d: n for n, d in enumerate(rankings.get(t, ()), 1)} for t in topics}
-        ranks.append(np.array([places[p.topic].get(p.document, np.inf) for p in estimator.pairs]))
-        retrieved.append([min(len(places[topic]), TOP) for topic in topics])
-    values = {PREFIX + row: np.array([*map(each, ranks)]) for row, each in estimators.items()}
-    judged = np.array([estimator.sampled(row, TOP) for row in ranks])
-    return Scores(list(runs), topics, values, np.array(retrieved), judged, tops)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 FORMATS = ("text", "json", "csv", "markdown", "latex")
 UNDEFINED = "undefined"
 
-Record = dict[str, Any]
-Rows = tuple[Sequence[str], Iterable[Record]]  # a column that a record lacks is undefined there
+Rows = tuple[Sequence[str], Iterable[dict[str, Any]]]  # what a record lacks is undefined
 
 # An underscore inside a word is no markup. The dot and the colon would make links.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|:(?=\S)", re.I)
@@ -64,9 +64,21 @@ def formatted(result: Tabular, format: str, tables: Iterable[Table]) -> str:
     if format == "json":
         return json.dumps(result, indent=2, allow_nan=False, default=asdict)
     if format == "csv":
-        return _comma_separated(*result.rows())
+        (header, records), stream = result.rows(), io.StringIO()
+        # Quoted, a name stays one cell even where the spreadsheet splits at semicolons too.
+        writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([header, *(map(_cell, map(each.get, header)) for each in records)])
+        return stream.getvalue().removesuffix("\n")
     style = {"text": text, "markdown": _markdown, "latex": _latex}[format]
     return "\n\n".join(style(table) for table in tables if table.rows)
+
+
+def defined(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def figure(value: float | None) -> str:
@@ -119,14 +131,7 @@ def _latex(table: Table) -> str:
     return "\n".join([*lines, r"\end{tabular}", r"\end{table}"])
 
 
-def _comma_separated(header: Sequence[str], records: Iterable[Record]) -> str:
-    def cell(value: object) -> object:
-        if value is None:
-            return UNDEFINED
-        return as_text(printable(value)) if isinstance(value, str) else value
-
-    stream = io.StringIO()
-    # Quoted, a name stays one cell even where the spreadsheet splits at semicolons too.
-    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([header, *([cell(each.get(name)) for name in header] for each in records)])
-    return stream.getvalue().removesuffix("\n")
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return as_text(printable(value))
+    return UNDEFINED if value is None else value

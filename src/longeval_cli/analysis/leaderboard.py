@@ -9,8 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.analysis.comparison import COLUMNS, Comparison, compare_scores
-from longeval_cli.analysis.contest import Contest
+from longeval_cli.analysis.comparison import COLUMNS, Comparison, Contest, compare_scores
 from longeval_cli.analysis.evidence import score_snapshots
 from longeval_cli.analysis.formats import Rows, Tabular
 from longeval_cli.analysis.scores import Holes, Scores, mean_rows, requested
@@ -87,8 +86,8 @@ def leaderboard(
     measures, named = requested(measures), requested(snapshots)
     first, everything = mean_rows(measures[:1])[0].name, open_release(release, withheld)
     known, testing = [snapshot.name for snapshot in everything], significance or Significance()
-    for name in sorted({*named} - {*known}):
-        raise InputError(f"{release} has no snapshot {name!r}. {one_of(name, known)}")
+    if wrong := min({*named} - {*known}, default=None):
+        raise InputError(f"{release} has no snapshot {wrong!r}. {one_of(wrong, known)}")
     required = [s for s in everything if (s.name in named if named else s.is_withheld)]
     with open_campaign(submissions, everything, required) as campaign:
         runs = {s: each for s, each in campaign.runs.items() if each and s.has_qrels}

@@ -12,10 +12,10 @@ import numpy as np
 
 from longeval_cli.analysis.comparison import COLUMNS, Comparison, baseline_among, compare_each
 from longeval_cli.analysis.evidence import score_snapshots
-from longeval_cli.analysis.formats import Rows, Tabular
+from longeval_cli.analysis.formats import Rows, Tabular, defined
 from longeval_cli.analysis.scores import MEASURES, Order, Scores, kendall_tau, ranks_among
 from longeval_cli.analysis.settings import Settings, on_queries
-from longeval_cli.analysis.significance import TIE, defined, without_noise
+from longeval_cli.analysis.significance import TIE, without_noise
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.pool import find_runs
 from longeval_cli.snapshot.reader import Snapshot, open_release
@@ -24,13 +24,7 @@ from longeval_cli.support.terminal import notice
 
 PIVOT = "BM25"
 PERSISTENCE, DEPTH = 0.95, 1000  # of rank-biased overlap
-CHANGES = {
-    "relative_drop": "relative drop",
-    "effect_ratio": "effect ratio",
-    "delta_ri": "delta RI",
-    "rmse": "RMSE",
-    "rbo": "RBO",
-}
+CHANGES = ("relative_drop", "effect_ratio", "delta_ri", "rmse", "rbo")
 
 Overlaps = Mapping[tuple[str, str], Mapping[str, float]]  # by later snapshot and system, by topic
 
@@ -124,14 +118,12 @@ def score_release(
     given = {snapshot: found[snapshot.name] for snapshot in release if found[snapshot.name]}
     # If all are withheld, opening the first one's qrels says so.
     usable = {snapshot: each for snapshot, each in given.items() if snapshot.has_qrels} or given
-    for snapshot in release:
-        if snapshot not in given:
-            notice(f"{snapshot.name} is left out, because it has no runs.")
-        elif snapshot not in usable:
-            notice(f"{snapshot.name} is left out, because its qrels are withheld. See --withheld.")
+    for snapshot in (each for each in release if each not in usable):
+        why = "its qrels are withheld. See --withheld" if snapshot in given else "it has no runs"
+        notice(f"{snapshot.name} is left out, because {why}.")
     systems = sorted({system for each in usable.values() for system in each})
     default = PIVOT if PIVOT in systems else systems[0]
-    baseline = baseline_among(usable.values(), chosen) or default
+    baseline = baseline_among(usable.values(), chosen.baseline or default)
     for system, snapshot in product(systems, usable):
         if system not in usable[snapshot]:
             notice(f"{snapshot.name} has no run of {system}, so its figures are undefined.")
@@ -145,7 +137,7 @@ def score_release(
         elif system in earliest:
             overlaps[snapshot.name, system] = rank_biased_overlap(earliest[system], order)
 
-    whole = score_snapshots(usable, chosen.measures, chosen.level, chosen.evidence, None, on_read)
+    whole = score_snapshots(usable, chosen.requests, chosen.level, chosen.evidence, None, on_read)
     scores = on_queries(whole, chosen.queries, release)
     return scores, baseline, overlaps if first.name in scores else {}  # they are with its runs
 
@@ -176,9 +168,8 @@ def rank_biased_overlap(first: Order, second: Order) -> dict[str, float]:
 
     count = len(topics := [name for name in first.topics if name in second.topics])
     keys, topic, ours = first.top(topics, DEPTH)
-    their_keys, their_topic, their_ranks = second.top(topics, DEPTH)
-    short, long = np.sort([np.bincount(t, minlength=count) for t in (topic, their_topic)], axis=0)
-    theirs = ranks_among(keys, their_keys, their_ranks)
+    theirs = ranks_among(keys, other := second.top(topics, DEPTH))
+    short, long = np.sort([np.bincount(t, minlength=count) for t in (topic, other[1])], axis=0)
     topic, joins = topic[theirs > 0], np.maximum(ours, theirs)[theirs > 0]
     common = np.bincount(topic, minlength=count)
     early = np.bincount(topic[joins <= short[topic]], minlength=count)
@@ -196,8 +187,8 @@ def rank_biased_overlap(first: Order, second: Order) -> dict[str, float]:
 def _changes(
     result: ReleaseComparison, name: str, before: Scores, after: Scores, overlaps: Overlaps
 ) -> Iterator[Change]:
-    shared_before, shared_after = before.on({*after.topics}), after.on({*before.topics})
-    shared = shared_before.topics
+    both = before.on({*after.topics}), after.on({*before.topics})
+    shared = both[0].topics
     for measure in before.values:
         old, new = before.means(measure), after.means(measure)
         # NaN for an absent baseline makes whatever rests on it undefined.
@@ -209,7 +200,7 @@ def _changes(
                 continue
             leads = old[system] - old_pivot, new[system] - new_pivot, old[system] - new[system]
             old_lead, new_lead, drop = without_noise(leads).tolist()
-            errors = shared_before.of(system, measure) - shared_after.of(system, measure)
+            errors = np.subtract(*(s.values[measure][s.systems.index(system)] for s in both))
             by_topic = overlaps.get((name, system), {})
             overlap = [by_topic[topic] for topic in shared if topic in by_topic]
             yield Change(

@@ -18,7 +18,7 @@ from longeval_cli.evaluation.rankings import Ranked, Rankings, top_rows
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import Source, read
 from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.judging.pool import TOP, Grades, Tops
+from longeval_cli.judging.pool import TOP, Grades, Named, Tops
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.hashing import Hashes
@@ -26,7 +26,6 @@ from longeval_cli.support.terminal import notice
 
 MEASURES: tuple[str, ...] = ("map", "recip_rank", "ndcg_cut.10")
 _DEEPEST = 100  # of a pool for estimates
-_COVERAGE = ("num_ret", "unj.5,10,20")  # unj's defaults, so that a plain `unj` keeps its rows
 
 
 def requested(measures: Iterable[str]) -> list[str]:
@@ -80,9 +79,9 @@ class Order:
         return keys, np.arange(len(topics)).repeat(sizes), places(sizes) + 1
 
 
-def ranks_among(keys: Hashes, others: Hashes, ranks: Ints) -> Ints:
-    """The rank that each of `keys` has among `others`, whose `ranks` these are, or else 0."""
-    found = np.zeros(len(keys), np.intp)
+def ranks_among(keys: Hashes, top: tuple[Hashes, Ints, Ints]) -> Ints:
+    """The rank that each of `keys` has in an `Order.top`, or else 0."""
+    found, (others, _, ranks) = np.zeros(len(keys), np.intp), top
     if len(others):
         ours, theirs = keys.argsort(), others.argsort()  # searching in order is much faster
         at = theirs.take(others[theirs].searchsorted(keys[ours]), mode="clip")
@@ -129,8 +128,7 @@ class Holes:
     def _filled(self, run: int, rival: int, depth: int) -> dict[str, Reals]:
         """The leads on each measure that has a case of this depth."""
         keys, topics, ours = self.within(run, depth)
-        their_keys, _, their_ranks = self.within(rival, depth)
-        theirs = ranks_among(keys, their_keys, their_ranks)
+        theirs = ranks_among(keys, self.within(rival, depth))
         ahead = (ours < theirs) | (theirs == 0)
         count, grades = len(self.topics), self._relevant_grades(int(ahead.sum()))
         first, second = (
@@ -196,9 +194,6 @@ class Scores:
             draws={name: draws[:, kept] for name, draws in self.draws.items()},
         )
 
-    def of(self, system: str, measure: str) -> Reals:
-        return np.asarray(self.values[measure][self.systems.index(system)])
-
     def means(self, measure: str) -> dict[str, float]:
         """By system, the highest first, and ties by name. There must be a topic."""
         means = zip(self.systems, map(mean, self.values[measure]), strict=True)
@@ -211,7 +206,7 @@ class Scores:
 
 def score_runs(
     qrels: Source,
-    runs: Mapping[str, Source],
+    runs: Named,
     measures: Iterable[str] = MEASURES,
     level: int = 1,
     snapshot: Snapshot | None = None,
@@ -223,9 +218,7 @@ def score_runs(
     """
     rows = mean_rows(requests := requested(measures))
     queries = snapshot.queries if snapshot else None  # for qrels that name theirs by text
-    evaluator = Evaluator(
-        qrels, [*requests, *_COVERAGE], complete=True, level=level, queries=queries
-    )
+    evaluator = Evaluator(qrels, requests, complete=True, level=level, queries=queries)
     grades = as_qrels(evaluator.qrels)
     tops = Tops([topic for topic in grades if grades[topic]], max(map(depth_of, rows)))
     results, ranked = [], []
@@ -245,14 +238,10 @@ def score_runs(
                 f"{len(table.topics.names):,} queries: ties go by falling document id, not by "
                 f"rank. To keep the order of {table.source}, give each rank a lower score."
             )
-
-    def stacked(name: str) -> Reals:
-        return np.array([result[name] for result in results], np.float64)
-
-    retrieved = np.minimum(stacked("num_ret"), TOP).astype(np.intp)
-    judged = retrieved - np.rint(stacked(f"unj_{TOP}") * TOP).astype(np.intp)
-    values = {row.name: stacked(row.name) for row in rows}
-    depth = min(order.depth, int(stacked("num_ret").max()))
+    values = {row.name: np.array([each[row.name] for each in results], np.float64) for row in rows}
+    lengths = np.array([each.lengths for _, each in ranked])
+    judged = np.array([each.cut(TOP).assessed.counts for _, each in ranked])
+    depth, retrieved = min(order.depth, int(lengths.max())), np.minimum(lengths, TOP)
     holes = Holes(topics, {row.name: row for row in rows}, ranked, depth, np.arange(len(topics)))
     return Scores(list(runs), topics, values, retrieved, judged, tops, holes, snapshot, grades)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from longeval_cli.analysis.scores import MEASURES, Scores
+from longeval_cli.analysis.scores import MEASURES, Scores, requested
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.evaluation.trec.reader import Source, Sources, listed
 from longeval_cli.snapshot.reader import Snapshot
@@ -49,6 +49,7 @@ class Settings:
         judgments, grades = listed(self.judgments), listed(self.model_grades)
         self.evidence = Evidence(judgments=judgments, model_grades=grades, holes=self.holes)
         self.named = self.measures is not MEASURES  # else a sample and a gate have their own
+        self.requests = requested(self.measures)
         self.testing = self.significance or Significance()
         for name, choices in (("queries", QUERIES), ("holes", HOLES)):
             if (value := getattr(self, name)) not in choices:

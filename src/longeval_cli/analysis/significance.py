@@ -55,6 +55,13 @@ class Significance:
         p = _permutation_test(differences, self.permutations, self.seed)
         return p if errors is None else np.fmax(p, _t_test(differences, errors))
 
+    def interval(self, values: Reals, error: float) -> Interval | None:
+        """Student's confidence interval of the mean, whose `standard_error` is given."""
+        from scipy.special import stdtrit
+
+        reach = float(stdtrit(len(values) - 1, (1 + (1 - self.alpha)) / 2) * error)
+        return None if math.isnan(reach) else Interval(mean(values) - reach, mean(values) + reach)
+
     def corrected(self, p: Reals) -> Reals:
         """For one family of tests. An undefined one stays so, and counts towards the size."""
         if self.correction == "none":
@@ -112,19 +119,6 @@ def standard_error(values: Reals, draws: Floats | None = None) -> float:
     return math.sqrt(within + between)
 
 
-def interval(values: Reals, confidence: float, error: float | None = None) -> Interval | None:
-    """Student's confidence interval of the mean. One value has none."""
-    from scipy.special import stdtrit
-
-    error = standard_error(values) if error is None else error
-    reach = float(stdtrit(len(values) - 1, (1 + confidence) / 2) * error)
-    return None if math.isnan(reach) else Interval(mean(values) - reach, mean(values) + reach)
-
-
 def without_noise(differences: ArrayLike) -> Reals:
     """Differences of scores, with 0 for those that rounding alone explains."""
     return np.where(np.abs(differences) <= TIE, 0.0, differences)
-
-
-def defined(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

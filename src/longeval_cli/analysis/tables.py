@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
-from longeval_cli.analysis.comparison import Comparison
-from longeval_cli.analysis.contest import OUTCOMES, Contrast
-from longeval_cli.analysis.formats import UNDEFINED, Table, clipped, figure, formatted
+from longeval_cli.analysis.comparison import OUTCOMES, Comparison, Contrast
+from longeval_cli.analysis.formats import UNDEFINED, Table, clipped, counted, figure, formatted
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import CHANGES, ReleaseComparison
 from longeval_cli.evaluation import Interval
@@ -14,6 +13,7 @@ from longeval_cli.judging.pool import TOP
 
 _CORRECTIONS = {"holm": "Holm's", "bonferroni": "Bonferroni's", "none": "no"}
 _NO_VALUE = "(no value)"
+_OPEN = "A ? marks a difference that is open: results that nobody has judged could change it."
 _WIDEST = 70  # so that one long query does not widen every row
 
 Result = Comparison | ReleaseComparison | Breakdown
@@ -21,21 +21,15 @@ Result = Comparison | ReleaseComparison | Breakdown
 
 def format_comparison(result: Result, format: str = "text") -> str:
     """As `text`, `json`, `csv`, `markdown` or `latex`."""
-    return formatted(result, format, _tables(result))
-
-
-def _tables(result: Result) -> Iterator[Table]:
     if isinstance(result, Breakdown):
-        yield from (_groups(result, snapshot) for snapshot in result.snapshots)
+        tables = [_groups(result, snapshot) for snapshot in result.snapshots]
     elif isinstance(result, ReleaseComparison):
-        yield from (score_table(each, place, result.systems) for place, each in _parts(result))
-        yield from _over_time(result)
+        tables = [score_table(each, place, result.systems) for place, each in _parts(result)]
+        tables += _over_time(result)
     else:
-        yield score_table(result)
-        yield from [] if result.ordered_by else [_contrasts(result)]
-    for place, each in _parts(result):
-        yield from _queries(each, place)
-    yield from verdict_tables(result)
+        tables = [score_table(result), *([] if result.ordered_by else [_contrasts(result)])]
+    queries = (table for place, each in _parts(result) for table in _queries(each, place))
+    return formatted(result, format, chain(tables, queries, verdict_tables(result)))
 
 
 def _parts(result: Result) -> list[tuple[str, Comparison]]:
@@ -48,9 +42,7 @@ def _parts(result: Result) -> list[tuple[str, Comparison]]:
 def score_table(result: Comparison, place: str = "", everyone: Iterable[str] = ()) -> Table:
     """Those of `everyone` that the comparison lacks have undefined figures."""
     kind = "" if result.queries == "all" else f"{result.queries} "
-    table = _means(
-        [result], place, f" of {result.topics:,} {kind}topic{'s' * (result.topics != 1)}"
-    )
+    table = _means([result], place, f" of {counted(result.topics, kind + 'topic')}")
     found = {row[0]: row for row in table.rows}
     rows = {name: [name, *[UNDEFINED] * (len(table.header) - 1)] for name in everyone}
     rows = (found if result.ordered_by else {}) | rows | found
@@ -95,14 +87,13 @@ def _means(results: Sequence[Comparison], place: str, of: str) -> Table:
         method = f"{_method(first)}, alpha {alpha:g}"
         notes += [f"{start} significant difference from {first.baseline} ({method})."]
     if "?" in marks:
-        notes += [
-            "A ? marks a difference that is open: results that nobody has judged could change it."
-        ]
+        notes.append(_OPEN)
     if unestimated := ", ".join(first.unestimated):
         notes += [f"There is no estimate of {unestimated}: holes count as 0 there."]
     rows = [_cells(result, name, bool(marks)) for result in results for name in result.ranking()]
     lines = [list(row.values()) for row in rows]
-    return Table(f"{place}Means{of}, {how}.", [*rows[0]], lines, 1, notes, _next_step(results))
+    advice = next(filter(None, map(_advice, results)), ())
+    return Table(f"{place}Means{of}, {how}.", [*rows[0]], lines, 1, notes, advice)
 
 
 def _cells(result: Comparison, name: str, marked: bool) -> dict[str, str]:
@@ -135,6 +126,7 @@ def _contrasts(result: Comparison) -> Table:
 def _over_time(result: ReleaseComparison) -> Iterator[Table]:
     first, comparison = next(iter(result.snapshots.items()))
     measures = [comparison.ordered_by] if comparison.ordered_by else comparison.measures
+    changes = ["relative drop", "effect ratio", "delta RI", "RMSE", "RBO"]
     for measure in measures:
         rows = [
             [c.system, c.snapshot, f"{c.shared_topics:,}", *(figure(vars(c)[k]) for k in CHANGES)]
@@ -142,7 +134,7 @@ def _over_time(result: ReleaseComparison) -> Iterator[Table]:
             if c.measure == measure
         ]
         title = f"Change in {measure} since {first}, with {result.baseline} as the baseline."
-        yield Table(title, ["system", "snapshot", "shared topics", *CHANGES.values()], rows, 2)
+        yield Table(title, ["system", "snapshot", "shared topics", *changes], rows, 2)
     pairs: dict[tuple[str, str], list[str]] = {}
     for c in (c for c in result.correlations if c.measure in measures):
         row = pairs.setdefault((c.earlier, c.later), [c.earlier, c.later, str(c.systems)])
@@ -158,7 +150,7 @@ def _queries(result: Comparison, place: str) -> Iterator[Table]:
         rows = [
             [clipped(c.query or c.query_id, _WIDEST), *[c.traffic or _NO_VALUE] * traffic]
             + [figure(score) for score in (c.baseline_score, c.score)]
-            + [f"{c.difference:+.4f} {' ?'[c.open]}"]
+            + [f"{c.difference:+.4f} {'?' if c.open else ' '}"]
             for c in moved
         ] or [["(none differs)", *[""] * (3 + traffic)]]
         losses, wins = (sum(sign * c.difference > 0 for c in moved) for sign in (-1, 1))
@@ -179,18 +171,16 @@ def verdict_tables(result: Result) -> Iterator[Table]:
             found = [kind for kind in OUTCOMES if any(v.outcome == kind for v in each.verdicts)]
             notes = [f"{kind.capitalize()}: {OUTCOMES[kind].lower()}" for kind in found]
             title = f"{place}Is a system worse than {each.baseline}?"
-            yield Table(title, header, rows, 3, notes, _next_step([each] * ("open" in found)))
+            yield Table(title, header, rows, 3, notes, _advice(each) if "open" in found else ())
 
 
-def _next_step(results: Iterable[Comparison]) -> list[str]:
-    for result in results:
-        if result.settle:
-            unsettled = {v.measure for v in result.verdicts if v.outcome == "open"}
-            how = "add the sheet with --judgments"
-            if plain := ", ".join(sorted(unsettled.intersection(result.unestimated))):
-                how = f"add their grades to the qrels, since {plain} cannot use --judgments"
-            return [f"To settle what is open, have these pairs judged, and {how}:", result.settle]
-    return []
+def _advice(result: Comparison) -> list[str]:
+    unsettled = {verdict.measure for verdict in result.verdicts if verdict.outcome == "open"}
+    how = "add the sheet with --judgments"
+    if plain := ", ".join(sorted(unsettled.intersection(result.unestimated))):
+        how = f"add their grades to the qrels, since {plain} cannot use --judgments"
+    advice = f"To settle what is open, have these pairs judged, and {how}:"
+    return [advice, result.settle] if result.settle else []
 
 
 def _method(result: Comparison) -> str:

@@ -1,26 +1,34 @@
-"""Which query-document pairs to judge: a stratified sample, or a pool."""
+"""Which query-document pairs to judge, and the scores that the grades of such a sample give."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.evaluation.arrays import Ints, Reals
+from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide
+from longeval_cli.evaluation.measures.measure import Row
+from longeval_cli.evaluation.trec.layouts import RUN
+from longeval_cli.evaluation.trec.reader import read
+from longeval_cli.evaluation.trec.table import Labels
 from longeval_cli.judging.pool import TOP, Tops
 from longeval_cli.support.errors import InputError
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
 Judged = Mapping[str, Collection[str]]  # documents by topic
+# By topic: every retrieved document, and its sum of 1 / rank over the runs, heaviest first.
+Frame = dict[str, tuple[pa.Array, Ints]]
+Stratum = tuple[str, pa.Array, int]  # a topic, some of its documents, and how many to draw
 
 _FIRST = 2**24  # the weight of rank 1. Whole weights add up alike in any order of the runs.
 _KEPT = 0.1  # of the weight by rank, beside the runs' dissent, so that every pair has a chance
 _WHOLE = 10**9
 _DRAWS = 2  # from a stratum. With one, no two of its pairs could meet, and AP needs them to.
+_OWN_WEIGHT = 5  # the most that a pair adds to its own topic's counts, before they are scaled
 
 
 @dataclass(frozen=True)
@@ -41,16 +49,6 @@ class Pair:
         return self.drawn / self.size
 
 
-class Stratum(NamedTuple):
-    topic: str
-    documents: pa.Array
-    drawn: int
-
-
-# By topic: every retrieved document, and its sum of 1 / rank over the runs, heaviest first.
-Frame = dict[str, tuple[pa.Array, Ints]]
-
-
 def frame_of(
     runs: Iterable[Rankings], depth: int | None = None, judged: Judged | None = None
 ) -> Frame:
@@ -58,16 +56,15 @@ def frame_of(
     lines: dict[str, list[str]] = defaultdict(list)  # a text takes a seventh of the room of a list
     for run in runs:
         for topic in filter(run.get, run):
-            lines[topic].append("\n".join(run[topic][:depth]))
+            lines[topic].append("\0".join(run[topic][:depth]))
         del run  # before the next is read
     frame = {}
     for topic in sorted(lines):
         sums: dict[str, int] = {}
         for text in lines.pop(topic):
-            for rank, name in enumerate(text.split("\n"), 1):
+            for rank, name in enumerate(text.split("\0"), 1):
                 sums[name] = sums.get(name, 0) + (_FIRST // rank or 1)
-        done = judged.get(topic, ()) if judged else ()
-        left = sorted(name for name in sums if name not in done)
+        left = sorted(sums.keys() - (judged or {}).get(topic, ()))
         if names := sorted(left, key=sums.__getitem__, reverse=True):
             frame[topic] = pa.array(names, pa.string()), np.array([*map(sums.get, names)])
     return frame
@@ -99,7 +96,7 @@ def draw(
     tops, random = Tops(queries, TOP), np.random.default_rng(seed)
 
     def noted(run: Rankings) -> Rankings:
-        tops.add_rankings(run)
+        tops.add(read({t: {name: -n for n, name in enumerate(run[t][:TOP])} for t in run}, RUN))
         return run
 
     frame = frame_of(map(noted, runs), None, judged)
@@ -147,22 +144,22 @@ def strata_of(frame: Frame, budget: int) -> list[Stratum]:
         certain = share if share == len(weights) else 0
         while share - certain > _DRAWS and weights[certain] * (share - certain) >= rest[certain]:
             certain += 1
-        strata += [Stratum(topic, documents[place : place + 1], 1) for place in range(certain)]
+        strata += [(topic, documents[place : place + 1], 1) for place in range(certain)]
         if draws := share - certain:
             # No pair left is due a whole draw, so the weight of two draws spans at least two pairs.
             limits = np.arange(_DRAWS, draws - 1, _DRAWS) * rest[certain]
             cuts = certain + np.searchsorted(np.cumsum(weights[certain:]) * draws, limits, "right")
             for start, end in pairwise([certain, *cuts.tolist(), None]):
-                strata.append(Stratum(topic, documents[start:end], _DRAWS if end else draws))
+                strata.append((topic, documents[start:end], _DRAWS if end else draws))
                 draws -= _DRAWS
     return strata
 
 
 def draw_from(strata: Sequence[Stratum], seed: int) -> list[Pair]:
     """A simple random sample without replacement from each stratum."""
-    random, sizes = np.random.default_rng(seed), np.array([len(s.documents) for s in strata])
+    random, sizes = np.random.default_rng(seed), np.array([len(names) for _, names, _ in strata])
     taken = np.zeros((len(strata), 0), np.intp)
-    for turn in range(max(stratum.drawn for stratum in strata)):
+    for turn in range(max(drawn for *_, drawn in strata)):
         chosen = random.integers(np.maximum(sizes - turn, 1))
         for earlier in np.sort(taken).T:  # count only the places that are still free
             chosen += chosen >= earlier
@@ -193,3 +190,87 @@ def _shares(frame: Frame, budget: int) -> dict[str, int]:
         shares[topic] = min(shares[topic], budget // (len(shares) - done))
         budget -= shares[topic]
     return shares
+
+
+class Estimator:
+    """A pair counts 1 / its probability (Horvitz-Thompson). `level` is the lowest relevant grade.
+
+    Each method takes a run's rank for each of `pairs`, infinite if it lacks the pair, and gives an
+    estimate for each topic.
+    """
+
+    def __init__(self, grades: Mapping[Pair, int], level: int = 1) -> None:
+        # Sorted, so that the order of a sheet's rows cannot move a rounding.
+        self.pairs = sorted(grades, key=lambda pair: (pair.topic, pair.document))
+        self._topic = Labels.of([pair.topic for pair in self.pairs]).codes
+        columns = [(pair.stratum, pair.drawn, pair.size, grades[pair]) for pair in self.pairs]
+        self._stratum, drawn, size, self._grade = np.array(columns).T
+        self._relevant, self._weight = self._grade >= level, size / drawn
+        self._weight_together = self._weight * (size - 1) / np.maximum(drawn - 1, 1)
+        # How many documents each pair stands for in the divisors of AP and nDCG. A relevant pair
+        # from a deep stratum is a rare find of great weight. Most topics have none, so dividing by
+        # their own sums would inflate their scores. Weights are therefore capped, and then scaled
+        # so that each grade keeps its unbiased total over all topics.
+        capped = np.minimum(self._weight, _OWN_WEIGHT)
+        grade = np.unique(self._grade, return_inverse=True)[1]
+        scales = np.bincount(grade, self._weight) / np.bincount(grade, capped)
+        self._count = capped * scales[grade]
+
+    def measure(self, row: Row) -> Callable[[Reals], Reals]:
+        """The estimator of a row of `eval`."""
+        by_name = {"map": self.average_precision, "ndcg": self.ndcg}
+        by_cutoff = {"map_cut": self.average_precision, "ndcg_cut": self.ndcg, "P": self.precision}
+        if row.name in by_name:
+            return by_name[row.name]
+        if row.measure.name in by_cutoff:
+            return partial(by_cutoff[row.measure.name], cutoff=row.arguments[0])
+        raise InputError(
+            f"{row.name} cannot be estimated from a sample. Choose from map, map@K, P@K, ndcg and "
+            "ndcg@K, or judge a pool (`sample --pool-depth`)."
+        )
+
+    def precision(self, ranks: Reals, cutoff: float) -> Reals:
+        """Unbiased, and so not capped at 1."""
+        return self._total(self._weight * (self._relevant & (ranks <= cutoff))) / cutoff
+
+    def average_precision(self, ranks: Reals, cutoff: float = np.inf) -> Reals:
+        """An unbiased sum of precisions, over the estimated number of relevant documents.
+
+        The sum has a term for every two relevant documents, which counts 1 / the probability that
+        both are drawn: a product, unless they share a stratum.
+        """
+        found = np.flatnonzero(self._relevant & np.isfinite(ranks) & (ranks <= cutoff))
+        found = found[np.lexsort((ranks[found], self._topic[found]))]
+        topic, weight = self._topic[found], self._weight[found]
+        mates = _before(np.ones(len(found)), topic, self._stratum[found])
+        above = weight * _before(weight, topic) + mates * (self._weight_together[found] - weight**2)
+        precisions = np.zeros(len(ranks))
+        precisions[found] = (weight + above) / ranks[found]
+        return divide(self._total(precisions), self._total(self._count * self._relevant))
+
+    def ndcg(self, ranks: Reals, cutoff: float = np.inf) -> Reals:
+        """An unbiased DCG, over that of an ideal ranking with the estimated count of each grade."""
+        gains = self._weight * self._grade * (ranks <= cutoff) / np.log2(ranks + 1)
+        return divide(self._total(gains), self._ideal_dcg(cutoff))
+
+    def _ideal_dcg(self, cutoff: float) -> Reals:
+        """A pair fills as many ranks as it stands for, and the last of them in part."""
+        order = np.lexsort((-self._grade, self._topic))
+        starts = np.empty(len(order))
+        starts[order] = _before(self._count[order], self._topic[order])
+        spans = np.minimum([starts, starts + self._count], cutoff)
+        ranks = np.arange(int(spans.max()) + 2)
+        discounts = np.append(0, np.cumsum(1 / np.log2(ranks[1:] + 1)))
+        first, last = np.interp(spans, ranks, discounts)
+        return self._total(self._grade * (last - first))
+
+    def _total(self, values: Reals) -> Reals:
+        return np.bincount(self._topic, values).astype(np.float64)
+
+
+def _before(values: Reals, *groups: Ints) -> Reals:
+    """The sum of the earlier values in each one's group: those that have the same keys."""
+    order, within = np.lexsort(groups[::-1]), np.empty(len(values))
+    sums, firsts = np.cumsum(values[order]) - values[order], changes(*(g[order] for g in groups))
+    within[order] = sums - sums[firsts][np.cumsum(firsts) - 1]
+    return within

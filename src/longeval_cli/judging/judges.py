@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from longeval_cli.config.chat import CachedModel, Chat, RefusedError
 from longeval_cli.config.settings import Settings, SettingsFile
 from longeval_cli.evaluation.result import arrow_table
-from longeval_cli.judging.judgments import is_replaceable, read_model_grades, write_model_grades
-from longeval_cli.judging.sheet import GRADES, read_pairs
+from longeval_cli.judging.judgments import check_replaceable, read_model_grades, write_model_grades
+from longeval_cli.judging.sheet import GRADES, fields_in, read_pairs
 from longeval_cli.snapshot.topics import cut, public_name
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, fingerprint
@@ -35,6 +35,9 @@ Consider what the searcher most likely wants, and how much of it the document gi
 
 Reply with one JSON object and nothing else. Its only key is "grade", with one of those numbers."""
 
+_Texts = tuple[str, tuple[tuple[str, str], ...]]  # all that a model sees: a query, and the fields
+_Answers = tuple[str, dict[_Texts, float | RefusedError]]  # with the model's name
+
 
 @dataclass(frozen=True)
 class Graded:
@@ -53,21 +56,8 @@ class Graded:
         return arrow_table(["query_id", "doc_id", "model_grade"], rows)
 
 
-class _Texts(NamedTuple):
-    """All that a model sees of a pair."""
-
-    query: str
-    fields: tuple[tuple[str, str], ...]
-
-    def question(self) -> Json:
-        return {"query": self.query, "document": dict(self.fields)}
-
-
 class _CrossEncoder(Settings, frozen=True, kw_only=True):
     cross_encoder: str
-
-
-_Answers = tuple[str, dict[_Texts, float | RefusedError]]  # with the model's name
 
 
 def judge(
@@ -78,10 +68,14 @@ def judge(
     An endpoint's replies are kept in `cache`, by default `judge-cache` beside `output`.
     """
     output, file = Path(output), SettingsFile(Path(judge))
-    _check_output(output)
-    pairs = _read_texts(Path(sheet))
+    check_replaceable(output)
+    pairs = {(p.topic, p.document): _texts(row) for p, row in read_pairs(Path(sheet)).items()}
     # Equal texts are asked once. They are shuffled, so that the first are not all of one query.
-    texts = sorted({each for each in pairs.values() if each.fields}, key=fingerprint)
+    if not (texts := sorted(set(filter(all, pairs.values())), key=fingerprint)):
+        raise InputError(
+            f"{sheet} has no texts of queries and documents for a model to read. "
+            "Write it with `sample --snapshot DIR`."
+        )
     if file.mentions("cross_encoder"):
         name, answers = _scored(texts, file)
     else:
@@ -94,41 +88,27 @@ def judge(
             grades[ids] = answer
     if refusals:
         notice(f"Pairs that the model refused: {len(refusals):,}. For example, {refusals[0]}.")
-    _check_output(output)  # hours may have passed
+    check_replaceable(output)  # hours may have passed
     write_model_grades(output, name, grades)
     blank = len(pairs) - len(grades) - len(refusals)
     return Graded(output, name, len(grades), len(refusals), blank)
 
 
-def _check_output(path: Path) -> None:
-    if path.exists() and not is_replaceable(path):
-        raise InputError(f"{path} exists, and is not as `judge` wrote it. Choose another --output.")
+def _texts(row: dict[str, str]) -> _Texts:
+    fields = ((name, cut(row[f"doc_{name}"], _LONGEST_FIELD)) for name in fields_in(row))
+    return cut(row.get("query", ""), _LONGEST_FIELD), tuple(each for each in fields if each[1])
 
 
-def _read_texts(sheet: Path) -> dict[tuple[str, str], _Texts]:
-    pairs = {}
-    for pair, row in read_pairs(sheet).items():
-        cells = {column: cut(cell, _LONGEST_FIELD) for column, cell in row.items()}
-        fields = tuple(
-            (column.removeprefix("doc_"), text)
-            for column, text in cells.items()
-            if column.startswith("doc_") and column != "doc_id" and text and cells.get("query")
-        )
-        pairs[pair.topic, pair.document] = _Texts(cells.get("query", ""), fields)
-    if not any(each.fields for each in pairs.values()):
-        raise InputError(
-            f"{sheet} has no texts of queries and documents for a model to read. "
-            "Write it with `sample --snapshot DIR`."
-        )
-    return pairs
+def _question(pair: _Texts) -> Json:
+    return {"query": pair[0], "document": dict(pair[1])}
 
 
 def _asked(pairs: Sequence[_Texts], file: SettingsFile, cache: Path) -> _Answers:
     """The grades of a language model."""
     chat, answers = Chat(file, _INSTRUCTIONS), {}
     model: CachedModel[_Texts, float] = CachedModel(
-        lambda pair: chat.ask(pair.question(), lambda reply: _on_scale(reply["grade"])),
-        lambda pair: chat.digest(pair.question()),
+        lambda pair: chat.ask(_question(pair), lambda reply: _on_scale(reply["grade"])),
+        lambda pair: chat.digest(_question(pair)),
         _on_scale,
         cache,
         chat.concurrency,
@@ -174,7 +154,7 @@ def _scored(pairs: Sequence[_Texts], file: SettingsFile) -> _Answers:
     scores: list[float] = []
     with bar("Scoring", "pairs", len(pairs)) as shown:
         while batch := pairs[len(scores) : len(scores) + _BATCH]:
-            texts = [(pair.query, " ".join(dict(pair.fields).values())) for pair in batch]
+            texts = [(query, " ".join(dict(fields).values())) for query, fields in batch]
             scores += model.predict(texts, show_progress_bar=False).tolist()
             shown.update(len(batch))
     return name, {pair: float(f"{score:.6g}") for pair, score in zip(pairs, scores, strict=True)}

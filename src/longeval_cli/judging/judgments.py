@@ -8,7 +8,7 @@ turn ids into numbers or dates, so each of its rows ends in a key that holds bot
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -28,7 +28,7 @@ from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.sheets import read_sheet, write_sheet
 from longeval_cli.support.terminal import notice
 
-_GRADE, _KEY = "model_grade", "pair_key"
+_NEEDED = _GRADE, _KEY = "model_grade", "pair_key"
 _COLUMNS = ["query_id", "doc_id", _GRADE, "model", _KEY]
 _MARK = "model-labelled"
 _FIRST_ROW = re.compile(rb"(?m)^[ \t]*[^#\s].*")
@@ -44,17 +44,19 @@ def write_model_grades(path: Path, model: str, grades: Mapping[tuple[str, str], 
     write_sheet(path, _COLUMNS, ([*ids, grades[ids], model, keys[ids]] for ids in sorted(grades)))
 
 
-def is_model_labelled(path: Path) -> bool:
+def is_model_labelled(source: Source) -> bool:
     """Whether `judge` wrote it. A pipe is not looked at, as that would use it up."""
     try:
-        return path.is_file() and next(read_sheet(path, (_GRADE, _KEY)), None) is not None
+        return is_path(source) and Path(source).is_file() and any(read_sheet(Path(source), _NEEDED))
     except InputError:
         return False
 
 
-def is_replaceable(path: Path) -> bool:
-    """Whether `judge` wrote it, and nobody has added a column of their own."""
-    return is_model_labelled(path) and list(next(read_sheet(path, (_KEY,)))[1]) == _COLUMNS
+def check_replaceable(path: Path) -> None:
+    """A file is, if `judge` wrote it, and nobody has added a column of their own."""
+    columns = next(read_sheet(path, _NEEDED))[1] if is_model_labelled(path) else ()
+    if path.exists() and list(columns) != _COLUMNS:
+        raise InputError(f"{path} exists, and is not as `judge` wrote it. Choose another --output.")
 
 
 def read_model_grades(
@@ -78,7 +80,7 @@ def read_model_grades(
 
 def _read_labelled(path: Path) -> dict[str, dict[str, float]]:
     grades: dict[str, dict[str, float]] = {}
-    for line, row in read_sheet(path, (_GRADE, _KEY)):
+    for line, row in read_sheet(path, _NEEDED):
         place, remedy = f"{path}, line {line}", "Restore it, or delete the row."
         mark, *ids = map(unquote, row[_KEY].split("/"))
         if mark != _MARK or len(ids) != 2:
@@ -96,20 +98,16 @@ def _read_labelled(path: Path) -> dict[str, dict[str, float]]:
 @dataclass(frozen=True)
 class Judgments:
     grades: dict[str, dict[str, int]]  # by query and document
-    passed: dict[str, set[str]]  # pairs without a grade that need none, as with "cannot judge"
-    used: tuple[str, ...] = ()  # the `source_name` of each source with a row for the snapshot
-
-    @property
-    def seen(self) -> dict[str, set[str]]:
-        """The documents that need not be shown to an assessor again, by query."""
-        return {
-            query: {*self.grades.get(query, ()), *self.passed.get(query, ())}
-            for query in (*self.grades, *self.passed)
-        }
+    seen: dict[str, set[str]]  # the pairs that need no assessor, as with a grade or "cannot judge"
+    used: tuple[str, ...]  # the `source_name` of each source with a row for the snapshot
 
 
 def source_name(source: Source) -> str:
     return os.fspath(source) if is_path(source) else "the judgments"
+
+
+def identity(source: Source) -> object:
+    return Path(source).resolve() if is_path(source) else id(source)
 
 
 def lists_only_relevant(qrels: Grades) -> bool:
@@ -123,7 +121,7 @@ def read_judgments(sources: Sources, snapshot: Snapshot | str | None = None) -> 
     grades are no judgments. Given a `snapshot`, only its queries count, and no sheet of another.
     One that is not written yet is given by its name.
     """
-    keyed = [(Path(s).resolve() if is_path(s) else id(s), s) for s in listed(sources)]
+    keyed = [(identity(each), each) for each in listed(sources)]
     files = {key: (source_name(each), _marks(each, snapshot)) for key, each in dict(keyed).items()}
     _check_scales(files.values())
     for name, marks in files.values():
@@ -133,27 +131,31 @@ def read_judgments(sources: Sources, snapshot: Snapshot | str | None = None) -> 
     used = dict.fromkeys(source_name(each) for key, each in keyed if files[key][1])
     judgments = Judgments({}, {}, tuple(used))
     for (query, document), grade in sorted(combine(answers).items()):
-        if grade is None:
-            judgments.passed.setdefault(query, set()).add(document)
-        else:
+        judgments.seen.setdefault(query, set()).add(document)
+        if grade is not None:
             judgments.grades.setdefault(query, {})[document] = grade
     return judgments
 
 
-def known_judgments(sources: Sequence[Source], snapshot: Snapshot) -> Judgments:
-    """`read_judgments`, with those that the snapshot releases for the pairs that they lack."""
-    found = read_judgments(sources, snapshot)
-    if not (snapshot.has_judgments and snapshot.has_qrels):
-        return found
-    if snapshot.is_imported and lists_only_relevant(snapshot.judgments):
-        for query, grades in snapshot.judgments.items():  # no sample, so they stay apart
-            found.passed.setdefault(query, set()).update(grades)
-        return found
-    both = {f"the judgments in {snapshot.name}": snapshot.judgments, some(found.used): found.grades}
-    _check_scales((name, _as_marks(grades)) for name, grades in both.items())
-    for query, grades in snapshot.judgments.items():
-        found.grades[query] = grades | found.grades.get(query, {})
-    return found
+def known_judgments(sources: list[Source], release: list[Snapshot]) -> dict[Snapshot, Judgments]:
+    """`read_judgments`, with those that each snapshot releases for the pairs that they lack."""
+    known = {snapshot: read_judgments(sources, snapshot) for snapshot in release}
+    used = {name for found in known.values() for name in found.used}
+    if unused := [name for name in map(source_name, sources) if name not in used]:
+        raise InputError(
+            f"{unused[0]} has no judgment for {' or '.join(each.name for each in release)}: it "
+            "was drawn for another snapshot, or has other queries. Leave it out."
+        )
+    for snapshot, found in known.items():
+        released = snapshot.judgments if snapshot.has_qrels else {}
+        for query, grades in released.items():
+            found.seen.setdefault(query, set()).update(grades)
+        # A list of only relevant documents is no sample, so it stays apart.
+        if released and not (snapshot.is_imported and lists_only_relevant(released)):
+            both = {f"the judgments in {snapshot.name}": released, some(found.used): found.grades}
+            _check_scales((name, _as_marks(grades)) for name, grades in both.items())
+            found.grades.update({q: released[q] | found.grades.get(q, {}) for q in released})
+    return known
 
 
 def _marks(source: Source, snapshot: Snapshot | str | None) -> _Marks:
@@ -162,9 +164,9 @@ def _marks(source: Source, snapshot: Snapshot | str | None) -> _Marks:
         f"{name} is model-labelled, and a model's grades are no judgments. "
         "Give it to `compare` with --model-grades."
     )
-    if is_path(source) and is_model_labelled(Path(source)):
+    if is_model_labelled(source):
         raise by_model
-    if is_path(source) and is_sheet(Path(source)):
+    if is_sheet(source):
         own = released.name if released else snapshot
         rows = [row for row in read_rows(Path(source)) if not own or row.snapshot in ("", own)]
         marks = [((row.pair.topic, row.pair.document), row.answer()) for row in rows]
@@ -178,10 +180,8 @@ def _marks(source: Source, snapshot: Snapshot | str | None) -> _Marks:
         if qrels.graded_by == "clicks":
             raise InputError(f"{name} holds labels from clicks, not judgments. Leave it out.")
         marks = _as_marks(qrels)
-    if released is None:
-        return marks
-    kept = [mark for mark in marks if mark[0][0] in released.queries]
-    if 0 < len(kept) < len(marks):
+    kept = [mark for mark in marks if not released or mark[0][0] in released.queries]
+    if released and 0 < len(kept) < len(marks):
         notice(
             f"{len(marks) - len(kept):,} of the {len(marks):,} rows of {name} are left out, as "
             f"{released.name} lacks their queries."

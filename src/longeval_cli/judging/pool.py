@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 TOP = 10
+_ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
+_RUN_FILES = ("run.txt", "run.txt.gz")
+
 Grades = Mapping[str, Mapping[str, float]]  # by query and document
+Named = Mapping[str, Source]  # runs
+Runs = Named | Iterable[Source] | FilePath | DataFrame
 
 
 class Tops:
@@ -39,18 +44,9 @@ class Tops:
         rows, ranks = top_rows(run, self.depth)
         places = np.array([self._places.get(name, -1) for name in run.topics.names], np.intp)
         topics = places[run.topics.codes[rows]]
-        known = topics >= 0
-        self._add(topics[known], ranks[known] - 1, run.documents.texts(rows[known]))
-
-    def add_rankings(self, run: Mapping[str, Sequence[str]]) -> None:
-        tops = [run.get(topic, ())[: self.depth] for topic in self.topics]
-        filled = np.arange(self.depth) < np.array([len(top) for top in tops])[:, None]
-        topics, ranks = np.nonzero(filled)
-        self._add(topics, ranks, (document for top in tops for document in top))
-
-    def _add(self, topics: Ints, ranks: Ints, documents: Iterable[str]) -> None:
-        self._runs.append(np.full((len(self.topics), self.depth), -1, np.int32))
-        self._runs[-1][topics, ranks] = self._numbers(documents)
+        known, top = topics >= 0, np.full((len(self.topics), self.depth), -1, np.int32)
+        top[topics[known], ranks[known] - 1] = self._numbers(run.documents.texts(rows[known]))
+        self._runs.append(top)
 
     def _numbers(self, documents: Iterable[str]) -> Ints:
         known = self._documents
@@ -83,24 +79,19 @@ class Pool:
     document: Ints  # of each pair, a place in `documents`
     slots: Ints  # the pair at each run, topic and rank, or -1
 
-    def __len__(self) -> int:
-        return len(self.topic)
-
     def pairs(self) -> Iterable[tuple[str, str]]:
         topics = map(self.topics.__getitem__, self.topic.tolist())
         return zip(topics, map(self.documents.__getitem__, self.document.tolist()), strict=True)
 
     def values(self, grades: Grades) -> Reals:
         """Each pair's grade, or NaN."""
-        none: dict[str, float] = {}
-        return np.array([grades.get(t, none).get(d, np.nan) for t, d in self.pairs()], np.float64)
+        return np.array([grades.get(t, {}).get(d, np.nan) for t, d in self.pairs()], np.float64)
 
     def distinct(self) -> tuple[Self, Ints]:
         """Equal runs once, in an order that their results decide, and each run's place there."""
-        keys = [run.tobytes() for run in self.slots]
-        kept = sorted(set(keys))
-        slots = self.slots[[keys.index(key) for key in kept]]
-        return replace(self, slots=slots), np.array([kept.index(key) for key in keys])
+        keys = np.array([run.tobytes() for run in self.slots], object)
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        return replace(self, slots=self.slots[firsts]), places
 
     @cached_property
     def exposure(self) -> "csr_array":
@@ -108,7 +99,7 @@ class Pool:
         from scipy.sparse import csr_array
 
         runs, _, ranks = found = np.nonzero(self.slots >= 0)
-        shape = len(self.slots), len(self)
+        shape = len(self.slots), len(self.topic)
         return csr_array((1 / np.log2(ranks + 2), (runs, self.slots[found])), shape)
 
     @cached_property
@@ -140,12 +131,6 @@ class Pool:
             yield slice(first, end), slice(*self.topic.searchsorted([first, end]))
 
 
-_ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
-_RUN_FILES = ("run.txt", "run.txt.gz")
-
-Runs = Mapping[str, Source] | Iterable[Source] | FilePath | DataFrame
-
-
 def name_runs(runs: Runs) -> dict[str, Source]:
     """Name each path by its file, `run.txt` by its folder, and any other run by its place.
 
@@ -153,25 +138,22 @@ def name_runs(runs: Runs) -> dict[str, Source]:
     """
     if isinstance(runs, Mapping):
         return dict(runs)
-    sources = {f"run {place}": run for place, run in enumerate(listed(runs), 1)}
-    paths = {place: Path(run) for place, run in sources.items() if is_path(run)}
-    whole = [Path(os.path.abspath(path)) for path in paths.values()]
-    if repeated := [str(path) for path, count in Counter(whole).items() if count > 1]:
+    sources = [Path(run) if is_path(run) else run for run in listed(runs)]
+    paths = Counter(os.path.abspath(run) for run in sources if is_path(run))
+    if repeated := [path for path, count in paths.items() if count > 1]:
         raise InputError(f"The run {repeated[0]} is given twice. Name each run once.")
-    known = dict(zip(paths, map(_names_for, whole), strict=True))
-    choices = [known.get(place, [place]) for place in sources]
+    choices = [_names(run) if is_path(run) else [f"run {n}"] for n, run in enumerate(sources, 1)]
     while clashes := {n for n, count in Counter(c[0] for c in choices).items() if count > 1}:
         choices = [names[1:] or names if names[0] in clashes else names for names in choices]
-    return {c[0]: run for c, run in zip(choices, (sources | paths).values(), strict=True)}
+    return {names[0]: run for names, run in zip(choices, sources, strict=True)}
 
 
-def _names_for(path: Path) -> list[str]:
+def _names(run: FilePath) -> list[str]:
     """From the shortest to the whole path, which no other run has."""
-    if path.name in _RUN_FILES:
-        parts = path.parts[1:-1]
-    else:
-        bare = Path(path.name.removesuffix(".gz"))
-        parts = (*path.parts[1:-1], bare.stem if bare.suffix in _ENDINGS else bare.name)
+    path = Path(os.path.abspath(run))
+    bare, parts = Path(path.name.removesuffix(".gz")), path.parts[1:-1]
+    if path.name not in _RUN_FILES:
+        parts += (bare.stem if bare.suffix in _ENDINGS else bare.name,)
     return [*("/".join(parts[-n:]) for n in range(1, len(parts) + 1)), path.as_posix()]
 
 

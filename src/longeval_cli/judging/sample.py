@@ -1,7 +1,7 @@
 """From runs to sheets to fill in, and from the filled sheets to qrels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
@@ -16,8 +16,8 @@ from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.fields import FilePath
 from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
 from longeval_cli.judging.design import Pair, Rankings, draw, frame_of, pooled
-from longeval_cli.judging.judgments import known_judgments, read_judgments, source_name
-from longeval_cli.judging.pool import Runs, name_runs
+from longeval_cli.judging.judgments import known_judgments, read_judgments
+from longeval_cli.judging.pool import Named, Runs, name_runs
 from longeval_cli.judging.sheet import lay_out, read_grades, read_rows, write_page
 from longeval_cli.judging.submissions import open_campaign
 from longeval_cli.snapshot.manifest import has_manifest
@@ -89,26 +89,26 @@ def sample(
     if folder and (has_manifest(folder) or (is_original(folder) and original(folder).qrels)):
         released = open_snapshot(folder)
     queries = released.queries if released else read_queries(folder) if folder else None
-    seen, name, texts = _seen(listed(judgments), released), released.name if released else "", None
-    with ExitStack() as stack:
-        files, submitted = _run_files(named, released, not source, stack)
-        rankings = (_rankings(*run, queries) for run in (files | submitted).items())
+    name, seen, texts = released.name if released else "", _seen(listed(judgments), released), None
+    with ExitStack() as stack:  # runs from a zip last only so long
+        files = dict(_run_files(named, released, not source, stack))
+        rankings = (_rankings(*run, queries) for run in files.items())
         if budget is not None:
             topics = sorted(released.queries) if released else None
             pairs = draw(rankings, budget, seed, queries=topics, judged=seen)
         elif not (pairs := pooled(frame_of(rankings, pool_depth, seen))):
             raise InputError(f"Every pair down to rank {pool_depth} is judged. Raise --pool-depth.")
+        if assessors > len(pairs):
+            raise InputError(f"{len(pairs):,} pairs are too few for {assessors:,} assessors.")
+        if folder and queries:
+            documents = _look_up({p.document for p in pairs}, released or folder, source, files)
+            texts = _texts(queries, documents, fields)
     few = len(pairs) < _FEW * len({pair.topic for pair in pairs})
     if few and not released and not seen and any(pair.probability < 1 for pair in pairs):
         notice(
             f"With fewer than {_FEW} pairs a query, estimates are rough, and AP and nDCG tend to "
             "be too low. To order the runs on this budget, --pool-depth is likely to do better."
         )
-    if assessors > len(pairs):
-        raise InputError(f"{len(pairs):,} pairs are too few for {assessors:,} assessors.")
-    if folder and queries:
-        documents = _look_up({pair.document for pair in pairs}, released or folder, source, files)
-        texts = _texts(queries, documents, _FIELDS if fields is None else {f: [f] for f in fields})
     header, rows = lay_out(pairs, texts=texts, snapshot=name, later_round=bool(seen))
     shares = dict(zip(paths, _share_out(len(rows), assessors, overlap), strict=True))
     for path, share in shares.items():
@@ -123,8 +123,7 @@ def sample_qrels(sheet: str | Path | Sequence[str | Path], output: str | Path) -
     Several sheets are the shares of one draw's assessors.
     """
     output = _new_file(Path(output), ".xls", ".ods", ".xlsx", ".html")
-    sheets = [Path(sheet)] if isinstance(sheet, str | Path) else [*map(Path, sheet)]
-    if not sheets:
+    if not (sheets := [Path(sheet)] if isinstance(sheet, str | Path) else [*map(Path, sheet)]):
         raise InputError("Name at least one sheet.")
     grades, snapshot = read_grades(*sheets), read_rows(sheets[0])[0].snapshot
     pairs = sorted(grades, key=lambda pair: (pair.topic, pair.document))
@@ -152,44 +151,33 @@ def _new_file(path: Path, *unwritten: str) -> Path:
     return path
 
 
-def _seen(sources: Sequence[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
-    if snapshot is None:  # one may be the qrels, whose scale need not be that of the others
-        seen: dict[str, set[str]] = {}
-        for source in sources:
-            for query, documents in read_judgments(source).seen.items():
-                seen.setdefault(query, set()).update(documents)
-        return seen
-    judgments = known_judgments(sources, snapshot)
-    if unused := [name for name in map(source_name, sources) if name not in judgments.used]:
-        raise InputError(
-            f"{unused[0]} has no judgment for {snapshot.name}: it was drawn for another snapshot, "
-            "or has other queries. Leave it out."
-        )
-    return judgments.seen
+def _seen(sources: list[Source], snapshot: Snapshot | None) -> dict[str, set[str]]:
+    if snapshot:
+        return known_judgments(sources, [snapshot])[snapshot].seen
+    seen = defaultdict[str, set[str]](set)
+    for source in sources:  # one by one: one may be the qrels, on another scale than the others
+        for query, documents in read_judgments(source).seen.items():
+            seen[query] |= documents
+    return seen
 
 
 def _run_files(
-    runs: Mapping[str, Source], snapshot: Snapshot | None, check_documents: bool, stack: ExitStack
-) -> tuple[dict[str, Source], dict[str, Source]]:
-    """The runs that are named, and the submitted ones, which may last only as long as `stack`."""
-    files: dict[str, Source] = {}
-    submitted: dict[str, Source] = {}
+    runs: Named, snapshot: Snapshot | None, check_documents: bool, stack: ExitStack
+) -> Iterator[tuple[str, Source]]:
+    """With what messages call them. A folder or a zip stands for its valid submissions."""
     for name, run in runs.items():
         if not is_path(run) or not (Path(run).is_dir() or Path(run).suffix.lower() == ".zip"):
-            files[str(run) if is_path(run) else name] = run
+            yield str(run) if is_path(run) else name, run
             continue
         if snapshot is None:
             raise InputError(f"To take the submissions in {run}, name a released --snapshot.")
-        campaign = stack.enter_context(
-            open_campaign(Path(run), [snapshot], [snapshot], check_documents=check_documents)
-        )
+        campaign = stack.enter_context(open_campaign(run, [snapshot], [snapshot], check_documents))
         for each in campaign.submissions:
             if not each.passed:
                 notice(f"{each.name} is left out. {each.fault}")
-        if not campaign.runs[snapshot]:
+        if not (valid := campaign.runs[snapshot]):
             raise InputError(f"{run} holds no valid run of {snapshot.name}.")
-        submitted |= {str(path): path for path in campaign.runs[snapshot].values()}
-    return files, submitted
+        yield from ((f"{system} in {run}", path) for system, path in valid.items())
 
 
 def _rankings(name: str, run: Source, queries: Collection[str] | None) -> Rankings:
@@ -225,7 +213,7 @@ def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) ->
 
 
 def _look_up(
-    wanted: set[str], snapshot: Snapshot | Path, source: FilePath | None, runs: Mapping[str, Source]
+    wanted: set[str], snapshot: Snapshot | Path, source: FilePath | None, runs: Named
 ) -> dict[str, Json]:
     """A document that has left the source too gets no fields, as it must not stop the judging."""
     if isinstance(snapshot, Snapshot):
@@ -236,10 +224,10 @@ def _look_up(
         return found
     if not source:
         wrong = [n for n in runs if not lacked.isdisjoint(chain(*read_rankings(runs[n]).values()))]
-        whose = f"They are in {some(wrong, 20, 200)}. " * bool(wrong)
         raise InputError(
             f"The snapshot lacks {len(missing):,} of the documents to judge ({some(missing)}). "
-            f"{whose}Name the snapshot that the runs were made on, or give the texts with --source."
+            f"They are in {some(wrong, 20, 200)}. Name the snapshot that the runs were made on, "
+            "or give the texts with --source."
         )
     found |= _fetched(Path(source), missing)
     if gone := [name for name in missing if name not in found]:
@@ -263,18 +251,18 @@ def _fetched(source: Path, ids: list[str]) -> dict[str, Json]:
             raise DocumentSourceError(
                 f"{source} failed to give {some(batch)}: {reply}. Nothing was written; try again."
             )
-        for record in reply:
-            if record.id in batch:
-                found[record.id] = to_released(to_version(record, None, Counter()))
+        asked = (record for record in reply if record.id in batch)
+        found.update({each.id: to_released(to_version(each, None, Counter())) for each in asked})
 
     fetch_all(load_source(source), ids, receive, _WORKERS)
     return found
 
 
 def _texts(
-    queries: Mapping[str, str], documents: Mapping[str, Json], fields: Mapping[str, list[str]]
+    queries: Mapping[str, str], documents: Mapping[str, Json], names: Sequence[str] | None
 ) -> Callable[[Pair], dict[str, str]]:
     """A pair's cells of text, by column."""
+    fields = _FIELDS if names is None else {name: [name] for name in names}
 
     def cells(document: Json) -> dict[str, str]:
         found = {name: (_cell(document.get(each)) for each in fields[name]) for name in fields}

@@ -15,9 +15,11 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from statistics import median_low
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 from urllib.parse import quote, unquote
 
+from longeval_cli.evaluation.trec.fields import FilePath
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.indexing.analysis import ENGLISH
 from longeval_cli.judging.design import Pair
 from longeval_cli.support.errors import InputError, shorten, some
@@ -100,9 +102,14 @@ def _sealed(key: str) -> str:
     return f"{key}/{zlib.crc32(key.encode()):08x}"
 
 
-def is_sheet(path: Path) -> bool:
+def fields_in(columns: Iterable[str]) -> list[str]:
+    """The documents' fields that a sheet shows."""
+    return [c.removeprefix("doc_") for c in columns if c.startswith("doc_") and c != "doc_id"]
+
+
+def is_sheet(source: Source) -> TypeGuard[FilePath]:
     """Whether it is meant as a sheet. A pipe is not looked at, as that would use it up."""
-    if not path.is_file():
+    if not (is_path(source) and (path := Path(source)).is_file()):
         return False
     if path.suffix.lower() in (".xlsx", ".html"):
         return True
@@ -243,15 +250,14 @@ def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
     """
     from jinja2 import StrictUndefined, Template  # those who only read sheets need none
 
-    fields = [name for name in header if name.startswith("doc_") and name != "doc_id"]
-    at = header.index("grade")
+    fields, at = fields_in(header), header.index("grade")
 
     def shown(row: Sequence[object]) -> Json:
         cells = dict(zip(header, map(str, row), strict=True))
         return {
             "query": cells["query"] or f"Query {cells['query_id']}",
             "document": cells["doc_id"],
-            "texts": [cells[name] for name in fields],
+            "texts": [cells[f"doc_{name}"] for name in fields],
             "grade": cells["grade"],
             # The saved line on each side of the grade, so that the script needs no rules of quoting
             "before": sheet_line([*row[:at], 0]).removesuffix("0\n"),
@@ -263,7 +269,7 @@ def write_page(path: Path, header: Sequence[str], rows: Sequence[Sequence[object
         "key": f"longeval-cli/{fingerprint(path.name, header, rows)}",
         "file": f"{path.stem}.tsv",
         "header": sheet_line(header),
-        "fields": [name.removeprefix("doc_") for name in fields],
+        "fields": fields,
         "unmarked": sorted(ENGLISH),
         "pairs": [*map(shown, rows)],
     }

@@ -22,7 +22,7 @@ from uuid import uuid4
 
 import yaml
 
-from longeval_cli.evaluation.trec.fields import chunks
+from longeval_cli.evaluation.trec.fields import FilePath, blocks
 from longeval_cli.evaluation.validation import Finding, validate
 from longeval_cli.snapshot.manifest import is_litter
 from longeval_cli.snapshot.reader import Snapshot
@@ -82,15 +82,11 @@ class _File(NamedTuple):
 
 @contextmanager
 def open_campaign(
-    path: str | Path,
-    release: Sequence[Snapshot],
-    required: Sequence[Snapshot] = (),
-    *,
-    check_documents: bool = True,
+    path: FilePath, release: list[Snapshot], required: list[Snapshot], check_documents: bool = True
 ) -> Iterator[Campaign]:
     """Validate a folder of submissions, or a single one. The runs' paths hold until the end.
 
-    To lack a run of a `required` snapshot is an error. By default those are all that have any run.
+    To lack a run of a `required` snapshot is an error. If none is, all are that have any run.
     """
     with TemporaryDirectory(prefix="longeval-") as scratch:
         reader = _Reader(release, Path(scratch), check_documents)
@@ -108,7 +104,7 @@ def open_campaign(
                 elif snapshot in required and snapshot not in runs:
                     message = f"There is no {snapshot.name}/run.txt.gz."
                     submission.findings.append(Finding("error", "missing_run", message))
-        yield Campaign([submission for submission, _ in found], valid, list(required))
+        yield Campaign([submission for submission, _ in found], valid, required)
 
 
 def describe(finding: Finding) -> str:
@@ -256,7 +252,7 @@ def _unpack(file: _File, path: Path, limit: int) -> bytes:
         with file.source() as member, open(path, "xb") as copy:
             shutil.copyfileobj(member, copy)
     digest, size = hashlib.sha256(), 0
-    for chunk in chunks(path):  # before any of it is kept in memory
+    for chunk in blocks(path):  # before any of it is kept in memory
         if (size := size + len(chunk)) > limit:
             raise too_large
         digest.update(chunk)

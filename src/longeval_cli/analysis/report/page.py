@@ -1,22 +1,30 @@
-"""The report's sections in order, and the rendering of any page."""
+"""The pages: a release's report, and a comparison with each query's two rankings side by side."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from longeval_cli import __version__
-from longeval_cli.analysis.formats import clipped
+from longeval_cli.analysis.comparison import OUTCOMES, Comparison
+from longeval_cli.analysis.formats import clipped, counted
 from longeval_cli.analysis.report import charts, sections
 from longeval_cli.analysis.report.release import Part, Release, Remember, Scored, score
+from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.settings import Settings
+from longeval_cli.analysis.tables import score_table
 from longeval_cli.evaluation.trec.reader import Sources
 from longeval_cli.judging.pool import find_runs
 from longeval_cli.snapshot.reader import Snapshot, open_release
 from longeval_cli.snapshot.withheld import within
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, write_text
+from longeval_cli.support.terminal import logger
+
+_QUERIES = 300  # on a page, shared among its snapshots and systems
+_DEEPEST = 20  # ranks
 
 # `templates/<name>.html` gets `release`, and what the function returns.
 SECTIONS: dict[str, tuple[str, Callable[[Release], Json] | None]] = {
@@ -39,7 +47,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_FILTERS = (clipped, charts.counted, charts.day, charts.number, charts.percent)
+_FILTERS = (clipped, counted, charts.day, charts.number, charts.percent)
 _TEMPLATES.filters.update({each.__name__: each for each in _FILTERS})
 
 
@@ -84,6 +92,65 @@ def write_report(
             body = template.render(figures(opened) if figures else {}, release=opened)
             shown.append((name, title, Markup(body)))
     write_page(Path(output), "page.html", parts, release=opened, sections=shown)
+
+
+def write_comparison(
+    results: Mapping[str, Comparison], scores: Mapping[str, Scores], output: Path, tolerance: float
+) -> None:
+    """Both are by snapshot, earliest first, and the results have `per_query`."""
+    snapshots = [each.snapshot for each in scores.values() if each.snapshot]
+    withheld = [each for each in snapshots if each.is_withheld]
+    if any(output.resolve().parent == each.folder.resolve().parent for each in withheld):
+        raise InputError(
+            f"{output} would show withheld labels, in the folder of the release. "
+            "Write the page to another folder."
+        )
+    pairs = sum(len(result.systems) - 1 for result in results.values())
+    limit = max(_QUERIES // max(pairs, 1), 1)
+    parts = [_part(name, results[name], scores[name], limit) for name in reversed([*results])]
+    values = {"parts": parts, "withheld": withheld, "outcomes": OUTCOMES, "tolerance": tolerance}
+    write_page(output, "comparison.html", snapshots, **values)
+    logger.info(f"The page is in {output}.")
+
+
+def _part(name: str, result: Comparison, scores: Scores, limit: int) -> Json:
+    pool, snapshot, systems, titles = scores.tops.pool(_DEEPEST), scores.snapshot, [], {}
+    places = {topic: place for place, topic in enumerate(pool.topics)}
+
+    def top(system: str, topic: str) -> list[str]:
+        slots = pool.slots[scores.systems.index(system), places[topic]]
+        return [pool.documents[place] for place in pool.document[slots[slots >= 0]]]
+
+    def sides(system: str, topic: str) -> list[list[tuple[str, float, bool, int]]]:
+        """Document, grade (negative for a hole), whether a person gave it, and other rank or 0."""
+        old, new = top(result.baseline or "", topic), top(system, topic)
+        titles.update(dict.fromkeys(old + new, ""))
+        judged = scores.grades.get(topic, {})
+        grades = {**scores.qrels.get(topic, {}), **judged}
+        return [
+            [(d, grades.get(d, -1), d in judged, d in other and other.index(d) + 1) for d in side]
+            for side, other in ((old, new), (new, old))
+        ]
+
+    for (system, measure), group in groupby(result.per_query, lambda c: (c.system, c.measure)):
+        changes = list(group)
+        losses = [each for each in changes if each.difference < 0]
+        wins = [each for each in reversed(changes) if each.difference > 0]
+        lost = min(len(losses), limit - min(len(wins), limit // 4))
+        kinds = [
+            {"title": title, "count": len(whole)}
+            | {"queries": [(each, sides(system, each.query_id)) for each in whole[:shown]]}
+            for title, whole, shown in (("Losses", losses, lost), ("Wins", wins, limit - lost))
+        ]
+        ties = len(changes) - len(losses) - len(wins)
+        systems.append({"name": system, "measure": measure, "kinds": kinds, "ties": ties})
+    if snapshot and (packed := snapshot.facts.documents):
+        for doc_id, document in snapshot.lookup(titles).items():
+            texts = map(document.get, ("title", *packed.text_fields))  # or the start of its text
+            title = next((each for each in texts if isinstance(each, str) and each.strip()), "")
+            titles[doc_id] = " ".join(title[:1000].split())
+    part = {"name": name, "result": result, "table": score_table(result), "systems": systems}
+    return part | {"clicks": scores.clicks or snapshot is not None, "titles": titles}
 
 
 def write_page(output: Path, template: str, fixed: Iterable[Snapshot], /, **values: object) -> None:
