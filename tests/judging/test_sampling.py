@@ -224,6 +224,21 @@ def test_the_order_of_the_runs_changes_no_byte(cli, rows):
     assert probabilities != sorted(probabilities, reverse=True)
 
 
+def test_json_has_the_figures_and_not_the_pairs(cli, rows):
+    printed = cli("sample", *RUNS, "--pool-depth", 1, "--output", "top.tsv", "--json").stdout
+    figures = {"queries": 2, "pairs": 4, "certain": 4, "lowest_probability": 1, "snapshot": None}
+    assert json.loads(printed) == {"path": "top.tsv", "files": {"top.tsv": 4}, **figures}
+
+
+def test_a_line_break_in_an_id_makes_no_second_document():
+    assert pooled(frame_of([{"q": ["a\nb"]}])) == [Pair("q", "a\nb")]
+
+
+def test_a_samples_runs_get_the_notice_of_ties(cli, rows):
+    Path("tied.txt").write_text("01 Q0 d1 1 5 x\n01 Q0 d2 2 5 x\n")
+    assert "Tied scores reorder" in cli("compare", save(rows), "tied.txt").stderr
+
+
 def test_refusals(cli, rows):
     def refused(*options, output="new.tsv"):
         return cli("sample", *RUNS, *options, "--output", output, status=1).stderr

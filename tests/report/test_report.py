@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reports import add_query_labels, write_month
 from support import MARCH, click, search, write_filter, write_log
 
-from longeval_cli.analysis.report.charts import Axis
+from longeval_cli.analysis.report.sections import Axis
 from longeval_cli.support.files import read_json, write_json
 
 BEFORE = {"q1": {"a": 2, "b": 1, "c": 0}, "q2": {"a": 1}, "q3": {"a": 1}, "q4": {"a": 1}}
@@ -208,6 +208,6 @@ def test_mistakes_are_named(cli, two):
 @given(st.lists(st.integers(0, 10**10), min_size=1) | st.lists(st.floats(0, 1), min_size=1))
 def test_an_axis_holds_its_values_under_a_few_distinct_labels(values):
     counts = isinstance(values[0], int)
-    axis = Axis.over([0, *values]) if counts else Axis.over(values, least_step=0.01)
+    axis = Axis([0, *values]) if counts else Axis(values, least_step=0.01)
     assert all(0 <= axis.at(value) <= 100 for value in values)
     assert 2 <= len({label for _, label in axis.ticks}) == len(axis.ticks) <= 6

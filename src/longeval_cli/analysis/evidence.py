@@ -191,7 +191,8 @@ def _estimate(
         for name, document in snapshot.lookup(pools[max(pools)].documents).items():
             fields = (t for t in map(document.get, packed.text_fields) if isinstance(t, str))
             texts[name] = " ".join(fields)[:_LONGEST_TEXT]
-    evidence, results = estimates.Evidence(labels, judged, models, queries, texts, certain), {}
+    evidence = estimates.Evidence(labels, judged, models, queries, texts, certain)
+    results: estimates.Estimates = {}
     for depth, pool in pools.items():
         chosen = [wanted for wanted in depths if depths[wanted] == depth]
         results |= estimates.estimate(pool, evidence, chosen, level)

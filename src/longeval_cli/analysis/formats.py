@@ -1,4 +1,4 @@
-"""Results as plain text, Markdown, LaTeX, CSV, JSON and Arrow. In each, a name stays text."""
+"""Values as words, and results as text, Markdown, LaTeX, CSV, JSON or Arrow. Names stay text."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from longeval_cli.evaluation.result import arrow_table
@@ -31,6 +32,9 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Control characters, those that reorder the text after them, and what UTF-8 cannot hold.
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Tabular:
@@ -87,6 +91,27 @@ def figure(value: float | None) -> str:
 
 def clipped(value: object, longest: int = 160) -> str:
     return whole if len(whole := str(value)) <= longest else f"{whole[: longest - 1]}…"
+
+
+def visible(text: str) -> str:
+    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def day(when: date) -> str:
+    return f"{when.day}\xa0{_MONTHS[when.month - 1]}\xa0{when.year}"
+
+
+def number(value: float | None, digits: int = 0) -> str:
+    return "–" if value is None else f"{value:,.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    """Never rounded to all or none."""
+    if share is None:
+        return "–"
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def text(table: Table) -> str:

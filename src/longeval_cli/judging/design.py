@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -223,7 +224,7 @@ class Estimator:
         if row.name in by_name:
             return by_name[row.name]
         if row.measure.name in by_cutoff:
-            return partial(by_cutoff[row.measure.name], cutoff=row.arguments[0])
+            return partial(by_cutoff[row.measure.name], cutoff=cast(int, row.arguments[0]))
         raise InputError(
             f"{row.name} cannot be estimated from a sample. Choose from map, map@K, P@K, ndcg and "
             "ndcg@K, or judge a pool (`sample --pool-depth`)."

@@ -25,6 +25,10 @@ _MOST_STEPS, _MOST_ROUNDS = 10, 50
 _LABEL_SHARE = 0.5  # of a labelled pair's relevance, while no judgment tells what labels are worth
 _RUN_DEVIATION, _TOPIC_DEVIATION, _STEP_DEVIATION = 0.7, 0.8, 2.5
 
+Cut = tuple[str, int]  # ndcg_cut, P or recip_rank_cut, and a cutoff
+# By run and topic and, if there are judgments, again with an axis of plausible values
+Estimates = dict[Cut, tuple[Reals, Floats | None]]
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -36,13 +40,8 @@ class Evidence:
     certain: bool = False  # whether a labelled pair is known to be relevant, if not how much
 
 
-def estimate(
-    pool: Pool, evidence: Evidence, measures: Sequence[tuple[str, int]], level: int
-) -> dict[tuple[str, int], tuple[Reals, Floats | None]]:
-    """By run and topic and, if there are judgments, again with an axis of plausible values.
-
-    Each of `measures` is ndcg_cut, P or recip_rank_cut, and a cutoff within the pool's depth.
-    """
+def estimate(pool: Pool, evidence: Evidence, measures: list[Cut], level: int) -> Estimates:
+    """Each of `measures` has its cutoff within the pool's depth."""
     runs, topics, _ = pool.slots.shape
     (pool, copies), random = pool.distinct(), np.random.default_rng(0)
     ample = int(np.clip(_DRAWN_SCORES // (runs * topics), _FEWEST_DRAWS, _DRAWS)) // 2 * 2

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +34,7 @@ _LONGEST = 16_000  # characters; an Excel cell holds 32,767 UTF-16 units
 _WORKERS = 4
 
 
-@dataclass
+@dataclass(init=False)
 class Written:
     path: Path  # the first, if there are several
     queries: int
@@ -44,7 +43,14 @@ class Written:
     lowest_probability: float
     files: dict[str, int]  # how many rows each has
     snapshot: str | None  # the name of the released one that the pairs are for
-    _drawn = cast(Sequence[Pair], ())  # no field, so that it is not printed with them
+    __slots__ = ("__dict__", "_drawn")  # which keeps the pairs out of what is printed
+
+    def __init__(self, files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) -> None:
+        self.path, self.queries = next(iter(files)), len({pair.topic for pair in pairs})
+        self._drawn, chances = pairs, [pair.probability for pair in pairs]
+        self.pairs, self.certain = len(pairs), chances.count(1)
+        self.lowest_probability = min(chances)
+        self.files, self.snapshot = {str(path): files[path] for path in files}, snapshot or None
 
     def to_table(self) -> pa.Table:
         """A row for each pair, with its probability of being drawn."""
@@ -113,7 +119,7 @@ def sample(
     shares = dict(zip(paths, _share_out(len(rows), assessors, overlap), strict=True))
     for path, share in shares.items():
         (write_page if is_page else write_sheet)(path, header, [rows[row] for row in share])
-    return _written({path: len(share) for path, share in shares.items()}, pairs, name)
+    return Written({path: len(share) for path, share in shares.items()}, pairs, name)
 
 
 def sample_qrels(sheet: str | Path | Sequence[str | Path], output: str | Path) -> Written:
@@ -132,7 +138,7 @@ def sample_qrels(sheet: str | Path | Sequence[str | Path], output: str | Path) -
             stream.writelines(f"{p.topic} 0 {p.document} {grades[p]}\n" for p in pairs)
     else:
         write_sheet(output, *lay_out(pairs, grades=grades, snapshot=snapshot))
-    return _written({output: len(pairs)}, pairs, snapshot)
+    return Written({output: len(pairs)}, pairs, snapshot)
 
 
 def _numbered(path: Path, count: int) -> list[Path]:
@@ -201,15 +207,6 @@ def _share_out(rows: int, assessors: int, overlap: float) -> list[list[int]]:
     twice = np.array_split(np.arange(round(overlap * rows)), assessors)
     starts = [stretch[: len(extra)] for stretch, extra in zip(own, twice, strict=True)]
     return [np.union1d(own[n], starts[(n + 1) % assessors]).tolist() for n in range(assessors)]
-
-
-def _written(files: Mapping[Path, int], pairs: Sequence[Pair], snapshot: str) -> Written:
-    chances, queries = [pair.probability for pair in pairs], len({pair.topic for pair in pairs})
-    counts = queries, len(pairs), chances.count(1), min(chances)
-    sizes = {str(path): rows for path, rows in files.items()}
-    written = Written(next(iter(files)), *counts, sizes, snapshot or None)
-    written._drawn = pairs
-    return written
 
 
 def _look_up(

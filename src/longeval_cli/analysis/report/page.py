@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from longeval_cli import __version__
 from longeval_cli.analysis.comparison import OUTCOMES, Comparison
-from longeval_cli.analysis.formats import clipped, counted
-from longeval_cli.analysis.report import charts, sections
+from longeval_cli.analysis.formats import clipped, counted, day, number, percent, visible
+from longeval_cli.analysis.report import sections
 from longeval_cli.analysis.report.release import Part, Release, Remember, Scored, score
 from longeval_cli.analysis.scores import Scores
 from longeval_cli.analysis.settings import Settings
@@ -42,13 +42,12 @@ _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
     undefined=StrictUndefined,
-    finalize=lambda value: charts.visible(value) if type(value) is str else value,
+    finalize=lambda value: visible(value) if type(value) is str else value,
     trim_blocks=True,
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_FILTERS = (clipped, counted, charts.day, charts.number, charts.percent)
-_TEMPLATES.filters.update({each.__name__: each for each in _FILTERS})
+_TEMPLATES.filters.update({f.__name__: f for f in (clipped, counted, day, number, percent)})
 
 
 def write_report(

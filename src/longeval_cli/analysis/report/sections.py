@@ -1,16 +1,17 @@
-"""The report's sections, each as the values that its template shows."""
+"""The report's sections, each as the values and the charts that its template shows."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 from heapq import nsmallest
 from itertools import accumulate, groupby, islice, pairwise
+from math import ceil, floor, log10
 from pathlib import Path
 from statistics import fmean
 
+from longeval_cli.analysis.formats import day
 from longeval_cli.analysis.groups import places_by_value
-from longeval_cli.analysis.report.charts import Axis, Chart, columns, day, lines, short
 from longeval_cli.analysis.report.release import Part, Release, Score, Scored
 from longeval_cli.analysis.scores import kendall_tau
 from longeval_cli.snapshot.contents import MAKERS
@@ -20,12 +21,74 @@ from longeval_cli.support.files import Json
 _PANELS, _LABELS, _VALUES, _SYSTEMS, _RANKS, _QUERIES = 12, 8, 10, 4, 20, 10  # shown at most
 _DAYS_IN_FULL = 200  # beyond this, single days are too narrow to see
 _LONGEST_RANGE = 7  # in characters; with longer ones, too few bars would get a label
+_INTERVALS = 4  # between an axis's grid lines, at most
+_CHARACTERS = 33  # that fit under the narrowest chart
 _HISTOGRAMS = {
     "searches": "Searches per query",
     "clicks": "Clicks per query",
     "judged_documents": "Labelled documents per query",
     "relevant_documents": "Relevant documents per query",
 }
+
+Point = tuple[float, float]
+Tick = tuple[float, str]
+
+
+class Axis:
+    """Between round values around `values`. Positions count from its high end, as SVG's do."""
+
+    def __init__(self, values: list[float], least_step: float = 1, percent: bool = False) -> None:
+        low, high = min(values), max(values)
+        rough = max((high - low) / _INTERVALS, least_step)
+        power = 10.0 ** floor(log10(rough))
+        step = next(n * power for n in (1, 2, 5, 10) if n * power >= rough * (1 - 1e-9))
+        if high == 1 and low == 0 and least_step < 1:
+            step = 0.25
+        first = floor(low / step + 1e-9)
+        count = max(ceil(high / step - 1e-9) - first, 1)
+        self.low, self.high = first * step, (first + count) * step
+        label = "{:.0%}".format if percent else _short if step >= 1 else "{:.2f}".format
+        self.ticks = [(self.at(at := self.low + n * step), label(at)) for n in range(count + 1)]
+
+    def at(self, value: float) -> float:
+        return round(100 * (self.high - value) / (self.high - self.low), 2)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """In percent of its width and height, for `templates/charts.html` to draw.
+
+    So it takes any width while its text keeps its size, which a scaled drawing cannot on a phone.
+    """
+
+    y: Axis
+    x: Sequence[Tick]
+    bars: Sequence[Point] = ()  # centre and top; they share the width equally
+    areas: Sequence[Sequence[Point]] = ()
+    line: Sequence[Point] = ()
+    behind: Sequence[Sequence[Point]] = ()  # lines to compare with
+    whiskers: Sequence[tuple[float, float, float]] = ()  # x, and both ends
+    dividers: Sequence[float] = ()
+
+
+def _columns(labels: Sequence[str], values: Sequence[float], y: Axis) -> Chart:
+    centres, ticks = _categories(labels)
+    return Chart(y, ticks, bars=list(zip(centres, map(y.at, values), strict=True)))
+
+
+def _categories(labels: Sequence[str]) -> tuple[list[float], list[Tick]]:
+    """Their centres, and as many of the labels as fit side by side."""
+    centres = [round(100 * (n + 0.5) / len(labels), 2) for n in range(len(labels))]
+    every = ceil(len(labels) / max(_CHARACTERS // (max(2, *map(len, labels)) + 1), 1))
+    return centres, list(zip(centres, labels, strict=True))[::every]
+
+
+def _short(value: float) -> str:
+    """1,500 as 1.5k."""
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.0f}"
 
 
 def scores(release: Release) -> Json:
@@ -54,7 +117,7 @@ def scores(release: Release) -> Json:
 
 def _axis(shown: Iterable[Score]) -> Axis:
     ends = [end for score in shown for end in score.ends]
-    return Axis.over([min(*ends, 0.99), *ends], least_step=0.01)  # so that it cannot pass 1
+    return Axis([min(*ends, 0.99), *ends], least_step=0.01)  # so that it cannot pass 1
 
 
 def _panels(table: Mapping[Part, Mapping[str, Score]], systems: list[str]) -> dict[str, Chart]:
@@ -124,7 +187,7 @@ def _daily(counts: Mapping[date, int], starts: list[date], weekly: bool) -> Char
     for _, group in groupby(days, lambda when: when.isocalendar()[:2] if weekly else when):
         together = list(group)
         heights |= dict.fromkeys(together, fmean(counts[when] for when in together))
-    y, length = Axis.over([0, *heights.values()]), (days[-1] - days[0]).days + 1
+    y, length = Axis([0, *heights.values()]), (days[-1] - days[0]).days + 1
 
     def x(when: date, after: int = 0) -> float:
         return round(100 * ((when - days[0]).days + after) / length, 2)
@@ -147,17 +210,25 @@ def ranks(release: Release) -> Json:
             curves[snapshot.name], sources[snapshot.name] = found.curve[:_RANKS], found.source
     places = range(min(shown), max(shown) + 1)[:_RANKS]
     rates = {rank: clicks[rank] / shown[rank] for rank in places if shown[rank]}
-    y = Axis.over([0, *rates.values()], least_step=0.01, percent=True)
+    y = Axis([0, *rates.values()], least_step=0.01, percent=True)
     return {
         "shown": shown,
         "clicks": clicks,
         "rates": rates,
         "deeper": max(shown) > places[-1],
-        "rate_chart": columns(list(map(str, places)), [rates.get(n, 0) for n in places], y),
+        "rate_chart": _columns(list(map(str, places)), [rates.get(n, 0) for n in places], y),
         "curves": curves,
         "sources": sources,
-        "curve_chart": curves and lines(list(curves.values())),
+        "curve_chart": curves and _curves(list(curves.values())),
     }
+
+
+def _curves(curves: Sequence[Sequence[float]]) -> Chart:
+    """Of shares by rank, the last one in front."""
+    centres, ticks = _categories([str(n + 1) for n in range(max(map(len, curves)))])
+    y = Axis([0, 1, *map(max, curves)], least_step=0.01, percent=True)
+    *earlier, latest = (list(zip(centres, map(y.at, each), strict=False)) for each in curves)
+    return Chart(y, ticks, line=latest, behind=earlier)
 
 
 def grades(release: Release) -> Json:
@@ -179,12 +250,12 @@ def grades(release: Release) -> Json:
 
 def _histogram(bins: list[Bin]) -> tuple[Chart, Bin]:
     """With the bin of the middle query, or of the lower of two."""
-    labels = [short(b.min) + (f"–{short(b.max)}" if b.max > b.min else "") for b in bins]
+    labels = [_short(b.min) + (f"–{_short(b.max)}" if b.max > b.min else "") for b in bins]
     if max(map(len, labels)) > _LONGEST_RANGE:
-        labels = [f"{short(each.min)}+" for each in bins]
+        labels = [f"{_short(each.min)}+" for each in bins]
     heights = [each.queries for each in bins]
     median = sum(2 * total < sum(heights) for total in accumulate(heights))
-    return columns(labels, heights, Axis.over([0, *heights])), bins[median]
+    return _columns(labels, heights, Axis([0, *heights])), bins[median]
 
 
 @dataclass(frozen=True)
@@ -199,9 +270,8 @@ class Share:
 
 def overlap(release: Release) -> Json:
     """How much of each snapshot an earlier one had, as far as that is public."""
-    first, rows = release.snapshots[0], {}
-    for before, after in pairwise(release.snapshots):
-        rows[after.name] = release.figures(dict[str, Share], _shares, first, before, after)
+    first, pairs = release.snapshots[0], pairwise(release.snapshots)
+    rows = {b.name: release.figures(dict[str, Share], _shares, first, a, b) for a, b in pairs}
     return {"rows": rows}
 
 
