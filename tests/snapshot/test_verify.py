@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support import MARCH, click, contents, search, write_filter, write_log
 
 from longeval_cli import build, query_id, verify
-from longeval_cli.snapshot.card import data_card
+from longeval_cli.snapshot.card import render
 from longeval_cli.snapshot.manifest import typed
 from longeval_cli.snapshot.writer import doubling_bins, equal_bins
 
@@ -224,7 +224,7 @@ def test_users_text_stays_text_in_the_card(built, text):
     def structure(word):
         manifest = manifest_of(built / "release/march") | {"collection": word, "licence": word}
         manifest["funnel"][0]["step"] = manifest["selection"]["click_types"][0] = word
-        blocks = MarkdownIt().parse(data_card(typed(manifest)))
+        blocks = MarkdownIt().parse(render("snapshot.md", m=typed(manifest)))
         return [token.type for block in blocks for token in (block, *(block.children or ()))]
 
     assert structure(text or " ") == structure("plain")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from longeval_cli.snapshot.card import render
 from longeval_cli.snapshot.manifest import CARD, MANIFEST, REVEALING
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.reader import Snapshot, damaged
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import read_json, remove_partials, sha256, write_bytes
 
@@ -53,9 +53,9 @@ def _tar(snapshot: Snapshot) -> Iterator[bytes]:
     manifest, files = snapshot.folder / MANIFEST, snapshot.facts.files
     listed = {MANIFEST: sha256(manifest), **dict(sorted(files.items()))}
     if read_json(manifest) != snapshot.manifest:
-        raise _damaged(manifest, "has changed")
+        raise damaged(manifest, "has changed")
     if snapshot.is_withheld and (leaks := sorted(REVEALING.intersection(files))):
-        raise _damaged(manifest, f"lists {leaks[0]}, which is no public file of it")
+        raise damaged(manifest, f"lists {leaks[0]}, which is no public file of it")
     for name, expected in listed.items():
         path = manifest if name == MANIFEST else snapshot.verified(name)
         member = tarfile.TarInfo(f"{snapshot.folder.name}/{name}")  # mode 644, and no owner
@@ -67,13 +67,9 @@ def _tar(snapshot: Snapshot) -> Iterator[bytes]:
                 digest.update(chunk)
                 yield chunk
             if (digest.hexdigest(), stream.tell()) != (expected, member.size):
-                raise _damaged(path, "is not the file that was released")
+                raise damaged(path, "is not the file that was released")
         yield bytes(-member.size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)
-
-
-def _damaged(path: Path, fault: str) -> InputError:
-    return InputError(f"{path} {fault}. Restore the snapshot as it was published.")
 
 
 def _require_ours(path: Path, is_ours: bool) -> None:

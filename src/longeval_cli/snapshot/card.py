@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
-from msgspec import UNSET, structs
+from msgspec import UNSET
+from msgspec.structs import astuple
 
 from longeval_cli.snapshot import manifest as spec
 from longeval_cli.snapshot.contents import MAKERS
@@ -19,10 +20,6 @@ from longeval_cli.support.terminal import table
 def render(template: str, **values: object) -> str:
     """Without its last line end. Users' text must pass the filter `code` or `table`."""
     return _TEMPLATES.get_template(template).render(values).rstrip("\n")
-
-
-def data_card(manifest: spec.Manifest) -> str:
-    return render("snapshot.md", m=manifest, funnel=map(structs.astuple, manifest.funnel))
 
 
 def _source(name: str) -> str:
@@ -48,5 +45,5 @@ def _code(text: object) -> str:
 
 
 _TEMPLATES = Environment(loader=FunctionLoader(_source), undefined=StrictUndefined)
-_TEMPLATES.filters |= {"code": _code, "table": _table, "figure": "{:,}".format}
+_TEMPLATES.filters |= {"code": _code, "table": _table, "row": astuple, "figure": "{:,}".format}
 _TEMPLATES.globals |= {"spec": spec, "UNSET": UNSET, "MAKERS": MAKERS, "LAYOUTS": LAYOUTS}

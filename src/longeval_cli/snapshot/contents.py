@@ -140,10 +140,13 @@ def parse_topics(lines: Iterator[str]) -> dict[str, Topic]:
     return add_new({}, ((topic.query_id, topic) for topic in topics))
 
 
-class Document(msgspec.Struct):
-    """For a decoder that passes over all but the id."""
-
+class _Document(msgspec.Struct):
     id: str
+
+
+def id_in(line: str | bytes) -> str:
+    """A document's id. Its other fields are passed over."""
+    return msgspec.json.decode(line, type=_Document).id
 
 
 # Queries and documents, as anyone may have saved them.

@@ -41,7 +41,9 @@ def load_topic_generator(
     if not (path := Path(path)).is_file():
         raise InputError(f"{path}: no such file.")
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _chat_generator(Chat(SettingsFile(path), render("topic-prompt.txt")))
+        chat = Chat(SettingsFile(path), render("topic-prompt.txt"))
+        version = chat.digest(asdict(TopicEvidence("", (), ())))
+        return TopicGenerator(chat.model, partial(_ask, chat), "model", version, chat.concurrency)
     if path.suffix.lower() != ".py":
         raise InputError(f"{path} is no topic generator. Its name should end in .yaml or .py.")
     generator = plugins.load(path, "generator")
@@ -102,6 +104,10 @@ def _quoted(texts: list[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def _ask(chat: Chat, evidence: TopicEvidence) -> Texts:
+    return chat.ask(asdict(evidence), lambda t: _checked((t["description"], t["narrative"])))
+
+
 def _checked(reply: object) -> Texts:
     """The reply's two texts, each on one line, or else a ValueError."""
     match reply:
@@ -110,14 +116,6 @@ def _checked(reply: object) -> Texts:
             if all(0 < len(text) <= _LONGEST_TEXT for text in texts):
                 return texts
     raise ValueError(f"a description and a narrative of 1 to {_LONGEST_TEXT:,} characters each")
-
-
-def _chat_generator(chat: Chat) -> TopicGenerator:
-    def write(evidence: TopicEvidence) -> Texts:
-        return chat.ask(asdict(evidence), lambda t: _checked((t["description"], t["narrative"])))
-
-    version = chat.digest(asdict(TopicEvidence("", (), ())))
-    return TopicGenerator(chat.model, write, "model", version, chat.concurrency)
 
 
 def require_private(cache: Path, *handed_out: Path | None) -> None:

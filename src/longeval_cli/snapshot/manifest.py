@@ -252,9 +252,12 @@ def imprint(name: str | None, licence: str | None) -> Json:
     return {"collection": name.strip(), "licence": licence}
 
 
+def files_in(folder: Path) -> list[str]:
+    return [p.relative_to(folder).as_posix() for p in sorted(folder.rglob("*")) if p.is_file()]
+
+
 def checksums(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): sha256(path) for path in files}
+    return {name: sha256(folder / name) for name in files_in(folder)}
 
 
 def is_litter(name: str) -> bool:

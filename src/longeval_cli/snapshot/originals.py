@@ -14,7 +14,7 @@ import msgspec
 
 from longeval_cli.config.filters import add_period
 from longeval_cli.snapshot import contents
-from longeval_cli.snapshot.manifest import MANIFEST, QRELS, QUERIES, has_manifest, is_litter
+from longeval_cli.snapshot import manifest as spec
 from longeval_cli.snapshot.topics import Topic
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, read_json, read_text
@@ -58,10 +58,6 @@ class Original:
 
     def by_id(self) -> Iterator[Json]:
         """Merged from sorted runs in a temporary file, since a corpus may not fit into memory."""
-        decode = msgspec.json.Decoder(contents.Document).decode
-
-        def id_of(line: bytes) -> str:
-            return decode(line).id
 
         def run(start: int, end: int) -> Iterator[bytes]:
             while start < end:
@@ -75,15 +71,17 @@ class Original:
             bounds = [spill.seek(0)]
             while lines := spill.readlines(_SORTED_AT_ONCE):
                 spill.seek(bounds[-1])
-                spill.writelines(sorted(lines, key=id_of))
+                spill.writelines(sorted(lines, key=contents.id_in))
                 bounds.append(spill.tell())
-            yield from map(msgspec.json.decode, merge(*starmap(run, pairwise(bounds)), key=id_of))
+            runs = starmap(run, pairwise(bounds))
+            yield from map(msgspec.json.decode, merge(*runs, key=contents.id_in))
 
 
 def is_original(folder: Path) -> bool:
     """A snapshot that lost its manifest is none, or its click labels would pass for judgments."""
-    ours = _found(folder, QUERIES, QRELS, f"documents/{MANIFEST}") or has_manifest(folder)
-    return bool(not ours and _found(folder, *_QUERIES) and files_of_documents(folder))
+    ours = _found(folder, spec.QUERIES, spec.QRELS, f"documents/{spec.MANIFEST}")
+    theirs = _found(folder, *_QUERIES) and files_of_documents(folder)
+    return bool(theirs) and not ours and not spec.has_manifest(folder)
 
 
 def to_convert(folder: Path) -> str:
@@ -113,11 +111,10 @@ def tagged_original(
 ) -> Original:
     """TREC has no layout, so the files are known by their tags, and the qrels by their name."""
     kinds: dict[str, list[Path]] = {"qrels": [], "doc": [], "top": [], "": []}
-    for path in sorted(folder.rglob("*")):
-        parts = path.relative_to(folder).parts
-        if not path.is_file() or any(name.startswith(".") or is_litter(name) for name in parts):
+    for name in spec.files_in(folder):
+        if any(part.startswith(".") or spec.is_litter(part) for part in name.split("/")):
             continue
-        if "qrel" in path.name.lower():
+        if "qrel" in (path := folder / name).name.lower():
             kinds["qrels"].append(path)
         elif not re.match("readme|licen[cs]e", path.name, re.I):
             if re.fullmatch(r"\.\d?z|\.bz2|\.xz|\.zip|\.tgz|\.tar", path.suffix, re.I):

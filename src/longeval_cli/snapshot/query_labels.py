@@ -11,9 +11,8 @@ from longeval_cli.selection.classifiers.manual import check_stored_reviews
 from longeval_cli.selection.classifiers.registry import BUILT_IN
 from longeval_cli.selection.verdicts import labels_of, staleness
 from longeval_cli.snapshot.contents import BANDS, FREQUENCY, QueryLabels
-from longeval_cli.store import log
 from longeval_cli.store.database import Database
-from longeval_cli.store.results import VerdictSet, verdict_sets
+from longeval_cli.store.results import VerdictSet, sets_for, verdict_sets
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
@@ -56,8 +55,7 @@ def _current(
     advice = f" For a classifier or review sheet of your own, first run: {command('FILE')}"
     check_name(name, ((found.name, found.level) for found in stored), advice)
     named = [found for found in stored if (found.level, found.name) == ("queries", name)]
-    scopes = dict.fromkeys([snapshot_filter.snapshot, ""])
-    sets = [found for scope in scopes for found in named if found.snapshot == scope]
+    sets = sets_for(db, snapshot_filter.snapshot, level="queries", name=name)
     if not sets:
         problem = "has run for other snapshots only" if named else "has not run"
     elif why := staleness(db, snapshot_filter, sets[0]):
@@ -65,10 +63,7 @@ def _current(
     else:
         return [found for found in sets if not staleness(db, snapshot_filter, found)]
     origin = next((found.origin for found in sets or named), "")
-    built_in = None if origin else BUILT_IN.get(name)
-    remedy = f"Run: {command(origin or (name if built_in else 'FILE'))}"
-    if built_in and "log" in built_in().inputs and log.is_aggregated(db):
-        remedy = f"It reads searches, and {db.name} holds only aggregates. Leave this label out."
+    remedy = f"Run: {command(origin or (name if name in BUILT_IN else 'FILE'))}"
     raise StaleError(f"The classifier of the query label {name!r} {problem}. {remedy}")
 
 
@@ -92,18 +87,12 @@ def release_labels(db: Database, sources: Sources, released: pa.Table) -> tuple[
             labels[name] = frequency_bands(dict(rows(released.select(["query_id", "searches"]))))
             makers[name] = {"made_by": "frequency", "parameters": {}}
             continue
-        labels[name] = _verdicts(db, sets, released)
+        given = dict(row for found in sets[::-1] for row in rows(labels_of(db, found, released)))
+        # Labels that a filter's rules take for the same, such as Keep and keep, get one spelling.
+        spelt = {label_key(label): label.strip() for label in sorted({*given.values()})}
+        labels[name] = {q: text for q, label in given.items() if (text := spelt[label_key(label)])}
         maker = "rules" if name in BUILT_IN and not sets[0].origin else "publisher"
         makers[name] = {"made_by": maker, "parameters": sets[0].parameters}
         if not labels[name]:
             notice(f"No released query has a verdict of {name!r}, so that label is empty.")
     return labels, makers
-
-
-def _verdicts(db: Database, sets: list[VerdictSet], released: pa.Table) -> dict[str, str]:
-    """Labels that a filter's rules take for the same, such as Keep and keep, get one spelling."""
-    labels: dict[str, str] = {}
-    for found in reversed(sets):
-        labels.update(rows(labels_of(db, found, released)))
-    spellings = {label_key(label): label.strip() for label in sorted(set(labels.values()))}
-    return {query: text for query, label in labels.items() if (text := spellings[label_key(label)])}

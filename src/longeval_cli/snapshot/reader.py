@@ -57,7 +57,7 @@ class Snapshot:
             self.start = to_datetime(to_micros(facts.start) if facts.start else 0)
             self.end = to_datetime(to_micros(facts.end) if facts.start else 0)
         except ValueError as error:
-            raise InputError(f"{folder / MANIFEST} is damaged: {error}. Copy it again.") from error
+            raise damaged(folder / MANIFEST, f"is damaged: {error}") from error
         self.name, self.version, self.is_dated = facts.snapshot, facts.version, bool(facts.start)
         self.is_imported, self.is_withheld = bool(facts.imported), bool(facts.withheld)
         self.has_qrels = not self.is_withheld or withheld is not None
@@ -141,7 +141,7 @@ class Snapshot:
 
     def documents(self) -> Iterator[Json]:
         """Stream the documents, in the order of their ids."""
-        return self._read(self.shards())
+        return documents_in(map(self.verified, self.shards()))
 
     def document(self, doc_id: str) -> Json:
         """One document, or a KeyError. For many, `lookup` is faster."""
@@ -193,40 +193,31 @@ class Snapshot:
             raise self._without("documents")
         return {f"{packed.path}/{shard.path}": shard.records for shard in packed.shards}
 
-    def _read(self, shards: Iterable[str]) -> Iterator[Json]:
-        return documents_in(map(self.verified, shards))
-
     def _around(self, ids: set[str]) -> Iterator[Json]:
         """Shards are sorted by id, so a binary search finds those to read, and needs no index."""
         shards = list(self.shards())
         ends = {bisect_right(shards, each, key=self._first_id): each for each in sorted(ids)}
         for after, last in ends.items():
-            for document in self._read([shards[after - 1]] if after else []):
+            for document in documents_in([self.verified(shards[after - 1])] if after else []):
                 yield document
                 if document["id"] >= last:
                     break
 
     def _first_id(self, shard: str) -> str:
         if shard not in self._first_ids:
-            self._first_ids[shard] = next(self._read([shard]))["id"]
+            self._first_ids[shard] = next(documents_in([self.verified(shard)]))["id"]
         return self._first_ids[shard]
 
     def _verify(self, folder: Path, name: str, checksums: dict[str, str]) -> Path:
-        path, manifest = folder / name, self.folder / MANIFEST
-        if path in self._verified:
+        if (path := folder / name) in self._verified:
             return path
-        if name not in checksums or Path(name).is_absolute() or ".." in Path(name).parts:
-            raise InputError(
-                f"{manifest} lists no file {shorten(name)} inside the snapshot. "
-                "Restore the snapshot as it was released."
-            )
+        if name not in checksums or Path(name).anchor or ".." in Path(name).parts:
+            fault = f"lists no file {shorten(name)} inside the snapshot"
+            raise damaged(self.folder / MANIFEST, fault)
         if not path.is_file():
-            raise InputError(f"{path} is missing, though {manifest} lists it. Copy it there.")
+            raise damaged(path, "is missing, though the manifest lists it")
         if (actual := sha256(path)) != checksums[name]:
-            raise InputError(
-                f"{path} is not the file that was released: its SHA-256 is {actual}, and "
-                f"{manifest} expects {checksums[name]}. Copy it again."
-            )
+            raise damaged(path, f"is not the file that was released: its SHA-256 is {actual}")
         self._verified.add(path)
         return path
 
@@ -328,10 +319,10 @@ def qrels_in(path: str) -> str:
 
 def document_files(folder: Path) -> list[Path]:
     """A snapshot's verified shards, or the files of another folder's documents. Maybe none."""
-    if has_manifest(folder):
-        snapshot = Snapshot(folder)
-        return [*map(snapshot.verified, snapshot.shards())] if snapshot.has_documents else []
-    return originals.files_of_documents(folder)
+    if not has_manifest(folder):
+        return originals.files_of_documents(folder)
+    snapshot = Snapshot(folder)
+    return [*map(snapshot.verified, snapshot.shards())] if snapshot.has_documents else []
 
 
 def read_documents(folder: Path) -> Iterator[Json]:
@@ -343,4 +334,8 @@ def _parsed(path: Path, parse: contents.Parser[T]) -> T:
         try:
             return contents.parsed(stream, parse)
         except ValueError as error:
-            raise InputError(f"{path}, {error}. Export the snapshot again.") from error
+            raise damaged(path, f"is damaged at {error}") from error
+
+
+def damaged(path: Path, fault: str) -> InputError:
+    return InputError(f"{path} {fault}. Restore the snapshot as it was released.")

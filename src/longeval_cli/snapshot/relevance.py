@@ -94,14 +94,10 @@ def read_scale(scale: Scale) -> dict[int, int]:
     text = scale if isinstance(scale, str) else ",".join(f"{a}={b}" for a, b in scale.items())
     parts = [re.fullmatch(r"\s*([0-9]{1,9})\s*=\s*([0-9]{1,9})\s*", p) for p in text.split(",")]
     mapping = dict(sorted((int(part[1]), int(part[2])) for part in parts if part))
-    if len(mapping) != len(parts):
+    if len(mapping) != len(parts) or sorted(mapping.values()) != list(mapping.values()):
         raise InputError(
             f"--judgment-scale is {shorten(text)}. Give each of the assessors' grades once, with "
-            "its grade in the qrels, such as 0=0,1=0,2=1,3=2."
-        )
-    if sorted(mapping.values()) != list(mapping.values()):
-        raise InputError(
-            f"--judgment-scale is {shorten(text)}, which puts a higher judgment below a lower one."
+            "its grade in the qrels, and no higher judgment below a lower one: 0=0,1=0,2=1,3=2."
         )
     return mapping
 

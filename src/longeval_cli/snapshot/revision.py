@@ -1,7 +1,7 @@
 """The next version of a snapshot, from the files of the last one: with no log and no database."""
 
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -96,13 +96,11 @@ def _known(old: Snapshot, what: str, ids: Iterable[str], known: Collection[str])
     return chosen
 
 
-def _kept_topics(old: Snapshot, queries: Iterable[str], removed: set[str], _: Path) -> list[Topic]:
+def _kept_topics(old: Snapshot, ids: Iterable[str], removed: set[str], _: Path) -> Iterator[Topic]:
     """A topic may retell any of its labelled documents, so it goes with one that is removed."""
-    topics = {query: old.topics[query] for query in queries}
-    for query in topics:
-        if not removed.isdisjoint(old.qrels[query]):
-            topics[query] = replace(topics[query], description="", narrative="")
-    return list(topics.values())
+    for query in ids:
+        topic, is_whole = old.topics[query], removed.isdisjoint(old.qrels[query])
+        yield topic if is_whole else replace(topic, description="", narrative="")
 
 
 def _copy_documents(old: Snapshot, removed: set[str], folder: Path) -> Json:

@@ -288,8 +288,8 @@ class _Snapshot(_Folder):
         ids: dict[str, None] = {}
 
         def add_ids(lines: Iterator[str]) -> int:
-            before, documents = len(ids), map(msgspec.json.Decoder(contents.Document).decode, lines)
-            return len(contents.add_new(ids, ((each.id, None) for each in documents))) - before
+            before, new = len(ids), ((contents.id_in(line), None) for line in lines)
+            return len(contents.add_new(ids, new)) - before
 
         sizes = {name: size for name in shards if (size := self.read(name, add_ids)) is not None}
         for name, size in sizes.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from longeval_cli.snapshot import contents
 from longeval_cli.snapshot import manifest as spec
-from longeval_cli.snapshot.card import data_card
+from longeval_cli.snapshot.card import render
 from longeval_cli.snapshot.contents import QUERIES_HEADER, qrels_lines, write_lines
 from longeval_cli.snapshot.manifest import JUDGMENTS, MANIFEST, MODEL_GRADES, QRELS, TOPICS
 from longeval_cli.snapshot.reader import Snapshot
@@ -86,7 +86,7 @@ def write_snapshot(draft: Draft, target: Path, withheld: Path | None) -> None:
                 "changes": list(changes),
             }
         manifest = withhold(manifest, hidden) if hidden else manifest
-        write_lines(folder / spec.CARD, [data_card(spec.typed(manifest))])
+        write_lines(folder / spec.CARD, [render("snapshot.md", m=spec.typed(manifest))])
         write_json(folder / MANIFEST, manifest | {"files": spec.checksums(folder)})
     if withheld:  # an export that was killed leaves a hidden folder in the release, with its qrels
         remove_partials(target.parent, {target.name})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longeval_cli.snapshot.converters import targets
-from longeval_cli.snapshot.manifest import TEXT_FIELDS, imprint
+from longeval_cli.snapshot.manifest import TEXT_FIELDS, files_in, imprint
 from longeval_cli.snapshot.originals import LAYOUTS, original, tagged_original
 from longeval_cli.snapshot.reader import Snapshot, Unconverted, is_snapshot, open_release
 from longeval_cli.snapshot.relevance import Grading, documents_of, tally
@@ -68,16 +68,11 @@ def convert(
             _LINKS[to](named, root)
     for snapshot in private:
         notice(f"{output} holds the withheld qrels of {snapshot.name}. Keep it private.")
-    converted = (
-        ConvertedSnapshot(snapshot.name, output / name, snapshot.has_qrels, _files(output / name))
-        for name, snapshot in named.items()
-    )
+    converted = []
+    for name, snapshot in named.items():
+        files = tuple(files_in(output / name))
+        converted.append(ConvertedSnapshot(snapshot.name, output / name, snapshot.has_qrels, files))
     return Conversion(to, tuple(converted))
-
-
-def _files(folder: Path) -> tuple[str, ...]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return tuple(path.relative_to(folder).as_posix() for path in paths)
 
 
 def _require_outside(output: Path, folder: Path) -> None:

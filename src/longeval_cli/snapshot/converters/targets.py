@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -132,24 +132,18 @@ def write_tables(snapshot: Snapshot, folder: Path) -> None:
 
 def write_card(snapshots: Mapping[str, Snapshot], root: Path) -> None:
     """One config a table. As splits, all snapshots would be prepared whenever one is asked for."""
-    configs = {snapshot: _configs(snapshot, root, name) for name, snapshot in snapshots.items()}
+    configs: dict[Snapshot, list[Json]] = {}
+    for (name, snapshot), table in product(snapshots.items(), TABLES):
+        if (path := root / name / f"{table}.parquet").exists():
+            config: Json = {"config_name": f"{safe_name(snapshot)}-{table}"}
+            # The loader keys its cache by the config, not the data, and would serve an older table.
+            config["description"] = f"SHA-256 {sha256(path)}"
+            config["data_files"] = [{"split": "test", "path": path.relative_to(root).as_posix()}]
+            configs.setdefault(snapshot, []).append(config)
     every = [config for own in configs.values() for config in own]
     header = yaml.dump({"task_categories": ["text-retrieval"], "configs": every}, sort_keys=False)
     card = render("huggingface.md", header=header, configs=configs, tables=TABLES)
     write_lines(root / CARD, [card])
-
-
-def _configs(snapshot: Snapshot, root: Path, folder: str) -> list[Json]:
-    return [
-        {
-            "config_name": f"{safe_name(snapshot)}-{table}",
-            # The loader keys its cache by the config, not the data, and would serve an older table.
-            "description": f"SHA-256 {sha256(path)}",
-            "data_files": [{"split": "test", "path": path.relative_to(root).as_posix()}],
-        }
-        for table in TABLES
-        if (path := root / folder / f"{table}.parquet").exists()
-    ]
 
 
 # Quepid, and OpenSearch's Search Relevance Workbench. Both know a query by its text.
@@ -158,7 +152,6 @@ _MAX_QUERY, _MAX_DOC_ID = 2048, 500  # in Quepid
 
 # The Workbench's: see its TextValidationUtil, and the setting query_set.maximum.
 _MAX_NAME, _MAX_TEXT, _MAX_SET = 50, 2000, 1000
-_REFUSED_IN_NAMES = re.compile(r'["\\<>]')
 _REFUSED_IN_QUERIES = re.compile(r'["\\<>#:\r\n]')
 # A judgment list is one document, with a nested object for each query and rating, and one for its
 # metadata. OpenSearch allows 10,000.
@@ -304,10 +297,8 @@ def _judgment(text: str, grades: Mapping[str, int]) -> Json:
 
 def _name(snapshot: str) -> str:
     """A name that has to change ends in a digest, so that two snapshots never share one."""
-    allowed = _REFUSED_IN_NAMES.sub("_", snapshot)
-    if allowed == snapshot and len(snapshot) <= _MAX_NAME:
-        return snapshot
-    suffix = f"-{fingerprint(snapshot)[:8]}"
+    allowed = re.sub(r'["\\<>]', "_", snapshot)[:_MAX_NAME]
+    suffix = "" if allowed == snapshot else f"-{fingerprint(snapshot)[:8]}"
     return allowed[: _MAX_NAME - len(suffix)] + suffix
 
 
