@@ -133,7 +133,7 @@ def test_a_models_grades_are_marked_and_never_mixed_with_a_persons(save):
     for content in book(model), judgment_list([("-jeans#denim", "b", 1)], type="LLM_JUDGMENT"):
         path = save(content)
         assert read_qrels(path, QUERIES) == {"2": {"b": 1}}
-        assert read_qrels(path).graded_by == Evaluator(path).graded_by == "model"
+        assert read_qrels(path).graded_by == Evaluator(path).qrels.origin.graded_by == "model"
         assert validate(path).counts == {"model_grades": 1}
 
 

@@ -70,6 +70,15 @@ def test_refusals(write, qrels_format, rows, status, message):
     assert caught.value.exit_code == status
 
 
+def test_a_circle_counts_only_in_a_topic_that_is_scored(write):
+    qrels = write("0 g s a 2; 0 g s b 1; 0 g t b 2; 0 g t a 1; 1 g s a 2; 1 g s b 1")
+    for settings in ({}, {"complete": True, "only_topic": "1"}):
+        result = evaluate(qrels, RUN, "prefs_simp", qrels_format="prefs", **settings)
+        assert result.per_topic == {"1": {"prefs_simp": 1}}
+    with pytest.raises(InputError, match=r"topic '0', .* circle"):
+        evaluate(qrels, RUN, qrels_format="prefs", complete=True)
+
+
 def test_a_long_chain_is_followed_and_too_many_documents_are_refused(write):
     chain = write("; ".join(f"1 g {n} {n} 2; 1 g {n} {n + 1} 1" for n in range(1999)))
     result = evaluate(chain, {"1": {"0": 1.0}}, qrels_format="prefs")

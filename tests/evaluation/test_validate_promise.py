@@ -58,4 +58,4 @@ def test_what_passes_is_scored(tmp_path):
             assert not (report.ok and refusal), (qrels.read_bytes(), run.read_bytes())
             outcomes["passed" if report.ok else refusal] += 1
     assert outcomes["passed"] > 100
-    assert {"warned", "FormatError", "DuplicateError", "NoCommonTopicError"} <= set(outcomes)
+    assert {"warned", "FormatError", "ScoringError", "NoCommonTopicError"} <= set(outcomes)

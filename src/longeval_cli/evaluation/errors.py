@@ -15,22 +15,14 @@ class FormatError(InputError):
     exit_code = 2
 
 
-class DuplicateError(InputError):
-    """A document is ranked twice, or judged in two ways, for one topic."""
-
-    exit_code = 4
-
-
-class NoCommonTopicError(InputError):
-    """The run and the qrels share no topic."""
-
-    exit_code = 4
-
-
 class ScoringError(InputError):
-    """A measure cannot be computed with these judgments or coefficients."""
+    """A document repeats, or a measure cannot be computed with these judgments or coefficients."""
 
     exit_code = 4
+
+
+class NoCommonTopicError(ScoringError):
+    """The run and the qrels share no topic."""
 
 
 class NoTopicError(InputError):

@@ -17,7 +17,7 @@ from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.support.errors import one_of, shorten, some
 from longeval_cli.support.terminal import notice
 
-Outcome = Rankings | dict[str, Values]  # of preferences: the values of every measure
+Outcome = Rankings | dict[str, Values]  # of preferences: every measure, for the topics to score
 
 
 class Evaluator:
@@ -33,8 +33,7 @@ class Evaluator:
     removes its unjudged documents. `collection_size` serves `utility`. `global_gains` maps grades
     to gains for the graded measures that list none. `only_topic` leaves out all other topics.
 
-    Qrels may also be an export of Quepid or the Search Relevance Workbench, with `queries` as for
-    `read_qrels`. `graded_by` is then "model" or "clicks" if the export says so.
+    Qrels may also be an export of Quepid or the Workbench, with `queries` as for `read_qrels`.
     """
 
     def __init__(
@@ -65,7 +64,6 @@ class Evaluator:
         self._complete, self._only_topic = complete, only_topic
         self._unsuited = [r.measure for r in self._rows if qrels_format not in r.measure.formats]
         self.qrels = table = read(qrels, layout, queries)
-        self.graded_by = table.origin.graded_by
         self._matcher = Matcher(table)
         self._judge = Grader(table, level, gains, size) if layout.whole else Comparer(table)
 
@@ -75,9 +73,10 @@ class Evaluator:
         return self.score(table.tag, *self.judge(table))
 
     def judge(self, table: Table) -> tuple[list[str], Outcome]:
-        """The topics to score, and the run's rankings of all judged topics beside the qrels."""
+        """The topics to score, and the run beside the qrels: as `Rankings`, on all topics."""
         qrels = self.qrels
-        for measure in self._unsuited:  # only after the run, so that exit statuses are trec_eval's
+        if self._unsuited:  # only after the run, so that exit statuses are trec_eval's
+            measure = self._unsuited[0]
             raise errors.ScoringError(
                 f"{measure.name} needs -R {' or '.join(measure.formats)}, but {qrels.source} is "
                 f"read as {self._layout.name}. Change -R, or choose -m {self._layout.measures}."
@@ -95,13 +94,13 @@ class Evaluator:
                 f"{table.source} has {some(table.sample(ours, 4))} and {qrels.source} has "
                 f"{some(qrels.sample(codes[ours], 4))}. Ids must match exactly."
             )
-        outcome = self._judge.judge(table, match, lengths, self._depth)
-        if self._judged_only and isinstance(outcome, Rankings):
-            outcome = outcome.judged_only()
-        return topics, outcome
+        if isinstance(self._judge, Comparer):
+            return topics, self._judge.judge(table, match, self._matcher.codes(topics), self._depth)
+        rankings = self._judge.judge(table, match, lengths, self._depth)
+        return topics, rankings.judged_only() if self._judged_only else rankings
 
     def score(self, tag: str, topics: list[str], outcome: Outcome) -> Result:
-        values, kept = {}, self._matcher.codes(topics)
+        values, kept = {}, self._matcher.codes(topics) if self._layout.whole else slice(None)
         for row in self._rows:
             if row.measure.function is not None:
                 values[row.name] = row.measure.function(outcome, *row.arguments)[kept]

@@ -29,6 +29,7 @@ _ADVICE = (
     "An export names queries by their text. If the run's topics are not a snapshot's query ids, "
     "give their texts to `eval` with --queries FILE (id, tab, text)."
 )
+_FETCH_ONE = "Fetch one: GET _plugins/_search_relevance/judgments/ID."
 _FORMS = "Give a Quepid case, its ratings or a book, or one Workbench judgment list, as exported."
 
 
@@ -51,7 +52,11 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
             )
     try:
         text = decoded(io.BytesIO(data), source).read()
-        body = _unwrapped(json.loads(text)) if (is_json := text.lstrip().startswith("{")) else {}
+        body = json.loads(text) if (is_json := text.lstrip().startswith("{")) else {}
+        if "hits" in body:  # the Workbench answers with a search's
+            if len(hits := body["hits"]["hits"]) != 1:
+                raise ValueError(f"the reply holds {len(hits):,} judgment lists. {_FETCH_ONE}")
+            body = hits[0]["_source"]
         ratings = list(_from_json(body) if is_json else _from_sheet(text, source))
     except json.JSONDecodeError as error:
         raise FormatError(f"{source} is not whole JSON: {error}. {_FORMS}") from error
@@ -102,15 +107,6 @@ def _from_sheet(text: str, source: str) -> Iterator[_Rating]:
                 yield _rating(cells[query], cells[document], value)
         except ValueError as error:
             raise FormatError(f"{source}, line {line}: {error}") from error
-
-
-def _unwrapped(body: Any) -> Any:
-    """The Workbench answers with a search's hits."""
-    lists = [hit["_source"] for hit in body["hits"]["hits"]] if "hits" in body else [body]
-    if len(lists) != 1:
-        advice = "Fetch one: GET _plugins/_search_relevance/judgments/ID."
-        raise ValueError(f"the reply holds {len(lists):,} judgment lists. {advice}")
-    return lists[0]
 
 
 def _from_json(body: Any) -> Iterator[_Rating]:

@@ -1,4 +1,4 @@
-"""What is wrong with a run or qrels: a tally that counts every finding, and the report of it."""
+"""What is wrong with a run or qrels: a report that counts every finding, and lists some or all."""
 
 import json
 from collections import Counter
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Severity = Literal["error", "warning"]
-
 _LONGEST_ID = 200  # shown whole in text
 
 
@@ -39,39 +38,7 @@ class Finding:
         return f"[{self.severity.upper()}] {self.code}{place}: {about}{self.message}\n"
 
 
-class Tally:
-    """Counts findings, and keeps up to `limit` of each code and file."""
-
-    def __init__(self, warnings: Container[str], limit: int | None) -> None:
-        self.counts: Counter[str] = Counter()
-        self.findings: list[Finding] = []
-        self._warnings, self._limit = warnings, limit
-        self._added: Counter[tuple[str, str | None]] = Counter()
-
-    def severity(self, code: str) -> Severity:
-        return "warning" if code in self._warnings else "error"
-
-    def admit(self, code: str, cases: Ints) -> Ints:
-        """The cases that are worth the words to `add`. The others are only counted."""
-        self.counts[code] += len(cases) - len(admitted := cases[: self._limit])
-        return admitted
-
-    def add(self, code: str, message: str, file: str | None = None, *place: Any) -> None:
-        """`place` is the line, the query and the document, as far as they are known."""
-        self.counts[code] += 1
-        self._added[code, file] += 1
-        if self._limit is None or self._added[code, file] <= self._limit:
-            self.findings.append(Finding(self.severity(code), code, message, file, *place))
-
-    @contextmanager
-    def section(self, key: Callable[[Finding], Any]) -> Iterator[None]:
-        """What is added meanwhile is sorted by `key`."""
-        start = len(self.findings)
-        yield
-        self.findings[start:] = sorted(self.findings[start:], key=key)
-
-
-@dataclass(frozen=True)
+@dataclass
 class FileSummary:
     """The sound rows of one file. Without a `path`, none was given."""
 
@@ -81,15 +48,40 @@ class FileSummary:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
     """The outcome of a validation. Its text and JSON forms are necs-validate's."""
 
-    qrels: FileSummary
-    run: FileSummary
-    findings: list[Finding]
-    counts: dict[str, int]  # by code, with the findings that a limit left out
-    severities: dict[str, Severity]  # of the codes in `counts`
+    lenient: Container[str] = field(repr=False)  # the codes that are only warnings
+    limit: int | None = field(repr=False)  # of the findings that are listed for a code and file
+    qrels: FileSummary = field(default_factory=FileSummary)
+    run: FileSummary = field(default_factory=FileSummary)
+    findings: list[Finding] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # by code, with those beyond the limit
+    severities: dict[str, Severity] = field(default_factory=dict)  # of the codes in `counts`
+    _added: Counter[tuple[str, str | None]] = field(default_factory=Counter, repr=False)
+
+    def add(self, code: str, message: str, file: str | None = None, *place: Any) -> None:
+        """`place` is the line, the query and the document, as far as they are known."""
+        self.counts[code] = self.counts.get(code, 0) + 1
+        self.severities[code] = "warning" if code in self.lenient else "error"
+        self._added[code, file] += 1
+        if self.limit is None or self._added[code, file] <= self.limit:
+            self.findings.append(Finding(self.severities[code], code, message, file, *place))
+
+    def admit(self, code: str, cases: Ints) -> Ints:
+        """The cases that are worth the words to `add`. The others are only counted."""
+        admitted = cases[:1] if self.limit == 0 else cases[: self.limit]  # `add` sets severity
+        if others := len(cases) - len(admitted):
+            self.counts[code] = self.counts.get(code, 0) + others
+        return admitted
+
+    @contextmanager
+    def section(self, key: Callable[[Any], Any]) -> Iterator[None]:
+        """The findings that are added meanwhile are sorted by `key`."""
+        start = len(self.findings)
+        yield
+        self.findings[start:] = sorted(self.findings[start:], key=key)
 
     @property
     def errors(self) -> int:
@@ -123,14 +115,9 @@ class Report:
 
     def json(self) -> Iterator[str]:
         """The JSON text in pieces, since it may hold millions of findings."""
-        counts = {
-            "errors": self.errors,
-            "warnings": self.warnings,
-            "qrels_judgements": self.qrels.rows,
-            "qrels_queries": self.qrels.queries,
-            "run_entries": self.run.rows,
-            "run_queries": self.run.queries,
-        }
+        counts = {"errors": self.errors, "warnings": self.warnings}
+        counts |= {"qrels_judgements": self.qrels.rows, "qrels_queries": self.qrels.queries}
+        counts |= {"run_entries": self.run.rows, "run_queries": self.run.queries}
         frame = {
             "counts": counts,
             "issues": [],

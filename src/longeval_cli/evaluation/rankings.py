@@ -204,9 +204,6 @@ class Matcher:
         self._qrels, self._all = qrels, np.arange(len(qrels.topics.names))
         self._codes = dict(zip(qrels.topics.names, self._all.tolist(), strict=True))
 
-    def topics(self, run: Table) -> Ints:
-        return self.codes(run.topics.names)
-
     def codes(self, topics: list[str]) -> Ints:
         """The qrels' code for each topic, or -1."""
         if topics == self._qrels.topics.names:
@@ -214,13 +211,21 @@ class Matcher:
         return array_of(map(self._codes.get, topics, repeat(-1)), "q", len(topics))
 
     def match(self, run: Table, topics: Ints) -> Match:
-        if not isinstance(run.documents, Strings) or self._qrels.groups:
-            return self._match_hashes(run, topics)
-        known = map(self._by_text.__getitem__, topics.tolist())
-        by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
-        judged = array_of(map(dict.get, by_row, run.documents.all, repeat(-1)), "q", len(run))
-        rows = (judged >= 0).nonzero()[0]
-        return rows, judged[rows]
+        """`topics` are the `codes` of the run's."""
+        qrels = self._qrels
+        if isinstance(run.documents, Strings) and not qrels.groups:
+            known = map(self._by_text.__getitem__, topics.tolist())
+            by_row = chain.from_iterable(map(repeat, known, run.topics.sizes.tolist()))
+            judged = array_of(map(dict.get, by_row, run.documents.all, repeat(-1)), "q", len(run))
+            return (rows := (judged >= 0).nonzero()[0]), judged[rows]
+        by_hash, keys, present = self._by_hash
+        rows = np.flatnonzero(present[run.keys.view(np.int64) & len(present) - 1])
+        rows = rows[np.argsort(run.keys[rows])]  # searching in order is several times faster
+        starts, ends = (keys.searchsorted(run.keys[rows], side) for side in ("left", "right"))
+        rows, judged = rows.repeat(ends - starts), by_hash[spans(starts, ends - starts)]
+        same = run.ids.same(rows, qrels.ids, judged)
+        same &= topics[run.topics.codes[rows]] == qrels.topics.codes[judged]
+        return rows[same], judged[same]
 
     @cached
     def _by_text(self) -> list[dict[str, int]]:
@@ -238,22 +243,6 @@ class Matcher:
         present[keys & np.uint64(len(present) - 1)] = True
         return order, keys[order], present
 
-    def _match_hashes(self, run: Table, topics: Ints) -> Match:
-        qrels, (by_hash, keys, present) = self._qrels, self._by_hash
-        rows = np.flatnonzero(present[run.keys.view(np.int64) & len(present) - 1])
-        order = np.argsort(run.keys[rows])  # searching in order is several times faster
-        at = np.empty_like(rows)
-        at[order] = np.searchsorted(keys, run.keys[rows[order]])
-        found, partners = [rows[:0]], [rows[:0]]
-        while len(rows):  # again where qrels rows share a hash, as those of several groups do
-            hit = (at < len(qrels)) & (keys.take(at, mode="clip") == run.keys[rows])
-            rows, judged, at = rows[hit], by_hash[at[hit]], at[hit] + 1
-            same = run.ids.same(rows, qrels.ids, judged)
-            same &= topics[run.topics.codes[rows]] == qrels.topics.codes[judged]
-            found.append(rows[same])
-            partners.append(judged[same])
-        return np.concatenate(found), np.concatenate(partners)
-
 
 class Grader:
     """Lays graded judgments over a run. In plain qrels, each topic is one judgment group."""
@@ -264,10 +253,10 @@ class Grader:
             pairs, groups = np.unique(groups * _RANKS + labels.codes, return_inverse=True)
             owner = pairs // _RANKS
         grades = qrels.values.astype(np.intp)
-        pooled = self._pooled = Ranked(len(owner), groups, grades, grades)
+        pooled = Ranked(len(owner), groups, grades, grades)
+        self._pooled, self._owner = pooled, owner
         known = pooled.count(grades >= 0), pooled.count(grades >= level), pooled.best_first()
         self._rankings = partial(Rankings, level, gains, collection_size, owner, *known, {})
-        self._owner = owner
 
     def judge(self, run: Table, match: Match, lengths: Ints, depth: int) -> Rankings:
         """The run's rankings of the qrels' topics, which have these `lengths`, cut to `depth`."""

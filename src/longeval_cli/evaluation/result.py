@@ -49,8 +49,8 @@ class Result:
         scores: list[dict[str, float]] = [{} for _ in self.topics]
         for row in self.rows:
             if row.measure.per_topic:
-                for each, value in zip(scores, self.values[name := row.name].tolist(), strict=True):
-                    each[name] = value
+                for each, value in zip(scores, self.values[row.name].tolist(), strict=True):
+                    each[row.name] = value
         return dict(zip(self.topics, scores, strict=True))
 
     def to_table(self) -> "pa.Table":

@@ -11,7 +11,7 @@ from longeval_cli.evaluation.errors import FormatError, ParameterError, ZScoreFi
 from longeval_cli.evaluation.measures.measure import total
 from longeval_cli.evaluation.result import Interval, Result
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
-from longeval_cli.evaluation.trec.table import decode
+from longeval_cli.evaluation.trec.table import decode, real
 from longeval_cli.support.errors import shorten, some
 from longeval_cli.support.hashing import mix
 from longeval_cli.support.terminal import notice
@@ -81,7 +81,7 @@ class ZScores:
 
     def __init__(self, path: FilePath) -> None:
         self._source = name_of(path)
-        self._norms: dict[tuple[str, str], tuple[float, float]] = {}
+        self._norms: dict[tuple[str, ...], tuple[float, ...]] = {}
         try:
             lines = (line for block in blocks(path) for line in block.splitlines())
             for number, line in enumerate(lines, 1):
@@ -94,21 +94,16 @@ class ZScores:
     def _add(self, line: bytes, place: str) -> None:
         if len(line) > MAX_LINE_BYTES:
             raise FormatError(f"{place}: longer than the limit of {MAX_LINE_BYTES:,} bytes.")
-        if line.lstrip()[:1] in (b"", b"#"):
+        if not (cells := line.split()) or cells[0].startswith(b"#"):
             return
-        try:
-            topic, name, *numbers = line.split()
-            centre, deviation = map(float, numbers)
-        except ValueError:
-            centre = deviation = math.nan
-        if not (math.isfinite(centre) and 0 <= deviation < math.inf):
+        key, norm = tuple(map(decode, cells[:2])), tuple(map(real, cells[2:]))
+        if len(norm) != 2 or not all(map(math.isfinite, norm)) or norm[1] < 0:
             raise FormatError(
                 f"{place}: {shorten(decode(line))} is not a topic, a measure, a mean and a "
                 "deviation of 0 or more. Separate them with spaces or tabs, use decimal points, "
                 "and start a header row with '#'."
             )
-        key = decode(topic), decode(name)
-        if self._norms.setdefault(key, (centre, deviation)) != (centre, deviation):
+        if self._norms.setdefault(key, norm) != norm:
             raise FormatError(f"{place}: {some(key)} has other numbers above. Keep one.")
 
     def standardise(self, result: Result) -> Result:

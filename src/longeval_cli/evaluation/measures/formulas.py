@@ -28,7 +28,7 @@ def precision(rankings: Rankings, cutoff: int) -> Reals:
     return _found(rankings, cutoff) / cutoff
 
 
-def recall(rankings: Rankings, cutoff: int) -> Reals:
+def recall(rankings: Rankings, cutoff: int = LARGEST) -> Reals:
     """Recall at cutoffs. It is the share of the relevant documents that are in the top k."""
     return divide(_found(rankings, cutoff), rankings.relevant)
 
@@ -135,18 +135,12 @@ def utility(rankings: Rankings, *weights: float) -> Reals:
     missed = rankings.relevant - found
     rest = rankings.collection_size - lengths - missed
     a, b, c, d = weights
-    worth: Reals = a * found + b * (lengths - found) + c * missed + d * rest
-    return worth
+    return np.asarray(a * found + b * (lengths - found) + c * missed + d * rest)
 
 
 def set_precision(rankings: Rankings) -> Reals:
     """The precision of all that was retrieved."""
     return divide(rankings.hits.counts, rankings.lengths)
-
-
-def set_recall(rankings: Rankings) -> Reals:
-    """The recall of all that was retrieved."""
-    return divide(rankings.hits.counts, rankings.relevant)
 
 
 def set_relative_precision(rankings: Rankings) -> Reals:
@@ -161,7 +155,7 @@ def set_average_precision(rankings: Rankings) -> Reals:
 
 def f_measure(rankings: Rankings, weight: float, *_: float) -> Reals:
     """The F measure of all that was retrieved. Its parameter is beta squared."""
-    precise, complete = set_precision(rankings), set_recall(rankings)
+    precise, complete = set_precision(rankings), recall(rankings)
     return divide((weight + 1) * precise * complete, weight * precise + complete)
 
 

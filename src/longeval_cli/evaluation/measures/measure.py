@@ -21,7 +21,6 @@ Kind = Callable[[Sequence[str]], Suffixes]
 Values = NDArray[Any]  # one for each topic: integers for counts, else doubles
 
 LARGEST = 2**62
-PERSISTENCE = 0.9
 _INTEGER = r"\s*[-+]?[0-9]+"
 _REAL = r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _SMALLEST = 0.00001
@@ -104,7 +103,7 @@ def _pairs(text: str, example: str = "1=1,2=3") -> tuple[dict[int, float], float
             raise ValueError(f"{name} is listed twice")
         settings[key] = _real(value)
     gains = {grade: gain for grade, gain in settings.items() if isinstance(grade, int)}
-    return gains, settings.get("p", PERSISTENCE)
+    return gains, settings.get("p", 0.9)
 
 
 def total(values: Values) -> float:

@@ -39,13 +39,13 @@ class Comparer:
                     f"Preference measures take up to {MAX_DOCUMENTS:,} a topic."
                 )
 
-    def judge(self, run: Table, match: Match, _: Ints, depth: int) -> dict[str, Values]:
-        """Every measure, by its name after `prefs_`. The arguments are those of `Grader.judge`."""
+    def judge(self, run: Table, match: Match, scored: Ints, depth: int) -> dict[str, Values]:
+        """Every measure, by its name after `prefs_`. Only `scored` topics must be consistent."""
         rows, judged = match
         ranks = ranks_of(run, rows, rising_ids=True)
         keys = len(run) + 1 + self._documents  # those not retrieved follow the others, by id
         keys[judged[ranks <= depth]] = ranks[ranks <= depth]
-        topics = [self._scores(each, keys, len(run)) for each in self._rows]
+        topics = [self._scores(self._rows[code], keys, len(run)) for code in scored]
         return {name: np.array([topic[name] for topic in topics]) for name in topics[0]}
 
     def _scores(self, rows: Ints, keys: Ints, last_rank: int) -> dict[str, float]:
@@ -88,10 +88,10 @@ class Comparer:
             except CycleError as error:
                 wrong = rows[firsts[[node for node in error.args[1][1:] if node >= 0]]]
                 fault = "are preferred in a circle"
+        topic, group = (c.names[c.codes[wrong[0]]] for c in (prefs.topics, prefs.groups[0]))
         raise ScoringError(
-            f"{prefs.source}, line {prefs.lines[wrong[0]]}: in topic "
-            f"{shorten(prefs.topics.at(wrong[0]))}, group {shorten(prefs.groups[0].at(wrong[0]))}, "
-            f"{some(prefs.documents.texts(wrong))} {fault}. "
+            f"{prefs.source}, line {prefs.lines[wrong[0]]}: in topic {shorten(topic)}, group "
+            f"{shorten(group)}, {some(prefs.documents.texts(wrong))} {fault}. "
             "Correct the levels, or put the subgroups that disagree in different groups."
         )
 

@@ -90,7 +90,7 @@ _DECLARED = (  # in the order in which trec_eval prints them
     Measure("success", formulas.success, ranks, "1,5,10"),
     Measure("set_P", formulas.set_precision),
     Measure("set_relative_P", formulas.set_relative_precision),
-    Measure("set_recall", formulas.set_recall),
+    Measure("set_recall", formulas.recall, about="The recall of all that was retrieved."),
     Measure("set_map", formulas.set_average_precision),
     Measure("set_F", formulas.f_measure, measure.reals, "1"),
     _count("num_nonrel_judged_ret", formulas.judged_nonrelevant),
@@ -99,10 +99,8 @@ _DECLARED = (  # in the order in which trec_eval prints them
     _over_groups(Measure("P", formulas.precision, ranks, _CUTOFFS)),
     _over_groups(Measure("Rprec_mult", formulas.precision_at_multiple, levels, _FIFTHS)),
     Measure("yaap", formulas.log_odds_precision, status="experimental"),
-    Measure("rbp", formulas.rank_biased_precision, measure.persistence, f"p={measure.PERSISTENCE}"),
-    Measure(
-        "rbp_resid", formulas.rank_biased_residual, measure.persistence, f"p={measure.PERSISTENCE}"
-    ),
+    Measure("rbp", formulas.rank_biased_precision, measure.persistence, "p=0.9"),
+    Measure("rbp_resid", formulas.rank_biased_residual, measure.persistence, "p=0.9"),
     Measure("unj", formulas.unjudged, ranks, "5,10,20"),
 )
 MEASURES = {each.name: each for each in _DECLARED}

@@ -13,10 +13,7 @@ MAX_GRADE = 10**9
 
 @dataclass(frozen=True)
 class Layout:
-    """A file with one `document` and one number a row.
-
-    The `bad_` methods word a fault in a line or a cell, which may be of the file's `first` row.
-    """
+    """A file with one `document` and one number a row."""
 
     name: str
     columns: tuple[str, ...]
@@ -33,22 +30,30 @@ class Layout:
         sign = " of 0 or more" if self.value == "level" else ""
         return f"{self.value} {shorten(value)} is not {kind}{sign}."
 
-    def bad_value(self, value: str, first: bool) -> str:
-        advice = "Correct the row, or remove it."
-        if "," in value:
+    def fault(self, code: str, text: str, first: bool) -> str:
+        """What is wrong with this line or cell, which may be of the file's `first` row."""
+        if code == "malformed_row":
+            return self._bad_width(text, first)
+        if code == "spare_columns":
+            return f"Ignored what follows the tag in {shorten(text)}. Does an id hold a space?"
+        fault, advice = f"The {self.refusal(text)}", "Correct the row, or remove it."
+        if code == "non_integer_relevance":
+            fault += " `eval` refuses the file, and trec_eval drops the fraction without a word."
+        if code == "invalid_rank":
+            fault = f"The rank {shorten(text)} is not an integer of 0 or more (15 digits at most)."
+            advice = "Write it in digits. If it is part of an id, remove the space from the id."
+        elif "," in text:
             advice = "Write numbers with a decimal point, and no commas."
         elif self.whole:
             advice = "Round the grades, or scale them to whole numbers."
-        return f"The {self.refusal(value)} {_if_text(value, first) or advice}"
+        word = text.replace("_", "").replace("-", "").lower()
+        if first and word.isalpha() and word not in ("nan", "inf", "infinity", "none"):
+            advice = "If this is a header row, remove it or start it with '#'."
+        elif text.startswith('"'):
+            advice = "Save the file without quotes around its cells."
+        return f"{fault} {advice}"
 
-    def bad_rank(self, value: str, first: bool) -> str:
-        advice = "Write it in digits. If it is part of an id, remove the space from the id."
-        return (
-            f"The rank {shorten(value)} is not an integer of 0 or more (15 digits at most). "
-            f"{_if_text(value, first) or advice}"
-        )
-
-    def bad_width(self, line: str, first: bool) -> str:
+    def _bad_width(self, line: str, first: bool) -> str:
         width, expected = len(re.split(r"(?a)\s+", line)), len(self.columns)
         other = QRELS if self is RUN else RUN
         if width < expected and max(line.count(","), line.count(";")) >= 2:
@@ -71,14 +76,6 @@ class Layout:
             f"Found {width} column{'s' * (width != 1)} in {shorten(line)}, but a {self.name} file "
             f"has {expected}: {' '.join(self.columns)}. {advice}"
         )
-
-
-def _if_text(value: str, first: bool) -> str | None:
-    """Advice for a cell that was not meant as a number."""
-    word = value.replace("_", "").replace("-", "").lower()
-    if first and word.isalpha() and word not in ("nan", "inf", "infinity", "none"):
-        return "If this is a header row, remove it or start it with '#'."
-    return "Save the file without quotes around its cells." if value.startswith('"') else None
 
 
 def is_whole(values: Reals) -> Mask:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
 from typing import TypeGuard, cast
@@ -11,8 +11,8 @@ from typing import TypeGuard, cast
 import numpy as np
 
 from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes
-from longeval_cli.evaluation.errors import DuplicateError, FormatError
-from longeval_cli.evaluation.findings import Tally
+from longeval_cli.evaluation.errors import FormatError, ScoringError
+from longeval_cli.evaluation.findings import Report
 from longeval_cli.evaluation.trec import fields
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, Column, FilePath, Rows
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_JG, RUN, Layout, is_whole
@@ -42,14 +42,12 @@ _EXPORT = re.compile(
 
 
 class Scanner:
-    """Collects a file's sound rows, and tells a tally of the others. `validate` is stricter."""
+    """Collects a file's sound rows, and reports the others. `validate` is stricter."""
 
-    def __init__(self, path: FilePath, layout: Layout, tally: Tally) -> None:
-        self.source, self.layout, self.tally = fields.name_of(path), layout, tally
-        self.next_line = 1
+    def __init__(self, name: str, layout: Layout, report: Report) -> None:
+        self.name, self.layout, self.report = name, layout, report
+        self.next_line, self._first_row, self._tag = 1, 0, ""  # the first row is known by its line
         self.has_rows = False  # whether any has the right columns
-        self._path, self._tag = path, ""
-        self._first_row = 0  # its line
         # The columns grow in place. Joining the blocks' arrays would need twice the memory.
         self._values, self._lines, self._words, self._bounds = map(bytearray, (0, 0, 0, 8))
         self._labels: dict[str, tuple[dict[str, int], bytearray]] = {
@@ -58,12 +56,12 @@ class Scanner:
             if name in layout.columns
         }
 
-    def read(self, queries: Mapping[str, str] | None) -> Table:
+    def read(self, path: FilePath, queries: Mapping[str, str] | None) -> Table:
         """The file's rows. Qrels may be an export, whose texts are looked up in `queries`."""
         # Once glibc has freed this much in one piece, it keeps the memory of a block's arrays for
         # the next block, instead of handing it back to the system and faulting it in again.
         np.empty(16 * fields.BLOCK_BYTES, np.uint8)
-        rest = fields.blocks(self._path)
+        rest = fields.blocks(path)
         head = next(rest, b"")
         blocks: Iterator[bytes] = chain([head], rest)
         start = head[:_HEAD_BYTES] if self.layout.columns == QRELS.columns else b""
@@ -76,7 +74,7 @@ class Scanner:
             from longeval_cli.evaluation.exports import read_export  # `eval` starts without it
 
             self.has_rows = True
-            return read_export(blocks, self.source, queries)
+            return read_export(blocks, self.name, queries)
         for block in blocks:
             self.add(block)
         topics, *groups = (
@@ -85,27 +83,27 @@ class Scanner:
         )
         ids = Ids(np.frombuffer(self._words, np.uint64), np.frombuffer(self._bounds, np.int64))
         values, lines = np.frombuffer(self._values), np.frombuffer(self._lines, np.int32)
-        return Table(self.source, topics, ids, values, lines, tuple(groups), self._tag)
+        return Table(self.name, topics, ids, values, lines, tuple(groups), self._tag)
 
     def add(self, block: bytes) -> None:
         rows, lengths = fields.split(block, len(self.layout.columns), self.next_line)
         if lengths.max() > MAX_LINE_BYTES:
             line = self.next_line + int(np.argmax(lengths > MAX_LINE_BYTES))
             raise FormatError(
-                f"{self.source}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                f"{self.name}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
                 f"A {self.layout.name} file has one document a line."
             )
         if len(rows.lines) < len(lengths) and (cell := _ERROR_CELL.search(rows.text)):
             line = self.next_line + block.count(b"\n", 0, cell.start())
             raise FormatError(  # it would pass for a comment, and the row be lost
-                f"{self.source}, line {line}: the topic is {cell[1].decode()}, "
+                f"{self.name}, line {line}: the topic is {cell[1].decode()}, "
                 "a spreadsheet's error value. Correct the row, or remove it."
             )
         if len(rows.lines) and not self._first_row:
             self._first_row = int(rows.lines[0])
         self.next_line += len(lengths)
         malformed = self.malformed(rows)
-        self.report("malformed_row", rows, malformed, self.layout.bad_width)
+        self.flag("malformed_row", rows, malformed)
         rows, self.has_rows = rows.where(~malformed), self.has_rows or not malformed.all()
         values = self.column(rows, self.layout.value).numbers()
         if (sound := self.sound(rows, values)).any():
@@ -118,29 +116,28 @@ class Scanner:
             # A space in an id shifts the columns. With rank and score in place, none has.
             ranks, scores = (self.column(rows.where(spare), c).numbers() for c in ("rank", "score"))
             spare[np.flatnonzero(spare)] = is_whole(ranks) & np.isfinite(scores)
-            self.report("spare_columns", rows, spare, _spare)
+            self.flag("spare_columns", rows, spare)
             bad &= ~spare
         return bad
 
     def sound(self, rows: Rows, values: Reals) -> Mask:
         """Marks the rows to keep, and reports the others."""
         sound = self.layout.accepts(values)
-        self.report("invalid_value", rows, ~sound, self.layout.bad_value, self.layout.value)
+        self.flag("invalid_value", rows, ~sound, self.layout.value)
         return sound
 
     def column(self, rows: Rows, name: str) -> Column:
         return rows.column(self.layout.columns.index(name))
 
-    def report(
-        self, code: str, rows: Rows, bad: Mask, word: Callable[[str, bool], str], column: str = ""
-    ) -> None:
-        """`word` takes a row's cell in `column` or else its line, and whether it is the first."""
+    def flag(self, code: str, rows: Rows, bad: Mask, column: str = "") -> None:
+        """Report a fault in the `bad` rows' cells in `column`, or else in their whole lines."""
         names = self.layout.columns if column else ()
-        for row in self.tally.admit(code, np.flatnonzero(bad)):
+        for row in self.report.admit(code, np.flatnonzero(bad)):
             line, text = int(rows.lines[row]), rows.line(row)
             cells = dict(zip(names, map(decode, text.split()), strict=False))
-            message = word(cells.get(column) or decode(text), line == self._first_row)
-            self.tally.add(code, message, self.source, line, *map(cells.get, ("topic", "document")))
+            cell, first = cells.get(column) or decode(text), line == self._first_row
+            message = self.layout.fault(code, cell, first)
+            self.report.add(code, message, self.name, line, *map(cells.get, ("topic", "document")))
 
     def _keep(self, rows: Rows, values: Reals) -> None:
         for name, (seen, codes) in self._labels.items():
@@ -162,10 +159,6 @@ def _unquoted(block: bytes) -> bytes:
     return _QUOTED.sub(lambda cell: cell[1].replace(b'""', b'"'), block) if b'"' in block else block
 
 
-def _spare(line: str, _first: bool) -> str:
-    return f"Ignored what follows the tag in {shorten(line)}. Check that no id holds a space."
-
-
 def is_path(source: object) -> TypeGuard[FilePath]:
     return isinstance(source, str | os.PathLike)
 
@@ -179,14 +172,13 @@ def listed(sources: Sources) -> list[Source]:
 
 def read(source: Source, layout: Layout, queries: Mapping[str, str] | None = None) -> Table:
     """The table of a file, nested dicts or a data frame, in which no document repeats."""
-    if isinstance(source, dict):
-        return in_memory(source, layout)
     if not is_path(source):
-        return _without_repeats(in_memory(source, layout), layout)
-    tally = Tally({"spare_columns"}, limit=1)
-    table = Scanner(source, layout, tally).read(queries)
-    for found in sorted(tally.findings, key=lambda found: (found.severity, found.line)):
-        fault = found.message[0].lower() + found.message[1:] + _in_all(tally.counts[found.code])
+        table = in_memory(source, layout)
+        return table if isinstance(source, dict) else _without_repeats(table, layout)
+    report = Report({"spare_columns"}, limit=1)
+    table = Scanner(fields.name_of(source), layout, report).read(source, queries)
+    for found in sorted(report.findings, key=lambda found: (found.severity, found.line)):
+        fault = found.message[0].lower() + found.message[1:] + _in_all(report.counts[found.code])
         if found.severity == "error":
             raise FormatError(f"{table.source}, line {found.line}: {fault}")
         notice(f"{table.source}, line {found.line}: {fault}")
@@ -216,17 +208,17 @@ def _without_repeats(table: Table, layout: Layout) -> Table:
         return table
     fatal = (table.values[again] != table.values[first]) | (layout is RUN)
     row, earlier = again[fatal.argmax()], first[fatal.argmax()]
+    [(topic, document)] = table.pairs(np.array([row]))
     repeat = (
         f"{table.source}, {table.unit}s {table.lines[earlier]} and {table.lines[row]}: topic "
-        f"{shorten(table.topics.at(row))} has the document "
-        f"{shorten(table.documents.texts(np.array([row]))[0])} twice, with the {layout.value}s "
+        f"{shorten(topic)} has the document {shorten(document)} twice, with the {layout.value}s "
         f"{table.values[earlier]:g} and {table.values[row]:g}."
     )
     if fatal.any():
-        error = FormatError if layout is QRELS_JG else DuplicateError  # for trec_eval's statuses
+        error = FormatError if layout is QRELS_JG else ScoringError  # for trec_eval's statuses
         raise error(f"{repeat} Keep one.{_in_all(int(fatal.sum()), table.unit)}")
     notice(f"{repeat} It counts once.{_in_all(len(again), table.unit)}")
-    return table.take(np.delete(np.arange(len(table)), again))
+    return table.without(again)
 
 
 def _in_all(count: int, unit: str = "line") -> str:

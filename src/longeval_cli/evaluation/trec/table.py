@@ -1,7 +1,8 @@
 """A run or qrels in columns, however it was given."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -20,7 +21,7 @@ GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROWS_AT_ONCE = 1 << 15  # few enough for their arrays to stay in the processor's cache
-_HALVES_SORTED = 32  # ids that agree for more half-words are quicker to compare whole, in Python
+_WORDS_SORTED = 8  # longer ids are quicker to compare whole, in Python
 _COLUMNS = {  # PyTerrier's, ir_measures' and BEIR's
     "topic": ("qid", "query_id", "query-id"),
     "document": ("docno", "doc_id", "corpus-id"),
@@ -107,29 +108,14 @@ class Ids:
         return np.concatenate(([True], ~self.same(rows[1:], self, rows[:-1])))
 
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
-        """For each of `rows`, how many come before it by (group, id in byte order).
-
-        Sorts by four bytes at a time, which make one integer with the group (below 2**31), and
-        goes on only with the rows that are still level.
-        """
-        ranks, groups, depth = np.empty(len(rows), np.intp), groups.astype(np.int64), 0
-        level = slots = np.arange(len(rows))  # those rows, and the ranks that they will take
-        while len(level) and depth < _HALVES_SORTED:
-            at, ends = 2 * self.bounds[rows], 2 * self.bounds[1:][rows]
-            while True:
-                keys = self.words.view(">u4").take(at + depth, mode="clip") * (at + depth < ends)
-                depth += 1
-                if not keys[0] or (keys != keys[0]).any():  # a shared prefix needs no sort
-                    break
-            keys = groups << 32 | keys
-            order = keys.argsort()
-            level, rows, keys = level[order], rows[order], keys[order]
-            new = changes(keys)
-            groups = ranks[level] = np.maximum.accumulate(slots * new)
-            tied = np.flatnonzero(~(new & np.roll(new, -1)) & (keys & 0xFF > 0))
-            level, rows, slots, groups = level[tied], rows[tied], slots[tied], groups[tied]
-        if len(level):
-            ranks[level] = slots[Strings(self.texts(rows)).ranks(np.arange(len(rows)), groups)]
+        """For each of `rows`, how many come before it by (group, id in byte order)."""
+        sizes, words, starts = self._sizes(rows), self.words.view(">u8"), self.bounds[rows]
+        if (width := sizes.max(initial=0)) > _WORDS_SORTED:
+            return Strings(self.texts(rows)).ranks(np.arange(len(rows)), groups)
+        keys = [groups, *(words.take(starts + n, mode="clip") * (n < sizes) for n in range(width))]
+        order, ranks = np.lexsort(keys[::-1]), np.empty(len(rows), np.intp)
+        new = changes(*(key[order] for key in keys))
+        ranks[order] = np.maximum.accumulate(np.arange(len(rows)) * new)
         return ranks
 
 
@@ -202,9 +188,6 @@ class Labels:
         codes = self.codes[rows]
         return Labels(self.names, codes, np.bincount(codes, minlength=len(self.names)))
 
-    def at(self, row: int) -> str:
-        return self.names[self.codes.item(row)]
-
 
 @dataclass(eq=False)
 class Table:
@@ -251,6 +234,14 @@ class Table:
             groups=tuple(labels.take(rows) for labels in self.groups),
         )
 
+    def without(self, rows: Ints) -> "Table":
+        return self.take(np.delete(np.arange(len(self)), rows))
+
+    def pairs(self, rows: Ints) -> Iterator[tuple[str, str]]:
+        """The rows' topics and documents."""
+        topics = map(self.topics.names.__getitem__, self.topics.codes[rows].tolist())
+        return zip(topics, self.documents.texts(rows), strict=True)
+
     def sample(self, topic: int, count: int, among: Mask | bool = True) -> list[str]:
         """The first documents of the topic with this code, for a message."""
         return self.documents.texts(np.flatnonzero((self.topics.codes == topic) & among)[:count])
@@ -264,41 +255,37 @@ class Table:
         return dict(zip(self.topics.names, map(dict, parts), strict=True))
 
 
-def _from_nested(nested: Mapping[str, Any], layout: Layout) -> Table:
-    """The table of `{topic: {document: number}}`, held to the same rules as a file."""
-    topics = in_byte_order(_checked([*nested], layout))
-    if layout is not RUN and {} in nested.values():  # a topic without judgments is none
-        topics = [topic for topic in topics if nested[topic] != {}]
-    parts: list[Any] = [*map(nested.__getitem__, topics)]
-    for place, part in () if {*map(type, parts)} == {dict} else enumerate(parts):
-        if not isinstance(part, Mapping):
-            raise FormatError(
-                f"In the {layout.name}, topic {shorten(topics[place])} should map documents to "
-                f"{layout.value}s."
-            )
-        parts[place] = dict(part)
-    sizes = array_of(map(len, parts), "q", len(parts))
-    labels = Labels(topics, np.arange(len(parts)).repeat(sizes), sizes)
-    values = tuple(chain.from_iterable(map(dict.values, parts)))
-    return _table(labels, [*chain.from_iterable(parts)], values, layout)
-
-
 def in_memory(source: Any, layout: Layout) -> Table:
-    """The table of dicts, or of a frame, in which a document may still repeat."""
-    if isinstance(source, (dict, Mapping)):  # the first is much quicker to tell
-        return _from_nested(source, layout)
-    if not hasattr(source, "columns"):
-        raise FormatError(
-            f"The {layout.name} cannot be of the type {type(source).__name__}. Give a path, "
-            f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
-        )
-    topics, documents = (  # a reader of CSV makes numbers of ids that look so
-        [str(name) if type(name) is int else name for name in _column(source, part, layout)]
-        for part in ("topic", "document")
-    )
-    values = _column(source, "score" if layout.value == "score" else "grade", layout)
-    table = _table(Labels.of(_checked(topics, layout)), documents, values, layout)
-    return table.take(table.topics.codes.argsort(kind="stable"))
+    """The table of dicts or a frame, held to a file's rules. In a frame, a document may repeat."""
+    if is_nested := isinstance(source, (dict, Mapping)):  # the first is much quicker to tell
+        names = in_byte_order(_checked([*source], layout))
+        if layout is not RUN and {} in source.values():  # a topic without judgments is none
+            names = [name for name in names if source[name] != {}]
+        if {*map(type, parts := [*map(source.__getitem__, names)])} != {dict}:
+            if wrong := [name for name in names if not isinstance(source[name], Mapping)]:
+                topic = f"In the {layout.name}, topic {shorten(wrong[0])}"
+                raise FormatError(f"{topic} should map documents to {layout.value}s.")
+            parts = [*map(dict, parts)]
+        sizes = array_of(map(len, parts), "q", len(parts))
+        topics = Labels(names, np.arange(len(parts)).repeat(sizes), sizes)
+        documents = [*chain.from_iterable(parts)]
+        given: Sequence[Any] = tuple(chain.from_iterable(map(dict.values, parts)))
+    else:
+        topics = Labels.of(_checked(_column(source, "topic", layout), layout))
+        documents = _column(source, "document", layout)
+        given = _column(source, "score" if layout.value == "score" else "grade", layout)
+    try:
+        values = array_of(given, "d", len(given))
+    except struct.error:
+        values = np.fromiter(map(real, given), np.float64, len(given))
+    ids, lines = Strings(_checked(documents, layout)), np.arange(1, len(values) + 1)
+    table = Table(f"the {layout.name}", topics, ids, values, lines)
+    if np.count_nonzero(sound := layout.accepts(values)) < len(values):
+        rows = np.flatnonzero(~sound)
+        topic, document = map(shorten, next(table.pairs(rows)))
+        fault = layout.refusal(given[rows[0]])
+        raise FormatError(f"In the {layout.name}, topic {topic}, document {document}: the {fault}")
+    return table if is_nested else table.take(topics.codes.argsort(kind="stable"))
 
 
 def column_names(frame: object) -> list[str]:
@@ -306,6 +293,11 @@ def column_names(frame: object) -> list[str]:
 
 
 def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
+    if not hasattr(frame, "columns"):
+        raise FormatError(
+            f"The {layout.name} cannot be of the type {type(frame).__name__}. Give a path, "
+            f"{{topic: {{document: {layout.value}}}}}, an Arrow table or a data frame."
+        )
     present = column_names(frame)
     found = [name for name in present if name in _COLUMNS[part]]
     if part == "grade" and not found:  # as in BEIR
@@ -316,38 +308,20 @@ def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
             f"{' or '.join(_COLUMNS[part])}. Its columns are: {some(present, 12)}."
         )
     column = frame[found[0]]
-    return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
-
-
-def _table(topics: Labels, documents: list[str], given: Sequence[Any], layout: Layout) -> Table:
-    ids = Strings(_checked(documents, layout))
-    try:
-        values = array_of(given, "d", len(given))
-    except struct.error:
-        values = np.fromiter(map(real, given), np.float64, len(given))
-    if np.count_nonzero(sound := layout.accepts(values)) < len(values):
-        row = int(sound.argmin())
-        raise FormatError(
-            f"In the {layout.name}, topic {shorten(topics.at(row))}, document "
-            f"{shorten(documents[row])}: the {layout.refusal(given[row])}"
-        )
-    return Table(f"the {layout.name}", topics, ids, values, np.arange(1, len(values) + 1))
+    cells: list[Any] = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+    if part in ("topic", "document"):  # a reader of CSV makes numbers of ids that look so
+        return [str(cell) if type(cell) is int else cell for cell in cells]
+    return cells
 
 
 def _checked(ids: list[str], layout: Layout) -> list[str]:
-    if not _are_ids(ids):
-        name = shorten(next(name for name in ids if not _are_ids([name])))
-        raise FormatError(
-            f"In the {layout.name}, {name} is not an id. Use strings, not empty and without NUL."
-        )
-    return ids
-
-
-def _are_ids(ids: Collection[str]) -> bool:
-    try:
-        return 0 not in encode("".join(ids)) and all(ids)
-    except (TypeError, UnicodeEncodeError):
-        return False
+    with suppress(TypeError, UnicodeEncodeError):
+        if 0 not in encode("".join(ids)) and all(ids):
+            return ids
+    for name in ids if len(ids) > 1 else ():  # to name the first that is wrong
+        _checked([name], layout)
+    rule = "Use strings, not empty and without NUL."
+    raise FormatError(f"In the {layout.name}, {shorten(ids[0])} is not an id. {rule}")
 
 
 def real(value: Any) -> float:

@@ -3,13 +3,14 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import compress
 from os.path import commonprefix
+from string import digits
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Mask
-from longeval_cli.evaluation.findings import Tally
+from longeval_cli.evaluation.arrays import Ints
+from longeval_cli.evaluation.findings import Report
 from longeval_cli.evaluation.rankings import Matcher
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.support.errors import shorten, some
@@ -39,20 +40,18 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
 
 
 def _explain(
-    kind: str, groups: Iterable[Group], other: str, tally: Tally, partly: Iterable[Group] = ()
+    kind: str, groups: Iterable[Group], other: str, report: Report, partly: Iterable[Group] = ()
 ) -> None:
     """Report the most common way in which the run's ids differ from those of `other`, if any.
 
     `partly` holds what is left where some ids do match. There, a shared stem is no evidence.
     """
-    found = [
-        *chain(*(_likenesses(ours, theirs, other) for ours, theirs in groups if ours and theirs)),
-        *chain(*(_respellings(ours, theirs) for ours, theirs in partly)),
-    ]
+    found = [each for group in groups for each in _likenesses(*group, other)]
+    found += (each for group in partly for each in _respellings(*group))
     for cause, _ in Counter(cause for cause, _, _ in found).most_common(1):
         mine, its = next(map(shorten, example) for way, *example in found if way == cause)
         message = f"{kind} ids seem to {cause}: {mine} in the run, {its} in the {other}."
-        tally.add("id_mismatch", f"{message} Ids must match exactly.")
+        report.add("id_mismatch", f"{message} Ids must match exactly.")
 
 
 def _likenesses(ours: Sequence[str], theirs: Sequence[str], other: str) -> Likenesses:
@@ -61,10 +60,11 @@ def _likenesses(ours: Sequence[str], theirs: Sequence[str], other: str) -> Liken
     for affix, longer, shorter in _affixes(theirs, ours):
         yield f"have {affix} only in the {other}", shorter, longer
     yield from _respellings(ours, theirs)
-    (mine, rests), (its, their_rests) = _stems(ours[:SAMPLE]), _stems(theirs[:SAMPLE])
+    samples = [*ours[:SAMPLE]], [*theirs[:SAMPLE]]
+    mine, its = (commonprefix(names).rstrip(digits) for names in samples)  # noqa: RUF071
     if mine and its and mine.casefold() != its.casefold():
-        for rest in sorted(rests & their_rests):
-            yield "have different prefixes", mine + rest, its + rest
+        for name in sorted({*samples[0]} & {mine + name[len(its) :] for name in samples[1]}):
+            yield "have different prefixes", name, its + name[len(mine) :]
 
 
 def _respellings(ours: Sequence[str], theirs: Sequence[str]) -> Likenesses:
@@ -87,27 +87,21 @@ def _affixes(longer: Sequence[str], shorter: Sequence[str]) -> Likenesses:
                 yield f"the suffix {shorten(suffix)}", name, stem
 
 
-def _stems(names: Sequence[str]) -> tuple[str, set[str]]:
-    """What all the names start with, short of any final digits, and what follows it."""
-    prefix = commonprefix(list(names)).rstrip("0123456789")  # noqa: RUF071
-    return prefix, {name[len(prefix) :] for name in names}
-
-
-def check_pair(qrels: Table, run: Table, tally: Tally) -> Mask:
-    """Compare the topics and documents. Marks the relevant rows of the run."""
-    unknown = _list_topics("unknown_query", run.topics.names, qrels.topics.names, tally)
-    missing = _list_topics("missing_query", qrels.topics.names, run.topics.names, tally)
+def check_pair(qrels: Table, run: Table, report: Report) -> Ints:
+    """Compare the topics and documents. Gives the relevant rows of the run."""
+    unknown = _list_topics("unknown_query", run.topics.names, qrels.topics.names, report)
+    missing = _list_topics("missing_query", qrels.topics.names, run.topics.names, report)
     matcher, codes = Matcher(qrels), run.topics.codes
-    partners = matcher.topics(run)
+    partners = matcher.codes(run.topics.names)
     rows, judged = matcher.match(run, partners)
     unjudged, unretrieved = (partners >= 0)[codes], np.ones(len(qrels), bool)
     unjudged[rows] = unretrieved[judged] = False
     listed = np.flatnonzero(unjudged)
-    _list_rows("unjudged_document", run, listed[np.argsort(codes[listed], kind="stable")], tally)
+    _list_rows("unjudged_document", run, listed[np.argsort(codes[listed], kind="stable")], report)
     if (partners < 0).all():
         message = f"No query is in both the qrels ({some(missing)}) and the run ({some(unknown)})."
-        tally.add("no_common_query", f"{message} {qrels.origin.advice}")
-    _explain("Query", [(unknown, missing)], "qrels", tally)
+        report.add("no_common_query", f"{message} {qrels.origin.advice}")
+    _explain("Query", [(unknown, missing)], "qrels", report)
 
     hits = np.bincount(codes[rows], minlength=len(partners))
     groups, partly = (
@@ -118,41 +112,38 @@ def check_pair(qrels: Table, run: Table, tally: Tally) -> Mask:
         for topics in ((partners >= 0) & (hits == 0), hits)
     )
     if groups and not len(rows):
-        example = f"the run has {some(groups[0][0])} and the qrels have {some(groups[0][1])}."
-        tally.add(
-            "no_judged_document", f"No retrieved document is judged. For one query, {example}"
-        )
-    _explain("Document", groups, "qrels", tally, partly)
-    relevant = np.zeros(len(run), bool)
-    relevant[rows] = qrels.values[judged] > 0
-    return relevant
+        ours, theirs = map(some, groups[0])
+        example = f"For one query, the run has {ours} and the qrels have {theirs}."
+        report.add("no_judged_document", f"No retrieved document is judged. {example}")
+    _explain("Document", groups, "qrels", report, partly)
+    return rows[qrels.values[judged] > 0]
 
 
 def check_snapshot(
-    run: Table, queries: Collection[str] | None, documents: Collection[str] | None, tally: Tally
+    run: Table, queries: Collection[str] | None, documents: Collection[str] | None, report: Report
 ) -> None:
     if queries is not None:
-        unknown = _list_topics("unknown_snapshot_query", run.topics.names, queries, tally)
-        missing = _list_topics("missing_snapshot_query", queries, run.topics.names, tally)
-        _explain("Query", [(unknown, missing)], "snapshot", tally)
+        unknown = _list_topics("unknown_snapshot_query", run.topics.names, queries, report)
+        missing = _list_topics("missing_snapshot_query", queries, run.topics.names, report)
+        _explain("Query", [(unknown, missing)], "snapshot", report)
     if documents:
         rows = _absent(run, np.arange(len(run)), documents)
-        _list_rows("unknown_snapshot_document", run, rows, tally)
+        _list_rows("unknown_snapshot_document", run, rows, report)
         if len(rows) == len(run):
             group = run.documents.texts(rows[:SAMPLE]), sorted(documents)
-            _explain("Document", [group], "snapshot", tally)
+            _explain("Document", [group], "snapshot", report)
     elif documents is not None:
         message = "The snapshot holds no documents, so the run's document ids were not checked."
-        tally.add("snapshot_without_documents", message)
+        report.add("snapshot_without_documents", message)
 
 
-def check_qrels(qrels: Table, documents: Collection[str] | None, tally: Tally) -> None:
+def check_qrels(qrels: Table, documents: Collection[str] | None, report: Report) -> None:
     relevant = np.flatnonzero(qrels.values > 0)
     fertile = compress(qrels.topics.names, qrels.topics.take(relevant).sizes)
-    _list_topics("no_relevant_document", qrels.topics.names, fertile, tally)
+    _list_topics("no_relevant_document", qrels.topics.names, fertile, report)
     if documents:
         rows = _absent(qrels, relevant, documents)
-        _list_rows("relevant_document_outside_snapshot", qrels, rows, tally)
+        _list_rows("relevant_document_outside_snapshot", qrels, rows, report)
 
 
 def _absent(table: Table, rows: Ints, documents: Collection[str]) -> Ints:
@@ -161,15 +152,14 @@ def _absent(table: Table, rows: Ints, documents: Collection[str]) -> Ints:
     return rows.compress(np.fromiter((name not in known for ids in chunks for name in ids), bool))
 
 
-def _list_topics(code: str, names: Iterable[str], known: Iterable[str], tally: Tally) -> list[str]:
-    """Report the `names` that are not `known`, and return them."""
-    absent = sorted(set(names).difference(known))
+def _list_topics(code: str, ids: Iterable[str], known: Iterable[str], report: Report) -> list[str]:
+    """Report the `ids` that are not `known`, and return them."""
+    absent = sorted(set(ids).difference(known))
     for name in absent:
-        tally.add(code, _MESSAGES[code], None, None, name)
+        report.add(code, _MESSAGES[code], None, None, name)
     return absent
 
 
-def _list_rows(code: str, table: Table, rows: Ints, tally: Tally) -> None:
-    rows = tally.admit(code, rows)
-    for row, document in zip(rows.tolist(), table.documents.texts(rows), strict=True):
-        tally.add(code, _MESSAGES[code], None, None, table.topics.at(row), document)
+def _list_rows(code: str, table: Table, rows: Ints, report: Report) -> None:
+    for pair in table.pairs(report.admit(code, rows)):
+        report.add(code, _MESSAGES[code], None, None, *pair)
