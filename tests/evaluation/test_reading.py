@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longeval_cli.evaluation import evaluate, read_qrels, read_rankings
+from longeval_cli.evaluation.inputs import read_topics
 from longeval_cli.evaluation.trec import fields, layouts, reader
 from longeval_cli.evaluation.trec.table import Ids, Strings
 from longeval_cli.support.errors import InputError
@@ -142,6 +143,13 @@ def test_ids_rank_by_group_and_bytes(pairs):
     for column in (Ids.of(ids), Strings(list(ids))):
         ranks = column.ranks(np.arange(len(ids)), np.array(groups))
         assert ranks.tolist() == [sum(other < key for other in keys) for key in keys]
+
+
+def test_topics_with_an_endless_line_are_refused_before_it_is_read(tmp_path):
+    path = tmp_path / "topics"
+    path.write_bytes(b"1\t" + "é".encode() * fields.BLOCK_BYTES + b"\0")
+    with pytest.raises(InputError, match="line 1 is over the limit"):
+        read_topics(path)
 
 
 def test_a_run_without_topics_has_no_rankings():

@@ -49,9 +49,13 @@ def read_topics(path: FilePath) -> dict[str, str]:
     """The texts in a file of `id<tab>text` lines, by id."""
     from longeval_cli.support.files import decoded, lines_within  # `eval` starts without it
 
-    name, data = name_of(path), io.BytesIO(b"".join(blocks(path)))
+    name, data = name_of(path), bytearray()
+    for block in blocks(path):
+        data += block
+        if not block.endswith(b"\n"):  # the last, or a line that must not fill the memory
+            break
     try:
-        lines = list(lines_within(decoded(data, name), name, MAX_LINE_BYTES // 4))
+        lines = list(lines_within(decoded(io.BytesIO(data), name), name, MAX_LINE_BYTES // 4))
     except InputError as error:
         raise FormatError(str(error)) from None
     texts: dict[str, str] = {}

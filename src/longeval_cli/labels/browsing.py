@@ -11,8 +11,6 @@ from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, run_sums, whole
 from longeval_cli.support.files import Json
 
-LEAST_EXAMINED = 1e-4  # share of a pair's impressions
-
 
 @dataclass(frozen=True)
 class Sessions:
@@ -120,9 +118,6 @@ class Fit:
     evidence: dict[str, Ints | Floats]  # further columns of the scores file
     parameters: Json  # what was fitted or assumed
     browsing: Browsing  # predicts clicks: for the held-out check, and once saved
-
-
-ClickModel = Callable[[Counts], Fit]
 
 
 class Showings:

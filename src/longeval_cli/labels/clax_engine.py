@@ -14,17 +14,10 @@ import pyarrow as pa
 from flax import nnx
 from scipy.special import expit, logit
 
-from longeval_cli.labels.browsing import (
-    LEAST_EXAMINED,
-    Browsing,
-    Fit,
-    Sessions,
-    Showings,
-    mean_by_rank,
-)
+from longeval_cli.labels.browsing import Browsing, Fit, Sessions, Showings, mean_by_rank
 from longeval_cli.labels.clax_loaders import LEAST, Batch, as_batch, padded
 from longeval_cli.labels.models import estimate_examination
-from longeval_cli.labels.shrinkage import shrink
+from longeval_cli.labels.shrinkage import LEAST_EXAMINED, shrink
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.columns import Floats, Ints, numbers, places_within
 from longeval_cli.support.errors import LongevalError
@@ -61,13 +54,15 @@ def browsing_of(name: str, model: Any) -> Browsing:
     match name:
         case "dctr":
             return Browsing(attraction)
-        case "pbm":
-            return _from_the_top(attraction, _table(model.examination)[1:])
-        case "ubm":
-            rank, distance = np.ogrid[1 : model.positions + 1, : model.positions]
-            last_click = np.where(distance > 0, rank - distance, 0).clip(0)
-            table = _table(model.examination)[rank * model.positions + last_click]
-            return _from_the_top(attraction, table)
+        case "pbm" | "ubm":
+            table = _table(model.examination)
+            examination = table[1:]
+            if name == "ubm":
+                rank, distance = np.ogrid[1 : model.positions + 1, : model.positions]
+                last_click = np.where(distance > 0, rank - distance, 0).clip(0)
+                examination = table[rank * model.positions + last_click]
+            top = examination.flat[0]  # CLAX leaves the scale open. Here rank 1 is always examined.
+            return Browsing(attraction * top, examination / top)
         case "cm":
             return Browsing(attraction, after_click=np.zeros(1))
         case "dcm":
@@ -83,12 +78,6 @@ def browsing_of(name: str, model: Any) -> Browsing:
     return Browsing(attraction, satisfaction=stop, after_click=after_click, after_skip=onward)
 
 
-def _from_the_top(attraction: Floats, examination: Floats) -> Browsing:
-    """CLAX leaves the scale open. Here rank 1 is always examined."""
-    top = examination.flat[0]
-    return Browsing(attraction * top, examination / top)
-
-
 def _start(parameter: Any, chances: Floats) -> None:
     offsets = logit(chances) - np.asarray(parameter.baseline.value)
     parameter.embeddings.embedding.value = offsets.astype(np.float32)[:, None]
@@ -96,8 +85,7 @@ def _start(parameter: Any, chances: Floats) -> None:
 
 def _table(parameter: Any) -> Floats:
     offsets = np.asarray(parameter.embeddings.embedding.value, np.float64)[:, 0]
-    chances: Floats = expit(offsets + np.asarray(parameter.baseline.value))
-    return chances
+    return np.asarray(expit(offsets + np.asarray(parameter.baseline.value)))
 
 
 def _number(parameter: Any) -> float:

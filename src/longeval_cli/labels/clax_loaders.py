@@ -15,16 +15,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from longeval_cli.config.filters import AnyFilter
-from longeval_cli.labels.browsing import LEAST_EXAMINED
+from longeval_cli.labels import scores
 from longeval_cli.labels.click_export import Export
-from longeval_cli.labels.scores import (
-    IDS,
-    ids_of,
-    pair_keys,
-    read_parquet,
-    scores_bytes,
-    scores_path,
-)
+from longeval_cli.labels.shrinkage import LEAST_EXAMINED
 from longeval_cli.selection.counts import QuerySessions, unpacked
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
@@ -35,13 +28,10 @@ from longeval_cli.support.files import write_bytes
 from longeval_cli.support.plugins import require
 from longeval_cli.support.terminal import notice
 
-# Sessions in the shape that CLAX takes: arrays of [sessions, results], padded with zeros.
-
-Batch = dict[str, NDArray[Any]]
+Batch = dict[str, NDArray[Any]]  # as CLAX takes them: [sessions, results], padded with zeros
 Rows = NDArray[np.void]
 
-# CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts.
-LEAST = 2
+LEAST = 2  # CLAX squeezes its arrays, so an axis of length 1 fails or, worse, broadcasts
 _SESSIONS_AT_ONCE = 32_768
 
 
@@ -75,8 +65,8 @@ class QueryDocIdMap(Mapping[tuple[str, str], int]):
     @classmethod
     def load(cls, path: Path | str) -> Self:
         problem = f"{path} is not a file that `QueryDocIdMap.save` wrote"
-        pairs = read_parquet(path, problem)
-        if pairs.schema != pa.schema(dict.fromkeys(IDS, pa.string())):
+        pairs = scores.read_parquet(path, problem)
+        if pairs.schema != pa.schema(dict.fromkeys(scores.IDS, pa.string())):
             raise InputError(f"{problem}: its columns are {', '.join(pairs.column_names)}.")
         return cls(pairs)
 
@@ -93,9 +83,6 @@ class QueryDocIdMap(Mapping[tuple[str, str], int]):
 
     def __getitem__(self, pair: tuple[str, str]) -> int:
         return self._numbers[pair]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, QueryDocIdMap) and self.pairs.equals(other.pairs)
 
     @cached_property
     def _numbers(self) -> dict[tuple[str, str], int]:
@@ -166,11 +153,11 @@ def _loaders(
         if value < least:
             raise InputError(f"{name} must be {least} or more, not {value}.")
     pairs = summary.counts.pairs
-    known, deeper = Lookup(pair_keys(pairs["query"], pairs["doc_id"])), 0
+    known, deeper = Lookup(scores.pair_keys(pairs["query"], pairs["doc_id"])), 0
     with tempfile.TemporaryFile() as file:
         for batch in batches:
             session = np.repeat(np.arange(len(batch.length)), batch.length)
-            pair = known.find(pair_keys(pa.array(batch.query[session]), batch.doc_id))
+            pair = known.find(scores.pair_keys(pa.array(batch.query[session]), batch.doc_id))
             first = np.sort(np.unique(session << 32 | pair, return_index=True)[1])
             kept = first[batch.rank[first] <= depth]
             deeper += len(first) - len(kept)
@@ -188,7 +175,7 @@ def _loaders(
             f"With holdout={holdout}, {train.size} sessions train and {validation.size} validate, "
             f"but CLAX needs {LEAST} of each. Lower holdout, or select more searches."
         )
-    return QueryDocIdMap(ids_of(summary)), train, validation
+    return QueryDocIdMap(scores.ids_of(summary)), train, validation
 
 
 def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Path | str) -> None:
@@ -197,8 +184,8 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
     A pair's score is the mean of exp(`model.predict_relevance`) over its showings. The file also
     says how often the model takes each pair to be examined, if it can tell.
     """
-    output = scores_path(output)
-    if ids != QueryDocIdMap(ids_of(loader.summary)):
+    output = scores.scores_path(output)
+    if not ids.pairs.equals(scores.ids_of(loader.summary)):
         raise InputError(
             "The id map is of other sessions than the loader, so the model's scores would go to "
             "the wrong pairs. Load the sessions that it was trained on, or train it again."
@@ -220,7 +207,7 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
         columns["examinations"] = sums["examined"].clip(shown * LEAST_EXAMINED, shown)
     described = {"name": getattr(model, "name", type(model).__name__).lower(), "engine": "user"}
     with write_bytes(output) as stream:  # without the pairs that lie below `max_positions`
-        stream.write(scores_bytes(loader.summary, columns, described, only=sums["shown"] > 0))
+        stream.write(scores.scores_bytes(loader.summary, columns, described, sums["shown"] > 0))
 
 
 def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:

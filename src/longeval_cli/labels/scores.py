@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.labels.browsing import Browsing, Fit, Sessions
 from longeval_cli.selection.summary import Summary
 from longeval_cli.support.columns import Column, Flags, Floats, Ints, Lookup, encode, numbers
@@ -84,13 +85,7 @@ class Scores:
         return column
 
 
-class ArrowExportable(Protocol):
-    """An Arrow table, or a data frame of pandas or Polars."""
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-
-
-AnyScores = Scores | ArrowExportable | Mapping[str, Mapping[str, float]] | Path | str
+AnyScores = Scores | Source
 
 
 def read_scores(given: AnyScores) -> Scores:
@@ -101,7 +96,7 @@ def read_scores(given: AnyScores) -> Scores:
     """
     if isinstance(given, Scores):
         return given
-    path = Path(given) if isinstance(given, Path | str) else "The table of scores"
+    path = Path(given) if is_path(given) else "The table of scores"
     problem = f"{path} is not a readable Parquet file, such as `longeval-cli train` writes"
     table = read_parquet(path, problem) if isinstance(path, Path) else _from_memory(given)
     try:
@@ -233,12 +228,16 @@ def to_save(fit: Fit) -> tuple[dict[str, Ints], Json]:
     return columns, fit.parameters | {"browsing": saved | {"after_skip": browsing.after_skip}}
 
 
-@dataclass(frozen=True)
 class SavedModel:
-    name: str
-    browsing: Browsing
-    _scores: Scores
-    _pairs: Lookup
+    """A fitted click model, with the pairs that it knows."""
+
+    def __init__(self, scores: Scores, name: str, saved: Json) -> None:
+        attraction = scores.column("attraction" if scores.has("attraction") else "score")
+        satisfaction = scores.column("satisfaction") if scores.has("satisfaction") else None
+        curve, after_click = np.array(saved["examination"]), np.array(saved["after_click"])
+        self.browsing = Browsing(attraction, curve, satisfaction, after_click, saved["after_skip"])
+        self.name, self._scores = name, scores
+        self._pairs = Lookup(pair_keys(scores.table["query_id"], scores.table["doc_id"]))
 
     def score(self, query_id: str, doc_ids: Sequence[str]) -> list[float | None]:
         """Each document's score, or None where the query never showed it."""
@@ -274,12 +273,4 @@ def load_model(path: Path | str) -> SavedModel:
     scores = read_scores(path)
     if not scores.model or not (saved := scores.model.get("browsing")):
         raise InputError(f"{path} holds scores, but no model. `longeval-cli train` writes both.")
-    browsing = Browsing(
-        scores.column("attraction" if scores.has("attraction") else "score"),
-        np.array(saved["examination"]),
-        scores.column("satisfaction") if scores.has("satisfaction") else None,
-        np.array(saved["after_click"]),
-        saved["after_skip"],
-    )
-    pairs = Lookup(pair_keys(*scores.table.select(IDS).columns))
-    return SavedModel(scores.model["name"], browsing, scores, pairs)
+    return SavedModel(scores, scores.model["name"], saved)

@@ -22,6 +22,7 @@ from longeval_cli.support.terminal import notice
 
 # With strong signals: the score from clicks alone, and whether they raise the grade by one.
 CLICK_SCORE, RAISED = "click_score", "raised"
+LEAST_EXAMINED = 1e-4  # share of a pair's impressions, where a model implies that
 
 _LEAST_EXAMINATION = 1e-6  # per showing: a cascade model may hold that nobody got this far
 _PRIOR_RANGE = (1e-6, 0.9)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import AnyFilter, as_filter
-from longeval_cli.labels.browsing import ClickModel, Sessions
+from longeval_cli.labels.browsing import Sessions
 from longeval_cli.labels.click_export import Export
-from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, fit_pbm, read_examination
+from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, ClickModel, fit_pbm, read_examination
 from longeval_cli.labels.scores import CLICKS_ONLY, scores_bytes, scores_path, to_save
 from longeval_cli.labels.shrinkage import with_strong_signals
 from longeval_cli.selection.counts import FOLDS, Counts, with_pairs
@@ -96,7 +96,11 @@ def train(
         models = {name: _model_named(name, engine, known) for name in names}
         ample = _AMPLE_CELLS_TO_COMPARE if compare else _AMPLE_CELLS
         held_out = cross_check(thinned(summary.counts, ample), models)
-    summary = replace(summary, counts=_slimmed(summary.counts, model, engine))
+    # Columns in one piece are not copied each time that numpy reads them. The sample is largest.
+    slim = {name: getattr(summary.counts, name).combine_chunks() for name in ("pairs", "cells")}
+    if engine == "native" and model in _WITHOUT_SAMPLE:
+        slim["sample"] = summary.counts.sample.schema.empty_table()
+    summary = replace(summary, counts=replace(summary.counts, **slim))
     pa.default_memory_pool().release_unused()
     fitted, content = fit_scores(summary, model, engine, known)
     with write_bytes(output) as stream:
@@ -158,14 +162,6 @@ def _model_named(model: str, engine: str, known: Curve = ()) -> ClickModel:
         return partial(fit_pbm, known=known) if model == "pbm" else MODELS[model]
     require("clax", extra="clax")
     return partial(import_module("longeval_cli.labels.clax_engine").fit_clax, model=model)
-
-
-def _slimmed(counts: Counts, model: str, engine: str) -> Counts:
-    """Without the sample, the largest part, if the model needs none. Columns that are in one
-    piece are not copied each time that numpy reads them."""
-    if engine == "native" and model in _WITHOUT_SAMPLE:
-        counts = replace(counts, sample=counts.sample.schema.empty_table())
-    return replace(counts, pairs=counts.pairs.combine_chunks(), cells=counts.cells.combine_chunks())
 
 
 def thinned(counts: Counts, cells: int) -> Counts:
