@@ -47,10 +47,9 @@ class Result:
     def per_topic(self) -> dict[str, dict[str, float]]:
         """`{topic: {row name: value}}`, without the rows that only make sense as a summary."""
         scores: list[dict[str, float]] = [{} for _ in self.topics]
-        for row in self.rows:
-            if row.measure.per_topic:
-                for each, value in zip(scores, self.values[row.name].tolist(), strict=True):
-                    each[row.name] = value
+        for name in [row.name for row in self.rows if row.measure.per_topic]:
+            for each, value in zip(scores, self.values[name].tolist(), strict=True):
+                each[name] = value
         return dict(zip(self.topics, scores, strict=True))
 
     def to_table(self) -> "pa.Table":

@@ -9,6 +9,7 @@ from longeval_cli.evaluation.arrays import Mask, Reals
 from longeval_cli.support.errors import shorten
 
 MAX_GRADE = 10**9
+_FRACTION = "`eval` refuses the file, and trec_eval drops the fraction without a word."
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Layout:
             return f"Ignored what follows the tag in {shorten(text)}. Does an id hold a space?"
         fault, advice = f"The {self.refusal(text)}", "Correct the row, or remove it."
         if code == "non_integer_relevance":
-            fault += " `eval` refuses the file, and trec_eval drops the fraction without a word."
+            fault = f"The grade {shorten(text)} is fractional: {_FRACTION}"
         if code == "invalid_rank":
             fault = f"The rank {shorten(text)} is not an integer of 0 or more (15 digits at most)."
             advice = "Write it in digits. If it is part of an id, remove the space from the id."

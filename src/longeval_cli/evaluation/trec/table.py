@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -315,13 +314,18 @@ def _column(frame: DataFrame, part: str, layout: Layout) -> list[Any]:
 
 
 def _checked(ids: list[str], layout: Layout) -> list[str]:
-    with suppress(TypeError, UnicodeEncodeError):
-        if 0 not in encode("".join(ids)) and all(ids):
-            return ids
-    for name in ids if len(ids) > 1 else ():  # to name the first that is wrong
-        _checked([name], layout)
-    rule = "Use strings, not empty and without NUL."
-    raise FormatError(f"In the {layout.name}, {shorten(ids[0])} is not an id. {rule}")
+    if not _are_ids(ids):
+        name = shorten(next(name for name in ids if not _are_ids([name])))
+        rule = "Use strings, not empty and without NUL."
+        raise FormatError(f"In the {layout.name}, {name} is not an id. {rule}")
+    return ids
+
+
+def _are_ids(ids: Collection[str]) -> bool:
+    try:
+        return 0 not in encode("".join(ids)) and all(ids)
+    except (TypeError, UnicodeEncodeError):
+        return False
 
 
 def real(value: Any) -> float:
