@@ -195,6 +195,3 @@ def blocks(path: FilePath) -> Iterator[bytes]:
         raise FormatError(f"{name} is not a whole gzip file: {error}") from error
     except OSError as error:
         raise FormatError(f"Cannot read {name}: {error.strerror or error}.") from error
-
-
-chunks = blocks  # for `judging.submissions`
