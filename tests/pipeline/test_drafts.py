@@ -247,3 +247,20 @@ def test_a_folder_is_written_where_none_can_be_renamed_onto(tmp_path, monkeypatc
         with files.write_folder(target, replace=name == "new") as folder:
             (folder / name).write_text(name)
         assert (os.listdir(tmp_path), os.listdir(target)) == (["volume"], [name])
+
+
+def test_topics_match_words_in_the_collections_language(build):
+    write_collection("march", keys="topics: true\nlanguage: french")
+    build()
+    assert "extractive (french terms)" in Path("out/release/march/manifest.json").read_text()
+
+
+def test_judgments_by_text_reach_a_merged_query_and_no_other_snapshots(build):
+    time = MARCH + 60
+    write_log("logs/x.jsonl", [search("x", "tame cats", [5, 1], time), click("x", 5, time)])
+    edit("march.yaml", "click_types", "merge_queries: [word-order]\nclick_types")
+    Path("rated.csv").write_text("query,docid,rating\ntame cats,1,3\nowls,4,3\n")
+    write_collection("march", keys="judgments: rated.csv\njudgment_scale: {3: 1}")
+    assert "judgments of 1 queries are left out" in build().stderr
+    assert open_snapshot("out/release/march").judgments == {query_id("cats tame"): {"1": 3}}
+    assert "4" not in titles("march")

@@ -87,6 +87,13 @@ def per_result_in_parquet():
     pq.write_table(pa.Table.from_pylist(rows), "logs/results.parquet")
 
 
+def json_from_a_data_frame():
+    """Python writes a missing number as a bare NaN, which is not JSON."""
+    rows = (s | {"time": s["time"].isoformat(), "price": float("nan")} for s in SEARCHES)
+    Path("logs").mkdir()
+    Path("logs/frame.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
 def click_table():
     rows = ([s["id"], s["time"].timestamp(), s["user"], s["query"], s["shown"]] for s in SEARCHES)
     write_csv("logs/searches.tsv", ["id", "created", "shopper", "q", "list"], rows, mark="\t")
@@ -142,6 +149,7 @@ def start(**options):
         click_table,
         event_rows,
         nested_json,
+        json_from_a_data_frame,
     ],
 )
 def test_each_layout_gives_the_same_searches(write):

@@ -11,7 +11,8 @@ import pytest
 from small_site import die_at, edit, write_collection, write_documents, write_month, write_site
 from support import MARCH, click, contents, search, write_log
 
-from longeval_cli import open_snapshot, query_id
+from longeval_cli import forget_user, open_snapshot, query_id
+from longeval_cli.pipeline import publications
 from longeval_cli.pipeline.record import read_record
 
 OUT = ("--output", "out")
@@ -201,6 +202,29 @@ def test_a_user_forgotten_in_another_database_may_be_in_any_snapshot(cli):
     cli("forget-user", "ann", *database)
     assert cli(*BUILD, *database).stderr.count("may hold searches of 1") == 2
     assert cli(*BUILD).stderr.count("may hold searches of 1") == 2
+
+
+def test_publishing_makes_no_database_for_forget_user_to_mistake_for_the_builds(cli):
+    write_site("march")
+    cli(*BUILD, "--database-url", "sqlite:///other.sqlite3")
+    cli(*PUBLISH)
+    cli(*revise("march", "--remove-query", "eels"))
+    assert "There is no database" in cli("forget-user", "ann", *OUT, status=1).stderr
+
+
+def test_a_user_who_is_forgotten_during_a_publish_stays_forgotten(cli, monkeypatch):
+    write_site("march")
+    cli(*BUILD)
+    verify = publications.verify
+
+    def meanwhile(*arguments, **options):
+        forget_user("ann", collection="c.yaml")
+        return verify(*arguments, **options)
+
+    monkeypatch.setattr(publications, "verify", meanwhile)
+    assert "has just changed" in cli(*PUBLISH, status=1).stderr
+    record = read_record(Path("c.yaml"))
+    assert (len(record.forgotten), record.publications) == (1, [])
 
 
 def test_a_decision_on_an_unplaced_user_does_not_dismiss_a_review(cli, published):

@@ -83,8 +83,9 @@ def assess(project: Project, names: list[str]) -> Built:
         order = sorted((-each.mean, system) for system, each in standing.scores.items())
         estimates = {system: standing.scores[system].mean for _, system in order}
         settle = standing.settle(output.root / "retrieval", name, snapshot.folder)
-        found = name, queries, pairs, snapshot.document_count, means, estimates, standing.best
-        built.append(BuiltSnapshot(*found, settle, snapshot.version, snapshot is published, due))
+        sizes = queries, pairs, snapshot.document_count
+        state = snapshot.version, snapshot is published, due
+        built.append(BuiltSnapshot(name, *sizes, means, estimates, standing.best, settle, *state))
 
     def report() -> None:
         with output.writing(path := output.report):

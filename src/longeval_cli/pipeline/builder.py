@@ -89,8 +89,8 @@ class _Build(Project):
                     "takes, and stays as it is. Where their labels are public, they are not new."
                 )
         self.logs, self.corpus = Logs(collection, spark), Corpus(collection, refresh)
-        topics = load_topic_generator(collection.topic_generator) if collection.topics else None
-        self.topics = topics
+        generator = collection.topic_generator, collection.analysis.language
+        self.topics = topics = load_topic_generator(*generator) if collection.topics else None
         self._topic_recipe = topics and (topics.name, topics.kind, topics.version)
 
     def _check_fit(self, drafts: Sequence[Filter]) -> None:
@@ -99,11 +99,8 @@ class _Build(Project):
             check_fits(span := span_of(draft), spans, self.output.release)
             if not self.collection.is_series:  # whose periods fit each other
                 spans.append(span)
-            if folder := self._withheld(draft.snapshot):
+            if folder := self.collection.withheld.get(draft.snapshot):
                 withheld_folder(self.output.release, folder, draft.snapshot)
-
-    def _withheld(self, name: str) -> Path | None:
-        return self.collection.withhold_qrels if name in self.collection.withheld else None
 
     def _names(self) -> list[str]:
         """Of what is published or drafted, in the order of time."""
@@ -177,7 +174,6 @@ class _Build(Project):
     def _update(self, snapshot_filter: Filter, extends: str | None) -> None:
         """Finding each of a draft's steps done would read its data, so one digest covers them."""
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
-        log.require_whole(db)
         members = partial(documents.members_digest, db)
         if extends and (earlier := self.published.get(extends)):
             manifest, state = sha256(earlier.folder / MANIFEST), partial(members, extends)
@@ -224,13 +220,13 @@ class _Build(Project):
         return [*(each.folder for each in self.published.values()), *done]
 
     def _exported(self, name: str) -> object:
-        withheld, draft = self._withheld(name), self.output.drafts.get(name)
+        withheld, draft = self.collection.withheld.get(name), self.output.drafts.get(name)
         files = checksums(self.output.release / name), withheld and checksums(withheld / name)
         return files, draft and draft.inputs
 
     def _draft(self, snapshot_filter: Filter, extends: str | None) -> None:
         db, collection, name = self.db, self.collection, snapshot_filter.snapshot
-        output, steps, withheld = self.output, self.steps, self._withheld(name)
+        output, steps, withheld = self.output, self.steps, collection.withheld.get(name)
         steps.note(f"{name}: draft", {})  # should it fail halfway
         summary, scores = self.score(snapshot_filter)
         sources = label_sources(db, snapshot_filter, collection.query_labels)
@@ -280,7 +276,7 @@ class _Build(Project):
 
     def _install(self, name: str, grades: Grades, inputs: dict[str, str]) -> None:
         """Put a staged draft in the place of the one before, and say how they differ, and why."""
-        output, withheld, changes = self.output, self._withheld(name), ""
+        output, withheld, changes = self.output, self.collection.withheld.get(name), ""
         new = open_snapshot(output.staged / name, withheld and output.staged_qrels)
         basis = Basis(grades=digest_of(grades, new.queries))
         draft = Draft(sha256(new.folder / MANIFEST), basis, inputs)

@@ -152,7 +152,7 @@ class Collection:
         self.is_series = isinstance(given, Series)
         if isinstance(given, Series):
             filters = load_series(self._file, given, self._path("snapshots", given.filter))
-            skipped = self._known("snapshots", as_tuple(given.skip), [f.snapshot for f in filters])
+            self._known("snapshots", skipped := as_tuple(given.skip), [f.snapshot for f in filters])
             self.snapshots = [each for each in filters if each.snapshot not in skipped]
             due = [each for each in self.snapshots if (each.end or 0) <= present]
         else:
@@ -202,19 +202,21 @@ class Collection:
         """A slip here would publish labels, so a key that is present must say what to keep back."""
         file, names, folder = self._file, self.names, written.withhold_qrels or ""
         self.withhold_qrels = file.beside(folder) if folder else None
-        self.withheld, self._holding_out = set[str](), set[str]()
+        self.withheld: dict[str, Path] = {}  # by snapshot, the folder for its qrels
+        self._holding_out = set[str]()
         if file.mentions("withhold_qrels") or file.mentions("withhold_snapshots"):
             if folder.lower() in ("", "true", "false", "yes", "no"):
                 raise self._error("withhold_qrels", "should name a folder outside the release.")
             chosen = names if (own := written.withhold_snapshots) is None else as_tuple(own)
-            self.withheld = self._known("withhold_snapshots", chosen, names)
+            self._known("withhold_snapshots", chosen, names)
+            self.withheld = dict.fromkeys(chosen, file.beside(folder))
             if not chosen:
                 advice = "Name snapshots. To withhold none, remove it and `withhold_qrels`."
                 raise self._error("withhold_snapshots", f"is empty. {advice}")
         if rule := written.hold_out:
             self._known("hold_out", [rule.until], names)
             # Those before `until` and, while that is withheld, later ones whose qrels are public.
-            public = set(names) - self.withheld if rule.until in self.withheld else set()
+            public = names - self.withheld.keys() if rule.until in self.withheld else set()
             self._holding_out = public.union(names[: names.index(rule.until)])
         elif file.mentions("hold_out"):
             raise self._error("hold_out", "is empty. Give it `share` and `until`, or remove it.")
@@ -246,10 +248,9 @@ class Collection:
         self._known(key, lists, self.names)
         return {name: [self._path(key, n) for n in as_tuple(lists[name])] for name in lists}
 
-    def _known(self, key: str, names: Iterable[str], known: list[str]) -> set[str]:
+    def _known(self, key: str, names: Iterable[str], known: list[str]) -> None:
         for name in sorted(set(names).difference(known)):
             raise self._error(key, f"there is no snapshot {name!r}. {one_of(name, known[:40])}")
-        return set(names)
 
 
 def load_collection(path: Path, *, building: bool = True) -> Collection:

@@ -1,69 +1,46 @@
 """A first look at a file whose layout is unknown: its columns, and what their values are like."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from longeval_cli.logs.logfiles import READ_ERRORS, unpack
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.files import decoded, lines_within
+from longeval_cli.support.files import Json, decoded, lines_within, transcoded
 from longeval_cli.support.ids import document_id
-from longeval_cli.support.tabular import is_null
-from longeval_cli.support.times import to_datetime, to_micros
-
-Row = dict[str, Any]  # by dotted name
+from longeval_cli.support.tabular import MAX_LINE, Table, is_null
 
 _LINES_SEEN = 60
-_MAX_LINE = 16 * 2**20
 _DEPTH = 4
-_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", "")
-_DATES: tuple[str, ...]
-_DATES = ("%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y")
-_DATES += ("%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%Y-%m-%d", "%Y/%m/%d")
-ISO = ""  # the spelling that needs no `time_format`: ISO 8601 and epoch times
-_SPELLINGS = (ISO, *(day + clock for day in _DATES for clock in _CLOCKS))
-_SPELLINGS += ("%d/%b/%Y:%H:%M:%S %z", "%Y%m%d%H%M%S")
 
 
-def read_rows(file: Path, encoding: str) -> Iterator[Row]:
-    """Leniently, as only the import needs to account for every line."""
+def read_rows(file: Path, encoding: str) -> Iterator[Json]:
+    """By dotted name. Leniently, as only the import needs to account for every line."""
     try:
         with open(file, "rb") as packed:
             for place, name, stream in unpack(packed, str(file), file.name):
-                start = stream.peek(4)[:4]  # type: ignore[attr-defined]
-                if start == b"PK\x03\x04":
+                if (start := stream.peek(4)[:4]) == b"PK\x03\x04":  # type: ignore[attr-defined]
                     raise InputError(f"{place} is a workbook or a zip file. Save it as CSV.")
-                records: Iterator[Row]
-                if start == b"PAR1":
-                    source = file if name == file.name else io.BytesIO(stream.read())
-                    batches = pq.ParquetFile(source).iter_batches(1000)
-                    records = (row for batch in batches for row in batch.to_pylist())
-                else:
-                    text = decoded(stream, place, encoding)
-                    records = _text_records(lines_within(text, place, _MAX_LINE))
-                yield from (dict(_flat(record)) for record in records)
-    except (*READ_ERRORS, pa.ArrowException, csv.Error) as error:
+                stream = stream if start == b"PAR1" else transcoded(stream, place, encoding)
+                table = Table(stream, name, (), every_column=True)
+                rows = _sheet(stream, place) if table.format == "sheet" else (r for _, r in table)
+                yield from (dict(_flat(row)) for row in rows if isinstance(row, dict))
+    except (*READ_ERRORS, csv.Error) as error:
         raise InputError(f"{file} cannot be read: {error}.") from error
 
 
-def _text_records(lines: Iterator[str]) -> Iterator[Row]:
-    lines = filter(str.strip, lines)
+def _sheet(stream: BinaryIO, place: str) -> Iterator[Json]:
+    """No column is known yet, so the delimiter and the header are told by the rows' shape."""
+    lines = filter(str.strip, lines_within(decoded(stream, place), place, MAX_LINE))
     head = list(islice(lines, _LINES_SEEN))
-    if head and head[0].lstrip().startswith("{"):
-        yield from (r for line in chain(head, lines) if isinstance(r := _json(line), dict))
-        return
 
     def usual_width(mark: str) -> tuple[int, int]:
         """How many rows have the commonest number of cells, and that number."""
@@ -82,16 +59,11 @@ def _text_records(lines: Iterator[str]) -> Iterator[Row]:
                 yield {key: cell for key, cell in zip(top[first], cells, strict=False) if key}
 
 
-def _json(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    return text
-
-
-def _flat(record: Row, depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
+def _flat(record: Json, depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, str) and value.startswith(("{", "[")):
-            value = _json(value)
+            with suppress(ValueError, RecursionError):
+                value = msgspec.json.decode(value)
         if depth and isinstance(value, dict):
             yield from ((f"{key}.{name}", inner) for name, inner in _flat(value, depth - 1))
         elif depth and isinstance(value, list) and value and isinstance(value[0], dict):
@@ -131,24 +103,6 @@ def ids_in(values: Iterable[Any]) -> list[str]:
     return found
 
 
-def is_time(value: Any, spelling: str) -> bool:
-    try:
-        if spelling:
-            return datetime.strptime(str(value), spelling).year >= 1980
-        if re.fullmatch(r"1\d{15}", str(value)):  # microseconds
-            return True
-        return 1980 <= to_datetime(to_micros(value)).year < 2100
-    except (ValueError, OverflowError):
-        return False
-
-
-def time_spellings(values: Sequence[Any]) -> list[str]:
-    """Those that fit nearly all of the values."""
-    some = values[:: len(values) // 20 + 1]
-    found = [s for s in _SPELLINGS if share(some, lambda v, s=s: is_time(v, s)) > 0.7]  # type: ignore[misc]
-    return [ISO] if ISO in found else found
-
-
 def share(values: Sequence[Any], test: Callable[[Any], object]) -> float:
     return sum(map(bool, map(test, values))) / len(values) if values else 0.0
 
@@ -156,7 +110,7 @@ def share(values: Sequence[Any], test: Callable[[Any], object]) -> float:
 class Columns(dict[str, list[Any]]):
     """The values that some rows have in each column, without nulls."""
 
-    def __init__(self, rows: Iterable[Row]) -> None:
+    def __init__(self, rows: Iterable[Json]) -> None:
         self.rows = list(rows)
         self.taken: set[str] = set()
         for row in self.rows:

@@ -10,7 +10,7 @@ from longeval_cli.logs import activity, erasure
 from longeval_cli.logs.activity import UNDATED, Activity, LineTally, Waiting
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.logfiles import find_files
-from longeval_cli.logs.reader import load_parser
+from longeval_cli.logs.reader import as_parser
 from longeval_cli.pipeline.collection import Collection
 from longeval_cli.pipeline.output import Output, Steps
 from longeval_cli.pipeline.record import Record
@@ -39,10 +39,9 @@ class Logs:
 
     def __init__(self, collection: Collection, spark: str | None = None) -> None:
         self.collection, self.spark = collection, spark
-        self.parser = load_parser(name := collection.parser)
-        self.recipe = sha256(name) if isinstance(name, Path) else name
-        if encoding := collection.written.encoding:
-            self.parser.encoding, self.recipe = encoding, f"{self.recipe} {encoding}"
+        name, encoding = collection.parser, collection.written.encoding
+        code = sha256(name) if isinstance(name, Path) else name
+        self.parser, self.recipe = as_parser(name, encoding), f"{code} {encoding or ''}".strip()
         self.urls = [each for each in collection.logs if isinstance(each, str)]
         if self.urls and not spark:
             raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")
@@ -121,7 +120,7 @@ class Logs:
 
         if self.urls:
             steps.note("aggregate", {})
-        keys = [f"summary/{each.snapshot}" for each in filters]
+        keys = [cache.SUMMARIES + each.snapshot for each in filters]
         steps.run("aggregate", inputs, lambda: [cache.peek(steps.db, key) for key in keys], run)
 
     def days(self, steps: Steps) -> set[int]:
@@ -130,7 +129,7 @@ class Logs:
             return set((steps.recall("aggregated days") or {}).get("days", ()))
         if not log.is_aggregated(steps.db):
             return set(searches_by_day(steps.db))
-        held = cache.names(steps.db, "summary/")  # by `aggregate`, which is given whole periods
+        held = cache.names(steps.db, cache.SUMMARIES)  # `aggregate` is given whole periods
         return {days_of(each)[-1] for each in self.collection.drafts if each.snapshot in held}
 
     def account(self, steps: Steps, rejects: Path) -> None:

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from longeval_cli import __version__
 from longeval_cli.indexing.models import BASELINES
-from longeval_cli.pipeline.record import Basis, Record, State, read_record
+from longeval_cli.pipeline.record import Basis, Record, State
 from longeval_cli.snapshot.manifest import MANIFEST, is_litter
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.store import cache
@@ -117,8 +117,7 @@ class _Inventory(State):
     home: str = ""
     collection: str | None = None
     token: str = ""  # tells this folder from others that are built on the same database
-    # The checksums that a path may have. It may hold anything while this is None.
-    written: dict[str, list[dict[str, str]] | None] = {}
+    written: dict[str, dict[str, str] | None] = {}  # a path's checksums; None while it is written
     drafts: dict[str, Draft] = {}  # by folder in `release`
 
 
@@ -142,8 +141,7 @@ class Output:
             advice = "Wait until it ends, then run this again."
             raise InputError(f"Another command is working in {self.root}. {advice}") from None
         with lock:
-            if read_record(collection) != record:
-                raise InputError(f"{record.path} has just changed. Run this again.")
+            record.require_current()
             self._take_over(collection)
             self.seal(record)
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -178,10 +176,9 @@ class Output:
     def require_unchanged(self, *paths: Path) -> None:
         """Refuse a path that holds anything but what we wrote. Files may be missing."""
         for path in paths:
-            if (states := self._written.get(self._key(path), [])) is None:
-                continue
-            ours = {file for each in states for file in each.items()}
-            if others := sorted(name for name, _ in checksums(path).items() - ours):
+            ours = self._written.get(self._key(path), {})
+            changed = () if ours is None else checksums(path).items() - ours.items()
+            if others := sorted(name for name, _ in changed):
                 what = f"holds {some(others)}," if path.is_dir() else "is a file"
                 raise InputError(
                     f"{path} {what} which this build did not write, or which was changed since. "
@@ -268,7 +265,7 @@ class Output:
 
     def _move(self, source: Path, target: Path) -> None:
         self._clear(target)
-        self._written[self._key(target)] = [checksums(source)]
+        self._written[self._key(target)] = checksums(source)
         self.inventory.save()
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -284,7 +281,7 @@ class Output:
     def _note(self, *paths: Path) -> None:
         """Take what these hold now for ours."""
         for path in paths:
-            self._written[self._key(path)] = [checksums(path)]
+            self._written[self._key(path)] = checksums(path)
             if not path.exists():
                 del self._written[self._key(path)]
         self.inventory.save()
@@ -318,19 +315,19 @@ class Output:
         hidden = {Path(each).name: Path(os.path.relpath(each, home)).as_posix() for each in folders}
         for name in ledger.get("snapshots", ()):
             index, *runs = self.runs(name)
-            written[self._key(index)] = [checksums(index)]
+            written[self._key(index)] = checksums(index)
             for run in (run for run in runs if (run / MANIFEST).exists()):
                 digest = read_json(run / MANIFEST).get("sha256", "")
-                written[self._key(run)] = [{MANIFEST: sha256(run / MANIFEST), "run.txt": digest}]
+                written[self._key(run)] = {MANIFEST: sha256(run / MANIFEST), "run.txt": digest}
             if (path := self.release / name / MANIFEST).exists():
                 manifest, draft = read_json(path), Draft(sha256(path), Basis())
-                written[self._key(path.parent)] = [manifest["files"] | {MANIFEST: draft.manifest}]
+                written[self._key(path.parent)] = manifest["files"] | {MANIFEST: draft.manifest}
                 self.drafts[name] = draft
                 if manifest["withheld"] and name in hidden:
                     draft.withheld = hidden[name]
-                    written[hidden[name]] = [manifest["withheld"]["files"]]
+                    written[hidden[name]] = manifest["withheld"]["files"]
         if "snapshots" in ledger and self.report.exists():  # nothing tells whether it was edited
             self.previous("", "").mkdir(exist_ok=True)
             shutil.copy(self.report, self.previous(self.report.name, ""))
-            written[self._key(self.report)] = [checksums(self.report)]
+            written[self._key(self.report)] = checksums(self.report)
         return str(home)

@@ -1,9 +1,9 @@
 """What `build`, `publish` and `revise` share: a collection with its output and its database."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -18,20 +18,21 @@ from longeval_cli.pipeline.record import Basis
 from longeval_cli.selection.classifiers import manual
 from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import classify
-from longeval_cli.selection.classifiers.registry import BUILT_IN, built_ins_for, load_classifiers
+from longeval_cli.selection.classifiers.registry import BUILT_IN, as_classifiers, built_ins_for
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.query_labels import check_name
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.store import log
-from longeval_cli.store.database import open_database
+from longeval_cli.store.database import Database, open_database
 from longeval_cli.store.results import VERDICTS, read_verdicts, verdict_sets, write_verdicts
 from longeval_cli.support.columns import rows
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.query_ids import query_id
 from longeval_cli.support.sheets import write_sheet
+from longeval_cli.support.terminal import notice
 
 
 class Grades(TypedDict):
@@ -95,13 +96,6 @@ class _Sheet(manual.ManualLabelsClassifier):
         return super().read(None if known is None else known | self._earlier)
 
 
-class _Outline(Snapshot):
-    """What reading judgments needs of a snapshot, which may not be written yet."""
-
-    def __init__(self, name: str, queries: Mapping[str, str]) -> None:
-        self.name, self.queries = name, dict(queries)
-
-
 class Project:
     """Making one checks what is published, and touches nothing. It needs no log or source."""
 
@@ -110,7 +104,7 @@ class Project:
         self._url = database_url
         self.versions = self.record.open(self.output.release, collection.withhold_qrels)
         self.published = {each.name: each for each in self.versions.values()}  # the newest of each
-        given = [each for name in collection.classifiers for each in load_classifiers(name)]
+        given = as_classifiers(collection.classifiers)
         advice = " Each of `query_labels` is built in, or among `classifiers`."
         for name in collection.query_labels:
             check_name(name, [(each.name, each.level) for each in given], advice)
@@ -120,15 +114,22 @@ class Project:
 
     @contextmanager
     def opened(self, *, create: bool) -> Iterator[None]:
-        """Gives it `db` and `steps`. Without `create`, another database than its own must exist."""
-        own, url = not self._url, self._url or f"sqlite:///{self.output.database}"
-        with (
-            self.output.locked(self.collection.path, self.record),
-            open_database(url, create=create or own) as self.db,
-        ):
-            self.steps = Steps(self.db, "" if own else self.output.inventory.token)
-            carry_over(self.db, self.record)
+        """Lock the output. Without `create`, another database than its own must exist."""
+        self._create = create or not self._url
+        with self.output.locked(self.collection.path, self.record), ExitStack() as self._open:
+            if self._url or self.output.database.exists():
+                carry_over(self.db, self.record)
             yield
+
+    @cached_property
+    def db(self) -> Database:
+        """Made only for a log: `forget-user` would take an idle one for that of the build."""
+        url = self._url or f"sqlite:///{self.output.database}"
+        return self._open.enter_context(open_database(url, create=self._create))
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self.db, self.output.inventory.token if self._url else "")
 
     def next_version(self, name: str) -> str:
         """Its folder in the release."""
@@ -141,15 +142,22 @@ class Project:
 
     def grades(self, name: str, queries: Mapping[str, str]) -> Grades:
         """`queries` are the snapshot's texts by id. Grades for others are left out."""
-        outline = _Outline(name, queries)
-        judged = read_judgments(self.collection.judgments.get(name, ()), outline).grades or None
+        found = read_judgments(self.collection.judgments.get(name, ()), name).grades
+        # An export names its queries by text, and a merged query has another id than its text.
+        ids = {query_id(text): key for key, text in queries.items()} | {key: key for key in queries}
+        judged: dict[str, dict[str, int]] = {}
+        for query in filter(ids.__contains__, found):
+            own = judged.setdefault(ids[query], {})
+            own |= {doc: min(grade, own.get(doc, grade)) for doc, grade in found[query].items()}
+        if judged and (others := found.keys() - ids.keys()):
+            notice(f"The judgments of {len(others):,} queries are left out, as {name} lacks them.")
         modelled: dict[str, dict[str, float]] = {}
         for path in self.collection.model_grades.get(name, ()):
             for query, grades in read_model_grades(path, queries).items():
                 if query in queries:
                     modelled.setdefault(query, {}).update(grades)
         scale = self.collection.judgment_scale if judged else None
-        return Grades(judgments=judged, model_grades=modelled or None, judgment_scale=scale)
+        return Grades(judgments=judged or None, model_grades=modelled or None, judgment_scale=scale)
 
     def sheet_labels(self) -> list[dict[str, str]]:
         """Each review sheet's labels, by query id."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from longeval_cli.config.settings import as_tuple
 from longeval_cli.logs import erasure
+from longeval_cli.logs.logfiles import listed
 from longeval_cli.pipeline.collection import KEYS, load_collection
 from longeval_cli.pipeline.logs import restore_log
 from longeval_cli.pipeline.output import Draft
@@ -50,11 +51,6 @@ def _project(collection: Path | str, root: Path | str, database_url: str | None)
     return Project(settings, Path(root), database_url)
 
 
-def _names(given: Iterable[str]) -> list[str]:
-    """One text is one name, and not its letters."""
-    return [given] if isinstance(given, str) else list(given)
-
-
 @in_keys(KEYS)
 def publish(
     collection: Path | str,
@@ -67,7 +63,7 @@ def publish(
 
     Either all of them are sealed, or none. A draft that `build` would now change is refused.
     """
-    project, wanted = _project(collection, output, database_url), _names(snapshots)
+    project, wanted = _project(collection, output, database_url), [*map(str, listed(snapshots))]
     settings, record, names = project.collection, project.record, project.collection.names
     if unknown := [name for name in wanted if name not in names]:
         raise InputError(f"There is no snapshot {unknown[0]!r}. {one_of(unknown[0], names[:40])}")
@@ -148,7 +144,9 @@ def revise(
     without them. With `unchanged`, the record notes instead that the published version stands:
     despite the users who may be in it, or if there are none, despite the review sheets.
     """
-    queries, documents = (set(_names(each)) for each in (remove_queries, remove_documents))
+    queries, documents = (
+        set(map(str, listed(each))) for each in (remove_queries, remove_documents)
+    )
     if not reason.strip():
         raise InputError("A revision needs a reason, which its readers will see. Give --reason.")
     if unchanged and (queries or documents):
@@ -162,7 +160,7 @@ def revise(
     with project.opened(create=False):
         published, revision = record.newest[snapshot], project.next_version(snapshot)
         due, basis = project.corrections(old, published.basis), deepcopy(published.basis)
-        basis.forgotten = record.forgotten
+        basis.forgotten = set(record.forgotten)
         if unchanged:
             if not due.users:  # a decision on those must not wave a review through
                 basis.kept |= due.reviewed.keys()

@@ -17,20 +17,28 @@ _FORMAT = "longeval-publications", 1
 class State(msgspec.Struct, dict=True):
     """What is kept in a JSON file between commands."""
 
-    path = Path()  # Without an annotation it is no field, and is not stored.
+    path, _seen = Path(), b""  # Without annotations these are no fields, and are not stored.
 
     def at(self, path: Path, remedy: str) -> Self:
         """What that file holds, or this one if there is none yet."""
+        seen = path.read_bytes() if path.exists() else b""
         try:
             found = msgspec.convert(read_json(path), type(self)) if path.exists() else self
         except msgspec.ValidationError as error:
             raise InputError(f"{path} is damaged: {error}. {remedy}") from error
-        found.path = path
+        found.path, found._seen = path, seen
         return found
 
+    def require_current(self) -> None:
+        """No lock covers the record, and `forget-user` may add to it at any time."""
+        if self.path.exists() and self.path.read_bytes() != self._seen:
+            raise InputError(f"{self.path} has just changed. Run this again.")
+
     def save(self) -> None:
+        self.require_current()
         remove_partials(self.path.parent, {self.path.name})
         write_json(self.path, msgspec.to_builtins(self, order="deterministic"))
+        self._seen = self.path.read_bytes()
 
 
 class Basis(msgspec.Struct, omit_defaults=True):

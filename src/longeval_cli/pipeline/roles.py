@@ -3,25 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from longeval_cli.pipeline.columns import (
-    Columns,
-    Row,
-    ids_in,
-    is_time,
-    items,
-    read_rows,
-    share,
-    time_spellings,
-    words,
-)
+from longeval_cli.pipeline.columns import Columns, ids_in, items, read_rows, share, words
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json
+from longeval_cli.support.times import to_datetime, to_micros
 
 _FILES, _ROWS_READ, _ROWS_KEPT = 20, 20_000, 1000
 
@@ -59,6 +51,14 @@ _TEXTS = {
 }
 _IMPRESSIONS = r"impress|shown|display"
 _RANKING = rf"({_SHOWN}).*\b(id|sku)s?$ / {_SHOWN} / \b(sku|doc|item|product)s\b / ^items id$"
+
+_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", "")
+_DATES: tuple[str, ...]
+_DATES = ("%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y")
+_DATES += ("%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%Y-%m-%d", "%Y/%m/%d")
+_ISO = ""  # the spelling that needs no `time_format`: ISO 8601 and epoch times
+_SPELLINGS = (_ISO, *(day + clock for day in _DATES for clock in _CLOCKS))
+_SPELLINGS += ("%d/%b/%Y:%H:%M:%S %z", "%Y%m%d%H%M%S")
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _take_keys(columns: Columns) -> Json:
     return {role: columns.take(pattern, _is_single) for role, pattern in names.items()}
 
 
-def _kind(event: str, rows: list[Row], documents: Set[str]) -> str | None:
+def _kind(event: str, rows: list[Json], documents: Set[str]) -> str | None:
     _take_keys(columns := Columns(rows))
     query = columns.take(_QUERY, _is_single)
     if query and _take_list(columns, documents):
@@ -145,7 +145,7 @@ class _Group:
 
     column: str  # that names the event
     event: str
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Json] = field(default_factory=list)
     files: set[str] = field(default_factory=set)  # patterns that also fit later months' files
     kind: str | None = None
 
@@ -255,7 +255,7 @@ def _section(kind: str, columns: Columns, documents: Set[str], ids: Set[str], fi
     found: Json = {"search_id": keys["search_id"]}
     if ids and not found["search_id"]:
         found["search_id"] = columns.take(f"{_ID} / .", _among(ids, 0.05))
-    found["time"] = columns.take(_TIME, lambda v: _is_single(v) and time_spellings(v))
+    found["time"] = columns.take(_TIME, lambda v: _is_single(v) and _time_spellings(v))
     if first:
         found["query"] = columns.take(_QUERY, _is_single)
     if kind == "searches":
@@ -267,7 +267,7 @@ def _section(kind: str, columns: Columns, documents: Set[str], ids: Set[str], fi
     if kind == "results":
         found["rank"] = columns.take(_RANK, _is_count) or ask("holds the result's position")
         found["clicked"] = columns.take(_CLICKED, _is_flag)
-        found["click_time"] = columns.take(_CLICKED, time_spellings)
+        found["click_time"] = columns.take(_CLICKED, _time_spellings)
     if kind != "searches":
         found["dwell"] = columns.take(r"^(?!.*\b(ms|millis))(.*dwell|.*verweil)")
     if kind == "clicks":
@@ -302,13 +302,31 @@ def _clicks_in_row(columns: Columns, ranking: str | None) -> dict[str, str | Non
     return {}
 
 
-def _time_format(column: str, values: list[Any], rows: Iterator[Row]) -> str | Question | None:
+def _is_time(value: Any, spelling: str) -> bool:
+    try:
+        if spelling:
+            return datetime.strptime(str(value), spelling).year >= 1980
+        if re.fullmatch(r"1\d{15}", str(value)):  # microseconds
+            return True
+        return 1980 <= to_datetime(to_micros(value)).year < 2100
+    except (ValueError, OverflowError):
+        return False
+
+
+def _time_spellings(values: Sequence[Any]) -> list[str]:
+    """Those that fit nearly all of the values."""
+    few = values[:: len(values) // 20 + 1]
+    found = [s for s in _SPELLINGS if share(few, partial(_is_time, spelling=s)) > 0.7]
+    return [_ISO] if _ISO in found else found
+
+
+def _time_format(column: str, values: list[Any], rows: Iterator[Json]) -> str | Question | None:
     """Day and month are told apart by any of the log's `rows` that has a day above 12."""
-    spellings, seen = time_spellings(values), set()
+    spellings, seen = _time_spellings(values), set()
     while len(spellings) > 1 and (row := next(rows, None)) is not None:
         if (day := str(row.get(column))[:10]) not in seen:
             seen.add(day)
-            spellings = [s for s in spellings if is_time(row.get(column), s)] or spellings
+            spellings = [s for s in spellings if _is_time(row.get(column), s)] or spellings
     if len(spellings) > 1:
         choices = " or ".join(f'"{spelling}"' for spelling in spellings)
         return Question(f"Does the day or the month come first in {values[0]}? Write {choices}.")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from io import BufferedReader, BytesIO
 from itertools import accumulate, islice, pairwise, product
 from pathlib import Path
 from typing import get_args
@@ -20,19 +21,19 @@ from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.health import Status, database_status
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.logs.links import identify_queries, link
-from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files, listed
-from longeval_cli.logs.reader import PARSERS, load_parser, read_log
+from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files, listed, unpack
+from longeval_cli.logs.reader import PARSERS, read_log
 from longeval_cli.pipeline.columns import Columns, ids_in, read_rows
 from longeval_cli.pipeline.logs import searches_by_day
 from longeval_cli.pipeline.roles import Question, propose_fields, propose_mapping
 from longeval_cli.pipeline.series import completed, days_of, now, periods
-from longeval_cli.selection.summaries import summarize
-from longeval_cli.store import log, segments
+from longeval_cli.selection.summaries import selecting
+from longeval_cli.store import segments
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import EmptySelectionError, InputError, some, worded
-from longeval_cli.support.files import Json, checked_encoding, read_text, write_text
-from longeval_cli.support.query_ids import Merge, merged_form, normal_form
+from longeval_cli.support.files import Json, checked_encoding, read_text, transcoded, write_text
+from longeval_cli.support.query_ids import Merge, merged_form
 from longeval_cli.support.times import DAY, to_datetime, to_micros, to_text
 
 ANY_CLICK, GRADED = 1, 30  # clicks that a query needs
@@ -40,7 +41,7 @@ FLOORS = (ANY_CLICK, 10, GRADED, 100)
 _ENOUGH_QUERIES = 50  # the usual size of a test collection
 _TOO_FEW_TO_GRADE = 10
 _LATE_START = 3 * DAY  # a log that begins this early in a month still fills it
-_DOCUMENTS_SEEN = 20_000
+_HEAD, _DOCUMENTS_SEEN = 2**20, 20_000  # bytes of a log, and rows
 _COMMONEST = 1000  # these documents tell a wrong id column; of the rare ones, many may be gone
 _MAY_BE_LOST = 0.5  # of lines, clicks or documents; beyond that, a column is more likely wrong
 _STRONG = "purchase|order|buy|bought|conver|checkout|kauf|bestell"
@@ -209,13 +210,13 @@ def _keys(documents: Path, sample: Columns | None) -> set[str]:
 def _built_in(files: list[Path], encoding: str) -> str | None:
     """A format that reads most of a file's first lines, and finds more than query texts."""
     for file, name in product(files[:: len(files) // 3 + 1], PARSERS):
-        parser = load_parser(name)
-        parser.encoding = encoding
-        with suppress(InputError, *READ_ERRORS), open(file, "rb") as packed:
-            batch = next(read_log(packed, str(file), parser, lambda _: None, limit=1000), None)
-            if not batch or batch.accepted <= len(batch.rejects):
-                continue
-            if any(batch.searches["ranking"].to_pylist()) or len(batch.interactions):
+        with suppress(InputError, StopIteration, *READ_ERRORS), open(file, "rb") as packed:
+            place, inner, stream = next(unpack(packed, str(file), file.name))
+            head = transcoded(stream, place, encoding).read(_HEAD).rpartition(b"\n")[0]
+            lines = BufferedReader(BytesIO(head))
+            batch = next(read_log(lines, inner, PARSERS[name](), lambda _: None, limit=1000))
+            is_more = any(batch.searches["ranking"].to_pylist()) or len(batch.interactions)
+            if is_more and batch.accepted > len(batch.rejects):
                 return name
     return None
 
@@ -229,7 +230,7 @@ def _survey(db: Database, found: Initialized) -> tuple[Status, list[str]]:
         link(engine)
         found.examples = engine.fetch(_EXAMPLES).to_pylist()
         shown = engine.fetch(_SHOWN)["doc"].to_pylist()
-    texts = set(map(normal_form, log.read_spellings(db)["query"].to_pylist()))
+        texts = engine.fetch("FROM queries")["any_spelling"].to_pylist()
     for way in get_args(Merge):
         found.merges[way] = len(texts) - len({merged_form(text, [way]) for text in texts})
     lost, clicks = status.clicks_without_search + status.clicks_not_shown, status.clicks
@@ -291,8 +292,7 @@ def _count_periods(db: Database, template: Filter) -> list[Period]:
         if filters := completed(periods(template, every, start, end), searches):
             quietest = min(filters, key=lambda each: sum(searches[day] for day in days_of(each)))
             queries = dict.fromkeys(FLOORS, 0)
-            with suppress(EmptySelectionError):
-                summary = summarize(db, quietest)
+            with suppress(EmptySelectionError), selecting(db, quietest) as (_, summary):
                 clicks = numbers(summary.queries["clicks"])[summary.clicked_by_enough]
                 queries = {floor: int((clicks >= floor).sum()) for floor in FLOORS}
             found.append(Period(every, to_text(start), len(filters), queries))
