@@ -147,9 +147,10 @@ def from_parts(parts: pa.Table, enough: int) -> Counts:
 
 def _with_users(group: Sequence[pa.Table], enough: int) -> Tables:
     names = PARTS.names[2:]
-    tables = _merged([{n: columns.from_bytes(p[n][0].as_buffer()) for n in names} for p in group])
+    parts = [{name: columns.from_bytes(p[name][0].as_buffer()) for name in names} for p in group]
+    tables = _merged(parts) if parts[1:] else parts[0]
     viewers = tables.pop("viewers")
-    if len(group) > 1:  # a person may be in several
+    if parts[1:]:  # a person may be in several
         viewers = _viewers(viewers["pair"], viewers["person"], enough)
     users = np.bincount(numbers(viewers["pair"])).astype(np.int32)
     return tables | {"pairs": tables["pairs"].append_column("users", [users])}
@@ -166,22 +167,22 @@ def _viewers(pair: columns.Column, person: columns.Column, enough: int) -> pa.Ta
 
 def count_all(batches: Iterable[QuerySessions]) -> Counts:
     """The counts of all these sessions, in memory that follows the result and not the log."""
-    parts: list[Tables] = []
+    none = np.zeros(0, np.int64)
+    empty = QuerySessions(none, none, none, none, pa.array([], pa.string()), none, none > 0)
+    parts = [_showings(empty)]
     for batch in batches:
-        parts.append(_added(_showings(batch)))
+        parts.append(_showings(batch, in_order=False))
         waiting = sum(len(part["cells"]) for part in parts[1:])
         if waiting > max(len(parts[0]["cells"]), _CELLS_BEFORE_MERGING):
             parts = [_merged(parts)]
-    none = np.zeros(0, np.int64)
-    empty = QuerySessions(none, none, none, none, pa.array([], pa.string()), none, none > 0)
-    return Counts(**_merged(parts or [_showings(empty)]))
+    return Counts(**_merged(parts))
 
 
-def _showings(sessions: QuerySessions) -> Tables:
+def _showings(sessions: QuerySessions, *, in_order: bool = True) -> Tables:
     """Not yet added up: a cell for each showing, and each session in `sample` and `volume`."""
     query, draw = sessions.query.astype(np.int32), sessions.draw.astype(np.int64)
     session = np.repeat(np.arange(len(query)), sessions.length)
-    pair, pairs = _numbered(query[session], sessions.doc_id)
+    pair, pairs = _numbered(query[session], sessions.doc_id, in_order=in_order)
     rank, clicked, keys = sessions.rank.astype(np.int16), sessions.clicked, session << 32 | pair
     if not run_starts(np.sort(keys)).all():
         first = np.sort(np.unique(keys, return_index=True)[1])
@@ -201,10 +202,11 @@ def _showings(sessions: QuerySessions) -> Tables:
     }
 
 
-def _numbered(query: Ints, doc_id: columns.Column) -> tuple[Ints, pa.Table]:
-    """The number of each row's pair, and the distinct pairs in their order."""
-    doc, doc_ids = columns.encode_sorted(doc_id)
-    pair, keys = columns.encode_sorted(pa.array(query.astype(np.int64) << 32 | doc))
+def _numbered(query: Ints, doc_id: columns.Column, *, in_order: bool) -> tuple[Ints, pa.Table]:
+    """The number of each row's pair, and the distinct pairs. Putting them in order is slow."""
+    encode = columns.encode_sorted if in_order else columns.encode
+    doc, doc_ids = encode(doc_id)
+    pair, keys = encode(pa.array(query.astype(np.int64) << 32 | doc))
     query, doc = numbers(keys) >> 32, numbers(keys) & 0xFFFFFFFF
     return pair, pa.table({"query": query.astype(np.int32), "doc_id": doc_ids.take(doc)})
 
@@ -222,11 +224,14 @@ def _added(tables: Tables) -> Tables:
 
 def totals(table: pa.Table, keys: int) -> pa.Table:
     """Sorted by its first `keys` columns, which fit 63 bits, with equal rows added up."""
-    key = np.zeros(len(table), np.int64)
+    key, bits = np.zeros(len(table), np.int64), len(table).bit_length()
     for column in map(numbers, table.columns[:keys]):  # one at a time, to spare memory
         key *= int(column.max(initial=0)) - int(column.min(initial=0)) + 1
         key += column
-    order = np.argsort(key)
+    if np.abs(key).max(initial=0) >> (63 - bits):
+        order = np.argsort(key)
+    else:  # there is room for the row's number, and plain sorting is several times as quick
+        order = np.sort(key << bits | np.arange(len(key))) & ((1 << bits) - 1)
     starts = np.flatnonzero(run_starts(key[order]))
     first = order[starts]
     distinct = (numbers(column)[first] for column in table.columns[:keys])
@@ -236,10 +241,9 @@ def totals(table: pa.Table, keys: int) -> pa.Table:
 
 def _merged(parts: Sequence[Tables]) -> Tables:
     """Add up parts whose queries are numbered alike."""
-    if len(parts) == 1:
-        return parts[0]
     joined = _joined(parts)
-    new_pair, pairs = _numbered(numbers(joined["pairs"]["query"]), joined["pairs"]["doc_id"])
+    query, doc_id = joined["pairs"].columns
+    new_pair, pairs = _numbered(numbers(query), doc_id, in_order=True)
     return _added(_moved(joined, new_pair) | {"pairs": pairs})
 
 

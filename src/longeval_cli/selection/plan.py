@@ -1,9 +1,11 @@
 """The plan: a filter's steps from the log to a summary, in their order, on any engine."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib.resources import files
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +14,9 @@ from longeval_cli.config.filters import Filter, Level, Rule, Strong, label_key
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.selection import counts, funnel, people
-from longeval_cli.selection.classifiers.base import ROWS, Classifier, RowClassifier, SqlClassifier
+from longeval_cli.selection.classifiers import base
+from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.personal_data import personal
-from longeval_cli.selection.statements import ANY_PLACE, GOES_ON, STEPS
 from longeval_cli.selection.summary import QUERIES, Summary, describe
 from longeval_cli.store.bulk import to_table
 from longeval_cli.store.results import VERDICTS
@@ -22,6 +24,16 @@ from longeval_cli.support.columns import Column, Flags, among, encode
 from longeval_cli.support.errors import some
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
+from longeval_cli.support.times import DAY
+
+_SQL = files("longeval_cli.selection").joinpath("plan.sql").read_text("utf-8")
+_STEPS = dict(re.findall(r"-- step: (\w+)\n(?:--.*\n)*([^;]+);", _SQL))
+_PERSON = "CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END"
+# A page that starts below the end of the one before goes on with that search.
+_GOES_ON = """first_rank >= lag(first_rank + greatest(array_length(ranking), 1)) OVER (
+    PARTITION BY query, searcher ORDER BY time, first_rank, search_id)"""
+# Without rankings, a place only tells a search's documents apart.
+_ANY_PLACE = "dense_rank() OVER (PARTITION BY search_id ORDER BY doc_id)"
 
 _SUBJECTS = {
     "sessions": "session_id",
@@ -117,47 +129,48 @@ class Plan:
         return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~risky)
 
     def summary(self, selected: Summary | None = None) -> Summary:
-        """Of the `selection`, or of what later rules have left of it."""
+        """Of the `selection`, or of what later rules have left of it. It ends the plan."""
         self._choose(selected := selected or self.selection)
         enough, strong = self.filter.privacy.min_users, self.filter.strong
         if strong or not self.ranked:
             self._run("visitors")
-        if self.ranked:
-            count, sql = partial(counts.in_parts, enough=enough), STEPS["by_query"]
-            found = counts.from_parts(self.engine.gather(sql, count, counts.PARTS), enough)
-            if strong:
-                found = people.with_signals(found, self._fetch("clicked_pairs"), strong)
-        else:
+        # DuckDB would spill these, to make room for the counts.
+        self.engine.drop("actions", "typed", "texts", "asked", "totals", "gated")
+        if not self.ranked:
             clicked, volume = self._fetch("clicked_pairs"), self._fetch("volume")
-            found = people.without_rankings(clicked, volume, enough)
+            return replace(selected, counts=people.without_rankings(clicked, volume, enough))
+        count, sql = partial(counts.in_parts, enough=enough), _STEPS["by_query"]
+        found = counts.from_parts(self.engine.gather(sql, count, counts.PARTS), enough)
+        if strong:
+            found = people.with_signals(found, self._fetch("clicked_pairs"), strong)
         return replace(selected, counts=found)
 
     def sessions(self, selected: Summary) -> Iterator[pa.RecordBatch]:
         """Rows for `counts.unpacked` by (time, search id), with a `session` number or null."""
         self._choose(selected)
-        return self.engine.batches(STEPS["by_time"])
+        return self.engine.batches(_STEPS["by_time"])
 
     def rows(self, level: Level) -> Iterator[pa.RecordBatch]:
         """What the level's classifiers see, by id."""
         if level == "queries":
             self._elect_texts()
-        return self.engine.batches(f"{ROWS[level]} ORDER BY id")
+        return self.engine.batches(f"{base.ROWS[level]} ORDER BY id")
 
     def verdicts(self, classifier: Classifier) -> str:
         """The name of a result with the subject, label and value that it gives each row."""
         key = (classifier.level, classifier.name, classifier.reads, repr(classifier.parameters()))
         if key in self._verdicts:
             return self._verdicts[key]
-        rows = ROWS[classifier.level]
+        rows = base.ROWS[classifier.level]
         if classifier.level == "queries":  # the same queries, without a further pass
             self._total()
             rows = "SELECT query_id AS id, text, clicks_with_repeats FROM totals"
         name = self._verdicts[key] = f"verdicts_{len(self._verdicts)}"
-        if isinstance(classifier, SqlClassifier):
+        if isinstance(classifier, base.SqlClassifier):
             step = Step(name, classifier.sql)
             self.engine.run(step, classifier.parameters(), keep=classifier.level == "sessions")
         else:
-            assert isinstance(classifier, RowClassifier)
+            assert isinstance(classifier, base.RowClassifier)
             self.engine.map(name, rows, partial(_judged, classifier), VERDICTS)
         return name
 
@@ -188,13 +201,13 @@ class Plan:
             self._run("repeaters")
             # Most logs have no later pages, and rankings are slow to read.
             paged = len(self.engine.fetch("SELECT query FROM repeaters WHERE paged LIMIT 1"))
-            self._run("repeats", goes_on=GOES_ON if paged else "false")
+            self._run("repeats", goes_on=_GOES_ON if paged else "false")
             self.engine.drop("repeaters")
             self._test(f"{funnel.CAP} {cap}", "results", "repeats", excludes=True)
             self._run("screened", keep=False)
         self._parameters["search_tests"] = len(self._tests)
         self._test_rules("interactions")
-        self._run("screened_actions", keep=False, place="place" if self.ranked else ANY_PLACE)
+        self._run("screened_actions", keep=False, place="place" if self.ranked else _ANY_PLACE)
         self._run("clicked", "asked", "left_out", "totals")
 
     def _test(self, title: str, level: Level, name: str, *, excludes: bool = False) -> None:
@@ -237,16 +250,20 @@ class Plan:
         self._run("click_bits")
         self._run("chosen", "sessions", keep=False)
 
-    def _run(self, *names: str, keep: bool = True, **parts: str) -> None:
-        parts |= {"joins": " ".join(self._joins), "fails": " ".join(self._fails)}
+    def _run(self, *names: str, keep: bool = True, **fragments: str) -> None:
         for name in names:
-            self.engine.run(Step(name, STEPS[name].format(**parts)), self._parameters, keep=keep)
+            self.engine.run(Step(name, self._sql(name, **fragments)), self._parameters, keep=keep)
 
     def _fetch(self, name: str) -> pa.Table:
-        return self.engine.fetch(STEPS[name], self._parameters)
+        return self.engine.fetch(self._sql(name), self._parameters)
+
+    def _sql(self, name: str, **fragments: str) -> str:
+        fragments |= {"joins": " ".join(self._joins), "fails": " ".join(self._fails)}
+        fragments |= {"person": _PERSON, "interaction_id": base.INTERACTION_ID}
+        return _STEPS[name].format(bits=counts.BITS, day=DAY, **fragments)
 
 
-def _judged(classifier: RowClassifier, rows: pa.Table) -> pa.Table:
+def _judged(classifier: base.RowClassifier, rows: pa.Table) -> pa.Table:
     """With the labels as rules compare them."""
     verdicts = classifier.judge(rows)
     codes, labels = encode(verdicts["label"])
