@@ -278,6 +278,25 @@ def test_batches_and_their_order_make_no_difference(monkeypatch, by_query):
     assert [*rows(found.pairs)] == sorted((*pair, min(n, 4)) for pair, n in users.items())
 
 
+@pytest.mark.parametrize("largest", [3, 2**30])  # the second leaves no room for a row's number
+def test_totals_add_up_equal_rows(largest):
+    draw = random.Random(4)
+    keys = [(draw.choice([-largest, 0, largest]), draw.choice([1, largest])) for _ in range(99)]
+    table = pa.table([*zip(*keys, strict=True), [1] * 99], ["a", "b", "n"])
+    assert [*rows(counts.totals(table, 2))] == sorted((*k, n) for k, n in Counter(keys).items())
+
+
+def test_merging_on_the_way_makes_no_difference(monkeypatch):
+    draw = random.Random(5)
+    searches = [search(f"s{n}", draw.randrange(5), draw.choices("dcba", k=3)) for n in range(90)]
+    table = pa.Table.from_pylist([each | {"bits": 2, "places": [3]} for each in searches])
+    at_once = counts.count_all([counts.unpacked(table)])
+    monkeypatch.setattr(counts, "_CELLS_BEFORE_MERGING", 20)
+    assert counts.count_all(map(counts.unpacked, table.to_batches(7))) == at_once
+    shown = {(each["query"], doc) for each in searches for doc in each["ranking"]}
+    assert [*rows(at_once.pairs)] == sorted(shown)
+
+
 def test_repeats_spellings_clickers_and_viewers(engine):
     typed = {
         "Cats": "abc",

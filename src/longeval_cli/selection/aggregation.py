@@ -29,6 +29,7 @@ _NOTES = """
     WHERE note <> 'understood' OR (total = 0 AND example IS NOT NULL)
     QUALIFY row_number() OVER (
         PARTITION BY note ORDER BY list_contains($click_types, name) DESC, total DESC, name) <= 100
+    ORDER BY total DESC, name
 """
 _DAYS = f"SELECT DISTINCT floor(time / {DAY})::BIGINT AS day FROM searches"
 # A review sheet may know a merged query by any of its spellings.
@@ -141,11 +142,9 @@ def _checks(snapshot_filter: Filter, given: Sequence[Classifier]) -> list[Check]
     available = [*given, *registry.built_ins_for(snapshot_filter, given)]
     checks: list[Check] = []
     for rule in snapshot_filter.rules_at(*GATE_LEVELS):
-        named = [each for each in available if each.name == rule.classifier]
+        named = (each for each in available if each.name == rule.classifier)
         readers = [each for each in named if each.level == rule.level and "log" in each.inputs]
-        if named and all(each.level != rule.level for each in named):
-            problem = f"which classifies {named[0].level}. Move the rule under `{named[0].level}:`."
-        elif len(readers) > 1:
+        if len(readers) > 1:
             problem = "and two classifiers have that name. Rename one."
         elif not readers and rule.level != "queries":
             problem = "which is not a built-in one. Add --classifier FILE."
@@ -166,18 +165,16 @@ def _totals(engine: Engine, filters: Sequence[Filter], max_errors: int | None) -
     """Add up the parsers' notes, and refuse logs that the filters cannot be run on."""
     click_types = [kind for each in filters for kind in each.click_types]
     click_types += [kind for each in filters if each.strong for kind in each.strong.types]
-    notes = engine.fetch(_NOTES, {"click_types": click_types})
+    notes = engine.fetch(_NOTES, {"click_types": click_types}).to_pylist()
     found: dict[str, dict[str, int]] = {n: {} for n in ("read", "types", "skipped", "rejected")}
-    examples = []
-    for row in notes.sort_by([("total", "descending"), ("name", "ascending")]).to_pylist():
+    for row in notes:
         if row["note"] == "understood":
             raise InputError(
                 f"No line of {row['name']} could be read. Most likely it is in another format "
                 f"than --parser reads. For example: {row['example']}"
             )
         found[row["note"]][row["name"]] = row["total"]
-        examples += [row["example"]] if row["example"] else []
-    for example in examples:
+    for example in (examples := [row["example"] for row in notes if row["example"]]):
         notice(f"rejected {example}")
     if max_errors is not None and (rejected := sum(found["rejected"].values())) > max_errors:
         raise InputError(

@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 
 from longeval_cli.support.columns import Column, Flags, numbers
 
+VERSION = 2  # raise it with any change to what is found, so that stored summaries are made again
+
 # Telling a phone number from an identifier, where neither a word nor a plus sign says which.
 
 # Some country would accept nearly any run of digits. So only these are tried, by calling code:
@@ -54,8 +56,6 @@ def _in_use(country_code: int, national: str, *, mobile: bool = False) -> bool:
     is_mobile = kind in (kinds.MOBILE, kinds.FIXED_LINE_OR_MOBILE)
     return not national.startswith("0") and (is_mobile or (kind == kinds.FIXED_LINE and not mobile))
 
-
-VERSION = 2  # raise it with any change to what is found, so that stored summaries are made again
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul set no space between a word and a number.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 
-from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, Filter, Strong, as_filter
+from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, Filter, Level, Strong, as_filter
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.selection import verdicts
 from longeval_cli.selection.classifiers.manual import check_stored_reviews
@@ -37,7 +37,7 @@ def selecting(db: Database, snapshot_filter: AnyFilter) -> Iterator[tuple[Plan, 
     require_click_types(snapshot_filter := as_filter(snapshot_filter))
     log.require_searches(db)
     early, late = _phases(db, snapshot_filter)
-    with open_plan(db, early, verdicts.load_rules(db, early, *GATE_LEVELS)) as plan:
+    with open_plan(db, early) as plan:
         selected = _reviewed(plan.selection, snapshot_filter, late)
         require_some(selected.funnel, snapshot_filter.source, "clicks")
         yield plan, selected
@@ -75,7 +75,7 @@ def gate_summary(db: Database, early: Filter) -> Summary:
             "make one from. Run `longeval-cli aggregate` with this filter."
         )
     else:
-        with open_plan(db, early, verdicts.load_rules(db, early, *GATE_LEVELS)) as plan:
+        with open_plan(db, early) as plan:
             keep_summary(db, early, digest, summary := plan.summary())
     require_some(summary.funnel, early.source)
     return summary if "clickers" in summary.queries.column_names else with_least_users(summary)
@@ -92,9 +92,11 @@ def keep_summary(db: Database, early: Filter, digest: str, summary: Summary) -> 
 
 
 @contextmanager
-def open_plan(db: Database, early: Filter, checks: Sequence[Check] = ()) -> Iterator[Plan]:
+def open_plan(db: Database, early: Filter, levels: Sequence[Level] = GATE_LEVELS) -> Iterator[Plan]:
+    """With the filter's rules at these `levels`."""
     from longeval_cli.engine.duck import open_duckdb  # slow to load, and a kept summary needs none
 
+    checks = verdicts.load_rules(db, early, *levels)
     check_click_types(segments.view(db).interaction_types, early)
     with open_duckdb() as engine:
         engine.join_as_written()

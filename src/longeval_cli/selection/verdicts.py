@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from longeval_cli.config.filters import GATE_LEVELS, Filter, Level, Rule, label_key
 from longeval_cli.selection import personal_data
 from longeval_cli.selection.classifiers.base import Classifier, RowClassifier
-from longeval_cli.selection.classifiers.registry import IN_PLAN
+from longeval_cli.selection.classifiers.registry import IN_PLAN, planned_as
 from longeval_cli.selection.funnel import CAP
 from longeval_cli.selection.plan import Check
 from longeval_cli.store import cache, documents, log, segments
@@ -132,7 +132,7 @@ def visible(db: Database, snapshot_filter: Filter, rule: Rule) -> list[VerdictSe
     sets = sets_for(db, snapshot_filter.snapshot, level=rule.level, name=name)
     # Where a plug-in has set up a built-in for another snapshot, the defaults would be a guess.
     if name in IN_PLAN and not sets and not any(found.origin for found in anywhere):
-        sets = [declaration(IN_PLAN[name](), snapshot_filter, name)]
+        sets = [declaration(IN_PLAN[name](), snapshot_filter)]
     first = next(iter(sets or anywhere or verdict_sets(db, name=name)), None)
     if not first:
         problem = "which has not run (add --classifier FILE if it is not a built-in one). Run"
@@ -151,12 +151,10 @@ def visible(db: Database, snapshot_filter: Filter, rule: Rule) -> list[VerdictSe
     )
 
 
-def declaration(
-    classifier: Classifier, snapshot_filter: Filter, built_in: str | None = None
-) -> VerdictSet:
+def declaration(classifier: Classifier, snapshot_filter: Filter) -> VerdictSet:
     """The set that running the classifier gives, but for the digest of any stored verdicts."""
     basis: dict[str, object] = dict.fromkeys(classifier.inputs)
-    dates = [snapshot_filter.start, snapshot_filter.end]
+    built_in, dates = planned_as(classifier), [snapshot_filter.start, snapshot_filter.end]
     # A row is the same whatever the dates, so a snapshot needs no verdicts outside its own.
     own_rows = "log" in basis and snapshot_filter.snapshot and not classifier.spans_dates
     if "dates" in basis or own_rows:

@@ -155,7 +155,7 @@ class _Run:
         """Store their settings, and count their labels in the pass that makes the summary."""
         db, wanted = self.db, []
         for each in classifiers:
-            new = verdicts.declaration(each, self.filter, registry.planned_as(each))
+            new = verdicts.declaration(each, self.filter)
             if new != _stored(db, each, new.snapshot) or not self.skip_current:
                 wanted.append(each)
                 if self.limit is None:
@@ -169,7 +169,7 @@ class _Run:
             on_queries = any(each.level == "queries" for each in wanted)
             digest, levels = "", filters.SEARCH_LEVELS if on_queries else ()
         kept = cache.peek(db, cache.SUMMARIES + early.snapshot)
-        with summaries.open_plan(db, early, verdicts.load_rules(db, early, *levels)) as plan:
+        with summaries.open_plan(db, early, levels) as plan:
             for each in wanted:
                 labels = _LABELS.format(plan.verdicts(each), int(self.limit or 0) or "ALL")
                 yield Classified.of(each, plan.engine.fetch(labels))
@@ -187,7 +187,7 @@ class _Run:
         if all_dates or self.filter == Filter():
             # The whole log has no gate, so a query's text there is its commonest spelling.
             dated = Filter(privacy=filters.Privacy(min_users=1))
-        with summaries.open_plan(self.db, dated) as plan:
+        with summaries.open_plan(self.db, dated, levels=()) as plan:
             for batch in plan.rows(level):
                 yield from base.views(level, pa.table(batch), self.batch_size)
 

@@ -1,6 +1,6 @@
 """Finding the classifiers that `--classifier` or a filter names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from longeval_cli.config.filters import LEVELS, Filter
@@ -90,15 +90,19 @@ def _checked(item: object, path: Path) -> Classifier:
     return item
 
 
-def built_ins_for(snapshot_filter: Filter, besides: Iterable[Classifier] = ()) -> list[Classifier]:
-    """The built-in classifiers that the filter's rules name, unless `besides` has that name."""
-    names = BUILT_IN.keys() - {classifier.name for classifier in besides}
-    rules = [rule for rule in snapshot_filter.rules if rule.classifier in names]
-    for rule in rules:
-        if (level := BUILT_IN[rule.classifier].level) != rule.level:
+def built_ins_for(snapshot_filter: Filter, besides: Sequence[Classifier] = ()) -> list[Classifier]:
+    """The built-in classifiers that the filter's rules name, unless `besides` has that name.
+
+    Refuses a rule that is at another level than its classifier.
+    """
+    names = dict.fromkeys(rule.classifier for rule in snapshot_filter.rules)
+    wanted = BUILT_IN.keys() - {classifier.name for classifier in besides}
+    found = [BUILT_IN[name]() for name in names if name in wanted]
+    for rule in snapshot_filter.rules:
+        levels = [each.level for each in (*besides, *found) if each.name == rule.classifier]
+        if levels and rule.level not in levels:
             raise InputError(
-                f"{snapshot_filter.source}: {rule.classifier!r} classifies {level}, not "
-                f"{rule.level}. Move the rule under `{level}:`, then run: "
-                f"longeval-cli classify --filter {snapshot_filter.source}"
+                f"{snapshot_filter.source}: {rule.classifier!r} classifies {levels[0]}, not "
+                f"{rule.level}. Move the rule under `{levels[0]}:`."
             )
-    return [BUILT_IN[name]() for name in dict.fromkeys(rule.classifier for rule in rules)]
+    return found
