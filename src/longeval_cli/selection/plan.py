@@ -27,7 +27,7 @@ from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import DAY
 
 _SQL = files("longeval_cli.selection").joinpath("plan.sql").read_text("utf-8")
-_STEPS = dict(re.findall(r"-- step: (\w+)\n(?:--.*\n)*([^;]+);", _SQL))
+_STEPS: dict[str, str] = dict(re.findall(r"-- step: (\w+)\n(?:--.*\n)*([^;]+);", _SQL))
 _PERSON = "CASE WHEN $by_user THEN coalesce(known_as, user_id) ELSE session_id END"
 # A page that starts below the end of the one before goes on with that search.
 _GOES_ON = """first_rank >= lag(first_rank + greatest(array_length(ranking), 1)) OVER (
@@ -129,7 +129,7 @@ class Plan:
         return found.narrowed(f"{funnel.PERSONAL_DATA} drop", ~risky)
 
     def summary(self, selected: Summary | None = None) -> Summary:
-        """Of the `selection`, or of what later rules have left of it. It ends the plan."""
+        """Of the `selection`, or of what later rules have left of it. It can be asked once."""
         self._choose(selected := selected or self.selection)
         enough, strong = self.filter.privacy.min_users, self.filter.strong
         if strong or not self.ranked:
