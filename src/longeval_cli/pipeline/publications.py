@@ -144,9 +144,7 @@ def revise(
     without them. With `unchanged`, the record notes instead that the published version stands:
     despite the users who may be in it, or if there are none, despite the review sheets.
     """
-    queries, documents = (
-        set(map(str, listed(each))) for each in (remove_queries, remove_documents)
-    )
+    queries, documents = ({*map(str, listed(each))} for each in (remove_queries, remove_documents))
     if not reason.strip():
         raise InputError("A revision needs a reason, which its readers will see. Give --reason.")
     if unchanged and (queries or documents):
