@@ -480,6 +480,16 @@ def test_mistakes_in_a_select(tool, select, message):
     assert message in tool("import", log, "--parser", "log.sql", status=1).output
 
 
+def test_a_select_that_is_stopped_early_leaves_no_folder(tool, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(batches, "BATCH_BYTES", 100)
+    Path("log.sql").write_text("SELECT id AS search_id, doc AS doc_id FROM log")
+    log = write("log.csv", RESULTS * 50)
+    summary = json.loads(tool("import", log, "--parser", "log.sql", "--limit", 2, "--json").stdout)
+    assert summary["interactions"]["new"] == 2
+    assert not [*tmp_path.glob("longeval-engine-*")]
+
+
 def test_parquet_dates_that_python_cannot_hold(tool):
     days = pa.array([MARCH // 86400, 2**31 - 1], pa.date32())
     table = pa.Table.from_pylist(SEARCHES)

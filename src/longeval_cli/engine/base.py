@@ -1,6 +1,6 @@
 """What a plan asks of an engine. Steps are written once, in DuckDB's dialect."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -45,3 +45,11 @@ class Engine(Protocol):
 
     def drop(self, *names: str) -> None:
         """Free results that no later step reads."""
+
+
+def run_all(
+    engine: Engine, steps: Mapping[str, str], keep: Container[str], **parameters: object
+) -> None:
+    """Run SELECTs in their order, each as the step of its name."""
+    for name, sql in steps.items():
+        engine.run(Step(name, sql), parameters, keep=name in keep)

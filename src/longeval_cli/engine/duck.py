@@ -38,9 +38,7 @@ def open_duckdb(*, threads: int | None = None, memory: str = MEMORY) -> Iterator
             **({"threads": threads} if threads else {}),
         }
         with duckdb.connect(config=settings) as connection:
-            connection.execute(
-                "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
-            )
+            connection.execute("SET enable_progress_bar = 1; SET enable_progress_bar_print = 0")
             try:
                 yield DuckDB(connection, folder, memory)
             except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
@@ -55,7 +53,7 @@ def _private_folder() -> Iterator[Path]:
     remove_abandoned_folders()
     # Once it is unlocked, another process may take it for abandoned, and remove it alongside us.
     folder = tempfile.TemporaryDirectory(prefix=_FOLDER, ignore_cleanup_errors=True)
-    with folder as name, FileLock(Path(name, "lock")):
+    with folder as name, FileLock(Path(name, "lock"), thread_local=False):
         Path(name, "used").touch()  # only once it is locked, or another might remove it
         yield Path(name)
 
@@ -141,15 +139,18 @@ class DuckDB:
         with self._progress("counting"):
             return self.connection.sql(sql).to_arrow_table()
 
-    def fetch_untrusted(self, sql: str) -> pa.Table:
-        """A user's SELECT. From now on, no setting changes and no file but ours can be opened."""
+    def seal(self, sql: str) -> None:
+        """Before a user's SELECT: from now on, no setting changes and only our files open."""
         self.connection.execute("SET allowed_directories = ?", [[str(self.folder)]])
         self.connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false")
         self.connection.execute("SET lock_configuration = true")
+        statements = self.connection.extract_statements(sql)
+        if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+            raise InputError("Give one SELECT statement, and nothing else.")
+
+    def fetch_untrusted(self, sql: str) -> pa.Table:
         try:
-            statements = self.connection.extract_statements(sql)
-            if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
-                raise InputError("Give one SELECT statement. The views can only be read.")
+            self.seal(sql)
             with self._progress("selecting"):
                 return self.connection.sql(sql).to_arrow_table()
         except duckdb.CatalogException as error:  # its hints are about our own tables and INSTALL

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -24,11 +25,9 @@ from longeval_cli.engine.base import BatchFunction, Parameters, Step
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import ClusterError, LongevalError, PluginError
 
-# From DuckDB's SQL to Spark's. SQLGlot does it, but for the list functions that it gets wrong.
-
 
 def translate(sql: str, prefix: str = "") -> str:
-    """`prefix` goes before the name of each table."""
+    """From DuckDB's SQL to Spark's, with `prefix` before the name of each table."""
     tree = sqlglot.parse_one(sql, "duckdb")
     local = {each.alias for each in tree.find_all(exp.CTE)}
     for node in reversed(list(tree.walk())):  # inner ones first
@@ -43,6 +42,7 @@ def translate(sql: str, prefix: str = "") -> str:
 
 
 def _mended(node: exp.Expr) -> exp.Expr | None:
+    """The list functions that SQLGlot gets wrong."""
     if _is_call(node, "list_position"):
         return _call("nullif", _call("array_position", *node.expressions), exp.convert(0))
     if isinstance(node, exp.Bracket):
@@ -54,9 +54,8 @@ def _mended(node: exp.Expr) -> exp.Expr | None:
         fields = [part for n, key in enumerate(keys) for part in (exp.convert(f"key{n}"), key)]
         rows = _call("collect_list", _call("named_struct", *fields, exp.convert("it"), order.this))
         return exp.Dot.build([_call("sort_array", rows), exp.to_identifier("it")])
-    if isinstance(node, exp.Unnest) and node.args.get("offset"):
-        raise sqlglot.UnsupportedError(f"Spark would count from 0: {node}")
-    if isinstance(node, exp.Lambda) and len(node.expressions) > 1:
+    numbered = isinstance(node, exp.Unnest) and node.args.get("offset")
+    if numbered or (isinstance(node, exp.Lambda) and len(node.expressions) > 1):
         raise sqlglot.UnsupportedError(f"Spark would count from 0: {node}")
     return None
 
@@ -104,7 +103,15 @@ def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
 Tables = Iterator[pa.Table]
 
 _MARK = "longeval-cli says: "
+_SETTINGS: dict[str, Any] = {
+    "spark.driver.maxResultSize": 0,  # results stream through to Python
+    "spark.sql.execution.arrow.maxRecordsPerBatch": 100_000,
+    # Every broadcast join holds a page on the driver until the job ends, by default up to 64 MB.
+    "spark.buffer.pageSize": "1m",
+}
 _ON_THIS_MACHINE = {
+    # Each of the plan's many steps pays for every partition, of which there would be 200.
+    "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
@@ -189,24 +196,16 @@ class Spark:
 def _start(master: str | None) -> SparkSession:
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has made the settings
     master = master or (None if submitted else "local[*]")
-    builder = SparkSession.Builder().appName("longeval-cli")
-    builder = builder.config("spark.driver.maxResultSize", 0)  # results stream through to Python
-    builder = builder.config("spark.sql.execution.arrow.maxRecordsPerBatch", 100_000)
-    # Every broadcast join holds a page on the driver until the job ends, by default up to 64 MB.
-    builder = builder.config("spark.buffer.pageSize", "1m")
-    if master:
-        builder = builder.master(master)
+    settings = _SETTINGS | ({"spark.master": master} if master else {})
     if not submitted:
-        builder = builder.config("spark.log.level", "FATAL")
-        builder = builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
+        settings["spark.log.level"] = "FATAL"
+        settings["spark.ui.showConsoleProgress"] = sys.stderr.isatty()
     if master and master.startswith("local"):
-        builder = builder.config(map=dict(_ON_THIS_MACHINE))
-        # Each of the plan's many steps pays for every partition, of which there would be 200.
-        builder = builder.config("spark.sql.shuffle.partitions", 2 * (os.cpu_count() or 1))
+        settings |= _ON_THIS_MACHINE
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     try:
-        return builder.getOrCreate()
+        return SparkSession.Builder().appName("longeval-cli").config(map=settings).getOrCreate()
     except PySparkRuntimeError as error:
         raise ClusterError(
             f"Spark did not start: {error} Check the master's URL, and that `java` is 17 or later."
@@ -239,7 +238,7 @@ def check_sendable(plugin: object, name: str) -> None:
 def mapped(
     frame: DataFrame, function: Callable[[Tables], Iterable[pa.Table]], schema: pa.Schema
 ) -> DataFrame:
-    """`mapInArrow` on tables that are never empty. Columns that a result lacks are null."""
+    """`mapInArrow` on tables that are never empty."""
     version = longeval_cli.__version__
 
     def on_executor(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -248,17 +247,8 @@ def mapped(
                 raise ClusterError(f"The executors need longeval-cli {version}, as the driver has.")
             with plugins.guard():
                 for table in function(pa.table(batch) for batch in batches if batch.num_rows):
-                    yield from _fitted(table, schema).to_batches()
+                    yield from table.select(schema.names).cast(schema).combine_chunks().to_batches()
         except LongevalError as error:
             raise RuntimeError(_MARK + json.dumps(str(error))) from None
 
     return frame.mapInArrow(on_executor, from_arrow_schema(schema))
-
-
-def _fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    present = set(table.column_names)
-    columns = [
-        table[field.name] if field.name in present else pa.nulls(table.num_rows, field.type)
-        for field in schema
-    ]
-    return pa.table(columns, schema.names).cast(schema).combine_chunks()

@@ -8,8 +8,8 @@ import numpy as np
 
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.duck import open_duckdb
-from longeval_cli.logs.batches import ParsedBatch
 from longeval_cli.logs.links import assemble_rankings
+from longeval_cli.logs.reader import ParsedBatch
 from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments
 from longeval_cli.store.database import Database
@@ -20,15 +20,12 @@ UNDATED = ""  # the day of a file's lines if none of them could be read
 _BUSY_DAY = 20  # searches; by chance, such a day is empty once in 500 million
 _ENOUGH_CLICKS = 20  # for the fall of a type to be no accident
 
-_FITS = Step(
-    "fits",
-    f"""
+_FITS = f"""
     SELECT search_id, doc_id, type, alternative, floor(searched / {DAY})::BIGINT AS day,
         list_contains(coalesce(docs, ranking), doc_id) AS shown
     FROM dated LEFT JOIN rankings USING (search_id) JOIN interactions USING (search_id)
     WHERE type <> '{IMPRESSION}'
-    """,
-)
+    """
 _TYPES = """
     SELECT day, type, count(*) FILTER (WHERE alternative = 0),
         count(*) FILTER (WHERE alternative = 0 AND NOT shown),
@@ -93,7 +90,7 @@ def activity(db: Database, start: int, end: int, click_types: Collection[str]) -
     with open_duckdb() as engine:
         engine.load(segments.view(db, start, end))
         assemble_rankings(engine, start, end)
-        engine.run(_FITS)
+        engine.run(Step("fits", _FITS))
         found.searches = dict(sorted(rows(engine.fetch(_SEARCHES))))
         ranked = len(engine.fetch(_RANKED))
         for day, kind, count, not_shown, otherwise in sorted(rows(engine.fetch(_TYPES))):

@@ -22,7 +22,6 @@ from longeval_cli.support.errors import shorten
 from longeval_cli.support.ids import MAX_ID_BYTES, RoundedIdError, document_id, document_ids
 from longeval_cli.support.times import FIRST_MILLISECOND, LAST_MILLISECOND, SECOND, to_micros
 
-Columns = Mapping[str, Column | Sequence[Any]]
 Bad = dict[int, Rejection]  # by row
 
 FIRST_TIME, LAST_TIME = -62_135_596_800 * SECOND, 253_402_300_799 * SECOND
@@ -42,7 +41,7 @@ class Field(NamedTuple):
     plain: Callable[[pa.Array], pa.Array | None] | None = None  # the same, or null where in doubt
 
 
-def checked(kind: Kind, columns: Columns) -> tuple[pa.Table, Bad]:
+def checked(kind: Kind, columns: Mapping[str, Column | Sequence[Any]]) -> tuple[pa.Table, Bad]:
     """Every row in the stored schema, and those that are bad. Optional columns may be absent."""
     made, bad, absent = {}, Bad(), pa.nulls(len(columns["time"]), _TEXT)
     for name, field in _FIELDS[kind].items():

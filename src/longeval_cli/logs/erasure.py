@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longeval_cli.config.filters import SEARCH_LEVELS
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.base import run_all
 from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
 from longeval_cli.logs.impressions import count_records
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests
@@ -26,19 +26,13 @@ from longeval_cli.support.times import DAY
 _USER = "user:"  # before a second copy of a user's digest, to tell it from a search's
 
 # The searches that the user made or acted on.
-_NEAR = Step(
-    "near",
-    """
+_NEAR = """
     SELECT search_id, time, query, user_id FROM searches
     WHERE user_id = $user OR search_id IN (SELECT search_id FROM interactions WHERE user_id = $user)
-    """,
-)
-
+    """
 # Some logs name the browser in a search, and the user only in its events. An id is taken for a
 # browser's if it never acts itself, while the user never searches under their own.
-_THEIRS = Step(
-    "theirs",
-    """
+_THEIRS = """
     SELECT * FROM near
     WHERE user_id = $user OR search_id IN (
         SELECT search_id FROM interactions WHERE user_id = $user AND alternative = 0
@@ -50,14 +44,11 @@ _THEIRS = Step(
             SELECT user_id FROM interactions SEMI JOIN near USING (user_id)
         )
     )
-    """,
-)
-
+    """
 _THEIR_INTERACTIONS = """
     SELECT search_id, doc_id, alternative FROM interactions
     WHERE user_id = $user OR search_id IN (SELECT search_id FROM theirs)
     """
-
 _OTHER_IDS = """
     SELECT DISTINCT user_id FROM searches SEMI JOIN near USING (user_id)
     ANTI JOIN theirs USING (search_id) WHERE user_id <> '' ORDER BY user_id
@@ -113,8 +104,7 @@ def checked_id(user_id: str) -> str:
 def _forget(db: Database, user: str) -> Forgotten | None:
     with open_duckdb() as engine:
         engine.load(segments.view(db), *segments.STORED)
-        for step in (_NEAR, _THEIRS):
-            engine.run(step, {"user": user}, keep=True)
+        run_all(engine, {"near": _NEAR, "theirs": _THEIRS}, keep=["near", "theirs"], user=user)
         theirs = engine.fetch("FROM theirs")
         engine.table("gone_searches", segments.logged_ids(theirs))
         marks = engine.fetch(MARKS)["mark"].to_pylist()
@@ -144,7 +134,7 @@ def searches_of(db: Database, user: str) -> list[tuple[int, str]]:
     """The time and the query of each search that the user made or acted on."""
     with open_duckdb() as engine:
         engine.load(segments.view(db), *segments.STORED)
-        return [*rows(engine.fetch(f"SELECT time, query FROM ({_NEAR.sql})", {"user": user}))]
+        return [*rows(engine.fetch(f"SELECT time, query FROM ({_NEAR})", {"user": user}))]
 
 
 def count_searches(db: Database, start: int, end: int) -> int:

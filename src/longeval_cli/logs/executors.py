@@ -16,10 +16,9 @@ from pyspark.sql import functions as f
 
 from longeval_cli.engine.base import Step
 from longeval_cli.engine.spark import Spark, Tables, mapped
-from longeval_cli.logs.batches import ParsedBatch
 from longeval_cli.logs.impressions import count_types
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
-from longeval_cli.logs.reader import cut_short, read_log
+from longeval_cli.logs.reader import ParsedBatch, cut_short, read_log
 from longeval_cli.logs.records import BaseLogParser
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import rows
@@ -33,12 +32,11 @@ _MISREAD_BY_SPARK = re.compile(r"/[_.][^/]*$|\._COPYING_$|[][{}*?\\:%]")
 
 _NOTES = pa.schema({"note": "string", "name": "string", "example": "string", "count": "int64"})
 _RECORDS = pa.unify_schemas([SEARCHES, INTERACTIONS, _NOTES])
-# Each kind of record, and a column that no other kind has.
-_KINDS = (
-    ("parsed_searches", SEARCHES, "query"),
-    ("parsed_interactions", INTERACTIONS, "doc_id"),
-    ("notes", _NOTES, "note"),
-)
+_KINDS = {  # with a column that no other kind has
+    "parsed_searches": (SEARCHES, "query"),
+    "parsed_interactions": (INTERACTIONS, "doc_id"),
+    "notes": (_NOTES, "note"),
+}
 
 
 def parse_logs(engine: Spark, paths: Iterable[Path | str], parser: BaseLogParser) -> None:
@@ -54,7 +52,7 @@ def parse_logs(engine: Spark, paths: Iterable[Path | str], parser: BaseLogParser
         whole.append(spark.read.format("binaryFile").load(fetched).select("path", "content"))
     parts += [mapped(files, partial(_parse_files, parser, streamed), _RECORDS) for files in whole]
     engine.name("records", reduce(DataFrame.union, parts), keep=True)
-    for name, schema, own in _KINDS:
+    for name, (schema, own) in _KINDS.items():
         columns = ", ".join(schema.names)
         engine.run(Step(name, f"SELECT {columns} FROM records WHERE {own} IS NOT NULL"))
 
@@ -103,7 +101,7 @@ def _parse_lines(parser: BaseLogParser, tables: Tables) -> Tables:
             stream = io.BufferedReader(io.BytesIO(b"\n".join(lines)))
             # Whether any line can be read is a question for the whole file, asked of the notes.
             for batch in read_log(stream, file.removesuffix(".gz"), parser, lambda _: None):
-                yield from _tables(batch, file, numbered=False)
+                yield _records(batch, file, numbered=False)
 
 
 def _parse_files(parser: BaseLogParser, paths: list[str], tables: Tables) -> Tables:
@@ -122,12 +120,12 @@ def _parse_files(parser: BaseLogParser, paths: list[str], tables: Tables) -> Tab
         try:
             with io.BufferedReader(io.BytesIO(*content) if content else io.FileIO(file)) as stream:
                 for batch in read_log(stream, file, parser, refuse):
-                    yield from _tables(batch, file, numbered=True)
+                    yield _records(batch, file, numbered=True)
         except READ_ERRORS as error:
             refuse(cut_short(file, error))
 
 
-def _tables(batch: ParsedBatch, file: str, *, numbered: bool) -> Tables:
+def _records(batch: ParsedBatch, file: str, *, numbered: bool) -> pa.Table:
     examples = {
         reject.reason: str(reject) if numbered else f"{file}: {reject.reason}: {reject.detail}"
         for reject in reversed(batch.rejects)
@@ -141,6 +139,5 @@ def _tables(batch: ParsedBatch, file: str, *, numbered: bool) -> Tables:
         *(("skipped", reason, None, n) for reason, n in batch.skipped.items()),
         *(("rejected", reason, examples[reason], n) for reason, n in rejected.items()),
     ]
-    yield batch.searches
-    yield batch.interactions
-    yield pa.table([*zip(*notes, strict=True)], schema=_NOTES)
+    noted = pa.table([*zip(*notes, strict=True)], schema=_NOTES)
+    return pa.concat_tables([batch.searches, batch.interactions, noted], promote_options="default")

@@ -19,12 +19,10 @@ _TOTALS = """
     FROM searches
     """
 _MONTHS = """
-    SELECT strftime(month, '%Y-%m'), searches, coalesce(clicks, 0)
-    FROM (SELECT date_trunc('month', make_timestamp(time)) AS month, count(*) AS searches
-          FROM searches GROUP BY ALL)
-    LEFT JOIN (SELECT date_trunc('month', make_timestamp(searched_at)) AS month, count(*) AS clicks
-               FROM actions GROUP BY ALL) USING (month)
-    ORDER BY month
+    SELECT strftime(date_trunc('month', make_timestamp(time)), '%Y-%m') AS month,
+        count(*) FILTER (NOT click), count(*) FILTER (click)
+    FROM (SELECT time, false AS click FROM searches UNION ALL SELECT searched_at, true FROM actions)
+    GROUP BY month ORDER BY month
     """
 _RANKS = """
     SELECT rank, shown, coalesce(clicked, 0)

@@ -6,11 +6,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longeval_cli.logs.batches import ParsedBatch, Reject
 from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files
 from longeval_cli.logs.merger import Merged, open_merger
 from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
-from longeval_cli.logs.reader import AnyParser, as_parser, cut_short, read_log
+from longeval_cli.logs.reader import AnyParser, ParsedBatch, Reject, as_parser, cut_short, read_log
 from longeval_cli.logs.records import KINDS, Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database
@@ -68,7 +67,9 @@ def import_logs(
     """
     log.require_searches(db)
     reader, files = as_parser(parser, encoding), find_files(paths)
-    marks = {file: {(_stored_path(file), kind) for kind in kinds} for file in files}
+    # A name need not be UTF-8.
+    names = {file: bytes(file.resolve()).decode(errors="backslashreplace") for file in files}
+    marks = {file: {(names[file], kind) for kind in kinds} for file in files}
     new_marks = set().union(*marks.values()) - log.unfinished(db)
     summary, problems, finished = ImportSummary(), list[str](), set[tuple[str, Kind]]()
 
@@ -130,10 +131,6 @@ def import_logs(
     if problems:
         raise UnreadableFilesError(problems, summary)
     return summary
-
-
-def _stored_path(file: Path) -> str:
-    return bytes(file.resolve()).decode(errors="backslashreplace")  # a name need not be UTF-8
 
 
 def _count(summary: ImportSummary, reject: Reject, most: int | None) -> None:

@@ -2,11 +2,17 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, BinaryIO, Literal
 
 import msgspec
+import numpy as np
+from msgspec.structs import astuple, replace
 
+from longeval_cli.support import plugins
+from longeval_cli.support.columns import Column, Flags, Ints
+from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import transcoded
 from longeval_cli.support.query_ids import query_id as query_id
 from longeval_cli.support.tabular import MAX_LINE
@@ -16,6 +22,11 @@ MAX_RANKING = 10_000
 MAX_RANK = 20_000
 IMPRESSION = "impression"
 UNTIMED = 0  # the time of an interaction for which the log has none
+
+# A mistake in a plug-in's code, as opposed to a line that its code did not expect.
+_BUGS = (NameError, ImportError, OSError, MemoryError)
+_BYTES_PER_ID = 64
+_STORED_AS = {"id": "search_id", "doc_ids": "ranking"}
 
 Id = str | int
 Kind = Literal["searches", "interactions"]
@@ -72,6 +83,28 @@ class Rejection(Exception):
 Record = Search | Interaction | Rejection
 Parsed = Record | Iterable[Record] | None
 Others = list[tuple[int, Rejection | None]]  # the records that are rejected, or skipped, by number
+Columns = Mapping[str, Column | Sequence[Any]]
+_SINGLE = (Search, Interaction, dict, str)
+
+
+@dataclass
+class Block:
+    """What some records gave, not yet checked. Their numbers rise, and are their lines if they can.
+
+    rows: a kind, its columns, and the record that gave each row. Columns are named as the stored
+        ones, and hold what the fields of a `Search` or an `Interaction` would, or timestamps.
+    lines: the lines of those records whose number is another, as several share a line.
+    """
+
+    rows: list[tuple[Kind, Columns, Ints]] = field(default_factory=list)
+    others: Others = field(default_factory=list)
+    lines: dict[int, int] = field(default_factory=dict)
+
+    def add(self, kind: Kind, columns: dict[str, Column], numbers: Ints, fit: Flags) -> None:
+        """The rows that `fit`."""
+        if not fit.all():
+            columns = {name: column.filter(fit) for name, column in columns.items()}
+        self.rows.append((kind, columns, numbers[fit]))
 
 
 class BaseLogParser:
@@ -101,6 +134,15 @@ class FunctionParser(BaseLogParser):
         self.stateless = getattr(function, "stateless", False)
 
 
+class ColumnParser(BaseLogParser):
+    """Only `blocks` is called on a file, never `records`."""
+
+    reads_parquet = True  # such a file comes as it is, whatever the `encoding`
+
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
+        raise NotImplementedError
+
+
 def line_blocks(stream: BinaryIO, size: int) -> Iterator[tuple[int, list[str], Others]]:
     """About `size` characters at a time: the first line's number, and the lines without their ends.
 
@@ -118,3 +160,56 @@ def line_blocks(stream: BinaryIO, size: int) -> Iterator[tuple[int, list[str], O
             lines[-1], too_long = "", [(first + len(lines) - 1, rejection)]
         yield first, lines, too_long
         first += len(lines)
+
+
+def parse_records(
+    parse: Callable[[Any], Parsed], records: Iterable[tuple[int, Any]], place: str, size: float
+) -> Block:
+    """Parse records until they end, or make about `size` bytes. This is the hottest loop."""
+    block, number = Block(), -1
+    searches, searches_at, acts, acts_at = (list[Any]() for _ in range(4))
+    for line, record in records:
+        number = line if line > number else number + 1
+        if number != line:
+            block.lines[number] = line
+        try:
+            result = record if type(record) is Rejection else parse(record)
+            single = isinstance(result, _SINGLE) or not isinstance(result, Iterable)
+            results = (result,) if single else [*result] or (None,)  # type: ignore[misc]
+        except Rejection as rejection:
+            results = (rejection,)
+        except Exception as error:
+            description = plugins.describe(error) or f"{type(error).__name__}: {error}"
+            if isinstance(error, _BUGS):
+                raise PluginError(f"{description} (while reading {place}, line {line})") from error
+            results = (Rejection("parser-error", description[:300]),)
+        for item in results:  # copied, since a parser may use its objects again
+            if type(item) is Interaction:
+                acts.append(astuple(item))
+                acts_at.append(number)
+                size -= _BYTES_PER_ID
+            elif type(item) is Search:
+                if type(item.doc_ids) is list:
+                    item = replace(item, doc_ids=tuple(item.doc_ids))
+                if type(item.context) is dict:
+                    item = replace(item, context=dict(item.context))
+                searches.append(astuple(item))
+                searches_at.append(number)
+                size -= _BYTES_PER_ID * len(item.doc_ids) if type(item.doc_ids) is tuple else 0
+            elif item is None or isinstance(item, Rejection):
+                block.others.append((number, item))
+            else:
+                raise PluginError(
+                    f"The parser returned {shorten(item)} for {place}, line {line}. It should "
+                    "return a Search, an Interaction, a Rejection, a list of those, or None."
+                )
+        size -= len(record) if type(record) is str else 0
+        if size < 0:
+            break
+    found = (Search, searches, searches_at), (Interaction, acts, acts_at)
+    for kind, (struct, rows, numbers) in zip(KINDS, found, strict=True):
+        if rows:
+            names = (_STORED_AS.get(name, name) for name in struct.__struct_fields__)
+            columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+            block.rows.append((kind, columns, np.array(numbers)))
+    return block

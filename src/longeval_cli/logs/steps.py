@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.base import Engine, Step, run_all
 from longeval_cli.logs import impressions
 from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments
@@ -22,6 +22,56 @@ from longeval_cli.support.times import SECOND
 CLOCK_SKEW = 15 * 60 * SECOND  # by which an interaction may precede its search
 # A search this recent keeps an interaction from one that follows, and takes one without an id.
 VISIT = 60 * 60 * SECOND
+_ACT = "search_id, doc_id, time, user_id"  # all that decides whose an interaction is
+
+
+def _nearest(among: str) -> str:
+    """The latest search that is not after the event, or one just after if that is long over.
+
+    An event without a time gets the first.
+    """
+    earlier, later = (
+        f"OVER (PARTITION BY {among} ORDER BY {order} ROWS UNBOUNDED PRECEDING)"
+        for order in ("time, doc_id", "time DESC, doc_id DESC")
+    )
+    return f"""
+        CASE WHEN (time = {UNTIMED} OR min(began) {later} <= time + {CLOCK_SKEW})
+            AND coalesce(max(began) {earlier} < time - {VISIT}, true)
+        THEN min(nth) {later} ELSE max(nth) {earlier} END"""
+
+
+def _owners(searches: str, interactions: str) -> str:
+    """For the interactions with an id of these numbered searches, the `nth` of their search.
+
+    Their own user's searches come first. Of one user's at one moment, it is the one that showed
+    the document. Windows keep this linear, however often an id is used.
+    """
+    return f"""
+        WITH events AS (
+            SELECT search_id, '' AS doc_id, time, user_id, nth, time AS began FROM {searches}
+            UNION ALL
+            SELECT DISTINCT {_ACT}, NULL::BIGINT, NULL::BIGINT
+            FROM {interactions} SEMI JOIN {searches} USING (search_id)),
+        nearest AS (
+            SELECT {_ACT}, nth IS NULL AS is_act, coalesce(
+                CASE WHEN user_id <> '' THEN {_nearest("search_id, user_id")} END,
+                {_nearest("search_id")}, 1) AS near
+            FROM events),
+        twins AS (
+            SELECT search_id, nth AS near, ranking, max(nth) OVER same AS twin,
+                count(*) OVER same AS size
+            FROM {searches} WINDOW same AS (PARTITION BY search_id, time, user_id)),
+        showing AS (
+            SELECT search_id, twin, doc_id, max(near) AS shown_by
+            FROM (SELECT search_id, twin, near, unnest(ranking) AS doc_id
+                  FROM twins WHERE size > 1) t
+            GROUP BY search_id, twin, doc_id)
+        SELECT {_ACT}, coalesce(shown_by, near) AS nth
+        FROM (SELECT * FROM nearest WHERE is_act) n
+        JOIN (SELECT search_id, near, twin FROM twins) t USING (search_id, near)
+        LEFT JOIN showing USING (search_id, twin, doc_id)
+        """
+
 
 # What is remembered of a forgotten search: a digest that knows its records, and its id's digest
 # with its time, which know the interactions that do not name the user.
@@ -33,72 +83,56 @@ MARKS = f"""
     UNION SELECT {_ID_DIGEST} || '@' || time::TEXT FROM gone_searches
     """
 
-GONE_USERS = Step(
-    "gone_users",
-    """
-    SELECT user_id
-    FROM (SELECT user_id FROM parsed_searches UNION SELECT user_id FROM parsed_interactions) u
-    SEMI JOIN forgotten f ON sha256('user ' || u.user_id) = f.digest
-    """,
-)
-# Without a time, which 0.1.0 did not note, every record with the id goes.
-GONE_IDS = Step(
-    "gone_ids",
-    f"""
-    SELECT DISTINCT search_id, f.time
-    FROM (SELECT search_id FROM parsed_searches
-          UNION ALL SELECT search_id FROM parsed_interactions) s
-    JOIN forgotten f ON {_ID_DIGEST} = f.digest
-    """,
-)
-SUSPECT_IDS = Step(
-    "suspect_ids",
-    """
-    SELECT search_id FROM gone_ids
-    UNION SELECT search_id FROM parsed_searches SEMI JOIN gone_users USING (user_id)
-    UNION SELECT search_id FROM parsed_interactions SEMI JOIN gone_users USING (user_id)
-    """,
-)
-# The searches with those ids. One that was deleted stands in with an empty query.
-SUSPECTS = Step(
-    "suspects",
-    f"""
-    SELECT *, row_number() OVER (
-        PARTITION BY search_id ORDER BY time, query = '', query, user_id, ranking) AS nth
-    FROM (
-        SELECT search_id, time, query, user_id, ranking,
-            g.gone IS NOT NULL OR f.digest IS NOT NULL AS gone
-        FROM (SELECT * FROM parsed_searches SEMI JOIN suspect_ids USING (search_id)) s
-        LEFT JOIN (SELECT user_id, true AS gone FROM gone_users) g USING (user_id)
-        LEFT JOIN (SELECT digest FROM forgotten) f ON {_RECORD_MARK} = f.digest
-        UNION ALL
-        SELECT search_id, time, '', '', NULL, true FROM gone_ids WHERE time IS NOT NULL) s
-    """,
-)
-# A search that they acted on may be theirs too, under their browser's id.
-GONE_SEARCHES = Step(
-    "gone_searches",
-    """
-    SELECT search_id, time, query, user_id FROM suspects WHERE gone AND query <> ''
-    UNION
-    SELECT search_id, time, query, user_id FROM suspects
-    SEMI JOIN (SELECT search_id, nth FROM suspects_owners SEMI JOIN gone_users USING (user_id)) o
-        USING (search_id, nth)
-    WHERE $acted_on AND query <> ''
-    """,
-)
-GONE_INTERACTIONS = Step(
-    "gone_interactions",
-    """
-    SELECT search_id, doc_id, time, user_id FROM suspects_owners SEMI JOIN (
-        SELECT search_id, nth FROM suspects WHERE gone
-        UNION ALL
-        SELECT search_id, nth FROM suspects
-        SEMI JOIN gone_searches USING (search_id, query, user_id)) g USING (search_id, nth)
-    """,
-)
+_FORGETTING = {
+    "gone_users": """
+        SELECT user_id
+        FROM (SELECT user_id FROM parsed_searches UNION SELECT user_id FROM parsed_interactions) u
+        SEMI JOIN forgotten f ON sha256('user ' || u.user_id) = f.digest
+        """,
+    # Without a time, which 0.1.0 did not note, every record with the id goes.
+    "gone_ids": f"""
+        SELECT DISTINCT search_id, f.time
+        FROM (SELECT search_id FROM parsed_searches
+              UNION ALL SELECT search_id FROM parsed_interactions) s
+        JOIN forgotten f ON {_ID_DIGEST} = f.digest
+        """,
+    "suspect_ids": """
+        SELECT search_id FROM gone_ids
+        UNION SELECT search_id FROM parsed_searches SEMI JOIN gone_users USING (user_id)
+        UNION SELECT search_id FROM parsed_interactions SEMI JOIN gone_users USING (user_id)
+        """,
+    # The searches with those ids. One that was deleted stands in with an empty query.
+    "suspects": f"""
+        SELECT *, row_number() OVER (
+            PARTITION BY search_id ORDER BY time, query = '', query, user_id, ranking) AS nth
+        FROM (
+            SELECT search_id, time, query, user_id, ranking,
+                g.gone IS NOT NULL OR f.digest IS NOT NULL AS gone
+            FROM (SELECT * FROM parsed_searches SEMI JOIN suspect_ids USING (search_id)) s
+            LEFT JOIN (SELECT user_id, true AS gone FROM gone_users) g USING (user_id)
+            LEFT JOIN (SELECT digest FROM forgotten) f ON {_RECORD_MARK} = f.digest
+            UNION ALL
+            SELECT search_id, time, '', '', NULL, true FROM gone_ids WHERE time IS NOT NULL) s
+        """,
+    "suspects_owners": _owners("suspects", "parsed_interactions"),
+    # A search that they acted on may be theirs too, under their browser's id.
+    "gone_searches": """
+        SELECT search_id, time, query, user_id FROM suspects WHERE gone AND query <> ''
+        UNION
+        SELECT search_id, time, query, user_id FROM suspects
+        SEMI JOIN (SELECT search_id, nth FROM suspects_owners SEMI JOIN gone_users USING (user_id))
+            AS o USING (search_id, nth)
+        WHERE $acted_on AND query <> ''
+        """,
+    "gone_interactions": """
+        SELECT search_id, doc_id, time, user_id FROM suspects_owners SEMI JOIN (
+            SELECT search_id, nth FROM suspects WHERE gone
+            UNION ALL
+            SELECT search_id, nth FROM suspects
+            SEMI JOIN gone_searches USING (search_id, query, user_id)) g USING (search_id, nth)
+        """,
+}
 
-_ACT = "search_id, doc_id, time, user_id"  # all that decides whose an interaction is
 _ID_STAYS = "ANTI JOIN (SELECT search_id FROM gone_ids WHERE time IS NULL) g USING (search_id)"
 NOT_GONE = {
     "searches": f"ANTI JOIN gone_searches USING (search_id, query, user_id) {_ID_STAYS}",
@@ -127,50 +161,39 @@ _INTERACTION = ", ".join(segments.INTERACTIONS.names[1:])
 _KEY = "CASE WHEN nth > 1 THEN search_id || chr(9) || nth::TEXT ELSE search_id END"
 _TOO_EARLY = f"began > time + {CLOCK_SKEW} AND time <> {UNTIMED}"
 
-NUMBERED = Step(
-    "numbered",
-    """
-    SELECT *, row_number() OVER (
-        PARTITION BY search_id ORDER BY time, array_length(ranking) > 0, query, user_id) AS nth
-    FROM rival_searches WHERE place = 1
-    """,
-)
-REUSED = Step(
-    "reused",
-    """
-    SELECT search_id, time, user_id, ranking, nth FROM numbered
-    SEMI JOIN (SELECT search_id FROM numbered WHERE nth = 2) n USING (search_id)
-    """,
-)
-SEARCHES = Step(
-    "searches",
-    f"""
-    SELECT search_id, {_SEARCH} FROM allowed_searches ANTI JOIN repeated_searches USING (search_id)
-    UNION ALL
-    SELECT {_KEY}, {_SEARCH} FROM numbered
-    """,
-)
-DISTINCT_INTERACTIONS = Step(
-    "distinct_interactions",
-    f"""
-    SELECT search_id, {_INTERACTION} FROM allowed_interactions
-    ANTI JOIN repeated_interactions USING ({_IDENTITY["interactions"]})
-    UNION ALL
-    SELECT search_id, {_INTERACTION} FROM rival_interactions WHERE place = 1
-    """,
-)
-LINKED = Step(
-    "linked",
-    f"""
-    SELECT CASE WHEN {_TOO_EARLY} THEN owner || chr(9) || '0' ELSE owner END AS search_id,
-        {_INTERACTION}, CASE WHEN NOT ({_TOO_EARLY}) THEN began END AS searched, false AS loose
-    FROM (SELECT {_KEY} AS owner, {_INTERACTION}
-          FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})
-          WHERE search_id <> '') i
-    LEFT JOIN (SELECT search_id AS owner, time AS began FROM searches) s USING (owner)
-    """,
-)
-LOOSE = Step("loose", "SELECT * FROM distinct_interactions WHERE search_id = ''")
+_LINKING = {
+    "numbered": """
+        SELECT *, row_number() OVER (
+            PARTITION BY search_id ORDER BY time, array_length(ranking) > 0, query, user_id) AS nth
+        FROM rival_searches WHERE place = 1
+        """,
+    "reused": """
+        SELECT search_id, time, user_id, ranking, nth FROM numbered
+        SEMI JOIN (SELECT search_id FROM numbered WHERE nth = 2) n USING (search_id)
+        """,
+    "reused_owners": _owners("reused", "allowed_interactions"),
+    "searches": f"""
+        SELECT search_id, {_SEARCH} FROM allowed_searches
+        ANTI JOIN repeated_searches USING (search_id)
+        UNION ALL
+        SELECT {_KEY}, {_SEARCH} FROM numbered
+        """,
+    "distinct_interactions": f"""
+        SELECT search_id, {_INTERACTION} FROM allowed_interactions
+        ANTI JOIN repeated_interactions USING ({_IDENTITY["interactions"]})
+        UNION ALL
+        SELECT search_id, {_INTERACTION} FROM rival_interactions WHERE place = 1
+        """,
+    "linked": f"""
+        SELECT CASE WHEN {_TOO_EARLY} THEN owner || chr(9) || '0' ELSE owner END AS search_id,
+            {_INTERACTION}, CASE WHEN NOT ({_TOO_EARLY}) THEN began END AS searched, false AS loose
+        FROM (SELECT {_KEY} AS owner, {_INTERACTION}
+              FROM distinct_interactions LEFT JOIN reused_owners USING ({_ACT})
+              WHERE search_id <> '') i
+        LEFT JOIN (SELECT search_id AS owner, time AS began FROM searches) s USING (owner)
+        """,
+}
+
 # In each user's history of a document, an interaction follows the search that last showed it.
 _ADOPTED = f"""
     WITH pages AS (SELECT * FROM {{searches}} SEMI JOIN loose USING (user_id)),
@@ -213,21 +236,21 @@ def clean(engine: Engine, forgotten: Collection[str] = (), *, acted_on: bool = F
     """
     present = engine.fetch(_PRESENT).to_pylist()[0]
     if forgotten:
-        _find_gone(engine, forgotten, acted_on)
+        digests, _, times = zip(*(each.partition("@") for each in sorted(forgotten)), strict=True)
+        moments = pa.array([int(time) if time else None for time in times], pa.int64())
+        engine.table("forgotten", pa.table({"digest": digests, "time": moments}))
+        run_all(engine, _FORGETTING, keep=_FORGETTING, acted_on=acted_on)
     for kind, columns in _ALLOWED.items():
         allowed = f"SELECT * FROM parsed_{kind} {NOT_GONE[kind] if forgotten else ''}"
         if kind == "interactions" and present["shown"]:
             allowed = impressions.repack(engine, allowed, _PRECEDENCE[kind])
         engine.run(Step(f"allowed_{kind}", f"SELECT {columns} FROM ({allowed}) a"))
         _rank_rivals(engine, kind)
-    for step in (NUMBERED, REUSED):
-        engine.run(step)
-    engine.run(_owners("reused", "allowed_interactions"), keep=True)
-    for step in (SEARCHES, DISTINCT_INTERACTIONS, LINKED, SPELLINGS):
-        engine.run(step)
+    run_all(engine, _LINKING, keep=["reused_owners"])
+    engine.run(SPELLINGS)
     interactions = "SELECT * FROM linked"
     if present["loose"]:
-        engine.run(LOOSE, keep=True)
+        engine.run(Step("loose", "FROM distinct_interactions WHERE search_id = ''"), keep=True)
         adopt(engine, "searches", "linked")
         interactions += " UNION ALL SELECT * FROM adopted"
     engine.run(Step("interactions", interactions))
@@ -236,17 +259,6 @@ def clean(engine: Engine, forgotten: Collection[str] = (), *, acted_on: bool = F
 def adopt(engine: Engine, searches: str, interactions: str) -> None:
     """Name `adopted`: the `loose`, given to these searches. Their impressions tell rankings too."""
     engine.run(Step("adopted", _ADOPTED.format(searches=searches, interactions=interactions)))
-
-
-def _find_gone(engine: Engine, forgotten: Collection[str], acted_on: bool) -> None:
-    digests, _, times = zip(*(each.partition("@") for each in sorted(forgotten)), strict=True)
-    moments = pa.array([int(time) if time else None for time in times], pa.int64())
-    engine.table("forgotten", pa.table({"digest": digests, "time": moments}))
-    owners = _owners("suspects", "parsed_interactions")
-    for step in (GONE_USERS, GONE_IDS, SUSPECT_IDS, SUSPECTS, owners):
-        engine.run(step, keep=True)
-    engine.run(GONE_SEARCHES, {"acted_on": acted_on}, keep=True)
-    engine.run(GONE_INTERACTIONS, keep=True)
 
 
 def _rank_rivals(engine: Engine, kind: str) -> None:
@@ -260,54 +272,3 @@ def _rank_rivals(engine: Engine, kind: str) -> None:
         """
     engine.run(Step(f"repeated_{kind}", repeated), keep=True)
     engine.run(Step(f"rival_{kind}", rivals), keep=True)
-
-
-def _owners(searches: str, interactions: str) -> Step:
-    """For the interactions with an id of these numbered searches, the `nth` of their search.
-
-    Their own user's searches come first. Of one user's at one moment, it is the one that showed
-    the document. Windows keep this linear, however often an id is used.
-    """
-    return Step(
-        f"{searches}_owners",
-        f"""
-        WITH events AS (
-            SELECT search_id, '' AS doc_id, time, user_id, nth, time AS began FROM {searches}
-            UNION ALL
-            SELECT DISTINCT {_ACT}, NULL::BIGINT, NULL::BIGINT
-            FROM {interactions} SEMI JOIN {searches} USING (search_id)),
-        nearest AS (
-            SELECT {_ACT}, nth IS NULL AS is_act, coalesce(
-                CASE WHEN user_id <> '' THEN {_nearest("search_id, user_id")} END,
-                {_nearest("search_id")}, 1) AS near
-            FROM events),
-        twins AS (
-            SELECT search_id, nth AS near, ranking, max(nth) OVER same AS twin,
-                count(*) OVER same AS size
-            FROM {searches} WINDOW same AS (PARTITION BY search_id, time, user_id)),
-        showing AS (
-            SELECT search_id, twin, doc_id, max(near) AS shown_by
-            FROM (SELECT search_id, twin, near, unnest(ranking) AS doc_id
-                  FROM twins WHERE size > 1) t
-            GROUP BY search_id, twin, doc_id)
-        SELECT {_ACT}, coalesce(shown_by, near) AS nth
-        FROM (SELECT * FROM nearest WHERE is_act) n
-        JOIN (SELECT search_id, near, twin FROM twins) t USING (search_id, near)
-        LEFT JOIN showing USING (search_id, twin, doc_id)
-        """,
-    )
-
-
-def _nearest(among: str) -> str:
-    """The latest search that is not after the event, or one just after if that is long over.
-
-    An event without a time gets the first.
-    """
-    earlier, later = (
-        f"OVER (PARTITION BY {among} ORDER BY {order} ROWS UNBOUNDED PRECEDING)"
-        for order in ("time, doc_id", "time DESC, doc_id DESC")
-    )
-    return f"""
-        CASE WHEN (time = {UNTIMED} OR min(began) {later} <= time + {CLOCK_SKEW})
-            AND coalesce(max(began) {earlier} < time - {VISIT}, true)
-        THEN min(nth) {later} ELSE max(nth) {earlier} END"""

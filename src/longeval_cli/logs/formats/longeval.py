@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any, BinaryIO
 
 import msgspec
@@ -12,16 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pa_json
 
-from longeval_cli.logs.batches import Block, ColumnParser, Task, parse_records
+from longeval_cli.logs import records
 from longeval_cli.logs.checks import TIME, TIMESTAMP, convert
-from longeval_cli.logs.records import (
-    Interaction,
-    Others,
-    Parsed,
-    Rejection,
-    Search,
-    line_blocks,
-)
+from longeval_cli.logs.records import Block, ColumnParser, Interaction, Parsed, Rejection, Search
 from longeval_cli.support.columns import Flags, among, numbers, whole
 from longeval_cli.support.errors import shorten
 
@@ -29,6 +21,7 @@ BLOCK_BYTES = 2 * 2**20
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _PLAIN_ID = rf"[0-9a-fA-F]{{32}}|{_UUID}"
 _PLAIN_SEARCH_ID = re.compile(rf"(?:{_PLAIN_ID})(?=-)")
+_HYPHEN = re.compile("-(?=.)", re.DOTALL)
 _LINES_SAMPLED = 50
 _MAX_READINGS = 32
 
@@ -51,19 +44,16 @@ class LongEvalParser(ColumnParser):
 
     stateless, reads_parquet = True, False
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
-        return (partial(self._block, name, *each) for each in line_blocks(stream, BLOCK_BYTES))
-
-    def _block(self, name: str, first: int, lines: list[str], too_long: Others) -> Block:
-        plain = Block()
-        with suppress(pa.ArrowInvalid):
-            plain = _plain_rows(lines, first)
-        left = np.ones(len(lines), bool)
-        for _, _, taken in plain.rows:
-            left[taken - first] = False
-        odd = ((first + n, lines[n]) for n in np.flatnonzero(left).tolist() if lines[n].strip())
-        block = parse_records(self.parse, odd, name, np.inf)
-        return Block(plain.rows + block.rows, block.others + too_long)
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
+        for first, lines, too_long in records.line_blocks(stream, BLOCK_BYTES):
+            plain, left = Block(), np.ones(len(lines), bool)
+            with suppress(pa.ArrowInvalid):
+                plain = _plain_rows(lines, first)
+            for _, _, taken in plain.rows:
+                left[taken - first] = False
+            odd = ((first + n, lines[n]) for n in np.flatnonzero(left).tolist() if lines[n].strip())
+            block = records.parse_records(self.parse, odd, name, np.inf)
+            yield Block(plain.rows + block.rows, block.others + too_long)
 
     def parse(self, line: str) -> Parsed:
         try:
@@ -81,6 +71,7 @@ class LongEvalParser(ColumnParser):
 
 
 def _interaction(record: _Line, user: Any) -> Parsed:
+    """`<search id>-<document id>` has several readings if the ids hold hyphens themselves."""
     track = record.track_id
     search, _, doc = track.partition("-") if isinstance(track, str) else ("", "", "")
     if not search or not doc:
@@ -89,21 +80,14 @@ def _interaction(record: _Line, user: Any) -> Parsed:
         reason = "undefined-search-id"
     elif track.endswith("-undefined"):
         reason = "undefined-document-id"
-    elif "-" not in doc:
-        return Interaction(search, doc, record.date, record.type, None, user)
     else:
+        plain = _PLAIN_SEARCH_ID.match(track)
+        cuts = [plain.end()] if plain else [hyphen.start() for hyphen in _HYPHEN.finditer(track)]
         return [
             Interaction(track[:cut], track[cut + 1 :], record.date, record.type, None, user, n > 0)
-            for n, cut in enumerate(_cuts(track))
+            for n, cut in enumerate(cuts[:_MAX_READINGS])
         ]
     return Rejection(reason, f"trackId is {shorten(track)}", "interactions")
-
-
-def _cuts(track: str) -> list[int]:
-    """Where `<search id>-<document id>` may divide, when the ids hold hyphens themselves."""
-    if plain := _PLAIN_SEARCH_ID.match(track):
-        return [plain.end()]
-    return [hyphen.start() for hyphen in re.finditer("-(?=.)", track)][:_MAX_READINGS]
 
 
 def _plain_rows(lines: list[str], first: int) -> Block:

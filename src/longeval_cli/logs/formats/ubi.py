@@ -4,22 +4,13 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, BinaryIO
 
 import msgspec
 
-from longeval_cli.logs.records import (
-    IMPRESSION,
-    MAX_RANK,
-    MAX_RANKING,
-    UNTIMED,
-    BaseLogParser,
-    Interaction,
-    Parsed,
-    Rejection,
-    Search,
-)
+from longeval_cli.logs import records
+from longeval_cli.logs.records import IMPRESSION, Interaction, Parsed, Rejection, Search
 from longeval_cli.support.tabular import MAX_LINE
 
 _BULK_ACTIONS = {"index", "create", "delete"}
@@ -45,7 +36,7 @@ _UNREADABLE = (msgspec.DecodeError, RecursionError)
 
 _Id = str | int | None
 _Lines = Iterator[tuple[int, str | Rejection]]
-_Item = tuple[int, Any, Parsed]  # line, application, and what the record gave
+_Item = tuple[Any, Parsed]  # the application, and what the record gave
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -84,45 +75,60 @@ _PEOPLE = ("client_id", "user_id", "session_id")
 _SINGLE_VALUES = ("action_name", "user_query", "query", "application", *_PEOPLE)
 
 
-class UbiParser(BaseLogParser):
-    """Not stateless: a response can span lines, and `_reconciled` compares records."""
+class UbiParser(records.BaseLogParser):
+    """Not stateless: a response can span lines, and records bear on those near them.
 
-    def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, Any]]:
-        return _reconciled(_stretches(_documents(super().records(stream, name))))
+    A query without hits gives way to one with hits under the same id. The ranks of an application
+    that has an impression at 0 are raised by one. So `records` reads some way ahead of `parse`.
+    """
 
-    def parse(self, line: Parsed) -> Parsed:
-        return line
+    def __init__(self) -> None:
+        self._ranked: OrderedDict[int, None] = OrderedDict()
+        self._from_zero: set[int] = set()
+
+    def records(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, _Item]]:
+        waiting, ahead, size = list[tuple[int, _Item]](), list[tuple[int, _Item]](), 0
+        for line, text in _documents(super().records(stream, name)):
+            for found in _items(text):
+                ahead.append((line, found))
+                if type(item := found[1]) is Interaction:
+                    if item.rank == 0 and item.type == IMPRESSION:
+                        self._from_zero.add(hash(str(found[0])))
+                elif type(item) is Search and item.doc_ids and item.query and item.time is not None:
+                    self._ranked[hash(str(item.id))] = None
+                    if len(self._ranked) > _IDS_REMEMBERED:
+                        self._ranked.popitem(last=False)
+            size += 50 + (len(text) if type(text) is str else 0)
+            if size > _LOOK_AHEAD_CHARACTERS:
+                yield from waiting
+                waiting, ahead, size = ahead, [], 0
+        yield from waiting + ahead
+
+    def parse(self, line: _Item) -> Parsed:
+        application, item = line
+        if type(item) is Search and not item.doc_ids and hash(str(item.id)) in self._ranked:
+            return None
+        if self._from_zero and type(item) is Interaction and type(item.rank) is int:
+            item.rank += item.rank >= 0 and hash(str(application)) in self._from_zero
+        return item
 
 
-def _stretches(documents: _Lines) -> Iterator[list[_Item]]:
-    items, size = list[_Item](), 0
-    for line, text in documents:
-        if isinstance(text, Rejection):
-            items.append((line, None, text))
-            continue
-        if record := _standard(text):
-            item = _event(record) if record.event_attributes else _search(record)
-            items.append((line, record.application, item))
-        else:
-            items += ((line, *_read(each)) for each in _unwrapped(text))
-        if (size := size + len(text)) + 50 * len(items) > _LOOK_AHEAD_CHARACTERS:
-            yield items
-            items, size = [], 0
-    yield items
-
-
-def _standard(text: str) -> _Record | None:
-    """The line, if it is a query or an event that needs none of the other spellings."""
+def _items(text: str | Rejection) -> Iterable[_Item]:
+    """Most lines are a query or an event that needs none of the other spellings."""
+    if isinstance(text, Rejection):
+        return [(None, text)]
     try:
         record = _decode(text)
     except _UNREADABLE:
-        return None
+        return map(_read, _unwrapped(text))
     if event := record.event_attributes:
-        return record if record.action_name and event.object.object_id else None
-    if not record.user_query or record.action_name or "message_type" in text:
-        return None
-    hits_elsewhere = not record.query_response_hit_ids and "_ids" in text
-    return None if hits_elsewhere or "_attributes." in text else record
+        if record.action_name and event.object.object_id:
+            return [(record.application, _event(record))]
+    elif record.user_query and not record.action_name and "message_type" not in text:
+        hits_elsewhere = not record.query_response_hit_ids and "_ids" in text
+        if not hits_elsewhere and "_attributes." not in text:
+            return [(None, _search(record))]
+    return map(_read, _unwrapped(text))
 
 
 def _documents(numbered: _Lines) -> _Lines:
@@ -131,31 +137,25 @@ def _documents(numbered: _Lines) -> _Lines:
     for number, line in numbered:
         if isinstance(line, Rejection) or (not held and line[-1] == "}"):
             yield number, line
-            continue
-        if held and (held[0] == "[" or not line.startswith("{")):
-            size += len(line)
-            if size <= MAX_LINE:
+        elif held and (held[0] == "[" or not line.startswith("{")):
+            if size <= MAX_LINE:  # enough to show that it is too long
                 held.append(line)
-            continue
-        if held:
-            yield start, _joined(held, size)
-            held = []
-        if line.rstrip() in ("{", "["):
-            held, start, size = [line.rstrip()], number, 0
+            size += len(line)
         else:
-            yield number, line
+            if held:
+                yield start, "\n".join(held)
+            held, start, size = [line.rstrip()], number, 0
+            if held[0] not in ("{", "["):
+                yield number, held.pop()
     if held:
-        yield start, _joined(held, size)
-
-
-def _joined(held: list[str], size: int) -> str | Rejection:
-    if size <= MAX_LINE:
-        return "\n".join(held)
-    return Rejection("line-too-long", f"over {MAX_LINE // 2**20} MiB; dump fewer hits at a time")
+        yield start, "\n".join(held)
 
 
 def _unwrapped(text: str) -> list[Any]:
     """The records in one JSON value."""
+    if len(text) > MAX_LINE and "\n" in text:
+        detail = f"over {MAX_LINE // 2**20} MiB; dump fewer hits at a time"
+        return [Rejection("line-too-long", detail)]
     try:
         value = msgspec.json.decode(text)
     except _UNREADABLE as error:
@@ -202,8 +202,8 @@ def _flat(record: Any, prefix: str = "") -> dict[str, Any]:
     return fields
 
 
-def _read(found: Any) -> tuple[Any, Parsed]:
-    """The application and the item of a record in any spelling."""
+def _read(found: Any) -> _Item:
+    """Of a record in any spelling."""
 
     def first(*paths: str) -> Any:
         return next((fields[path] for path in paths if fields.get(path) is not None), None)
@@ -288,10 +288,10 @@ def _response(record: _Record) -> Parsed:
     hits: Any = record.query_response_hit_ids
     if not isinstance(hits, list):
         return Rejection("invalid-ranking", "the hits are not a list", "interactions")
-    if len(hits) > MAX_RANKING:
-        detail = f"{len(hits):,} results, over {MAX_RANKING:,}"
+    if len(hits) > records.MAX_RANKING:
+        detail = f"{len(hits):,} results, over {records.MAX_RANKING:,}"
         return Rejection("ranking-too-long", detail, "interactions")
-    search, time = record.query_id, record.timestamp or UNTIMED
+    search, time = record.query_id, record.timestamp or records.UNTIMED
     return [Interaction(search, doc, time, IMPRESSION, rank) for rank, doc in enumerate(hits, 1)]
 
 
@@ -301,34 +301,7 @@ def _event(record: _Record) -> Interaction | None:
     action = action.strip().casefold() if type(action) is str else action
     if doc is None and action not in ("click", IMPRESSION):  # not about a result
         return None
-    if action != IMPRESSION and not (type(rank) is int and 0 <= rank < MAX_RANK):
+    if action != IMPRESSION and not (type(rank) is int and 0 <= rank < records.MAX_RANK):
         rank = None  # a click is placed by its document, so an odd position does not spoil it
     user = record.user_id or event.user_id or record.client_id
     return Interaction(record.query_id, doc, record.timestamp, action, rank, user)
-
-
-def _reconciled(stretches: Iterable[list[_Item]]) -> Iterator[tuple[int, Parsed]]:
-    """Pass on each stretch of items after a look at the next.
-
-    A query without hits gives way to one with hits under the same id. The ranks of an application
-    that has an impression at 0 are raised by one.
-    """
-    waiting: list[_Item] = []
-    ranked: OrderedDict[int, None] = OrderedDict()
-    from_zero: set[int] = set()
-    for stretch in chain(stretches, [[]]):
-        for _, application, item in stretch:
-            if type(item) is Interaction:
-                if item.rank == 0 and item.type == IMPRESSION:
-                    from_zero.add(hash(str(application)))
-            elif type(item) is Search and item.doc_ids and item.query and item.time is not None:
-                ranked[hash(str(item.id))] = None
-                if len(ranked) > _IDS_REMEMBERED:
-                    ranked.popitem(last=False)
-        for line, application, item in waiting:
-            if type(item) is Search and not item.doc_ids and hash(str(item.id)) in ranked:
-                item = None
-            elif from_zero and type(item) is Interaction and type(item.rank) is int:
-                item.rank += item.rank >= 0 and hash(str(application)) in from_zero
-            yield line, item
-        waiting = stretch

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,19 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.config.settings import as_tuple
-from longeval_cli.logs.batches import Block, ColumnParser, Task
-from longeval_cli.logs.checks import TIMESTAMP, lists_of
+from longeval_cli.logs import records
+from longeval_cli.logs.checks import lists_of
+from longeval_cli.logs.formats.mapping import settings
 from longeval_cli.logs.formats.mapping.batches import LINE, MISSING, PRESENT, Batch, read_batches
-from longeval_cli.logs.formats.mapping.settings import (
-    Clicks,
-    Mapping,
-    Results,
-    Searches,
-    Section,
-    load_mapping,
-)
+from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results, Searches, Section
 from longeval_cli.logs.formats.mapping.values import Cells, Separators, has_state, tidy
-from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED, Kind, Others, Rejection
+from longeval_cli.logs.records import MAX_RANKING, Block, ColumnParser, Kind, Others, Rejection
 from longeval_cli.store.segments import PARSED
 from longeval_cli.support.columns import Flags, Ints, among, encode, numbers, run_starts, whole
 from longeval_cli.support.errors import InputError, some
@@ -41,10 +34,10 @@ class MappingParser(ColumnParser):
     """Not stateless: only a whole file shows that no record has a mapped field."""
 
     def __init__(self, path: Path) -> None:
-        self._mapping = load_mapping(path)
+        self._mapping = settings.load_mapping(path)
         self.encoding = self._mapping.encoding
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
         file = MappedFile(self._mapping, name)
         table = Table(stream, name, file.fields, quotes=self._mapping.quotes)
         return file.blocks(read_batches(table, stream), table.names)
@@ -62,11 +55,11 @@ class MappedFile:
         used = [(s, key, field) for s in self._sections for key, field in s.fields()]
         used += [(s, "where", field) for s in self._sections for field in s.where]
         self.fields = list(dict.fromkeys(field for _, _, field in used))
-        self._unseen = [(s, k, field) for s, k, field in used if k not in as_tuple(s.optional)]
-        self._lacked: list[tuple[Section, str, str]] = []
+        # The fields that no record has shown yet, and whether one that should have has lacked them.
+        self._unseen = {(s.name, k, f): False for s, k, f in used if k not in as_tuple(s.optional)}
         self._separators: Separators = {}
 
-    def blocks(self, batches: Iterable[Batch], present: Callable[[], list[str]]) -> Iterator[Task]:
+    def blocks(self, batches: Iterable[Batch], present: Callable[[], list[str]]) -> Iterator[Block]:
         """They are cut between searches, where their results follow each other."""
         results, held = self._mapping.results, None
         key = results and (*as_tuple(results.search_id), results.time)[0]
@@ -75,22 +68,22 @@ class MappedFile:
             if held and held.schema == rows.schema:
                 rows = pa.concat_tables([held, rows])
             elif held:
-                yield self._task(held, [])
+                yield self._block(held, [])
             held = None
             if key in self.fields and rows and not pa.types.is_list(rows[f"={key}"].type):
                 last = rows[f"={key}"][-MAX_RANKING:]
                 same = numbers(pc.equal(last, last[-1]).fill_null(False))[::-1]
                 cut = len(rows) - (len(same) % MAX_RANKING if same.all() else same.argmin())
                 rows, held = rows[:cut], rows[cut:]
-            task = self._task(rows, batch.others)
+            block = self._block(rows, batch.others)
             if isinstance(batch.records, pa.Table):
                 self._check(present(), early=True)
-            yield task
+            yield block
         if held:
-            yield self._task(held, [])
+            yield self._block(held, [])
         self._check(present())
 
-    def _task(self, rows: pa.Table, others: Others) -> Task:
+    def _share(self, rows: pa.Table) -> dict[str, Flags]:
         """Give each section its rows, and note which fields they have."""
         taken = {s.name: _holds(s, rows) for s in self._sections if s.where}
         left = ~np.any([np.zeros(len(rows), bool), *taken.values()], axis=0)
@@ -100,35 +93,35 @@ class MappedFile:
             fits = np.array([_fit(section, rows) for section in rest])
             nearest = len(rest) - 1 - fits[::-1].argmax(axis=0)
             taken |= {s.name: left & ((fits[n] == 1) | (nearest == n)) for n, s in enumerate(rest)}
-        for use in tuple(self._unseen):
-            section, key, field = use
-            own = taken[section.name]
-            may, must = (np.True_, left & (not rest)) if key == "where" else (own, own)
+        for name, key, field in tuple(self._unseen):
+            may, must = (np.True_, left & (not rest)) if key == "where" else (taken[name],) * 2
             if (has_state(rows, field, PRESENT) & may).any():
-                self._unseen.remove(use)
-            elif use not in self._lacked and (has_state(rows, field, MISSING) & must).any():
-                self._lacked.append(use)
-        return partial(self._block, rows, taken, others)
+                del self._unseen[name, key, field]
+            elif (has_state(rows, field, MISSING) & must).any():
+                self._unseen[name, key, field] = True
+        return taken
 
     def _check(self, present: list[str], *, early: bool = False) -> None:
         """Refuse a field that no record had. `early`, only one that no later row can have."""
-        for section, key, field in self._lacked:
-            if (section, key, field) in self._unseen and not (early and "." in field):
+        for (name, key, field), lacked in self._unseen.items():
+            if lacked and not (early and "." in field):
                 close = get_close_matches(field, present, n=1)
                 guess = f"Did you mean {close[0]!r}? " if close else ""
+                needed = *getattr(self._mapping, name).telling, "where", "query"
                 advice = f" If whole files may lack it, add `optional: {key}` to the section."
                 raise InputError(
                     f"{self._name}: no record has the field {field!r}, which the mapping names as "
-                    f"{section.name}.{key}. {guess}The fields are {some(present, 60)}."
-                    + ("" if key in (*section.telling, "where", "query") else advice)
+                    f"{name}.{key}. {guess}The fields are {some(present, 60)}."
+                    + ("" if key in needed else advice)
                 )
 
-    def _block(self, rows: pa.Table, taken: dict[str, Flags], others: Others) -> Block:
-        block, used = Block(others=[*others]), np.zeros(len(rows), bool)
+    def _block(self, rows: pa.Table, others: Others) -> Block:
+        block, used, taken = Block(others=[*others]), np.zeros(len(rows), bool), self._share(rows)
+        readers: dict[str, Any] = {"searches": _searches, "results": _results, "clicks": _clicks}
         for section in (each for each in self._sections if taken[each.name].any()):
             own = rows if (fit := taken[section.name]).all() else rows.filter(fit)
             cells = Cells(self._mapping, section, own, self._name, self._separators)
-            parts, wanted, lost = _READERS[section.name](section, cells)
+            parts, wanted, lost = readers[section.name](section, cells)
             lines, good = numbers(own[LINE]), cells.good() & wanted
             used[fit] |= wanted
             for kind, columns, sources in parts:
@@ -175,14 +168,13 @@ def made_search_ids(who: pa.Array, times: pa.Array, queries: pa.Array) -> pa.Arr
 
 
 def _search_columns(section: Searches | Results, cells: Cells) -> _Columns:
-    fields = as_tuple(section.search_id)
-    row = {"search_id": cells.search_ids(fields)} if fields else {}
+    row = cells.search_id()
     row |= {"time": cells.times(section.time), "query": cells.text(section.query)}
     row |= {"user_id": cells.ids(section.user), "session_id": cells.ids(section.session)}
-    if not fields:
+    if not section.search_id:
         who = pc.coalesce(row["user_id"], row["session_id"])
         row["search_id"] = made_search_ids(who, row["time"], row["query"])
-    return row | {"context": cells.context(section.context_fields())}
+    return row | {"context": cells.context(section.context)}
 
 
 def _searches(section: Searches, cells: Cells) -> _Made:
@@ -219,7 +211,7 @@ def _results(section: Results, cells: Cells) -> _Made:
     if not has_query.all():  # a category page, unless the query is in another row or section
         wanted = among(row["search_id"], row["search_id"].filter(has_query)) | (not section.query)
     searches = _part("searches", _earliest(row, cells.good() & has_query), row)
-    shown = _acts(cells.every, row, IMPRESSION, rank=ranks)
+    shown = _acts(cells.every, row, records.IMPRESSION, rank=ranks)
     return [searches, shown, _acts(cells.every[clicked], click)], wanted, None
 
 
@@ -235,11 +227,8 @@ def _earliest(row: _Columns, fit: Flags) -> Ints:
 
 
 def _clicks(section: Clicks, cells: Cells) -> _Made:
-    fields, untimed = as_tuple(section.search_id), pa.scalar(UNTIMED, TIMESTAMP)
-    row = {"search_id": cells.search_ids(fields)} if fields else {}
-    row["time"] = (
-        cells.times(section.time) if section.time else pa.repeat(untimed, len(cells.every))
-    )
+    row, untimed = cells.search_id(), pa.repeat(records.UNTIMED, len(cells.every))
+    row["time"] = cells.times(section.time) if section.time else untimed
     row |= {"user_id": cells.ids(section.user), "dwell": cells.seconds(section.dwell)}
     counts, documents = cells.documents(section.doc_id, split=False)
     cells.reject(counts == 0, "invalid-document-id", "the document id is missing")
@@ -264,10 +253,3 @@ def _part(kind: Kind, rows: Ints, by_row: _Columns, **own: pa.Array) -> _Part:
 
 def _acts(rows: Ints, by_row: _Columns, kind: str = "click", /, **own: pa.Array) -> _Part:
     return _part("interactions", rows, by_row, **{"type": pa.repeat(kind, len(rows))} | own)
-
-
-_READERS: dict[str, Callable[[Any, Cells], _Made]] = {
-    "searches": _searches,
-    "results": _results,
-    "clicks": _clicks,
-}

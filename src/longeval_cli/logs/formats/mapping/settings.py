@@ -46,10 +46,6 @@ class Searching(Section, frozen=True, kw_only=True):
     context: Names | dict[str, str] = ()
     clicked: str | None = None
 
-    def context_fields(self) -> dict[str, str]:
-        named = self.context
-        return named if isinstance(named, dict) else {name: name for name in as_tuple(named)}
-
 
 class Searches(Searching, frozen=True, kw_only=True):
     name = "searches"

@@ -10,26 +10,17 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.logs.batches import ColumnParser, Task
+from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, read_batches, texts
 from longeval_cli.logs.formats.mapping.parser import MappedFile
 from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results, Searches, problems
 from longeval_cli.logs.formats.mapping.values import tidy
-from longeval_cli.logs.records import Others, Rejection, line_blocks
+from longeval_cli.logs.records import Block, ColumnParser, Others, Rejection, line_blocks
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import read_text
 from longeval_cli.support.tabular import Table, plain_types
 
-_LOCKED: dict[str, Any] = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-    "temp_directory": "",
-    "memory_limit": "1GB",
-    "threads": 1,
-}
 _NUMBER = "__longeval_line"
 _MAX_FAILURES = 200  # in a batch. Finding each takes several queries.
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
@@ -37,33 +28,28 @@ _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
 
 class SqlParser(ColumnParser):
     def __init__(self, path: Path) -> None:
-        with read_text(path) as stream:
-            sql = stream.read()
         self._path = path
-        try:
-            with duckdb.connect(config=_LOCKED) as connection:
-                kinds = [statement.type for statement in connection.extract_statements(sql)]
-        except duckdb.Error as error:
-            raise InputError(f"{path}: {error}") from None
-        if kinds != [duckdb.StatementType.SELECT]:
-            raise InputError(f"{path} should hold one SELECT, and nothing else.")
+        with read_text(path) as stream, open_duckdb() as engine:
+            sql = stream.read()
+            try:
+                engine.seal(sql)
+            except (InputError, duckdb.Error) as error:
+                raise InputError(f"{path}: {error}") from None
         data = sql.encode()
         ends = [start for start, _ in duckdb.tokenize(sql) if data[start : start + 1] == b";"]
         self._sql = data[: min(ends, default=None)].decode()
 
-    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Task]:
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
         words = ["".join(word) for word in re.findall(r'"([^"\n]+)"|(\w+)', self._sql)]
         table = Table(stream, name, words + Results.field_keys(), every_column=True)
-        with duckdb.connect(config=_LOCKED) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
-            selected = (
-                self._selected(connection, each, name) for each in _log(table, stream, name)
-            )
+        with open_duckdb(threads=1, memory="1GB") as engine:
+            engine.seal(self._sql)
+            selected = (self._selected(engine, each, name) for each in _log(table, stream, name))
             for first in selected:
                 mapping = self._mapping(first.records.schema)  # type: ignore[union-attr]
                 yield from MappedFile(mapping, name).blocks(chain([first], selected), list)
 
-    def _selected(self, connection: duckdb.DuckDBPyConnection, batch: Batch, name: str) -> Batch:
+    def _selected(self, engine: DuckDB, batch: Batch, name: str) -> Batch:
         records: pa.Table = batch.records
         own = ", ".join('r."' + column.replace('"', '""') + '"' for column in records.column_names)
         # Each record is a table by itself. So rows keep their line, and batches cannot show.
@@ -73,8 +59,8 @@ class SqlParser(ColumnParser):
 
         def run(rows: pa.Table) -> Iterator[pa.Table]:
             try:
-                connection.register("records", rows)
-                yield pa.table(connection.sql(sql))
+                engine.connection.register("records", rows)
+                yield pa.table(engine.connection.sql(sql))
             except (*_BAD_VALUE, OSError) as error:
                 cause = str(error).partition("\n\nLINE")[0].replace("\n", " ")[:300]
                 if not rows or len(failed) == _MAX_FAILURES:

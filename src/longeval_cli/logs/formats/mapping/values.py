@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longeval_cli.config.settings import as_tuple
 from longeval_cli.logs import checks
 from longeval_cli.logs.checks import TIMESTAMP, Field, list_sizes, lists_of
 from longeval_cli.logs.formats.mapping.batches import BROKEN, MISSING, texts
-from longeval_cli.logs.formats.mapping.settings import Mapping, Section
+from longeval_cli.logs.formats.mapping.settings import Mapping, Names, Section
 from longeval_cli.logs.records import MAX_RANK, MAX_RANKING, Rejection
 from longeval_cli.support.columns import Column, Flags, Ints, among, numbers, text_bytes, whole
 from longeval_cli.support.errors import InputError, shorten
@@ -70,9 +71,7 @@ class Cells:
     def _single(self, field: str | None) -> pa.Array:
         if not pa.types.is_list((values := self._values(field)).type):
             return values
-        self.reject(
-            list_sizes(values) > 0, "invalid-row", f"{field!r} is a list, and not one value"
-        )
+        self.reject(list_sizes(values) > 0, "invalid-row", f"{field!r} is a list, not one value")
         return self._values(None)
 
     def _read(self, values: pa.Array, how: Field, sizes: Ints | None = None) -> pa.Array:
@@ -96,15 +95,15 @@ class Cells:
             ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")
         return ids
 
-    def search_ids(self, fields: tuple[str, ...]) -> pa.Array:
-        parts = [self.ids(field) for field in fields]
+    def search_id(self) -> dict[str, pa.Array]:
+        """That column, if the section has one."""
+        if not (parts := [*map(self.ids, as_tuple(self._section.search_id))]):
+            return {}
         missing = numbers(pc.coalesce(*parts).is_null())
         self.reject(missing, "undefined-search-id", "the search id is missing")
-        if len(parts) == 1:
-            return parts[0]
-        # Escaped, so that ("a/b", "c") is not ("a", "b/c").
-        escaped = [pc.replace_substring_regex(part, r"[/\\]", r"\\\0") for part in parts]
-        return pc.binary_join_element_wise(*escaped, "/", null_handling="replace")
+        if parts[1:]:  # escaped, so that ("a/b", "c") is not ("a", "b/c")
+            parts = [pc.replace_substring_regex(part, r"[/\\]", r"\\\0") for part in parts]
+        return {"search_id": pc.binary_join_element_wise(*parts, "/", null_handling="replace")}
 
     def _lists(self, field: str, *, split: bool = True, ids: pa.Array | None = None) -> pa.Array:
         """From lists, JSON text, Python's or PostgreSQL's lists as text, or separated text.
@@ -137,9 +136,9 @@ class Cells:
     def _separator(self, field: str, cells: pa.Array, ids: pa.Array | None) -> str:
         """A file's cells must not disagree on it, nor the `ids` that they may name hold it."""
         found = self._separators.setdefault(field, set())
-        found |= {
-            m for m, p in _SEPARATORS.items() if pc.match_substring_regex(cells, p).true_count
-        }
+        for mark, pattern in _SEPARATORS.items():
+            if pc.match_substring_regex(cells, pattern).true_count:
+                found.add(mark)
         marks = sorted(found) or [" "]
         if marks[1:] or (found and ids and pc.match_substring(ids, marks[0]).true_count):
             raise InputError(
@@ -194,8 +193,9 @@ class Cells:
         self.reject(_true(times.is_null()) & required, reason, "the time is missing")
         return times.cast(TIMESTAMP)
 
-    def context(self, fields: dict[str, str]) -> pa.Array:
+    def context(self, given: Names | dict[str, str]) -> pa.Array:
         """As JSON, which the checks will tidy."""
+        fields = given if isinstance(given, dict) else {name: name for name in as_tuple(given)}
 
         def named(key: str) -> bytes:
             return msgspec.json.encode(dict(zip(fields, key.split("\0"), strict=True)))
