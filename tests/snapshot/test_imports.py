@@ -143,22 +143,44 @@ def test_commands_read_a_folder_as_it_is(cli, tmp_path, runs, layout):
     cli("sample", *runs, "--snapshot", source, "--pool-depth", 3, "--output", "sheet.tsv")
     sheet = (tmp_path / "sheet.tsv").read_text()
     assert "lift of a wing" in sheet and "moon tides" in sheet
-    assert not re.search(r"(?m)^(?=.*moon tides).*\bd1\b", sheet), "judged already"
+    is_drawn = bool(re.search(r"(?m)^(?=.*moon tides).*\bd1\b", sheet))
+    assert is_drawn == (layout == "longeval"), "a judged pair is skipped, and a clicked one is not"
     assert sorted(source.rglob("*")) == before
     assert "--from " + layout in verify(source).faults[0].message
 
 
 @pytest.mark.parametrize("qrels", [TREC_QRELS, "51 0 d1 1\n52 0 d3 1\n"])
 def test_compare_takes_the_qrels_for_judgments(cli, tmp_path, runs, qrels):
-    source = lay_out(tmp_path / "source", "longeval", {"qrels.txt": qrels})
-    made = import_collection(source, tmp_path / "made", layout="longeval")
+    table = "query-id\tcorpus-id\tscore\n" + re.sub(r"(\S+) 0 (\S+) ", r"\1\t\2\t", qrels)
+    source = lay_out(tmp_path / "source", "beir", {"qrels/test.tsv": table})
+    made = import_collection(source, tmp_path / "made", layout="beir")
+    other = lay_out(tmp_path / "other", "longeval", {"qrels.txt": qrels})
+    credited = import_collection(other, tmp_path / "credited", layout="longeval", assessors="We")
     (tmp_path / "alone").write_text(qrels)
     alone, *others = (
         json.loads(cli("compare", labels, *runs, "--json").stdout)["systems"]
-        for labels in ("alone", source, source / "qrels.txt", made.folder, made.qrels_path)
+        for labels in ("alone", source, credited.folder, made.folder, made.qrels_path)
     )
     assert others == [alone] * 4 and "est_" not in json.dumps(alone)
     assert "click" not in cli("compare", made.folder, *runs).output.lower()
+
+
+def test_longeval_qrels_are_click_labels(cli, tmp_path, runs):
+    source = lay_out(tmp_path / "source", "longeval")
+    made = import_collection(source, tmp_path / "made", layout="longeval")
+    assert (made.click_labels, made.judgments, made.manifest["format_version"]) == (QRELS, {}, 3)
+    assert verify(made.folder).ok
+    first, *others = (
+        json.loads(cli("compare", labels, *runs, "--json").stdout)
+        for labels in (source, source / "qrels.txt", made.folder)
+    )
+    assert (first["provisional"], first["ordered_by"]) == (True, "est_ndcg_cut_10")
+    assert [each["systems"] for each in others] == [first["systems"]] * 2
+    cli("report", "made", "--output", "page.html")
+    convert(made.folder, tmp_path / "tables", to="huggingface")
+    for name in ("made/README.md", "page.html", "tables/README.md"):
+        text = (tmp_path / name).read_text()
+        assert "clicks" in text and "assessors" not in text
 
 
 def test_further_judgments_join_the_qrels(cli, tmp_path, runs):

@@ -122,7 +122,7 @@ def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes[int
         return Changes(found["added"], found["removed"], found["changed"], found["same"])
 
     kinds = {}
-    if (a.has_judgments or b.has_judgments) and not (a.is_imported and b.is_imported):
+    if (a.has_judgments or b.has_judgments) and not (a.is_judged and b.is_judged):
         kinds["click labels"] = count(a.click_labels, b.click_labels)
         kinds["judgments"] = count(a.judgments, b.judgments)
     if a.model_grades or b.model_grades:

@@ -109,7 +109,7 @@ def score_snapshots(
         found, seeing = known[snapshot], on_read and partial(on_read, snapshot)
         scores = score_runs(qrels or snapshot.qrels_path, named, measures, level, snapshot, seeing)
         scored[snapshot.name], scores.grades = scores, found.grades
-        scores.clicks = not snapshot.is_imported
+        scores.clicks = not snapshot.is_judged
         listing = not scores.clicks and lists_only_relevant(scores.qrels)
         if _is_complete(scores, snapshot.name, listing and not found.grades, evidence):
             continue
@@ -191,7 +191,8 @@ def _estimate(
         for name, document in snapshot.lookup(pools[max(pools)].documents).items():
             fields = (t for t in map(document.get, packed.text_fields) if isinstance(t, str))
             texts[name] = " ".join(fields)[:_LONGEST_TEXT]
-    evidence = estimates.Evidence(labels, judged, models, queries, texts, certain)
+    language = snapshot.facts.language if snapshot else "english"
+    evidence = estimates.Evidence(labels, judged, models, queries, texts, certain, language)
     results: estimates.Estimates = {}
     for depth, pool in pools.items():
         chosen = [wanted for wanted in depths if depths[wanted] == depth]

@@ -24,9 +24,10 @@ _TARGETS, _LAYOUTS = (click.Choice(each, case_sensitive=False) for each in (TARG
 @option("--queries", "The queries or topics, if not the folder's own.", FILE)
 @option("--qrels", "The qrels, if not the folder's own: another split, say.", FILE)
 @option("--encoding NAME", "Of documents and queries.  [default: utf-8]")
-@option("--assessors TEXT", "Whom the card credits with the labels.")
+@option("--assessors TEXT", "Who judged, for the card. Without it, LongEval's qrels are clicks.")
 @option("--name TEXT", "The collection's name.")
 @option("--licence TEXT", "The collection's licence.")
+@option("--language NAME", "Of the texts, for baselines and estimates.  [default: english]")
 @json_option
 def convert(source: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Write a snapshot or a release in another tool's format, or make a snapshot from one.
@@ -37,8 +38,9 @@ def convert(source: Path, output: Path, as_json: bool, **options: Any) -> None:
     given = {key: value for key, value in options.items() if value is not None}
     if "layout" in given and not given.keys() & {"to", "withheld"}:
         made = library.import_collection(source, output, **given)
-        counts = {of: made.manifest["counts"][of] for of in ("queries", "judgments", "documents")}
-        row = {"snapshot": made.name, "folder": output, **counts}
+        counts = made.facts.counts
+        row = {"snapshot": made.name, "folder": output, "queries": counts.queries}
+        row |= {"labels": counts.qrels_pairs, "documents": counts.documents}
         show(row, as_json, table(list(row), [list(row.values())], left=2))
         return
     if given.keys() - {"withheld"} != {"to"}:

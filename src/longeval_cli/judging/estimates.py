@@ -38,6 +38,7 @@ class Evidence:
     queries: Mapping[str, str]
     texts: Mapping[str, str]  # by document
     certain: bool = False  # whether a labelled pair is known to be relevant, if not how much
+    language: str = "english"
 
 
 def estimate(pool: Pool, evidence: Evidence, measures: list[Cut], level: int) -> Estimates:
@@ -243,7 +244,8 @@ def _features(pool: Pool, labels: Reals, evidence: Evidence) -> list[Reals]:
     taken out of the votes and the likenesses, or the most literal system would always seem best.
     """
     documents = [evidence.texts.get(name, "") for name in pool.documents]
-    vectors = _vectors([*documents, *(evidence.queries.get(name, "") for name in pool.topics)])
+    queries = [evidence.queries.get(name, "") for name in pool.topics]
+    vectors = _vectors(documents + queries, Analyzer(Analysis(evidence.language)))
     weights = np.column_stack((np.nan_to_num(labels), pool.votes))
     raw = [_cosines(pool, vectors, pairs, weights) for _, pairs in pool.blocks(_PAIRS_AT_ONCE)]
     known, sizes = np.diff(vectors.indptr)[pool.document] > 0, np.bincount(pool.topic)[pool.topic]
@@ -269,9 +271,9 @@ def _standardised(values: Reals) -> Reals:
     return np.asarray(np.nan_to_num((values - known.mean()) / known.std()))
 
 
-def _vectors(texts: list[str]) -> csr_array:
+def _vectors(texts: list[str], analyzer: Analyzer) -> csr_array:
     """Tf-idf, of length 1."""
-    analyzer, parts = Analyzer(Analysis()), []
+    parts = []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         found = analyzer.occurrences(texts[start : start + _TEXTS_AT_ONCE])
         rows = np.repeat(np.arange(len(found.lengths)), found.lengths)

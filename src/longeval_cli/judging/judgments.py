@@ -151,7 +151,7 @@ def known_judgments(sources: list[Source], release: list[Snapshot]) -> dict[Snap
         for query, grades in released.items():
             found.seen.setdefault(query, set()).update(grades)
         # A list of only relevant documents is no sample, so it stays apart.
-        if released and not (snapshot.is_imported and lists_only_relevant(released)):
+        if released and not (snapshot.is_judged and lists_only_relevant(released)):
             both = {f"the judgments in {snapshot.name}": released, some(found.used): found.grades}
             _check_scales((name, _as_marks(grades)) for name, grades in both.items())
             found.grades.update({q: released[q] | found.grades.get(q, {}) for q in released})

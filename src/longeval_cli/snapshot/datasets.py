@@ -115,7 +115,7 @@ class _Handler:
 
     def qrels_defs(self) -> dict[int, str]:
         how = "judged, or estimated" if self._snapshot.has_judgments else "estimated"
-        how = "judged" if self._snapshot.is_imported else f"{how} from clicks"
+        how = "judged" if self._snapshot.is_judged else f"{how} from clicks"
         return {grade: f"grade {grade}, {how}" for grade in tally(self._snapshot.qrels)}
 
     def qrels_path(self) -> Path:

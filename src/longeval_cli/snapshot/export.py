@@ -55,6 +55,7 @@ class SnapshotSettings:
 
     name: str | None = None
     licence: str | None = None
+    language: str = "english"
     documents: bool = False
     drop_missing_documents: bool = False
     document_shard_size: int = 1000
@@ -98,12 +99,12 @@ def export_snapshot(
         raise InputError("A release needs grades, not scores. Choose a --discretizer.")
     span = span_of(snapshot_filter)
     target, hidden = root / span.snapshot, settings.withhold_qrels
-    chosen = imprint(settings.name, settings.licence)
+    chosen = imprint(settings.name, settings.licence, settings.language)
     withheld = withheld_folder(root, Path(hidden), target.name) if hidden else None
     scored = read_scores(scores)
     generator: TopicGenerator | None = None
     if (given := settings.topic_generator) or settings.topics:
-        generator = given if isinstance(given, TopicGenerator) else load_topic_generator(given)
+        generator = load_topic_generator(given, settings.language.lower())
     cache = Path(settings.topic_cache or Path(scored.path).parent / "topic-cache")
     if generator and generator.version:
         require_private(cache, root, withheld)

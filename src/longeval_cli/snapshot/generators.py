@@ -22,6 +22,8 @@ from longeval_cli.support.files import Json, fingerprint, sha256
 from longeval_cli.support.http import HttpError
 from longeval_cli.support.terminal import bar, notice
 
+EXTRACTIVE = topics.Origin("extractive", "extractive")  # the default generator
+
 _DOCUMENTS = 5  # per query, of the relevant ones and again of the others
 _TITLES = 3  # that are quoted of each side
 _LONGEST_TITLE, _LONGEST_EXCERPT, _LONGEST_QUOTE, _LONGEST_TEXT = 200, 1000, 300, 5000  # characters
@@ -29,15 +31,17 @@ _SENTENCE_END = re.compile(r"(?<=[.!?]) (?![a-z0-9])|(?<=[\u3002\uff01\uff1f])")
 
 
 def load_topic_generator(
-    path: Path | str | None = None, language: str = "english"
+    path: TopicGenerator | Path | str | None = None, language: str = "english"
 ) -> TopicGenerator:
     """The generator that a YAML file describes or a Python file defines.
 
     The default quotes the documents in fixed English frames, and matches words as `language`.
     """
+    if isinstance(path, TopicGenerator):
+        return path
     if path is None:
-        name = "extractive" if language == "english" else f"extractive ({language} terms)"
-        return TopicGenerator(name, partial(_quote, Analyzer(Analysis(language))), "extractive")
+        quote = partial(_quote, Analyzer(Analysis(language)))
+        return TopicGenerator(EXTRACTIVE.name, quote, "extractive")
     if not (path := Path(path)).is_file():
         raise InputError(f"{path}: no such file.")
     if path.suffix.lower() in (".yaml", ".yml"):
@@ -53,14 +57,6 @@ def load_topic_generator(
             '`generator = TopicGenerator("my-model", write)`. See docs/snapshots.md.'
         )
     return replace(generator, version=fingerprint(generator.version, sha256(path)))
-
-
-def built_in(origin: topics.Origin) -> TopicGenerator | None:
-    """The default generator, in its language, if that is what wrote these topics."""
-    found = re.fullmatch(r"extractive(?: \((\w+) terms\))?", origin.name)
-    if not found or origin.kind != "extractive":
-        return None
-    return load_topic_generator(None, found[1] or "english")
 
 
 def _quote(analyzer: Analyzer, evidence: TopicEvidence) -> Texts:

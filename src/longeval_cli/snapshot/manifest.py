@@ -15,7 +15,7 @@ from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json, read_json, sha256
 
 FORMAT = "longeval-snapshot"
-FORMAT_VERSIONS = 2, 3  # 3 has judgments or revises another, which a reader of 2 would mistake
+FORMAT_VERSIONS = 2, 3  # 3 is judged, revised or imported, which a reader of 2 would mistake
 
 MANIFEST, CARD, QUERIES, QRELS = "manifest.json", "README.md", "queries.tsv.gz", "qrels.trec.gz"
 TOPICS = "topics.jsonl"
@@ -163,6 +163,11 @@ class Imported(Struct):
     layout: Literal["beir", "longeval", "trec"]
     assessors: str | None = None
 
+    @property
+    def is_judged(self) -> bool:
+        """LongEval's qrels come from clicks, as do those that we write in its layout."""
+        return bool(self.assessors) or self.layout != "longeval"
+
 
 class Sections(Struct, kw_only=True):
     """What tells of the labels. A snapshot that withholds them shows only a part."""
@@ -178,6 +183,7 @@ class Manifest(Sections, kw_only=True, rename={"start": "from", "end": "to"}):
     tool: Tool
     collection: str | None = None
     licence: str | None = None
+    language: str = "english"
     snapshot: str
     version: Positive = 1
     revises: Revises | None = None
@@ -239,17 +245,21 @@ def withheld_home(given: Path, manifest: Manifest) -> Path:
     return given if own else given / folder_name(manifest.snapshot, manifest.version)
 
 
-def imprint(name: str | None, licence: str | None) -> Json:
+def imprint(name: str | None, licence: str | None, language: str) -> Json:
     """Without a name `collection` is absent, so that loaders fall back on the folder's name."""
-    licence = " ".join((licence or "").split()) or None
+    from longeval_cli.indexing.analysis import Analysis  # loads Arrow, which a reader does without
+
+    stated: Json = {"licence": " ".join((licence or "").split()) or None}
+    if (language := Analysis(language.lower()).language) != "english":
+        stated["language"] = language
     if name is None:
-        return {"licence": licence}
+        return stated
     if not name.strip() or "/" in name or not name.isprintable():
         raise InputError(
             f"The collection's name {shorten(name)} cannot start a dataset id. "
             "Choose one line of text without a slash."
         )
-    return {"collection": name.strip(), "licence": licence}
+    return {"collection": name.strip(), **stated}
 
 
 def files_in(folder: Path) -> list[str]:

@@ -42,7 +42,8 @@ class Snapshot:
     start: datetime  # the start of 1970 if it is not dated, as is the end
     end: datetime  # exclusive
     is_dated: bool
-    is_imported: bool  # others made it: it has no log, and all its qrels count as judgments
+    is_imported: bool  # others made it, so it has no log
+    is_judged: bool  # it is imported, and all its qrels are people's grades
     is_withheld: bool  # it was released without its qrels
     has_qrels: bool  # False if they are withheld, and their folder was not given
     has_topics: bool  # likewise, or if it has none
@@ -60,9 +61,10 @@ class Snapshot:
             raise damaged(folder / MANIFEST, f"is damaged: {error}") from error
         self.name, self.version, self.is_dated = facts.snapshot, facts.version, bool(facts.start)
         self.is_imported, self.is_withheld = bool(facts.imported), bool(facts.withheld)
+        self.is_judged = facts.imported is not None and facts.imported.is_judged
         self.has_qrels = not self.is_withheld or withheld is not None
         self.has_topics = self.has_qrels and bool(facts.topics)
-        self.has_judgments = self.is_imported or JUDGMENTS in facts.revealing
+        self.has_judgments = self.is_judged or JUDGMENTS in facts.revealing
         self.has_documents = bool(facts.documents)
         self._verified: set[Path] = set()
         self._first_ids: dict[str, str] = {}
@@ -107,7 +109,7 @@ class Snapshot:
     @cached_property
     def click_labels(self) -> dict[str, dict[str, int]]:
         """The grades from clicks alone."""
-        if self.is_imported:
+        if self.is_judged:
             return {}
         return self._grades(spec.CLICK_LABELS) if self.has_judgments else self.qrels
 

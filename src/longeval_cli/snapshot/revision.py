@@ -8,7 +8,7 @@ from itertools import compress
 from pathlib import Path
 
 from longeval_cli.snapshot.contents import documents_in
-from longeval_cli.snapshot.generators import built_in, write_topics
+from longeval_cli.snapshot.generators import EXTRACTIVE, load_topic_generator, write_topics
 from longeval_cli.snapshot.manifest import LABELS, MANIFEST, folder_name
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.relevance import Grades, Grading, ModelGrades, Scale, documents_of
@@ -74,7 +74,8 @@ def revise_snapshot(
         manifest["statistics"] = manifest["statistics"] | {"per_query": {}}
     topics: Callable[[Path], Iterable[Topic]] | None = None
     if entry := old.facts.topics:
-        if generator := built_in(entry.generator):  # which keeps no cache
+        if entry.generator == EXTRACTIVE:  # which keeps no cache
+            generator = load_topic_generator(None, old.facts.language)
             topics = partial(write_topics, generator, root, queries, grading.qrels)
         else:
             topics = partial(_kept_topics, old, queries, unwanted)

@@ -94,7 +94,8 @@ def write_snapshot(draft: Draft, target: Path, withheld: Path | None) -> None:
 
 def _manifest(draft: Draft, documents: Json | None, topics: list[Topic]) -> Json:
     given, grading, qrels = draft.manifest, draft.grading, draft.grading.qrels
-    head = spec.head(spec.FORMAT_VERSIONS[bool(grading.judgments or draft.revises)])
+    is_new = bool(grading.judgments or draft.revises or "imported" in given)
+    head = spec.head(spec.FORMAT_VERSIONS[is_new])
     head |= {"version": draft.revises[0].version + 1 if draft.revises else 1, "revises": None}
     manifest = head | given | head
     manifest["relevance"] = given["relevance"] | {

@@ -102,11 +102,13 @@ def import_collection(
     assessors: str | None = None,
     name: str | None = None,
     licence: str | None = None,
+    language: str = "english",
 ) -> Snapshot:
     """Write the folder `source`, in the layout beir, longeval or trec, as the snapshot `output`.
 
     `queries` and `qrels` replace the files that the layout leads to. The qrels stay whole, so
-    that every run keeps its score. `assessors` are credited on the card.
+    that every run keeps its score. `assessors` are credited on the card. Without them, LongEval's
+    qrels count as click labels.
     """
     from longeval_cli.snapshot.documents import write_shards  # loads the database's libraries
 
@@ -127,12 +129,13 @@ def import_collection(
         notice(f"Queries left out, with no judgment: {len(unjudged):,} ({some(unjudged)})")
     texts = {query: text for query, text in found.queries.items() if query in judged}
     manifest: Json = found.manifest | {
-        **imprint(name, licence),
+        **imprint(name, licence, language),
         "snapshot": output.resolve().name,
         "imported": {"layout": layout, "assessors": assessors},
         "query_labels": {},
     }
-    grading = Grading({}, judged, {grade: grade for grade in tally(judged)})
+    by_people = Grading({}, judged, {grade: grade for grade in tally(judged)})
+    grading = by_people if assessors or found.is_judged else Grading(judged)
     topics = [found.topics[query] for query in texts] if found.has_topics else []
 
     def pack(folder: Path) -> Json:

@@ -183,7 +183,7 @@ def write_quepid(snapshot: Snapshot, folder: Path) -> None:
         "scale": scale,
         "scale_with_labels": {str(grade): f"Grade {grade}" for grade in scale},
         "show_rank": False,
-        "support_implicit_judgements": not snapshot.is_imported,
+        "support_implicit_judgements": not snapshot.is_judged,
     }
     _write_json_list(folder / "book.json", book, "query_doc_pairs", _pairs(ratings, snapshot))
 
@@ -251,7 +251,7 @@ def write_workbench(snapshot: Snapshot, folder: Path) -> None:
     how = "Judged, or estimated" if snapshot.has_judgments else "Estimated"
     asked, origin = f"Queries searched {span}", f"{how} from clicks {span}"
     if snapshot.is_imported:
-        asked, origin = (f"The {of} of {_name(name)}" for of in ("queries", "judgments"))
+        asked, origin = (f"The {of} of {_name(name)}" for of in ("queries", "qrels"))
     sets = _parts(dict.fromkeys(ratings, 1), _MAX_SET)
     for end, texts in sets.items():
         head = {"name": _name(name + end), "description": asked, "sampling": "manual"}
