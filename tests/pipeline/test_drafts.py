@@ -13,6 +13,7 @@ from small_site import edit, write_collection, write_documents, write_month, wri
 from support import MARCH, ROOT, click, contents, search, write_log
 
 from longeval_cli import open_snapshot, query_id
+from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.store.database import open_database
 from longeval_cli.support import files
 
@@ -103,6 +104,20 @@ def test_a_snapshot_keeps_its_documents_until_it_is_refreshed(build, everything)
     assert ("6" in titles("march")) == (everything == "true")
     assert "--refresh" not in build().stderr
     assert "Did you mean 'march'" in build("--refresh", "mach", status=1).stderr
+
+
+def test_an_heir_asks_an_unchanged_source_only_for_what_is_new(build, monkeypatch):
+    asked, narrowed = [], LocalSource.narrowed
+    monkeypatch.setattr(
+        LocalSource, "narrowed", lambda self, ids: asked.append({*ids}) or narrowed(self, ids)
+    )
+    keys = "documents: {all: true}"
+    write_month("april")
+    write_collection("march", "april", keys=keys)
+    build()
+    assert asked == [titles("march").keys()] and titles("april") == titles("march")
+    build("--refresh", "april")
+    assert asked == [titles("march").keys()] * 2
 
 
 def test_a_source_that_lacked_a_document_can_be_mended(build):

@@ -16,7 +16,7 @@ from support import MARCH, ROOT, click, contents, search, write_filter, write_lo
 from longeval_cli import LongevalError, TopicEvidence, open_snapshot, query_id, verify
 from longeval_cli.snapshot.converters.conversion import TARGETS
 from longeval_cli.snapshot.converters.targets import format_topic
-from longeval_cli.snapshot.generators import built_in, load_topic_generator
+from longeval_cli.snapshot.generators import load_topic_generator
 from longeval_cli.snapshot.topics import Excerpt, Origin, Topic, cut
 from longeval_cli.support.files import read_json, sha256, write_json
 
@@ -116,17 +116,13 @@ def test_extractive_topics_prefer_labels_that_the_text_bears_out():
     assert write(TopicEvidence("tide", (), ()))[1] == "No document is labelled relevant."
 
 
-def test_extractive_topics_match_words_in_their_language_also_in_a_revision():
+def test_extractive_topics_match_words_in_their_language():
     evidence = TopicEvidence("le cheval", (Excerpt(1, "T", "Le chat dort. Deux chevaux."),), ())
     english, french = load_topic_generator(), load_topic_generator(language="french")
     assert "says: “Le chat dort.”" in english.write(evidence)[1]
     evidence = replace(evidence, query="cheval")
     assert "says" not in english.write(evidence)[1]
     assert "says: “Deux chevaux.”" in french.write(evidence)[1]
-    assert french.origin != english.origin  # so that `build` makes a draft again
-    for generator in (english, french):
-        assert built_in(generator.origin).write(evidence) == generator.write(evidence)
-    assert built_in(Origin("extractive", "model")) is built_in(Origin("my", "extractive")) is None
 
 
 def test_topics_are_withheld_with_the_qrels(cli, build):

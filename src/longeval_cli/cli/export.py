@@ -137,7 +137,7 @@ def qrels(scores: Path, output: Path, labels: LabelSettings, as_json: bool) -> N
 @click.command()
 @filter_argument
 @click.argument("output", metavar="OUTPUT_DIR", type=NEW_FOLDER)
-@option("--shard-size", "Documents per file.", POSITIVE, default=1000)
+@option("--shard-size", "The most documents in a file.", POSITIVE, default=1000)
 @json_option
 @with_database
 def documents(db: "library.Database", output: Path, as_json: bool, **options: Any) -> None:
@@ -157,7 +157,7 @@ def documents(db: "library.Database", output: Path, as_json: bool, **options: An
 @_label_options
 @option("--documents", "Pack the documents too.")
 @option("--drop-missing-documents", "Leave out the qrels of documents that the collection lacks.")
-@option("--document-shard-size", "Documents per file.", POSITIVE, default=1000)
+@option("--document-shard-size", "The most documents in a file.", POSITIVE, default=1000)
 @option("--query-label query_labels NAME ...", "Release a query classifier's labels, or frequency.")
 @judgments_option
 @option("--judgment-scale MAPPING", "Each judgment's grade in the qrels, as in 0=0,1=0,2=1,3=2.")

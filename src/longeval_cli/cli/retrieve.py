@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, POSITIVE, is_given
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, POSITIVE, is_given, listed, option
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.terminal import table
 
@@ -26,60 +26,33 @@ def _parameters(_: object, __: object, settings: tuple[str, ...]) -> dict[str, d
 @click.command()
 @click.argument("snapshot_dir", type=FOLDER)
 @click.argument("output_dir", type=NEW_FOLDER)
-@click.option(
-    "--engine",
-    type=FILE,
-    help="Ask the running search engine that this YAML file describes, in place of the baselines.",
+@option("--engine", "A YAML file of a running engine, to ask in place of the baselines.", FILE)
+@option(
+    "--model models NAME ...",
+    "BM25, DirichletLM, DPH, Hiemstra_LM, PL2, BM25_RM3, Dense or Hybrid.  "
+    "[default: the first five]",
 )
-@click.option(
-    "--model",
-    "models",
-    metavar="NAME",
-    multiple=True,
-    help="BM25, DirichletLM, DPH, Hiemstra_LM, PL2, BM25_RM3, Dense or Hybrid. Repeatable; "
-    "without it, the first five.",
-)
-@click.option(
-    "--param",
-    "parameters",
-    metavar="MODEL.NAME=VALUE",
-    multiple=True,
-    callback=_parameters,
-    help="A model's parameter, such as BM25.k1=0.9. Repeatable.",
-)
-@click.option("--depth", type=POSITIVE, default=1000, help="Documents per query.")
-@click.option(
-    "--fields",
-    metavar="A,B|C",
+@option("--param parameters MODEL.NAME=VALUE ...", "Such as BM25.k1=0.9.", callback=_parameters)
+@option("--depth", "Documents per query.", POSITIVE, default=1000)
+@option(
+    "--fields A,B|C",
+    "The fields to index. Of B|C, a document gives the first that has text.",
     default="title,abstract|fullText|text|contents|body",
-    help="The fields to index. Of B|C, a document gives the first that has text.",
 )
-@click.option("--language", metavar="NAME", default="english", help="The language of the texts.")
-@click.option(
-    "--stemmer",
-    metavar="NAME",
-    help="A Snowball stemmer, such as porter, or none, in place of the language's.",
-)
-@click.option("--stopwords", type=FILE, help="Stop words, one a line, in place of the language's.")
-@click.option(
-    "--dense-model",
-    metavar="NAME",
-    help="A Sentence Transformers model's name or folder. Without --model, adds Dense and Hybrid.",
-)
-@click.option(
-    "--embeddings",
-    type=NEW_FOLDER,
-    help="Keep embeddings here, not in OUTPUT_DIR, to share them between snapshots.",
-)
-@click.option("--skip-own-id", is_flag=True, help="Give no query the document of the same id.")
-@click.option("--metadata", is_flag=True, help="Start each run with an ir_metadata header.")
-@click.option(
+@option("--language NAME", "Of the texts.  [default: the snapshot's, or english]")
+@option("--stemmer NAME", "In place of the language's: a Snowball stemmer, e.g. porter, or none.")
+@option("--stopwords", "Stop words, one a line, in place of the language's.", FILE)
+@option("--dense-model NAME", "Of Sentence Transformers. Without --model, adds Dense and Hybrid.")
+@option("--embeddings", "Keep them here, not in OUTPUT_DIR, for other snapshots too.", NEW_FOLDER)
+@option("--skip-own-id", "Give no query the document of the same id.")
+@option("--metadata", "Start each run with an ir_metadata header.")
+@option(
     "--backend",
-    type=click.Choice(["builtin", "tira"], case_sensitive=False),
+    "tira runs PyTerrier's models, in privileged Docker containers.",
+    click.Choice(["builtin", "tira"], case_sensitive=False),
     default="builtin",
-    help="tira runs PyTerrier's models, in privileged Docker containers.",
 )
-@click.option("--recompute", is_flag=True, help="Rebuild the index and runs even if current.")
+@option("--recompute", "Rebuild the index and runs even if current.")
 @json_option
 def retrieve(
     snapshot_dir: Path, output_dir: Path, engine: Path | None, as_json: bool, **options: Any
@@ -91,6 +64,7 @@ def retrieve(
     unless its last run is unfinished.
     """
     from longeval_cli.indexing.analysis import read_stopwords
+    from longeval_cli.snapshot.reader import language_of
 
     if engine:
         _ask_engine(snapshot_dir, output_dir, engine, options, as_json)
@@ -98,10 +72,10 @@ def retrieve(
     stemmer, stopwords = options.pop("stemmer"), options.pop("stopwords")
     options["models"] = options["models"] or None
     analysis = library.Analysis(
-        language=options.pop("language").lower(),
+        language=(options.pop("language") or language_of(snapshot_dir)).lower(),
         stemmer=stemmer and stemmer.lower(),
         stopwords=read_stopwords(stopwords) if stopwords else None,
-        fields=tuple(filter(None, map(str.strip, options.pop("fields").split(",")))),
+        fields=listed(options.pop("fields")),
     )
     result = library.retrieve(snapshot_dir, output_dir, analysis=analysis, **options)
     rows = [(n, "reused" if n in result.reused else "written", p) for n, p in result.runs.items()]

@@ -3,10 +3,7 @@ time, and with every answer kept, so that a run resumes where it stopped."""
 
 import json
 import re
-import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain, count, islice
@@ -20,7 +17,7 @@ from longeval_cli.config.settings import SettingsFile
 from longeval_cli.support.errors import LongevalError
 from longeval_cli.support.files import Json, fingerprint, write_json
 from longeval_cli.support.http import BadReplyError, RejectedError
-from longeval_cli.support.workers import StoppedError, pause, stopped_by
+from longeval_cli.support.workers import in_parallel
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -31,7 +28,6 @@ _CONTROL_TOKEN = re.compile(r"<(?=[^\s\d])|\[(?=/?[A-Z_]+\])")  # as in <|im_end
 _ABOUT_THE_TEXT = re.compile(r"(?i)content[ _](filter|policy)|context[ _](length|size|window)")
 _FORMAT_TRIES = 3
 _HOPELESS = 20  # refusals before any answer
-_QUEUED = 16  # questions a thread, so that one slow answer does not leave the others idle
 
 
 class RefusedError(LongevalError):
@@ -146,7 +142,10 @@ class CachedModel(Generic[Q, A]):
         If the model begins with nothing but refusals, the fault is not in the questions. That is
         an error, and those refusals are not kept.
         """
-        with closing(_in_order(self._answer, questions, self.concurrency)) as answers:
+        answers = in_parallel(self._answer, questions, self.concurrency, in_order=True)
+        if self.concurrency == 1:  # a user's function need not be safe on another thread
+            answers = ((question, self._answer(question)) for question in questions)
+        with closing(answers):
             first = []
             for question, answer in islice(answers, _HOPELESS):
                 first.append((question, answer))
@@ -162,48 +161,15 @@ class CachedModel(Generic[Q, A]):
                     write_json(self._path(question, "refused"), str(answer))
                 yield question, answer
 
-    def _answer(self, question: Q) -> tuple[Q, A | RefusedError]:
+    def _answer(self, question: Q) -> A | RefusedError:
         if (kept := self.kept(question)) is not None:
-            return question, kept
+            return kept
         try:
             answer = self.ask(question)
         except RefusedError as refusal:
-            return question, RefusedError(str(refusal))  # without the traceback and its replies
+            return RefusedError(str(refusal))  # without the traceback and its replies
         write_json(self._path(question, "json"), answer)
-        return question, answer
+        return answer
 
     def _path(self, question: Q, kind: str) -> Path:
         return self.folder / f"{self.key(question)}.{kind}"
-
-
-def _in_order(work: Callable[[Q], A], items: Iterable[Q], threads: int) -> Generator[A]:
-    """`map` on threads. After a failure or Ctrl-C nothing begins, and what is under way ends."""
-    if threads == 1:  # a user's function need not be safe on another thread
-        yield from map(work, items)
-        return
-    stopping = threading.Event()
-    failures: list[Exception] = []
-
-    def run(item: Q) -> A:
-        with stopped_by(stopping):
-            pause()
-            try:
-                return work(item)
-            except Exception as error:
-                failures.append(error)
-                stopping.set()
-                raise
-
-    queue: deque[Future[A]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            for item in items:
-                queue.append(pool.submit(run, item))
-                if len(queue) > _QUEUED * threads:
-                    yield queue.popleft().result()
-            while queue:
-                yield queue.popleft().result()
-        except StoppedError:
-            raise failures[0] from None
-        finally:
-            stopping.set()

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -114,7 +115,9 @@ def fetch_documents(
     try:
         with bar("Fetching", "documents", len(due)) as progress:
             if not isinstance(source, LocalSource):
-                fetch_all(source, due, receive, max_workers)
+                with closing(fetch_all(source, due, max_workers)) as replies:
+                    for batch, reply in replies:
+                        receive(batch, reply)
             elif due:
                 copy = source.narrowed(due)
                 for part in chunks(due, _LOCAL_PER_COMMIT):

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -106,12 +106,9 @@ Reply = list[DocumentRecord] | DocumentSourceError
 
 
 def fetch_all(
-    source: BaseDocumentSource,
-    ids: Iterable[str],
-    receive: Callable[[list[str], Reply], None],
-    max_workers: int,
-) -> None:
-    """Hand each batch and its reply to `receive`. One that keeps failing costs only itself."""
+    source: BaseDocumentSource, ids: Iterable[str], max_workers: int
+) -> Generator[tuple[list[str], Reply]]:
+    """Each batch with its reply. One that keeps failing costs only itself."""
 
     def ask(batch: list[str]) -> Reply:
         with plugins.guard():
@@ -120,7 +117,7 @@ def fetch_all(
             except (DocumentSourceError, RequestFailedError) as error:
                 return DocumentSourceError(str(error))
 
-    in_parallel(ask, chunks(ids, source.batch_size), receive, max_workers)
+    return in_parallel(ask, chunks(ids, source.batch_size), max_workers)
 
 
 def patiently(source: BaseDocumentSource, call: Callable[[], T]) -> T:

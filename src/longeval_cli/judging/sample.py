@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -238,20 +238,18 @@ def _look_up(
 def _fetched(source: Path, ids: list[str]) -> dict[str, Json]:
     # Only here, as they load the libraries for HTTP and for the database.
     from longeval_cli.documents.registry import load_source
-    from longeval_cli.documents.source import DocumentSourceError, Reply, fetch_all
+    from longeval_cli.documents.source import DocumentSourceError, fetch_all
     from longeval_cli.documents.versions import to_released, to_version
 
     found: dict[str, Json] = {}
-
-    def receive(batch: list[str], reply: Reply) -> None:
-        if isinstance(reply, DocumentSourceError):
-            raise DocumentSourceError(
-                f"{source} failed to give {some(batch)}: {reply}. Nothing was written; try again."
-            )
-        asked = (record for record in reply if record.id in batch)
-        found.update({each.id: to_released(to_version(each, None, Counter())) for each in asked})
-
-    fetch_all(load_source(source), ids, receive, _WORKERS)
+    with closing(fetch_all(load_source(source), ids, _WORKERS)) as replies:
+        for batch, reply in replies:
+            if isinstance(reply, DocumentSourceError):
+                raise DocumentSourceError(
+                    f"{source} failed to give {some(batch)}: {reply}. Nothing was written."
+                )
+            asked = (record for record in reply if record.id in batch)
+            found |= {each.id: to_released(to_version(each, None, Counter())) for each in asked}
     return found
 
 

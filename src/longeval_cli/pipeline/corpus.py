@@ -21,7 +21,7 @@ from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.revision import NOT_REMOVED
 from longeval_cli.store import documents
 from longeval_cli.store.database import Database
-from longeval_cli.support.files import fingerprint, sha256
+from longeval_cli.support.files import Json, fingerprint, sha256
 from longeval_cli.support.terminal import logger, notice
 
 
@@ -58,6 +58,11 @@ class Corpus:
     @cached_property
     def recipe(self) -> str:
         return fingerprint(recipe(self.source), self.collection.documents.full_text_max_chars)
+
+    def _now(self, db: Database, name: str) -> Json:
+        """While this stays as it was after a refresh, the source would answer as it did then."""
+        members = documents.members_digest(db, name)
+        return {"recipe": self.recipe, "data": self.source_version, "members": members}
 
     def notice_newer_data(self, steps: Steps, name: str) -> None:
         if (known := steps.recall(f"{name}: origin")) and known["data"] != self.source_version:
@@ -123,7 +128,9 @@ class Corpus:
                 "selected documents are judged"
             )
             if afresh:
-                documents.mark_outdated(db, name)
+                is_current = extends and steps.recall(f"{extends}: fresh") == self._now(db, extends)
+                inherit = bool(is_current and self.source_version) and name not in self.refresh
+                documents.mark_outdated(db, name, inherit=inherit)
             steps.note(key, origin)
             fetch_documents(
                 db,
@@ -132,6 +139,8 @@ class Corpus:
                 max_workers=settings.max_workers,
                 full_text_max_chars=settings.full_text_max_chars,
             )
+            if afresh:
+                steps.note(f"{name}: fresh", self._now(db, name))
 
         inherited = extends and documents.members(db, extends)["doc_id"].to_pylist()
         selection = msgspec.structs.replace(settings, max_workers=1, drop_missing=False)

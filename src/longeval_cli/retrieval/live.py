@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Container, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
@@ -126,17 +126,16 @@ def _ask(
                 "No run was written. Run this again, and it goes on from here."
             ) from None
 
-    def receive(task: _Task, ids: str) -> None:
-        answers[task] = ids
-        stream.write(f"\n{json.dumps([time.time(), *task, ids])}\n")  # after any broken line
-        progress.update()
-
     journal.parent.mkdir(parents=True, exist_ok=True)
     with (
         open(journal, "a" if answers else "w", buffering=1, encoding="utf-8") as stream,
         bar("Searching", "requests", len(due)) as progress,
+        closing(in_parallel(ask, due, engine.settings.concurrency)) as replies,
     ):
-        in_parallel(ask, due, receive, engine.settings.concurrency)
+        for task, ids in replies:
+            answers[task] = ids
+            stream.write(f"\n{json.dumps([time.time(), *task, ids])}\n")  # after any broken line
+            progress.update()
 
 
 def _check_ids(snapshot: Path, answers: dict[str, dict[str, str]]) -> None:

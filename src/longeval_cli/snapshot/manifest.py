@@ -245,7 +245,7 @@ def withheld_home(given: Path, manifest: Manifest) -> Path:
     return given if own else given / folder_name(manifest.snapshot, manifest.version)
 
 
-def imprint(name: str | None, licence: str | None, language: str) -> Json:
+def imprint(name: str | None, licence: str | None, language: str = "english") -> Json:
     """Without a name `collection` is absent, so that loaders fall back on the folder's name."""
     from longeval_cli.indexing.analysis import Analysis  # loads Arrow, which a reader does without
 

@@ -302,6 +302,10 @@ def folder_of(snapshot: str | Path | Snapshot) -> Path:
     return snapshot.folder if isinstance(snapshot, Snapshot) else Path(snapshot)
 
 
+def language_of(folder: Path) -> str:
+    return Snapshot(folder).facts.language if has_manifest(folder) else "english"
+
+
 def read_queries(source: Queries) -> dict[str, str]:
     """Texts by id. A folder is a snapshot, or a bare one with no manifest to check them against."""
     if not isinstance(source, str | Path):

@@ -221,15 +221,20 @@ def pin(db: Database, snapshot: str, pins: Mapping[str, str]) -> None:
         save_members(db, snapshot, _overlaid(members(db, snapshot), _pins(pins.items())))
 
 
-def mark_outdated(db: Database, snapshot: str) -> None:
-    """Forget the answers for the snapshot's documents, so that new ones replace its versions."""
+def mark_outdated(db: Database, snapshot: str, *, inherit: bool = False) -> None:
+    """Forget the answers for the snapshot's documents, so that new ones replace its versions.
+
+    With `inherit`, the snapshot that it extends stands in for the source, as far as it can.
+    """
     with db.writing():
         table = members(db, snapshot)
+        table = table.set_column(3, "outdated", pa.repeat(True, len(table)))
+        table = _inherited(db, snapshot, table, waiting(table) & inherit)
         _prefer_indexes(db)
-        for page in bulk.chunks(_texts(table["doc_id"]), _PAGE):
+        for page in bulk.chunks(numbers(table["doc_id"].filter(table["outdated"])), _PAGE):
             sql = f"DELETE FROM {fetches.name} WHERE doc_id IN {bulk.marks(len(page))}"
             bulk.run(db, sql, page)
-        save_members(db, snapshot, table.set_column(3, "outdated", pa.repeat(True, len(table))))
+        save_members(db, snapshot, table)
 
 
 def waiting(table: pa.Table) -> Flags:

@@ -2,10 +2,11 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import TypeVar
 
 import tenacity
@@ -20,24 +21,14 @@ _LONGEST_BACKOFF = 60
 _stopping: ContextVar[threading.Event] = ContextVar("stopping")
 
 
-class StoppedError(BaseException):
+class _StoppedError(BaseException):
     """The run is ending. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
-@contextmanager
-def stopped_by(event: threading.Event) -> Iterator[None]:
-    """Within this block, on this thread, setting `event` ends every `pause`."""
-    token = _stopping.set(event)
-    try:
-        yield
-    finally:
-        _stopping.reset(token)
-
-
 def pause(seconds: float = 0) -> None:
-    """Sleep, or raise `StoppedError` as soon as the run is ending."""
+    """Sleep, or raise as soon as the run is ending."""
     if _stopping.get(threading.Event()).wait(max(seconds, 0)):
-        raise StoppedError
+        raise _StoppedError
 
 
 def retried(
@@ -63,42 +54,42 @@ def retried(
 
 
 def in_parallel(
-    work: Callable[[T], R], tasks: Iterable[T], receive: Callable[[T, R], None], workers: int
-) -> None:
-    """Hand each task and its result to `receive`, on the caller's thread.
+    work: Callable[[T], R], tasks: Iterable[T], workers: int, *, in_order: bool = False
+) -> Generator[tuple[T, R]]:
+    """Each task with its result. Close it, if it may not be read to its end.
 
-    After Ctrl-C or an error no task begins, and those under way are still received.
+    After Ctrl-C or an error no task begins, and those under way are still given.
     """
     stopping = threading.Event()
     in_flight: dict[Future[R], T] = {}
     errors: list[BaseException] = []
 
     def run(task: T) -> R:
-        with stopped_by(stopping):
-            try:
-                pause()
-                return work(task)
-            except BaseException:
-                stopping.set()  # here, before this thread can begin its next task
-                raise
+        _stopping.set(stopping)
+        try:
+            pause()
+            return work(task)
+        except BaseException:
+            stopping.set()  # here, before this thread can begin its next task
+            raise
 
-    def receive_until(remaining: int) -> None:
+    def results(remaining: int) -> Iterator[tuple[T, R]]:
         while len(in_flight) > remaining:
-            for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+            awaited = [next(iter(in_flight))] if in_order else in_flight
+            for future in wait(awaited, return_when=FIRST_COMPLETED).done:
                 task, error = in_flight.pop(future), future.exception()
-                if error is None:
-                    receive(task, future.result())
-                elif not isinstance(error, StoppedError):
+                if error and not isinstance(error, _StoppedError):
                     errors.append(error)
+                elif not error and not (in_order and stopping.is_set()):  # an order has no gaps
+                    yield task, future.result()
 
     with _interrupt_deferred(stopping), ThreadPoolExecutor(workers) as pool:
         try:
-            for task in tasks:
-                if stopping.is_set():
-                    break
+            for task in takewhile(lambda _: not stopping.is_set(), tasks):
                 in_flight[pool.submit(run, task)] = task
-                receive_until(2 * workers - 1)  # so that a worker's next task is waiting
-            receive_until(0)
+                # A worker's next task is waiting or, in order, enough to get past a slow one.
+                yield from results((16 if in_order else 2) * workers - 1)
+            yield from results(0)
         finally:
             stopping.set()
     if errors:
