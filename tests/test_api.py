@@ -17,6 +17,7 @@ from support import EXAMPLE, ROOT
 import longeval_cli as le
 from longeval_cli.analysis.settings import Settings
 from longeval_cli.evaluation import validation
+from longeval_cli.logs.reader import PARSERS
 from longeval_cli.pipeline.collection import KEYS, _CollectionFile
 from longeval_cli.support.errors import InputError, in_keys, in_options, worded
 from longeval_cli.support.terminal import notice
@@ -84,6 +85,16 @@ def loaded_by(code):
 def test_a_command_starts_with_only_what_it_needs(command, allowed):
     call = f"main({[*command.split(), '--help']}, standalone_mode=False)"
     assert loaded_by(f"from longeval_cli.cli import main; {call}") <= set(allowed.split())
+
+
+def test_the_help_names_every_parser(cli):
+    assert f"One of {', '.join(PARSERS)};" in " ".join(cli("import", "--help").stdout.split())
+
+
+def test_an_unknown_training_run_is_an_error(tmp_path):
+    with longeval_cli.open_database(f"sqlite:///{tmp_path / 'new'}") as db:
+        error = pytest.raises(longeval_cli.LongevalError, longeval_cli.stored_scores, db, "none")
+    assert "no training run 'none'" in str(error.value)
 
 
 def test_evaluate_needs_only_numpy():

@@ -10,7 +10,6 @@ from longeval_cli.cli import options
 from longeval_cli.cli.options import FILE, FOLDER, NEW_FILE, PATH, POSITIVE, database_option, option
 from longeval_cli.cli.output import json_option, show, totals
 from longeval_cli.logs.importer import ImportSummary, UnreadableFilesError, import_logs
-from longeval_cli.logs.reader import PARSERS
 from longeval_cli.logs.records import KINDS, Kind
 from longeval_cli.store.database import Database, open_database
 from longeval_cli.support.errors import shorten, some
@@ -18,9 +17,6 @@ from longeval_cli.support.terminal import printable, table
 
 _MONTHS_SHOWN = 36
 _ROWS_SHOWN = 10
-
-_PARSERS = f"One of {', '.join(PARSERS)}; a mapping (.yaml) or SQL (.sql) file; or a Python file."
-parser_option = option("--parser TEXT", _PARSERS, required=True)
 
 
 def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.Command:
@@ -30,7 +26,7 @@ def _import_command(name: str, kinds: tuple[Kind, ...], summary: str) -> click.C
         "Importing anything again changes nothing.",
     )
     @click.argument("paths", nargs=-1, required=True, type=PATH)
-    @parser_option
+    @options.parser_option
     @option("--encoding TEXT", "Of the files, such as cp1252.  [default: utf-8]")
     @option("--batch-size", "Records per write.", POSITIVE, default=5000)
     @option("--strict", "Import nothing if a record is bad or conflicts.")

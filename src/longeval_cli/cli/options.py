@@ -50,6 +50,11 @@ database_option = option(
     "sqlite:///FILE or postgresql://...  "
     "[default: $LONGEVAL_DATABASE_URL, else sqlite:///longeval.sqlite3]",
 )
+parser_option = option(
+    "--parser TEXT",
+    "One of longeval, ubi, yandex; a mapping (.yaml) or SQL (.sql) file; or a Python file.",
+    required=True,
+)
 judgments_option = option("--judgments ...", "A filled sheet or qrels, graded by people.", FILE)
 model_grades_option = option("--model-grades ...", "A model's grades, for the estimates.", FILE)
 

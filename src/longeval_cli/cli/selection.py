@@ -11,8 +11,7 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.cli.logs import parser_option
-from longeval_cli.cli.options import FILTER, POSITIVE, option, with_database
+from longeval_cli.cli.options import FILTER, POSITIVE, option, parser_option, with_database
 from longeval_cli.cli.output import counted, json_option, show, totals
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.classifiers.registry import BUILT_IN

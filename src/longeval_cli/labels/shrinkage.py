@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.labels.browsing import Browsing, Fit, Showings
-from longeval_cli.selection.people import SIGNALS
+from longeval_cli.selection.counts import SIGNALS
 from longeval_cli.selection.summary import Summary
 from longeval_cli.support.columns import Floats, Ints, encode, numbers
 from longeval_cli.support.files import Json

@@ -36,6 +36,12 @@ PARTS = pa.schema(
 )
 _SESSIONS_PER_PART = 8000
 _CELLS_BEFORE_MERGING = 2_000_000
+# For each signal, columns of `Counts.pairs`: the clickers who could give it, those who did, and
+# those who did on any result of the query.
+SIGNALS = {
+    "types": ("visitors", "acted", "acted_on_query"),
+    "dwell": ("timed", "stayed", "stayed_on_query"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Counts:
     """All that a click model needs. Every table is sorted by its leading columns.
 
     pairs:  query, doc_id; and from the plan the users who were shown it, counted up to `min_users`,
-            and the filter's `people.SIGNALS`
+            and the filter's `SIGNALS`
     cells:  pair, rank, previous_click (the rank of the nearest click above, or 0), held_out;
             impressions, clicks
     sample: query, draw; and the lists pairs, ranks, clicks. A query's sessions with the

@@ -8,18 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import Strong
-from longeval_cli.selection.counts import CELLS, UNKNOWN_RANK, VOLUME, Counts, count_all
+from longeval_cli.selection.counts import CELLS, SIGNALS, UNKNOWN_RANK, VOLUME, Counts, count_all
 from longeval_cli.store.bulk import to_table
 from longeval_cli.support.columns import numbers
 from longeval_cli.support.query_ids import merged_form
 
 FORMS = pa.schema({"spelling": pa.string(), "level": pa.int32(), "text": pa.string()})
-# For each signal, columns of `Counts.pairs`: the clickers who could give it, those who did, and
-# those who did on any result of the query.
-SIGNALS = {
-    "types": ("visitors", "acted", "acted_on_query"),
-    "dwell": ("timed", "stayed", "stayed_on_query"),
-}
 
 _OPERATORS = ("AND", "OR", "NOT")
 _PAIRS = pa.schema({"query": pa.int32(), "doc_id": pa.string()})

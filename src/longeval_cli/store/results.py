@@ -10,6 +10,7 @@ from longeval_cli.store import bulk
 from longeval_cli.store.database import Database
 from longeval_cli.store.tables import classifications, training_runs, verdicts
 from longeval_cli.support import columns
+from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
 
 VERDICTS = bulk.schema(list(verdicts.columns)[1:])
@@ -38,7 +39,9 @@ def stored_runs(db: Database) -> list[StoredRun]:
 
 def stored_scores(db: Database, run: str) -> bytes:
     """The run's scores file."""
-    return bulk.read_blob(db, f"scores/{run}")
+    if not (data := bulk.read_blob(db, f"scores/{run}")):
+        raise InputError(f"{db.name} has no training run {shorten(run)}. `stored_runs` lists them.")
+    return data
 
 
 def delete_runs(db: Database) -> int:

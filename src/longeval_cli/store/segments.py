@@ -117,7 +117,8 @@ def logged_ids(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
 
 
 def from_parquet(data: bytes | memoryview) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read()
+    """On this thread: another might still hold Python's bytes at exit, which aborts the process."""
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
 
 
 def to_parquet(table: pa.Table) -> memoryview:

@@ -136,7 +136,7 @@ def to_bytes(table: pa.Table) -> pa.Buffer:
 
 
 def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+    return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
 class Lookup:
