@@ -92,9 +92,9 @@ def test_the_help_names_every_parser(cli):
 
 
 def test_an_unknown_training_run_is_an_error(tmp_path):
-    with longeval_cli.open_database(f"sqlite:///{tmp_path / 'new'}") as db:
-        error = pytest.raises(longeval_cli.LongevalError, longeval_cli.stored_scores, db, "none")
-    assert "no training run 'none'" in str(error.value)
+    url = f"sqlite:///{tmp_path / 'new'}"
+    with le.open_database(url) as db, pytest.raises(le.LongevalError, match="no training run 'x'"):
+        le.stored_scores(db, "x")
 
 
 def test_evaluate_needs_only_numpy():
