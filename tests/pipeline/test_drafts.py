@@ -264,10 +264,25 @@ def test_a_folder_is_written_where_none_can_be_renamed_onto(tmp_path, monkeypatc
         assert (os.listdir(tmp_path), os.listdir(target)) == (["volume"], [name])
 
 
-def test_topics_match_words_in_the_collections_language(build):
-    write_collection("march", keys="topics: true\nlanguage: french")
+def test_a_snapshot_states_its_language_for_topics_revisions_and_retrieve(build, cli):
+    def topic(name):
+        return open_snapshot(f"out/release/{name}").topics[query_id("cheval")]
+
+    lines = [json.loads(line) for line in Path("documents.jsonl").read_text().splitlines()]
+    write_log("documents.jsonl", [each | {"abstract": "Rien. Des chevaux."} for each in lines])
+    edit("logs/march.jsonl", '"dogs"', '"cheval"')
+    write_collection("march", keys="topics: true")
     build()
-    assert "extractive (french terms)" in Path("out/release/march/manifest.json").read_text()
+    assert "says" not in topic("march").narrative
+    write_collection("march", keys="topics: true\nlanguage: French")
+    assert "`language`" in build().stderr
+    assert open_snapshot("out/release/march").manifest["language"] == "french"
+    assert "says: “Des chevaux.”" in topic("march").narrative
+    cli("retrieve", "out/release/march", "tried", "--model", "BM25")
+    assert query_id("cheval") in Path("tried/runs/BM25/run.txt").read_text()
+    cli("publish", "c.yaml", "--output", "out")
+    cli("revise", "c.yaml", "march", "--output", "out", "--reason", "x", "--remove-query", "eels")
+    assert topic("march.v2") == topic("march")
 
 
 def test_judgments_by_text_reach_a_merged_query_and_no_other_snapshots(build):

@@ -16,12 +16,12 @@ from longeval_cli.analysis.scores import MEASURES, Scores, estimable
 from longeval_cli.analysis.settings import Settings, on_queries
 from longeval_cli.analysis.significance import TIE, Significance, standard_error, without_noise
 from longeval_cli.evaluation import Interval
-from longeval_cli.evaluation.arrays import Floats, Mask, Reals
 from longeval_cli.evaluation.measures.measure import mean
 from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.judging.pool import Named, Runs, name_runs
 from longeval_cli.snapshot.contents import FREQUENCY
 from longeval_cli.snapshot.reader import open_release
+from longeval_cli.support.arrays import Flags, Floats, Reals
 from longeval_cli.support.errors import InputError, one_of, shorten, some
 from longeval_cli.support.terminal import notice
 
@@ -238,7 +238,7 @@ class Contest:
     def verdicts(self, measure: str, tolerance: float) -> list[Verdict]:
         """Worse by more than `tolerance` in every plausible case, in none, or else open."""
 
-        def large(leads: Reals | Floats) -> Mask:
+        def large(leads: Reals | Floats) -> Flags:
             return np.asarray(leads.mean(axis=1, dtype=np.float64) < -tolerance - TIE)
 
         (leads, drawn, errors), test = self._leads(measure), self.significance
@@ -285,7 +285,7 @@ class Contest:
         return [leads, *map(without_noise, best), *(-without_noise(case) for case in worst)]
 
 
-def _loses(leads: Reals, test: Significance, errors: Reals | None = None) -> Mask:
+def _loses(leads: Reals, test: Significance, errors: Reals | None = None) -> Flags:
     """Significantly. The same loss on every topic leaves t undefined, and is its limit, p = 0."""
     p, losing = test.p_values(leads, errors), leads.mean(axis=1) < -TIE
     p = np.where(np.isnan(p) & losing & (leads.shape[1] > 1), 0.0, p)

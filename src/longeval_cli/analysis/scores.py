@@ -10,7 +10,6 @@ import numpy as np
 
 from longeval_cli.analysis.significance import without_noise
 from longeval_cli.evaluation import Evaluator
-from longeval_cli.evaluation.arrays import Floats, Ints, Reals, places, spans
 from longeval_cli.evaluation.inputs import Qrels, as_qrels
 from longeval_cli.evaluation.measures.measure import LARGEST, Row, mean
 from longeval_cli.evaluation.measures.requests import choose
@@ -20,8 +19,9 @@ from longeval_cli.evaluation.trec.reader import Source, read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.pool import TOP, Grades, Named, Tops
 from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.support.arrays import Floats, Ints, Reals, places_within, spans
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.hashes import Hashes
 from longeval_cli.support.terminal import notice
 
 MEASURES: tuple[str, ...] = ("map", "recip_rank", "ndcg_cut.10")
@@ -76,7 +76,7 @@ class Order:
         codes = [self.topics.get(name, -1) for name in topics]
         sizes = np.minimum(self.sizes[codes], depth)
         keys = self._keys[spans(self._starts[codes], sizes)]
-        return keys, np.arange(len(topics)).repeat(sizes), places(sizes) + 1
+        return keys, np.arange(len(topics)).repeat(sizes), places_within(sizes) + 1
 
 
 def ranks_among(keys: Hashes, top: tuple[Hashes, Ints, Ints]) -> Ints:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from longeval_cli.evaluation import Interval
-from longeval_cli.evaluation.arrays import Floats, Reals
 from longeval_cli.evaluation.measures.measure import mean
+from longeval_cli.support.arrays import Floats, Reals
 from longeval_cli.support.errors import InputError, one_of
 
 TIE = 1e-12  # scores this close differ only by rounding

@@ -9,10 +9,10 @@ from string import digits
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints
 from longeval_cli.evaluation.findings import Report
 from longeval_cli.evaluation.rankings import Matcher
 from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.support.arrays import Ints
 from longeval_cli.support.errors import shorten, some
 
 Group = tuple[Sequence[str], Sequence[str]]  # the unmatched ids of the run, and of the other side

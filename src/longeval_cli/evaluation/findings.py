@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
-from longeval_cli.evaluation.arrays import Ints
 from longeval_cli.evaluation.result import arrow_table
+from longeval_cli.support.arrays import Ints
 from longeval_cli.support.errors import shorten
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, cached, changes, spans
 from longeval_cli.evaluation.trec.table import Strings, Table
-from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.arrays import Flags, Ints, Reals, array_of, cached, changes, spans
+from longeval_cli.support.hashes import Hashes
 
 Gains = Mapping[int, float]  # by grade
 Match = tuple[Ints, Ints]  # rows of a run and of the qrels that hold the same topic and document
@@ -29,7 +29,7 @@ class Ranked:
     rank: Ints  # from 1
     grade: NDArray[Any]  # for the graded measures, the gain
 
-    def __getitem__(self, keep: Mask | Ints) -> "Ranked":
+    def __getitem__(self, keep: Flags | Ints) -> "Ranked":
         return Ranked(self.topic_count, self.topic[keep], self.rank[keep], self.grade[keep])
 
     @cached
@@ -43,7 +43,7 @@ class Ranked:
         places = np.arange(1, len(self.topic) + 1)
         return places if self.topic_count == 1 else places - self.topic.searchsorted(self.topic)
 
-    def count(self, where: Mask) -> Ints:
+    def count(self, where: Flags) -> Ints:
         return np.bincount(self.topic[where], minlength=self.topic_count)
 
     def total(self, terms: Reals, cutoff: float = math.inf) -> Reals:
@@ -233,7 +233,7 @@ class Matcher:
         return [*self._qrels.nested(np.arange(len(self._qrels))).values(), {}]
 
     @cached
-    def _by_hash(self) -> tuple[Ints, Hashes, Mask]:
+    def _by_hash(self) -> tuple[Ints, Hashes, Flags]:
         """The rows by hash, their hashes, and a sparse table of the last bits of those.
 
         Most retrieved documents are not judged, and the table spares them the search.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longeval_cli.evaluation.arrays import cached
 from longeval_cli.evaluation.measures.measure import Row, Values, geometric_mean, logarithms
+from longeval_cli.support.arrays import cached
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Reals
 from longeval_cli.evaluation.errors import FormatError, ParameterError, ZScoreFileError
 from longeval_cli.evaluation.measures.measure import total
 from longeval_cli.evaluation.result import Interval, Result
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.table import decode, real
+from longeval_cli.support.arrays import Reals
 from longeval_cli.support.errors import shorten, some
-from longeval_cli.support.hashing import mix
+from longeval_cli.support.hashes import mix
 from longeval_cli.support.terminal import notice
 
 MAX_SAMPLES = 1_000_000

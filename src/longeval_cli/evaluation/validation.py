@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes
 from longeval_cli.evaluation.coverage import check_pair, check_qrels, check_snapshot
 from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError, ParameterError
 from longeval_cli.evaluation.findings import Finding, Report
@@ -15,6 +14,7 @@ from longeval_cli.evaluation.trec.fields import Rows, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN, Layout, is_whole
 from longeval_cli.evaluation.trec.reader import Scanner, Source, is_path, repeats
 from longeval_cli.evaluation.trec.table import Table, decode, in_memory
+from longeval_cli.support.arrays import Flags, Ints, Reals, changes
 from longeval_cli.support.errors import shorten
 
 __all__ = ["Finding", "Report", "validate"]
@@ -182,10 +182,10 @@ class _Inspector(Scanner):
             self.report.add("file_read_error", message, self.name, line)
         super().add(block)
 
-    def malformed(self, rows: Rows) -> Mask:
+    def malformed(self, rows: Rows) -> Flags:
         return np.not_equal(rows.widths, len(self.layout.columns))
 
-    def sound(self, rows: Rows, values: Reals) -> Mask:
+    def sound(self, rows: Rows, values: Reals) -> Flags:
         if self.layout is not RUN:
             sound = is_whole(np.trunc(values))
             self.flag("invalid_relevance", rows, ~sound, "grade")
@@ -246,7 +246,7 @@ class _Order:
         in_order = not len(self._first(np.diff(keys[rows]) < 0))
         return rows if in_order else rows[np.lexsort((keys[rows], self._topics))]
 
-    def _first(self, pairs: Mask) -> Ints:
+    def _first(self, pairs: Flags) -> Ints:
         """In each topic, the first place that is marked as a pair with the topic's next."""
         places = np.flatnonzero(pairs & ~changes(self._topics)[1:])
         return places[changes(self._topics[places])]

@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from longeval_cli.support.columns import Ints, among, encode, hash_text, numbers
+from longeval_cli.support.arrays import Ints
+from longeval_cli.support.columns import among, encode, hash_text, numbers
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, fingerprint, lines_within, read_text
-from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.hashes import Hashes
 
 # Function words only. "us", "who" and "it" stay searchable, because they are also acronyms.
 _ENGLISH = """

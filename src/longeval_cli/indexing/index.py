@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longeval_cli.indexing.analysis import Analysis, Analyzer, Occurrences
-from longeval_cli.support.columns import Ints, inverse, numbers, run_starts
+from longeval_cli.support.arrays import Ints, inverse
+from longeval_cli.support.columns import numbers, run_starts
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json, read_json, write_folder, write_json
-from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.hashes import Hashes
 from longeval_cli.support.terminal import bar
 
 FORMAT = "longeval-index"

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from longeval_cli.support.columns import Floats
+from longeval_cli.support.arrays import Reals
 from longeval_cli.support.errors import InputError, one_of
 
 _LEAST_IDF = 0.01  # Terrier's is negative for a term in over half of the documents
@@ -17,8 +17,8 @@ _LEAST_IDF = 0.01  # Terrier's is negative for a term in over half of the docume
 class Term:
     """A term's statistics. The arrays have a value per document that holds it."""
 
-    tf: Floats
-    length: Floats
+    tf: Reals
+    length: Reals
     df: int
     occurrences: int  # of this term in the collection
     documents: int
@@ -72,11 +72,11 @@ class Model(Baseline):
     The weight is a function of k: a term's count in the query, divided by the largest such count.
     """
 
-    formula: Callable[[Term, Values], Floats]
+    formula: Callable[[Term, Values], Reals]
     weight: Callable[[float, Values], float] = lambda k, _: k
 
 
-def _bm25(term: Term, values: Values) -> Floats:
+def _bm25(term: Term, values: Values) -> Reals:
     k1, b = values["k1"], values["b"]
     idf = max(math.log2((term.documents - term.df + 0.5) / (term.df + 0.5)), _LEAST_IDF)
     saturation = k1 * (1 - b) + k1 * b / term.average_length * term.length
@@ -87,31 +87,31 @@ def _bm25_weight(k: float, values: Values) -> float:
     return (values["k3"] + 1) * k / (values["k3"] + k)
 
 
-def _dirichlet(term: Term, values: Values) -> Floats:
+def _dirichlet(term: Term, values: Values) -> Reals:
     mu = values["mu"]
     prior = mu * term.occurrences / term.tokens
     return np.log2((1 + term.tf / prior) * mu / (term.length + mu))
 
 
-def _dph(term: Term, _: Values) -> Floats:
+def _dph(term: Term, _: Values) -> Reals:
     tf, length = term.tf, term.length
     rest = 1 - np.where(tf < length, tf / length, 0.99999)  # a share of 1 would give log(0)
     surprise = tf * np.log2(tf / length * (term.tokens / term.occurrences))
-    scores: Floats = rest**2 / (tf + 1) * (surprise + 0.5 * np.log2(2 * math.pi * tf * rest))
+    scores: Reals = rest**2 / (tf + 1) * (surprise + 0.5 * np.log2(2 * math.pi * tf * rest))
     return scores
 
 
-def _hiemstra(term: Term, values: Values) -> Floats:
+def _hiemstra(term: Term, values: Values) -> Reals:
     odds = values["lambda"] / (1 - values["lambda"])
     return np.log2(1 + odds * term.tokens / term.occurrences * term.tf / term.length)
 
 
-def _pl2(term: Term, values: Values) -> Floats:
+def _pl2(term: Term, values: Values) -> Reals:
     tfn = term.tf * np.log2(1 + values["c"] * term.average_length / term.length)
     mean = term.occurrences / term.documents
     constant = mean * math.log2(math.e) + 0.5 * math.log2(2 * math.pi)
     surprise = (tfn + 0.5) * np.log2(tfn) - tfn * math.log2(mean * math.e) + constant
-    scores: Floats = surprise / (tfn + 1)
+    scores: Reals = surprise / (tfn + 1)
     return scores
 
 

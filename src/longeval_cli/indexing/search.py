@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from longeval_cli.indexing.analysis import Analyzer
 from longeval_cli.indexing.index import Index
 from longeval_cli.indexing.models import MODELS, Model, Term, Values
-from longeval_cli.support.columns import Floats, Ints, places_within
+from longeval_cli.support.arrays import Ints, Reals, places_within
 from longeval_cli.support.errors import InputError
 
 DEPTH = 1000
@@ -63,15 +63,15 @@ class Scorer:
         self._lengths = index.lengths.astype(np.float64)
         self._totals = np.zeros(index.documents)
         self._matched = np.zeros(index.documents, bool)
-        self._cache: dict[np.uint64, tuple[Ints, Floats]] = {}  # the least recent first
+        self._cache: dict[np.uint64, tuple[Ints, Reals]] = {}  # the least recent first
         self._cached = 0
 
-    def score(self, counts: Counter[np.uint64]) -> tuple[Ints, Floats]:
+    def score(self, counts: Counter[np.uint64]) -> tuple[Ints, Reals]:
         largest = max(counts.values(), default=1)
         weigh = self._model.weight
         return self.total({term: weigh(n / largest, self._values) for term, n in counts.items()})
 
-    def total(self, weights: Mapping[np.uint64, float]) -> tuple[Ints, Floats]:
+    def total(self, weights: Mapping[np.uint64, float]) -> tuple[Ints, Reals]:
         """The documents that hold any of the terms, and their weighted sums."""
         for term, weight in sorted(weights.items()):  # so that word order cannot move a rounding
             documents, scores = self._term(term)
@@ -86,7 +86,7 @@ class Scorer:
         self._matched.fill(False)
         return documents, scores
 
-    def _term(self, term: np.uint64) -> tuple[Ints, Floats]:
+    def _term(self, term: np.uint64) -> tuple[Ints, Reals]:
         if (scored := self._cache.pop(term, None)) is None:
             index = self._index
             documents, tf = index.postings(term)

@@ -11,12 +11,12 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.layouts import RUN
 from longeval_cli.evaluation.trec.reader import read
 from longeval_cli.evaluation.trec.table import Labels
 from longeval_cli.judging.pool import TOP, Tops
+from longeval_cli.support.arrays import Ints, Reals, changes, divide
 from longeval_cli.support.errors import InputError
 
 Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first

@@ -14,9 +14,9 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.sparse import csr_array, diags_array, hstack
 from scipy.special import expit
 
-from longeval_cli.evaluation.arrays import Floats, Ints, Reals, places
 from longeval_cli.indexing.analysis import Analysis, Analyzer
 from longeval_cli.judging.pool import Grades, Pool
+from longeval_cli.support.arrays import Floats, Ints, Reals, places_within
 
 _PAIRS_AT_ONCE, _TEXTS_AT_ONCE, _CELLS_AT_ONCE = 20_000, 20_000, 1_000_000
 _DRAWS, _FEWEST_DRAWS = 1000, 40
@@ -109,7 +109,7 @@ class Posterior:
         self, features: csr_array, topic: Ints, grade: Ints, prior: Prior, steps: int, topics: int
     ) -> None:
         faced = np.minimum(grade + 1, steps)
-        rows, step = np.repeat(np.arange(len(grade)), faced), places(faced)
+        rows, step = np.repeat(np.arange(len(grade)), faced), places_within(faced)
         design = hstack((_one_hot(step, steps), features[rows]), "csr")
         members, climbed = _one_hot(topic[rows], topics), grade[rows] > step
         means = np.append(np.zeros(steps), prior.means)

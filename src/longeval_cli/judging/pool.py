@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Reals
 from longeval_cli.evaluation.rankings import top_rows
 from longeval_cli.evaluation.trec.fields import FilePath
 from longeval_cli.evaluation.trec.reader import Source, is_path, listed
 from longeval_cli.evaluation.trec.table import DataFrame, Table
+from longeval_cli.support.arrays import Ints, Reals
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.terminal import notice
 

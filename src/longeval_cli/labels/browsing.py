@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import Flags, Floats, Ints, numbers, run_starts, run_sums, whole
+from longeval_cli.support.arrays import Flags, Ints, Reals, run_sums
+from longeval_cli.support.columns import numbers, run_starts, whole
 from longeval_cli.support.files import Json
 
 
@@ -17,7 +18,7 @@ class Sessions:
     """The items of all sessions lie end to end."""
 
     length: Ints  # per session, at least 1
-    weight: Floats  # per session: how many of the log's sessions it stands for
+    weight: Reals  # per session: how many of the log's sessions it stands for
     pair: Ints  # per item: a row of `Counts.pairs`
     rank: Ints
     clicked: Flags
@@ -58,18 +59,18 @@ class Browsing:
     none). Here and in `after_click`, the last entry also holds for all that lie beyond it.
     """
 
-    attraction: Floats  # per pair
-    examination: Floats = field(default_factory=lambda: np.ones(1))
-    satisfaction: Floats | None = None  # per pair
-    after_click: Floats = field(default_factory=lambda: np.ones(1))
+    attraction: Reals  # per pair
+    examination: Reals = field(default_factory=lambda: np.ones(1))
+    satisfaction: Reals | None = None  # per pair
+    after_click: Reals = field(default_factory=lambda: np.ones(1))
     after_skip: float = 1.0
 
-    def examined(self, rank: Ints, distance: Ints | int) -> Floats:
+    def examined(self, rank: Ints, distance: Ints | int) -> Reals:
         table = self.examination.reshape(len(self.examination), -1)
         row, column = np.minimum(rank, len(table)) - 1, np.minimum(distance, table.shape[1] - 1)
         return np.asarray(table[row, column])
 
-    def predict(self, sessions: Sessions) -> Floats:
+    def predict(self, sessions: Sessions) -> Reals:
         """Each item's chance of a click, given the clicks above it."""
         distance = sessions.since_click() if self.examination.ndim == 2 else 0
         chance = self.attraction[sessions.pair] * self.examined(sessions.rank, distance)
@@ -89,7 +90,7 @@ class Browsing:
             item, left, reading = item[more] + 1, left[more] - 1, reading[more]
         return chance
 
-    def predict_any(self, sessions: Sessions, mean_rank: Floats) -> Floats:
+    def predict_any(self, sessions: Sessions, mean_rank: Reals) -> Reals:
         """`predict`, where the pair -1 is unknown: it is like the mean pair of its rank."""
         rank, deepest = np.rint(mean_rank).astype(np.intp), int(sessions.rank.max())
         wider = self.with_pairs(lambda own: np.append(own, mean_by_rank(rank, own, deepest)))
@@ -97,13 +98,13 @@ class Browsing:
         pair = np.where(sessions.pair < 0, typical, sessions.pair)
         return wider.predict(replace(sessions, pair=pair))
 
-    def with_pairs(self, changed: Callable[[Floats], Floats]) -> Self:
+    def with_pairs(self, changed: Callable[[Reals], Reals]) -> Self:
         """With each parameter of the pairs `changed`."""
         satisfaction = None if self.satisfaction is None else changed(self.satisfaction)
         return replace(self, attraction=changed(self.attraction), satisfaction=satisfaction)
 
 
-def mean_by_rank(rank: Ints, sums: Floats, deepest: int, counts: Ints | None = None) -> Floats:
+def mean_by_rank(rank: Ints, sums: Reals, deepest: int, counts: Ints | None = None) -> Reals:
     """For the ranks from 1 to `deepest`. One without a value is interpolated."""
     totals = np.bincount(rank, counts)
     used = np.flatnonzero(totals)
@@ -114,8 +115,8 @@ def mean_by_rank(rank: Ints, sums: Floats, deepest: int, counts: Ints | None = N
 class Fit:
     """Arrays have a value for each row of `Counts.pairs`."""
 
-    score: Floats
-    evidence: dict[str, Ints | Floats]  # further columns of the scores file
+    score: Reals
+    evidence: dict[str, Ints | Reals]  # further columns of the scores file
     parameters: Json  # what was fitted or assumed
     browsing: Browsing  # predicts clicks: for the held-out check, and once saved
 
@@ -135,15 +136,15 @@ class Showings:
         self.shown, self.clicked = map(self.per_pair, (self.impressions, self.clicks))
         self.mean_rank = self.per_pair(self.impressions.astype(np.int64) * self.rank) / self.shown
 
-    def per_pair(self, values: Ints | Floats) -> Ints:
+    def per_pair(self, values: Ints | Reals) -> Ints:
         """The sum of a value per row, for each pair."""
         return run_sums(values, self.starts)
 
-    def expected(self, chances: Floats) -> Floats:
+    def expected(self, chances: Reals) -> Reals:
         """For each pair, the sum over its impressions of a chance per rank."""
         return self.per_pair(self.impressions * chances[self.rank - 1])
 
-    def evidence(self, examinations: Floats, low: Floats, high: Floats) -> dict[str, Ints]:
+    def evidence(self, examinations: Reals, low: Reals, high: Reals) -> dict[str, Ints]:
         """The columns that every model reports. `low` and `high` bound the score."""
         totals = {"query_sessions": self.shown, "clicks": self.clicked, "mean_rank": self.mean_rank}
         return totals | {"examinations": examinations, "score_low": low, "score_high": high}

@@ -19,7 +19,8 @@ from longeval_cli.labels.clax_loaders import LEAST, Batch, as_batch, padded
 from longeval_cli.labels.models import estimate_examination
 from longeval_cli.labels.shrinkage import LEAST_EXAMINED, shrink
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import Floats, Ints, numbers, places_within
+from longeval_cli.support.arrays import Ints, Reals, places_within
+from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import LongevalError
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import bar, notice
@@ -78,12 +79,12 @@ def browsing_of(name: str, model: Any) -> Browsing:
     return Browsing(attraction, satisfaction=stop, after_click=after_click, after_skip=onward)
 
 
-def _start(parameter: Any, chances: Floats) -> None:
+def _start(parameter: Any, chances: Reals) -> None:
     offsets = logit(chances) - np.asarray(parameter.baseline.value)
     parameter.embeddings.embedding.value = offsets.astype(np.float32)[:, None]
 
 
-def _table(parameter: Any) -> Floats:
+def _table(parameter: Any) -> Reals:
     offsets = np.asarray(parameter.embeddings.embedding.value, np.float64)[:, 0]
     return np.asarray(expit(offsets + np.asarray(parameter.baseline.value)))
 
@@ -210,11 +211,11 @@ def fit_clax(counts: Counts, model: str) -> Fit:
         pair, place, above, _, impressions, _ = map(numbers, counts.cells.columns)
         examined = impressions * browsing.examined(place, np.where(above > 0, place - above, 0))
         curve = mean_by_rank(place, examined, showings.deepest, impressions).clip(0, 1)
-        looks: Floats = np.bincount(pair, examined).astype(np.float64)
+        looks: Reals = np.bincount(pair, examined).astype(np.float64)
     else:
         trained = np.isin(np.arange(len(shown)), batch["query_doc_ids"][batch["mask"]] - 1)
 
-        def filled(values: Floats) -> Floats:
+        def filled(values: Reals) -> Reals:
             """A pair that was not trained on is like the mean trained pair of its rank."""
             typical = mean_by_rank(rank[trained], values[trained], showings.deepest)
             return np.where(trained, values, typical[rank - 1])
@@ -277,7 +278,7 @@ def _cell_batch(cells: pa.Table, keys: list[str], ranks: int) -> Batch:
 
 def _examined_in_sessions(
     browsing: Browsing, sessions: Sessions, showings: Showings
-) -> tuple[Floats, Floats]:
+) -> tuple[Reals, Reals]:
     """(examinations per pair, the share examined per rank).
 
     Showings outside the sample count as the pair's other ones do, or else as its ranks do.

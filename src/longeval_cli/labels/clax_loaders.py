@@ -22,7 +22,8 @@ from longeval_cli.selection.counts import QuerySessions, unpacked
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import Flags, Floats, Ints, Lookup, places_within, rows
+from longeval_cli.support.arrays import Flags, Ints, Reals, places_within
+from longeval_cli.support.columns import Lookup, rows
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import write_bytes
 from longeval_cli.support.plugins import require
@@ -210,7 +211,7 @@ def write_clax_scores(model: Any, ids: QueryDocIdMap, loader: Loader, output: Pa
         stream.write(scores.scores_bytes(loader.summary, columns, described, sums["shown"] > 0))
 
 
-def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
+def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Reals]:
     clax, nnx = require("clax", extra="clax"), require("flax.nnx", extra="clax")
 
     def predict(model: Any, batch: Batch) -> dict[str, Any]:
@@ -224,7 +225,7 @@ def _sums(model: Any, loader: Loader, pairs: int) -> dict[str, Floats]:
         return logs
 
     compiled = nnx.jit(predict)
-    sums: dict[str, Floats] = defaultdict(lambda: np.zeros(pairs))
+    sums: dict[str, Reals] = defaultdict(lambda: np.zeros(pairs))
     halves = (replace(loader, batch_size=_SESSIONS_AT_ONCE, validates=v) for v in (False, True))
     for batch in chain(*halves):
         real, logs = batch["mask"], compiled(model, batch)

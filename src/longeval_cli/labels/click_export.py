@@ -23,7 +23,8 @@ from longeval_cli.selection.summaries import selecting
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.support import columns, files
-from longeval_cli.support.columns import ROWS_AT_ONCE, Ints, Lookup, numbers, whole
+from longeval_cli.support.arrays import Ints, inverse
+from longeval_cli.support.columns import ROWS_AT_ONCE, Lookup, numbers, whole
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, sha256
 from longeval_cli.support.terminal import bar, notice
@@ -217,7 +218,7 @@ def export_clicks(
         counts["unmatched_interactions"] = chosen.total("document_not_shown")
         # The draws are hashes of the search ids. These numbers have the same order and folds.
         draw = np.concatenate(draws)
-        draw = columns.inverse(np.argsort(draw)).astype(np.int64) * FOLDS + draw % FOLDS
+        draw = inverse(np.argsort(draw)).astype(np.int64) * FOLDS + draw % FOLDS
         manifest = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,

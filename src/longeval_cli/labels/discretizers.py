@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from longeval_cli.labels.scores import Scores
 from longeval_cli.labels.shrinkage import CLICK_SCORE, RAISED, fit_mixture
-from longeval_cli.support.columns import Floats, Ints, encode, run_starts
+from longeval_cli.support.arrays import Ints, Reals
+from longeval_cli.support.columns import encode, run_starts
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
@@ -100,7 +101,7 @@ def posterior(scores: Scores, column: None, gmax: int) -> Ints:
     return labels
 
 
-def round_by_quota(chances: Floats, group: Ints, clicks: Ints) -> Ints:
+def round_by_quota(chances: Reals, group: Ints, clicks: Ints) -> Ints:
     """Give each grade to as many pairs of a group as are expected to have it, best pairs first.
 
     `chances` is grades by pairs. A label is the expected grade rounded up or down, but at most

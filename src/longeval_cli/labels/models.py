@@ -15,7 +15,8 @@ import numpy as np
 from longeval_cli.labels.browsing import Browsing, Fit, Sessions, Showings
 from longeval_cli.labels.shrinkage import LEAST_EXAMINED, shrink
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import Floats, Ints, numbers, wilson
+from longeval_cli.support.arrays import Ints, Reals, wilson
+from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import Json
 from longeval_cli.support.sheets import read_sheet
@@ -187,7 +188,7 @@ def _positive(row: dict[str, str], name: str, place: str) -> float:
     return value
 
 
-def _bias(curve: Floats, source: str, exponent: float = 1.0, clicks: int = 0) -> Json:
+def _bias(curve: Reals, source: str, exponent: float = 1.0, clicks: int = 0) -> Json:
     """curve: from rank 1, in (0, 1]. source: estimated, smoothed, assumed or supplied."""
     fitted = {"exponent": exponent, "informative_clicks": clicks}
     return {"curve": curve.tolist(), "source": source, **fitted}
@@ -232,8 +233,8 @@ def estimate_examination(showings: Showings) -> Json:
 
 
 def _alternated(
-    shown: Any, pair_clicks: Ints, clicks: Ints, prior: Floats, rounds: int, tolerance: float
-) -> Floats:
+    shown: Any, pair_clicks: Ints, clicks: Ints, prior: Reals, rounds: int, tolerance: float
+) -> Reals:
     """The examination of each place, given a sparse matrix of impressions by pair and place."""
     curve = prior
     for _ in range(rounds):
@@ -245,7 +246,7 @@ def _alternated(
     return np.asarray(np.minimum(curve / curve[0], 1))
 
 
-def _scored(showings: Showings, share: Floats, curve: Floats, more: Json, **browsing: Any) -> Fit:
+def _scored(showings: Showings, share: Reals, curve: Reals, more: Json, **browsing: Any) -> Fit:
     """`share` of each pair's impressions was read, and `curve` of each rank's, from 0."""
     examinations = showings.shown * np.clip(share, LEAST_EXAMINED, 1)
     examination = {"curve": curve[1:].tolist(), "source": "implied"}
@@ -269,7 +270,7 @@ class _Steps:
             for (start, _), (middle, end) in pairwise(bounds)
         ]
 
-    def forward(self, attraction: Floats, stop: Floats, onward: float) -> tuple[Floats, Floats]:
+    def forward(self, attraction: Reals, stop: Reals, onward: float) -> tuple[Reals, Reals]:
         """Each item's chance to be read given the clicks above, and its elasticity in `onward`."""
         reach, slope = np.ones_like(attraction), np.zeros_like(attraction)
         stays = 1 - attraction
@@ -281,7 +282,7 @@ class _Steps:
             slope[here] = 1 + np.where(clicked, 0, slope[above] / unclicked)
         return reach, slope
 
-    def quiet_after_clicks(self, attraction: Floats, onward: float) -> Floats:
+    def quiet_after_clicks(self, attraction: Reals, onward: float) -> Reals:
         """For each click, the chance of no further one unless it satisfied. 0 if one followed."""
         quiet, last = np.ones_like(attraction), np.ones(len(attraction), bool)
         for above, here in reversed(self.links):
@@ -346,13 +347,13 @@ def _fit_chain(counts: Counts, *, by_rank: bool, tiring: bool) -> Fit:
     return fit
 
 
-def _pooled(group: Ints, hits: Ints, trials: Ints, otherwise: float) -> Floats:
+def _pooled(group: Ints, hits: Ints, trials: Ints, otherwise: float) -> Reals:
     """For each pair, the rate of its whole group."""
-    rates: Floats = (np.bincount(group, hits) + otherwise) / (np.bincount(group, trials) + 1)
+    rates: Reals = (np.bincount(group, hits) + otherwise) / (np.bincount(group, trials) + 1)
     return rates[group]
 
 
-def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
+def _stopping(group: Ints, quiet: Reals, stop: Reals, kind: Ints) -> Reals:
     """EM for each group's chance to stop, drawn towards the mean of its kind.
 
     Only a session's last click can have been a stop.
@@ -369,6 +370,6 @@ def _stopping(group: Ints, quiet: Floats, stop: Floats, kind: Ints) -> Floats:
         kind_stops = np.bincount(own_kind, stops, _KINDS)
         usual = (kind_stops + _PRIOR_STOPS * mean) / (kind_clicks + _PRIOR_STOPS)
         chance = (stops + _PRIOR_STOPS * usual[own_kind]) / (clicks + _PRIOR_STOPS)
-    fitted: Floats = usual[kind]
+    fitted: Reals = usual[kind]
     fitted[used] = chance
     return fitted

@@ -13,7 +13,8 @@ from longeval_cli.config.settings import Settings
 from longeval_cli.labels.discretizers import DISCRETIZERS, ROUNDINGS, UNJUDGED, discretize
 from longeval_cli.labels.scores import CLICKS_ONLY, IDS, AnyScores, Scores, passes_gate, read_scores
 from longeval_cli.labels.shrinkage import CLICK_SCORE
-from longeval_cli.support.columns import Column, Flags, Ints, among, rows
+from longeval_cli.support.arrays import Flags, Ints
+from longeval_cli.support.columns import Column, among, rows
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, write_text
 from longeval_cli.support.terminal import notice

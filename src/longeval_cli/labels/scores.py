@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from longeval_cli.evaluation.trec.reader import Source, is_path
 from longeval_cli.labels.browsing import Browsing, Fit, Sessions
 from longeval_cli.selection.summary import Summary
-from longeval_cli.support.columns import Column, Flags, Floats, Ints, Lookup, encode, numbers
+from longeval_cli.support.arrays import Flags, Ints, Reals
+from longeval_cli.support.columns import Column, Lookup, encode, numbers
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import Json, is_gzip
 from longeval_cli.support.terminal import notice
@@ -53,7 +54,7 @@ class Scores:
     def has(self, *names: str) -> bool:
         return {*names} <= {*self.table.column_names}
 
-    def column(self, name: str) -> Floats:
+    def column(self, name: str) -> Reals:
         """A column that must hold finite numbers."""
         column = self._typed(name, "numbers", pa.types.is_integer, pa.types.is_floating)
         values = numbers(column).astype(np.float64, copy=False)

@@ -16,7 +16,8 @@ import pyarrow as pa
 from longeval_cli.labels.browsing import Browsing, Fit, Showings
 from longeval_cli.selection.counts import SIGNALS
 from longeval_cli.selection.summary import Summary
-from longeval_cli.support.columns import Floats, Ints, encode, numbers
+from longeval_cli.support.arrays import Ints, Reals
+from longeval_cli.support.columns import encode, numbers
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
 
@@ -33,7 +34,7 @@ _ROUNDS = 2
 _PRECISION = 0.005  # of a variance's logarithm
 
 
-def shrink(showings: Showings, examinations: Floats, parameters: Json, **browsing: Any) -> Fit:
+def shrink(showings: Showings, examinations: Reals, parameters: Json, **browsing: Any) -> Fit:
     """Each pair's posterior mean attraction, with its evidence and a 90% interval.
 
     `examinations` is the number of times that each pair is expected to have been looked at.
@@ -69,7 +70,7 @@ def shrink(showings: Showings, examinations: Floats, parameters: Json, **browsin
     return Fit(score, evidence, parameters | fitted, Browsing(score, **browsing))
 
 
-def _typical_at_rank(clicks: Ints, examinations: Floats, mean_rank: Floats) -> Floats:
+def _typical_at_rank(clicks: Ints, examinations: Reals, mean_rank: Reals) -> Reals:
     """The power law in the rank that explains the clicks best. It never rises with the rank."""
     mean = max(clicks.sum() / examinations.sum(), _PRIOR_RANGE[0])
     weight = 1 / (1 + mean * examinations)  # or a few frequent queries would decide it
@@ -78,18 +79,18 @@ def _typical_at_rank(clicks: Ints, examinations: Floats, mean_rank: Floats) -> F
     laws = np.exp(-_EXPONENTS[:, None] * np.arange(len(clicked)) / 16)
     scales = (clicked.sum() + 0.5) / ((laws * examined).sum(axis=1) + 1)
     best = (clicked * np.log(scales[:, None] * laws)).sum(axis=1).argmax()
-    typical: Floats = scales[best] * mean_rank ** -_EXPONENTS[best]
+    typical: Reals = scales[best] * mean_rank ** -_EXPONENTS[best]
     return typical
 
 
 class _Factors(NamedTuple):
-    query: Floats  # per pair: the posterior mean of its query's factor
-    doubt: Floats  # per pair: that posterior's variance, over its squared mean
+    query: Reals  # per pair: the posterior mean of its query's factor
+    doubt: Reals  # per pair: that posterior's variance, over its squared mean
     pair_variance: float
     query_variance: float
 
 
-def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _Factors:
+def _fit_factors(clicks: Ints, expected: Reals, shown: Ints, query: Ints) -> _Factors:
     others, own = np.ones(len(query)), 1.0
     for _ in range(_ROUNDS):
         # However often it is shown, a pair is only one draw from its query.
@@ -105,12 +106,12 @@ def _fit_factors(clicks: Ints, expected: Floats, shown: Ints, query: Ints) -> _F
     return _Factors(found / due, 1 / found, own, shared)
 
 
-def _shape(variance: float | Floats, other: Floats) -> Floats:
+def _shape(variance: float | Reals, other: Reals) -> Reals:
     """Of the gamma distribution that matches a product of two factors with these variances."""
     return 1 / np.maximum((1 + variance) * (1 + other) - 1, 1e-7)
 
 
-def _fit_variance(clicks: Ints | Floats, expected: Floats, other: Floats) -> float:
+def _fit_variance(clicks: Ints | Reals, expected: Reals, other: Reals) -> float:
     """Of the factor that, beside another, makes the counts likeliest. Scant data gives about 1."""
     from scipy.special import gammaln
 
@@ -153,14 +154,14 @@ _LEAST_RATIO = 1.1  # between neighbouring levels
 
 
 class Mixture(NamedTuple):
-    levels: Floats  # rising
-    shares: Floats  # of all pairs, at each level
+    levels: Reals  # rising
+    shares: Reals  # of all pairs, at each level
     distinct: bool  # whether the clicks tell the levels apart
-    posterior: Floats  # the chance of each grade, for each kind of evidence
+    posterior: Reals  # the chance of each grade, for each kind of evidence
     kind: Ints  # per pair
 
 
-def fit_mixture(shown: Ints, clicks: Ints, looks: Floats, rank: Floats, grades: int = 3) -> Mixture:
+def fit_mixture(shown: Ints, clicks: Ints, looks: Reals, rank: Reals, grades: int = 3) -> Mixture:
     """Fit the levels and the shares by EM. No sum goes through BLAS, whose threads reorder it."""
     # Pairs with equal evidence are taken together. Most pairs of a log are rare and unclicked.
     step = np.rint(-_STEPS * np.log(looks / shown))
@@ -173,12 +174,12 @@ def fit_mixture(shown: Ints, clicks: Ints, looks: Floats, rank: Floats, grades: 
     shown, clicks, examined = shown[member], clicks[member], np.exp(-step[member] / _STEPS)
     bands, band = np.unique(band[member] / _BANDS, return_inverse=True)
 
-    def level(weights: Floats | Ints) -> Floats:
+    def level(weights: Reals | Ints) -> Reals:
         """Clicks over expected examinations, for each row of weights."""
         examinations = np.maximum((weights * (shown * examined)).sum(axis=-1), 1e-300)
         return np.asarray(np.clip((weights * clicks).sum(axis=-1) / examinations, *_LEVEL_RANGE))
 
-    def expect(levels: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    def expect(levels: Reals, shares: Reals) -> tuple[Reals, Reals]:
         """Each kind's posterior over the grades, and its log-likelihood."""
         skips = (shown - clicks) * np.log1p(-levels[:, None] * examined)
         joint = clicks * np.log(levels)[:, None] + skips + np.log(shares)[:, band]
@@ -241,7 +242,7 @@ def with_strong_signals(fit: Fit, summary: Summary) -> Fit:
     return replace(fit, score=score, evidence=evidence, parameters=parameters)
 
 
-def _chance(score: Floats, tried: Ints, gave: Ints, query: Ints) -> Floats:
+def _chance(score: Reals, tried: Ints, gave: Ints, query: Ints) -> Reals:
     """The posterior mean of each pair's chance."""
     some = tried > 0
     score = np.maximum(score, 1e-9)
@@ -254,5 +255,5 @@ def _chance(score: Floats, tried: Ints, gave: Ints, query: Ints) -> Floats:
     of_query = np.ones(query.max() + 1)
     of_query[query[some]] = factors.query
     prior, shape = typical * of_query[query], 1 / factors.pair_variance
-    chance: Floats = prior * (shape + gave) / (shape + prior * tried)
+    chance: Reals = prior * (shape + gave) / (shape + prior * tried)
     return chance

@@ -21,7 +21,8 @@ from longeval_cli.selection.summaries import summarize
 from longeval_cli.selection.summary import Summary
 from longeval_cli.store.database import Database
 from longeval_cli.store.results import StoredRun, write_run
-from longeval_cli.support.columns import Floats, numbers
+from longeval_cli.support.arrays import Reals
+from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import Json, fingerprint, write_bytes
 from longeval_cli.support.plugins import require
@@ -199,7 +200,7 @@ def cross_check(counts: Counts, models: dict[str, ClickModel]) -> HeldOut | None
         return None
     training, sessions = parts
 
-    def judged(name: str, chance: Floats) -> Prediction:
+    def judged(name: str, chance: Reals) -> Prediction:
         outcome = np.maximum(np.where(sessions.clicked, chance, 1 - chance), _SUREST)
         total = (np.add.reduceat(np.log(outcome), sessions.starts) * sessions.weight).sum()
         mean = float(total / (sessions.length * sessions.weight).sum())

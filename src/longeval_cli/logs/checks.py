@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 
 from longeval_cli.logs.records import IMPRESSION, MAX_RANK, MAX_RANKING, UNTIMED, Kind, Rejection
 from longeval_cli.store.segments import PARSED
-from longeval_cli.support.columns import Column, Ints, among, is_empty, numbers, text_bytes, whole
+from longeval_cli.support.arrays import Ints
+from longeval_cli.support.columns import Column, among, is_empty, numbers, text_bytes, whole
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.ids import MAX_ID_BYTES, RoundedIdError, document_id, document_ids
 from longeval_cli.support.times import FIRST_MILLISECOND, LAST_MILLISECOND, SECOND, to_micros

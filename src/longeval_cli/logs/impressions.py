@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from longeval_cli.engine.base import Engine, Step
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.store.segments import INTERACTIONS
-from longeval_cli.support.columns import Ints, hash_text, numbers, run_starts, whole
+from longeval_cli.support.arrays import Ints
+from longeval_cli.support.columns import hash_text, numbers, run_starts, whole
 
 # How many records a row of interactions is. An alternative reading is no record of its own.
 SIZE = "(1 - alternative) * (length(doc_id) - length(replace(doc_id, ' ', '')) + 1)"

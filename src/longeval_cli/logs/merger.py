@@ -30,7 +30,7 @@ from longeval_cli.store.segments import PARSED, WAITING, Segment
 from longeval_cli.support.columns import hash_text, is_empty, numbers
 from longeval_cli.support.errors import DatabaseError, InputError
 from longeval_cli.support.files import fingerprint
-from longeval_cli.support.hashing import Hashes
+from longeval_cli.support.hashes import Hashes
 from longeval_cli.support.terminal import bar
 from longeval_cli.support.times import DAY
 

@@ -11,7 +11,8 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from longeval_cli.support import plugins
-from longeval_cli.support.columns import Column, Flags, Ints
+from longeval_cli.support.arrays import Flags, Ints
+from longeval_cli.support.columns import Column
 from longeval_cli.support.errors import PluginError, shorten
 from longeval_cli.support.files import transcoded
 from longeval_cli.support.query_ids import query_id as query_id

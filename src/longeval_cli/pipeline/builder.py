@@ -260,6 +260,7 @@ class _Build(Project):
             drop_missing_documents=collection.documents.drop_missing,
             name=collection.written.name,
             licence=collection.written.licence,
+            language=collection.analysis.language,
             withhold_qrels=withheld and output.staged_qrels,
             topic_generator=self.topics,
             topic_cache=output.private / "topic-cache",

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from longeval_cli.indexing.search import Scored
 from longeval_cli.retrieval.runs import Texts
-from longeval_cli.support.columns import Ints
+from longeval_cli.support.arrays import Ints
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.files import fingerprint
 from longeval_cli.support.plugins import require

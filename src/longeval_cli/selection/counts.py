@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.support import columns
-from longeval_cli.support.columns import Flags, Ints, numbers, places_within, run_starts, whole
+from longeval_cli.support.arrays import Flags, Ints, places_within, run_sums
+from longeval_cli.support.columns import numbers, run_starts, whole
 from longeval_cli.support.times import DAY
 
 FOLDS = 10  # a session is held out when its draw divides by this
@@ -241,7 +242,7 @@ def totals(table: pa.Table, keys: int) -> pa.Table:
     starts = np.flatnonzero(run_starts(key[order]))
     first = order[starts]
     distinct = (numbers(column)[first] for column in table.columns[:keys])
-    sums = (columns.run_sums(numbers(column)[order], starts) for column in table.columns[keys:])
+    sums = (run_sums(numbers(column)[order], starts) for column in table.columns[keys:])
     return pa.table([*distinct, *sums], schema=table.schema)
 
 

@@ -11,7 +11,8 @@ import unicodedata
 import numpy as np
 import pyarrow.compute as pc
 
-from longeval_cli.support.columns import Column, Flags, numbers
+from longeval_cli.support.arrays import Flags
+from longeval_cli.support.columns import Column, numbers
 
 VERSION = 2  # raise it with any change to what is found, so that stored summaries are made again
 

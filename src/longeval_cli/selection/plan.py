@@ -20,7 +20,8 @@ from longeval_cli.selection.personal_data import personal
 from longeval_cli.selection.summary import QUERIES, Summary, describe
 from longeval_cli.store.bulk import to_table
 from longeval_cli.store.results import VERDICTS
-from longeval_cli.support.columns import Column, Flags, among, encode
+from longeval_cli.support.arrays import Flags
+from longeval_cli.support.columns import Column, among, encode
 from longeval_cli.support.errors import some
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice

@@ -10,7 +10,8 @@ import pyarrow as pa
 from longeval_cli.config.filters import Filter
 from longeval_cli.selection.counts import SIGNALS, UNKNOWN_RANK, Counts, totals
 from longeval_cli.selection.funnel import Remaining
-from longeval_cli.support.columns import Flags, Ints, numbers, text_bytes, total_by
+from longeval_cli.support.arrays import Flags, Ints, total_by
+from longeval_cli.support.columns import numbers, text_bytes
 from longeval_cli.support.files import Json
 from longeval_cli.support.query_ids import normal_form
 

@@ -27,7 +27,8 @@ from longeval_cli.snapshot.topics import TopicGenerator
 from longeval_cli.snapshot.withheld import notice_hints, withheld_folder
 from longeval_cli.snapshot.writer import Draft, doubling_bins, write_snapshot
 from longeval_cli.store.database import Database
-from longeval_cli.support.columns import among, numbers, rows, total_by
+from longeval_cli.support.arrays import total_by
+from longeval_cli.support.columns import among, numbers, rows
 from longeval_cli.support.errors import InputError, StaleError, some
 from longeval_cli.support.files import Json
 from longeval_cli.support.times import DAY, to_text

@@ -16,7 +16,7 @@ from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.relevance import Grading, pairs, tally
 from longeval_cli.snapshot.topics import Topic
 from longeval_cli.snapshot.withheld import withhold
-from longeval_cli.support.columns import Ints
+from longeval_cli.support.arrays import Ints
 from longeval_cli.support.files import Json, remove_partials, sha256, write_folder, write_json
 
 _MOST_BINS = 30

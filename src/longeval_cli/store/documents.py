@@ -19,7 +19,8 @@ from longeval_cli.store.tables import document_fetches as fetches
 from longeval_cli.store.tables import document_shards as shards
 from longeval_cli.store.tables import document_versions as versions
 from longeval_cli.store.tables import selections
-from longeval_cli.support.columns import Column, Flags, among, from_bytes, numbers, rows, to_bytes
+from longeval_cli.support.arrays import Flags
+from longeval_cli.support.columns import Column, among, from_bytes, numbers, rows, to_bytes
 from longeval_cli.support.files import fingerprint
 
 FETCHED, NOT_FOUND, FAILED = "fetched", "not_found", "error"

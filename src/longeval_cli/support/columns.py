@@ -1,4 +1,4 @@
-"""Small bridges between Arrow columns and numpy arrays, and arithmetic on them."""
+"""Small bridges between Arrow columns and numpy arrays."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from longeval_cli.support.hashing import Hashes, hash_spans, words_of
+from longeval_cli.support.arrays import Flags, Ints, inverse
+from longeval_cli.support.hashes import Hashes, hash_spans, words_of
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-Ints = NDArray[Any]
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 ROWS_AT_ONCE = 10_000  # as Python objects
 
@@ -41,13 +39,6 @@ def encode_sorted(column: Column) -> tuple[Ints, pa.Array]:
     codes, values = encode(column)
     order = numbers(pc.sort_indices(values))
     return inverse(order)[codes], values.take(order)
-
-
-def inverse(order: Ints) -> Ints:
-    """Where each row goes when the rows are taken in `order`."""
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    return places
 
 
 def among(column: Column, values: Column | Sequence[str]) -> Flags:
@@ -86,38 +77,10 @@ def run_starts(*keys: Column | NDArray[Any]) -> Flags:
     return starts
 
 
-def run_sums(values: NDArray[Any], starts: Ints) -> Ints:
-    """The sum of each run that begins at one of `starts`, in the type of the values."""
-    if values.dtype.kind == "f":
-        sums: Ints = np.add.reduceat(values, starts)
-        return sums
-    # Quicker for short runs. A running total may wrap around, and its differences stay exact.
-    totals = np.cumsum(values, dtype=values.dtype)
-    return np.diff(np.append(totals[starts[1:] - 1], totals[-1:]), prepend=values.dtype.type(0))
-
-
 def first_of_each(table: pa.Table, key: str) -> pa.Table:
     """The first row with each value of `key`, in the order of those."""
     ordered = table.sort_by(key)
     return ordered.filter(run_starts(ordered[key]))
-
-
-def places_within(lengths: Ints) -> Ints:
-    """0, 1, 2, ... restarting for each group, for consecutive groups of these lengths."""
-    starts = np.cumsum(lengths) - lengths
-    places: Ints = np.arange(lengths.sum()) - np.repeat(starts, lengths)
-    return places
-
-
-def total_by(groups: Ints, values: NDArray[Any], size: int) -> Ints:
-    """Integer sums per group. They are exact below 2**53."""
-    return np.bincount(groups, values, size).astype(np.int64)
-
-
-def wilson(hits: NDArray[Any], tries: NDArray[Any], z: float) -> tuple[Floats, Floats]:
-    """The ends of Wilson's interval for each share, `z` standard errors to either side."""
-    centre, reach = hits + z**2 / 2, z * np.sqrt(hits * (1 - hits / tries) + z**2 / 4)
-    return (centre - reach) / (tries + z**2), (centre + reach) / (tries + z**2)
 
 
 def rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:

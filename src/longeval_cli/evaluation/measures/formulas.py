@@ -9,10 +9,10 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Reals, changes, divide, log2, places
 from longeval_cli.evaluation.errors import ScoringError
 from longeval_cli.evaluation.measures.measure import LARGEST, Values
 from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings
+from longeval_cli.support.arrays import Ints, Reals, changes, divide, log2, places_within
 
 _SMOOTHING = 0.00001
 _SHALLOW = 1000  # a cutoff whose discounts cost less than finding the deepest rank
@@ -173,7 +173,8 @@ def judged_nonrelevant(rankings: Rankings) -> Ints:
 def unjudged(rankings: Rankings, cutoff: int) -> Reals:
     """The share of the top k that is not judged. Ranks past the end do not count."""
     judged = rankings.assessed
-    return (np.minimum(rankings.lengths, cutoff) - judged.count(judged.rank <= cutoff)) / cutoff
+    unjudged: Ints = np.minimum(rankings.lengths, cutoff) - judged.count(judged.rank <= cutoff)
+    return unjudged / cutoff
 
 
 def grade_string(rankings: Rankings, length: float, *_: float) -> Values:
@@ -327,7 +328,7 @@ def rank_biased_precision(rankings: Rankings, own: Gains, p: float) -> Reals:
 def rank_biased_residual(rankings: Rankings, _: Gains, p: float) -> Reals:
     """How much rbp could rise if all were judged. Ranks past the end count, if any is unjudged."""
     lengths, judged, powers = rankings.lengths, rankings.assessed, _powers(rankings, p)
-    weights = powers[places(lengths)]
+    weights = powers[places_within(lengths)]
     weights[(np.cumsum(lengths) - lengths)[judged.topic] + judged.rank - 1] = 0
     unjudged = np.bincount(np.repeat(np.arange(len(lengths)), lengths), weights, len(lengths))
     return np.where(judged.counts < lengths, powers[lengths] + (1 - p) * unjudged, 0.0)

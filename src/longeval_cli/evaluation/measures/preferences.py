@@ -11,11 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Mask, changes, divide
 from longeval_cli.evaluation.errors import FormatError, ScoringError
 from longeval_cli.evaluation.measures.measure import Values, mean, total
 from longeval_cli.evaluation.rankings import Match, ranks_of
 from longeval_cli.evaluation.trec.table import Table
+from longeval_cli.support.arrays import Flags, Ints, changes, divide
 from longeval_cli.support.errors import shorten, some
 
 MAX_DOCUMENTS = 10_000  # of one topic, since there is a preference for each pair of them
@@ -77,7 +77,7 @@ class Comparer:
             scores[f"avgjg_Rnonrel{scope}"] = mean(fulfilled / possible) if possible.all() else 0.0
         return scores
 
-    def _implied(self, rows: Ints, firsts: Ints, members: Ints) -> Mask:
+    def _implied(self, rows: Ints, firsts: Ints, members: Ints) -> Flags:
         """`rows` are a group's, by subgroup and rising level. `members` number their documents."""
         prefs, levels, subgroups = self._prefs, self._prefs.values[rows], self._subgroups[rows]
         wrong = rows[(levels > 0) != (levels[firsts] > 0)[members]][:1]
@@ -96,7 +96,7 @@ class Comparer:
         )
 
 
-def _shares(prefers: Mask, found: int) -> dict[str, Share]:
+def _shares(prefers: Flags, found: int) -> dict[str, Share]:
     """By scope. `prefers` is in the ranking's order, whose first `found` are retrieved."""
     both = prefers[:found, :found]
     parts = np.triu(both, 1), both, prefers[:found, found:], prefers[found:, found:], prefers
@@ -106,7 +106,7 @@ def _shares(prefers: Mask, found: int) -> dict[str, Share]:
 
 
 def _balanced(
-    plain: dict[str, Share], prefers: Mask, relevant: Mask, found: int, single: bool
+    plain: dict[str, Share], prefers: Flags, relevant: Flags, found: int, single: bool
 ) -> dict[str, Share]:
     """The shares once non-relevant documents are added or dropped to match the relevant ones."""
     shares, count, hits = {}, int(relevant.sum()), int(relevant[:found].sum())
@@ -139,7 +139,7 @@ def _pairs(votes: Ints, retrieved: int) -> dict[str, float]:
     }
 
 
-def _closure(members: Ints, new_subgroup: Mask, new_level: Mask) -> Mask:
+def _closure(members: Ints, new_subgroup: Flags, new_level: Flags) -> Flags:
     """Whether each document is preferred to each other, directly or through others.
 
     A negative node stands between each two levels of a subgroup, so the graph has no more edges

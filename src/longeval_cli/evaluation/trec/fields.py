@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.table import Ids
-from longeval_cli.support.hashing import first_bytes, words_of
+from longeval_cli.support.arrays import Flags, Ints, Reals
+from longeval_cli.support.hashes import first_bytes, words_of
 
 FilePath = str | os.PathLike[str]
 
@@ -42,7 +42,7 @@ class Column:
     starts: Ints
     lengths: Ints
 
-    def __getitem__(self, rows: Ints | Mask) -> "Column":
+    def __getitem__(self, rows: Ints | Flags) -> "Column":
         return Column(self.text, self.starts[rows], self.lengths[rows])
 
     def ids(self) -> Ids:
@@ -121,7 +121,7 @@ class Rows:
     widths: Ints  # each row's number of fields
     lines: Ints  # each row's line in the file
 
-    def where(self, keep: Mask) -> Self:
+    def where(self, keep: Flags) -> Self:
         if keep.all():
             return self
         rows = self.firsts[keep], self.widths[keep], self.lines[keep]

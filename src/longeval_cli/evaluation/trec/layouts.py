@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Mask, Reals
+from longeval_cli.support.arrays import Flags, Reals
 from longeval_cli.support.errors import shorten
 
 MAX_GRADE = 10**9
@@ -22,7 +22,7 @@ class Layout:
     whole: bool = False  # whether that must be a whole number
     measures: str = "official"  # the group that suits such judgments
 
-    def accepts(self, values: Reals) -> Mask:
+    def accepts(self, values: Reals) -> Flags:
         sound = is_whole(values) if self.whole else np.isfinite(values)
         return sound & (values >= 0) if self.value == "level" else sound
 
@@ -79,8 +79,8 @@ class Layout:
         )
 
 
-def is_whole(values: Reals) -> Mask:
-    whole: Mask = (values == np.floor(values)) & (np.abs(values) <= MAX_GRADE)
+def is_whole(values: Reals) -> Flags:
+    whole: Flags = (values == np.floor(values)) & (np.abs(values) <= MAX_GRADE)
     return whole
 
 

@@ -10,13 +10,13 @@ from typing import TypeGuard, cast
 
 import numpy as np
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, changes
 from longeval_cli.evaluation.errors import FormatError, ScoringError
 from longeval_cli.evaluation.findings import Report
 from longeval_cli.evaluation.trec import fields
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, Column, FilePath, Rows
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_JG, RUN, Layout, is_whole
 from longeval_cli.evaluation.trec.table import DataFrame, Ids, Labels, Table, decode, in_memory
+from longeval_cli.support.arrays import Flags, Ints, Reals, changes
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import notice
 
@@ -109,9 +109,9 @@ class Scanner:
         if (sound := self.sound(rows, values)).any():
             self._keep(rows.where(sound), values[sound])
 
-    def malformed(self, rows: Rows) -> Mask:
+    def malformed(self, rows: Rows) -> Flags:
         """Marks the rows whose columns cannot be told."""
-        bad: Mask = rows.widths != len(self.layout.columns)
+        bad: Flags = rows.widths != len(self.layout.columns)
         if self.layout is RUN and (spare := rows.widths > len(RUN.columns)).any():
             # A space in an id shifts the columns. With rank and score in place, none has.
             ranks, scores = (self.column(rows.where(spare), c).numbers() for c in ("rank", "score"))
@@ -120,7 +120,7 @@ class Scanner:
             bad &= ~spare
         return bad
 
-    def sound(self, rows: Rows, values: Reals) -> Mask:
+    def sound(self, rows: Rows, values: Reals) -> Flags:
         """Marks the rows to keep, and reports the others."""
         sound = self.layout.accepts(values)
         self.flag("invalid_value", rows, ~sound, self.layout.value)
@@ -129,7 +129,7 @@ class Scanner:
     def column(self, rows: Rows, name: str) -> Column:
         return rows.column(self.layout.columns.index(name))
 
-    def flag(self, code: str, rows: Rows, bad: Mask, column: str = "") -> None:
+    def flag(self, code: str, rows: Rows, bad: Flags, column: str = "") -> None:
         """Report a fault in the `bad` rows' cells in `column`, or else in their whole lines."""
         names = self.layout.columns if column else ()
         for row in self.report.admit(code, np.flatnonzero(bad)):

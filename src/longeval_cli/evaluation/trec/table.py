@@ -10,11 +10,11 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.arrays import Ints, Mask, Reals, array_of, changes, places, spans
 from longeval_cli.evaluation.errors import FormatError
 from longeval_cli.evaluation.trec.layouts import RUN, Layout
+from longeval_cli.support.arrays import Flags, Ints, Reals, array_of, changes, places_within, spans
 from longeval_cli.support.errors import shorten, some
-from longeval_cli.support.hashing import Hashes, first_bytes, mix, words_of
+from longeval_cli.support.hashes import Hashes, first_bytes, mix, words_of
 
 GradedBy = Literal["model", "clicks"] | None  # None where the file does not say
 
@@ -66,7 +66,8 @@ class Ids:
         return len(self.bounds) - 1
 
     def _sizes(self, rows: Ints) -> Ints:
-        return self.bounds[rows + 1] - self.bounds[rows]
+        lengths: Ints = self.bounds[rows + 1] - self.bounds[rows]
+        return lengths
 
     def take(self, rows: Ints) -> "Ids":
         sizes = self._sizes(rows)
@@ -85,21 +86,21 @@ class Ids:
         words = self.words[bounds[0] : bounds[-1]]
         if len(words) < len(bounds):
             return mix(words)
-        salts = places(np.diff(bounds)).view(np.uint64) * _GOLDEN
+        salts = places_within(np.diff(bounds)).view(np.uint64) * _GOLDEN
         sums = np.cumsum(mix(words + salts))[bounds[1:] - bounds[0] - 1]
         return np.ediff1d(sums, to_begin=sums[:1])
 
-    def same(self, rows: Ints, other: "Ids", other_rows: Ints) -> Mask:
+    def same(self, rows: Ints, other: "Ids", other_rows: Ints) -> Flags:
         """Whether each of `rows` equals its partner among `other_rows` of `other`."""
         sizes = self._sizes(rows)
-        same: Mask = sizes == other._sizes(other_rows)
+        same: Flags = sizes == other._sizes(other_rows)
         sizes *= same
         mine = self.words[spans(self.bounds[rows], sizes)]
         theirs = other.words[spans(other.bounds[other_rows], sizes)]
         same[np.repeat(np.arange(len(rows)), sizes)[mine != theirs]] = False
         return same
 
-    def changes(self) -> Mask:
+    def changes(self) -> Flags:
         """Marks the first id, and each that differs from the one before it."""
         if len(self.words) == len(self):
             return changes(self.words)
@@ -241,7 +242,7 @@ class Table:
         topics = map(self.topics.names.__getitem__, self.topics.codes[rows].tolist())
         return zip(topics, self.documents.texts(rows), strict=True)
 
-    def sample(self, topic: int, count: int, among: Mask | bool = True) -> list[str]:
+    def sample(self, topic: int, count: int, among: Flags | bool = True) -> list[str]:
         """The first documents of the topic with this code, for a message."""
         return self.documents.texts(np.flatnonzero((self.topics.codes == topic) & among)[:count])
 

@@ -14,7 +14,8 @@ import pyarrow.json as pa_json
 from longeval_cli.logs import records
 from longeval_cli.logs.checks import TIME, TIMESTAMP, convert
 from longeval_cli.logs.records import Block, ColumnParser, Interaction, Parsed, Rejection, Search
-from longeval_cli.support.columns import Flags, among, numbers, whole
+from longeval_cli.support.arrays import Flags
+from longeval_cli.support.columns import among, numbers, whole
 from longeval_cli.support.errors import shorten
 
 BLOCK_BYTES = 2 * 2**20

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.selection.classifiers import base
-from longeval_cli.support.columns import Flags, Ints, numbers, total_by
+from longeval_cli.support.arrays import Flags, Ints, total_by
+from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.times import HOUR, SECOND
 

@@ -23,7 +23,7 @@ from longeval_cli.support import plugins
 from longeval_cli.support.columns import ROWS_AT_ONCE, first_of_each, hash_text, numbers, rows
 from longeval_cli.support.errors import InputError, PluginError, StaleError, one_of, some
 from longeval_cli.support.files import fingerprint, sha256
-from longeval_cli.support.hashing import mix
+from longeval_cli.support.hashes import mix
 from longeval_cli.support.query_ids import merged_id
 from longeval_cli.support.terminal import notice
 from longeval_cli.support.times import to_datetime

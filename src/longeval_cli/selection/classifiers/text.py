@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from longeval_cli.selection.classifiers import base
 from longeval_cli.selection.classifiers.base import Classification, RowClassifier
 from longeval_cli.selection.counts import Counts
-from longeval_cli.support.columns import numbers, rows, run_starts, total_by, wilson
+from longeval_cli.support.arrays import total_by, wilson
+from longeval_cli.support.columns import numbers, rows, run_starts
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json
 

@@ -17,7 +17,8 @@ import pyarrow.csv as pa_csv
 from longeval_cli.logs.checks import list_sizes, lists_of
 from longeval_cli.logs.records import Others, Rejection
 from longeval_cli.support import tabular
-from longeval_cli.support.columns import Ints, among, numbers, whole
+from longeval_cli.support.arrays import Ints
+from longeval_cli.support.columns import among, numbers, whole
 from longeval_cli.support.tabular import ABSENT, MAX_LINE, NO_ITEMS, Record, Table, Unreadable
 
 BATCH_BYTES = 4 * 2**20

@@ -20,7 +20,8 @@ from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results,
 from longeval_cli.logs.formats.mapping.values import Cells, Separators, has_state, tidy
 from longeval_cli.logs.records import MAX_RANKING, Block, ColumnParser, Kind, Others, Rejection
 from longeval_cli.store.segments import PARSED
-from longeval_cli.support.columns import Flags, Ints, among, encode, numbers, run_starts, whole
+from longeval_cli.support.arrays import Flags, Ints
+from longeval_cli.support.columns import among, encode, numbers, run_starts, whole
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.tabular import Table
 

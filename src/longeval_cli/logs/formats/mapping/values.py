@@ -18,7 +18,8 @@ from longeval_cli.logs.checks import TIMESTAMP, Field, list_sizes, lists_of
 from longeval_cli.logs.formats.mapping.batches import BROKEN, MISSING, texts
 from longeval_cli.logs.formats.mapping.settings import Mapping, Names, Section
 from longeval_cli.logs.records import MAX_RANK, MAX_RANKING, Rejection
-from longeval_cli.support.columns import Column, Flags, Ints, among, numbers, text_bytes, whole
+from longeval_cli.support.arrays import Flags, Ints
+from longeval_cli.support.columns import Column, among, numbers, text_bytes, whole
 from longeval_cli.support.errors import InputError, shorten
 from longeval_cli.support.tabular import NULLS, is_null
 from longeval_cli.support.times import SECOND, to_micros
