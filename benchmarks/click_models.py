@@ -24,7 +24,7 @@ from timing import CLI, log_options, measure, simulated_log
 from longeval_cli import loaders_from_file
 from longeval_cli.labels.browsing import Sessions
 from longeval_cli.labels.click_export import Export
-from longeval_cli.labels.models import MODELS
+from longeval_cli.labels.click_models import MODELS
 from longeval_cli.labels.trainer import split
 from longeval_cli.selection.counts import FOLDS, QuerySessions, count_all
 

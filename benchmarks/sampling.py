@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.scores import kendall_tau, mean_rows, score_runs
+from longeval_cli.analysis.run_scores import kendall_tau, mean_rows, score_runs
 from longeval_cli.evaluation import read_qrels, read_rankings
 from longeval_cli.indexing.analysis import Analysis
 from longeval_cli.judging.design import Estimator, draw_from, frame_of, pooled, strata_of

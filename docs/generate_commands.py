@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import longeval_cli
-from longeval_cli.analysis import settings
+from longeval_cli.analysis import choices
 from longeval_cli.cli import main
 
 PAGE, PYTHON_PAGE = (Path(__file__).with_name(name) for name in ("commands.md", "python.md"))
@@ -132,7 +132,7 @@ def render_python() -> str:
         "\n".join([PYTHON_INTRODUCTION, *rows]),
         *map(entry, stages),
         "## The keywords of compare",
-        entry("Settings", settings),
+        entry("Choices", choices),
         "## Other functions",
         *(entry(name) for name in others if name.islower()),
         "## Classes",

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from support import EXAMPLE, ROOT
 
 import longeval_cli as le
-from longeval_cli.analysis.settings import Settings
+from longeval_cli.analysis.choices import Choices
 from longeval_cli.evaluation import validation
-from longeval_cli.logs.reader import PARSERS
+from longeval_cli.logs.parsers import PARSERS
 from longeval_cli.pipeline.collection import KEYS, _CollectionFile
 from longeval_cli.support.errors import InputError, in_keys, in_options, worded
 from longeval_cli.support.terminal import notice
@@ -175,7 +175,7 @@ def test_every_keyword_in_a_message_exists():
     public = [getattr(le, name) for name in le.__all__]
     records = [each for each in public if dataclasses.is_dataclass(each)]
     takers = [*filter(inspect.isfunction, public), *records, le.LabelSettings]
-    takers += [Settings, validation.validate]  # which `compare` and `validate` pass keywords on to
+    takers += [Choices, validation.validate]  # which `compare` and `validate` pass keywords on to
     known = {name for each in takers for name in inspect.signature(each).parameters}
     named = keywords_in("[!c]*/**/*.py", "config/*.py")
     assert len(named) > 30 and named - known == set()

@@ -17,10 +17,10 @@ from scipy import stats
 
 from longeval_cli import LongevalError, Significance, compare, compare_release
 from longeval_cli.analysis.persistence import rank_biased_overlap
-from longeval_cli.analysis.scores import Order, kendall_tau
+from longeval_cli.analysis.run_scores import Order, kendall_tau
 from longeval_cli.analysis.significance import standard_error
 from longeval_cli.evaluation.trec.layouts import RUN
-from longeval_cli.evaluation.trec.reader import read
+from longeval_cli.evaluation.trec.loader import read
 
 PERMUTATION = Significance("permutation")
 tenths = st.integers(-10, 10).map(lambda n: n / 10)

@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 from scipy.special import log_expit
 
 from longeval_cli import LongevalError, Significance, compare, evaluate, import_collection, sample
-from longeval_cli.analysis.scores import score_runs
+from longeval_cli.analysis.run_scores import score_runs
 from longeval_cli.analysis.significance import standard_error
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.judging.design import draw

@@ -11,8 +11,8 @@ from support import write_log
 from longeval_cli.config.filters import Filter
 from longeval_cli.documents.fetcher import IncompleteFetchError, fetch_documents
 from longeval_cli.documents.members import select_documents
-from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import BaseDocumentSource, DocumentRecord, DocumentSourceError
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.documents.versions import to_released, to_version
 from longeval_cli.store import documents
 

@@ -12,8 +12,8 @@ from support import ROOT, write_filter, write_log
 
 from longeval_cli.config.filters import load_filter
 from longeval_cli.documents.members import adopt_snapshot, select_documents
-from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import DocumentRecord, recipe
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.documents.versions import to_version
 from longeval_cli.store import documents
 from longeval_cli.store.database import Database, open_database

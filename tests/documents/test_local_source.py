@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from support import write_log
 
-from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import DocumentRecord
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.support.errors import InputError, PluginError
 
 

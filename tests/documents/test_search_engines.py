@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.support.errors import InputError, LongevalError
 
 YEAR = datetime(2025, 1, 1, tzinfo=UTC), datetime(2026, 1, 1, tzinfo=UTC)

@@ -18,7 +18,7 @@ from longeval_cli.documents import fetcher
 from longeval_cli.documents.members import select_documents
 from longeval_cli.documents.source import DocumentRecord
 from longeval_cli.documents.versions import released_line, to_version
-from longeval_cli.snapshot.documents import _spans, export_documents
+from longeval_cli.snapshot.shards import _spans, export_documents
 from longeval_cli.store import cache, documents, tables
 
 TEXT = st.text(st.characters(max_codepoint=127)) | st.text()
@@ -65,7 +65,7 @@ def corpus(db, tmp_path, monkeypatch):
 
 
 def test_a_large_shard_is_still_one_gzip_file(db, corpus, monkeypatch):
-    monkeypatch.setattr("longeval_cli.snapshot.documents._PACKED_AT_ONCE", 10_000)
+    monkeypatch.setattr("longeval_cli.snapshot.shards._PACKED_AT_ONCE", 10_000)
     for folder in ("out", "again"):
         result = export_documents(db, "filter.yaml", folder, shard_size=1203)
         assert result.to_table()["remaining"].to_pylist() == [1204, 1203]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from longeval_cli import LongevalError
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.contract import Step
 from longeval_cli.engine.duck import open_duckdb
 
 PAGES = pa.table({"id": [1, 2, 3], "docs": [["x", "", "y", "x"], [], ["y"]]})

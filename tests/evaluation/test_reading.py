@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from longeval_cli.evaluation import evaluate, read_qrels, read_rankings
 from longeval_cli.evaluation.inputs import read_topics
-from longeval_cli.evaluation.trec import fields, layouts, reader
+from longeval_cli.evaluation.trec import fields, layouts, loader
 from longeval_cli.evaluation.trec.table import Ids, Strings
 from longeval_cli.support.errors import InputError
 
@@ -111,7 +111,7 @@ def test_scores_are_the_nearest_doubles(tmp_path, extra):
         scores += [repr(value), f"{value:.{rng.randint(0, 16)}f}"]
     path = tmp_path / "run"
     path.write_text("".join(f"1 Q0 {n} 1 {score} t\n" for n, score in enumerate(scores)))
-    assert reader.read(path, layouts.RUN).values.tolist() == [float(score) for score in scores]
+    assert loader.read(path, layouts.RUN).values.tolist() == [float(score) for score in scores]
 
 
 def test_long_ids_are_ordered_and_overlong_lines_refused(tmp_path):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from releases import write_snapshot
 
 from longeval_cli.analysis.evidence import weighted
-from longeval_cli.analysis.scores import score_runs
+from longeval_cli.analysis.run_scores import score_runs
 from longeval_cli.evaluation import evaluate
 from longeval_cli.judging.design import Estimator, Pair, draw_from, frame_of, pooled, strata_of
 from longeval_cli.judging.sheet import read_grades

@@ -13,7 +13,7 @@ from support import EXAMPLE, click, load, search, write_filter
 from longeval_cli import QueryDocIdMap, loaders_from_file, query_id, write_clax_scores
 from longeval_cli.labels.browsing import Sessions
 from longeval_cli.labels.clax_loaders import as_batch, padded
-from longeval_cli.labels.models import MODELS
+from longeval_cli.labels.click_models import MODELS
 from longeval_cli.labels.trainer import CLAX_MODELS
 from longeval_cli.selection.counts import QuerySessions, count_all
 from longeval_cli.support.errors import InputError

@@ -12,8 +12,8 @@ from scipy.stats import beta
 from small_site import write_site
 from support import click, load, search, write_filter
 
+from longeval_cli.labels.click_models import MODELS, read_examination
 from longeval_cli.labels.discretizers import DISCRETIZERS, UNJUDGED
-from longeval_cli.labels.models import MODELS, read_examination
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
 from longeval_cli.labels.scores import Scores, read_scores
 from longeval_cli.labels.shrinkage import fit_mixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from longeval_cli.labels import trainer
 from longeval_cli.labels.browsing import Browsing, Sessions
-from longeval_cli.labels.models import MODELS
+from longeval_cli.labels.click_models import MODELS
 from longeval_cli.labels.scores import load_model
 from longeval_cli.labels.trainer import cross_check, fit_scores, split
 from longeval_cli.selection.counts import SAMPLE_PER_QUERY, QuerySessions, count_all

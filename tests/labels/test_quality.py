@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import SHARED
 
+from longeval_cli.labels.click_models import MODELS
 from longeval_cli.labels.discretizers import UNJUDGED, round_by_quota
-from longeval_cli.labels.models import MODELS
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.scores import Scores
 from longeval_cli.selection.counts import QuerySessions, count_all

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from support import click, load, search, write_filter, write_log
 
-from longeval_cli.labels.models import MODELS
+from longeval_cli.labels.click_models import MODELS
 from longeval_cli.labels.qrels import LabelSettings, make_qrels
 from longeval_cli.labels.scores import read_scores
 from longeval_cli.labels.trainer import fit_scores

@@ -10,7 +10,7 @@ from support import MARCH, click, search
 
 from longeval_cli.logs.formats import longeval
 from longeval_cli.logs.formats.longeval import LongEvalParser
-from longeval_cli.logs.reader import read_log
+from longeval_cli.logs.parsers import read_log
 from longeval_cli.logs.records import KINDS, FunctionParser
 from longeval_cli.support.columns import rows
 

@@ -18,7 +18,7 @@ from support import (
 
 from longeval_cli.logs.erasure import forget_user
 from longeval_cli.logs.importer import import_logs
-from longeval_cli.logs.reader import load_parser
+from longeval_cli.logs.parsers import load_parser
 from longeval_cli.store import segments, tables
 from longeval_cli.store.database import open_database
 

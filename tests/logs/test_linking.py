@@ -15,7 +15,7 @@ from longeval_cli.logs import activity, links, steps
 from longeval_cli.logs.erasure import forget_user
 from longeval_cli.logs.formats.mapping.parser import made_search_ids
 from longeval_cli.logs.importer import OtherLogsError, import_logs
-from longeval_cli.logs.reader import read_log
+from longeval_cli.logs.parsers import read_log
 from longeval_cli.logs.records import UNTIMED, FunctionParser
 from longeval_cli.selection.inspection import sql
 from longeval_cli.store import segments

@@ -21,12 +21,12 @@ from longeval_cli import import_logs, load_parser
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs import links
 from longeval_cli.logs.formats.mapping import batches
-from longeval_cli.logs.reader import read_log
+from longeval_cli.logs.parsers import read_log
 from longeval_cli.store import segments
 from longeval_cli.store.database import open_database
 from longeval_cli.support.columns import rows as rows_of
 from longeval_cli.support.errors import InputError
-from longeval_cli.support.tabular import Table, Unreadable
+from longeval_cli.support.tabular import RecordFile, Unreadable
 
 ROOT = Path(__file__).parents[2]
 SELECT = shown("select.sql")
@@ -431,7 +431,7 @@ def test_batches_hold_what_the_sheet_reads(rows, mark, size):
     def read(way):
         stream = io.BufferedReader(io.BytesIO(data))
         try:
-            return dict(way(Table(stream, "log", ["x", "y"]), stream))
+            return dict(way(RecordFile(stream, "log", ["x", "y"]), stream))
         except InputError as error:
             return str(error)
 

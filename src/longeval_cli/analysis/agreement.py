@@ -10,20 +10,20 @@ from typing import TypeVar
 import numpy as np
 
 from longeval_cli.analysis.formats import Rows, Tabular
-from longeval_cli.analysis.scores import MEASURES, kendall_tau, mean_rows, requested
+from longeval_cli.analysis.run_scores import MEASURES, kendall_tau, mean_rows, requested
 from longeval_cli.evaluation import Evaluator, read_qrels
 from longeval_cli.evaluation.trec.layouts import RUN
-from longeval_cli.evaluation.trec.reader import Source, is_path, read
+from longeval_cli.evaluation.trec.loader import Source, is_path, read
 from longeval_cli.judging.judgments import is_model_labelled, read_judgments, read_model_grades
-from longeval_cli.judging.pool import Grades, Named, Runs, name_runs
+from longeval_cli.judging.pool import Marks, Named, Runs, name_runs
 from longeval_cli.judging.sheet import is_sheet, read_pairs
 from longeval_cli.snapshot.manifest import QUERIES
 from longeval_cli.snapshot.reader import read_queries
+from longeval_cli.snapshot.relevance import Grades
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.terminal import notice
 
 T = TypeVar("T")
-Qrels = Mapping[str, Mapping[str, int]]
 Regrading = Mapping[int, int]  # new grades by old ones
 Grade = int | None  # None is unjudged
 
@@ -52,7 +52,7 @@ class Confusion:
     counts: list[list[int]]
 
 
-def confusion(a: Qrels, b: Qrels, queries: Iterable[str]) -> Confusion:
+def confusion(a: Grades, b: Grades, queries: Iterable[str]) -> Confusion:
     cells = Counter(pair[2:] for pair in paired(a, b, queries))
     rows, columns = ([*sorted({g for c in cells if (g := c[n]) is not None}), None] for n in (0, 1))
     for side, count in (("A", len(rows) - 1), ("B", len(columns) - 1)):
@@ -138,12 +138,12 @@ def agreement(
     queries = Overlap(len(shared), len(a) - len(shared), len(b) - len(shared))
     pairs = Overlap(both, *(sum(map(len, side.values())) - both for side in (a, b)))
     kappa, named = _kappa(matrix, level), name_runs(runs)
-    sides: list[Qrels] = [{query: side[query] for query in shared} for side in (a, b)]
+    sides: list[Grades] = [{query: side[query] for query in shared} for side in (a, b)]
     orderings = _orderings(sides, named, requested(measures), level) if named else {}
     return Agreement(name_a, name_b, level, queries, pairs, matrix, kappa, orderings)
 
 
-def _read(side: str, source: Source, other: Source, regrade: Regrading) -> tuple[str, Qrels]:
+def _read(side: str, source: Source, other: Source, regrade: Regrading) -> tuple[str, Grades]:
     """Its name, and its grades of 0 or more."""
     name, labels = str(source) if is_path(source) else f"qrels {side}", _labels(source, other)
     if any(grade % 1 for grades in labels.values() for grade in grades.values()):
@@ -160,7 +160,7 @@ def _read(side: str, source: Source, other: Source, regrade: Regrading) -> tuple
     return name, {query: grades for query, grades in qrels.items() if grades}
 
 
-def _labels(source: Source, other: Source) -> Grades:
+def _labels(source: Source, other: Source) -> Marks:
     """Other tools' exports name a query by its text, which a sheet or a snapshot turns to an id."""
     if is_model_labelled(source):
         return read_model_grades(source)
@@ -191,7 +191,7 @@ def _kappa(matrix: Confusion, level: int) -> Kappa:
     return Kappa(*kappas)
 
 
-def _why(a: Qrels, b: Qrels, shared: list[str]) -> str:
+def _why(a: Grades, b: Grades, shared: list[str]) -> str:
     """The likely cause of having no pair in common."""
 
     def plain(name: str) -> str:
@@ -213,7 +213,7 @@ def _why(a: Qrels, b: Qrels, shared: list[str]) -> str:
     return f"{first}, A has {some(a[shared[0]])}; B has {some(b[shared[0]])}. {advice}"
 
 
-def _orderings(two: list[Qrels], runs: Named, asked: list[str], level: int) -> dict[str, Ordering]:
+def _orderings(two: list[Grades], runs: Named, asked: list[str], level: int) -> dict[str, Ordering]:
     evaluators = [Evaluator(qrels, asked, complete=True, level=level) for qrels in two]
     rows, means, orderings = mean_rows(asked), {}, {}
     for name, run in runs.items():

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from longeval_cli.analysis.choices import Choices, on_queries
 from longeval_cli.analysis.evidence import score_labels
 from longeval_cli.analysis.formats import Rows, Tabular, defined
-from longeval_cli.analysis.scores import MEASURES, Scores, estimable
-from longeval_cli.analysis.settings import Settings, on_queries
+from longeval_cli.analysis.run_scores import MEASURES, RunScores, estimable
 from longeval_cli.analysis.significance import TIE, Significance, standard_error, without_noise
 from longeval_cli.evaluation import Interval
 from longeval_cli.evaluation.measures.measure import mean
-from longeval_cli.evaluation.trec.reader import Source, is_path
+from longeval_cli.evaluation.trec.loader import Source, is_path
 from longeval_cli.judging.pool import Named, Runs, name_runs
 from longeval_cli.snapshot.contents import FREQUENCY
 from longeval_cli.snapshot.reader import open_release
@@ -144,7 +144,7 @@ class Contest:
     One measure's tests are one family.
     """
 
-    def __init__(self, scores: Scores, baseline: str, significance: Significance) -> None:
+    def __init__(self, scores: RunScores, baseline: str, significance: Significance) -> None:
         self.scores, self.significance, self.alpha = scores, significance, significance.alpha
         self.base = scores.systems.index(baseline)
         self.rows = [row for row in range(len(scores.systems)) if row != self.base]
@@ -218,7 +218,7 @@ class Contest:
                     return True
         return False
 
-    def add_details(self, result: Comparison, chosen: Settings) -> None:
+    def add_details(self, result: Comparison, chosen: Choices) -> None:
         """The gate is on each measure if they were named, and else on nDCG."""
         scores = self.scores
         instead = scores.estimates if scores.judgments else {}  # which give estimates a scale
@@ -295,20 +295,20 @@ def _loses(leads: Reals, test: Significance, errors: Reals | None = None) -> Fla
 def compare(
     qrels: Source, runs: Runs, measures: Iterable[str] = MEASURES, **settings: Any
 ) -> Comparison:
-    """Score runs on every judged topic, and test each against the baseline. See `Settings`.
+    """Score runs on every judged topic, and test each against the baseline. See `Choices`.
 
     `runs` is a list, or a dict by name. Runs and qrels take any form that `evaluate` does, and a
     snapshot's folder or a filled sheet of `sample` can stand for `qrels`. `baseline` is a run's
     name or path, by default the first. Click labels get estimates, which `judgments` and
     `model_grades` improve.
     """
-    chosen = Settings(measures=measures, **settings)
+    chosen = Choices(measures=measures, **settings)
     scores, baseline = score_chosen(qrels, runs, chosen)
     name = scores.snapshot.name if scores.snapshot else ""
     return compare_each({name: scores}, baseline, chosen)[name]
 
 
-def score_chosen(qrels: Source, runs: Runs, chosen: Settings) -> tuple[Scores, str]:
+def score_chosen(qrels: Source, runs: Runs, chosen: Choices) -> tuple[RunScores, str]:
     """The scores of the chosen queries, and the baseline's name."""
     if not (named := name_runs(runs)):
         raise InputError("Name at least one run.")
@@ -341,7 +341,7 @@ def baseline_among(runs: Iterable[Named], chosen: str | os.PathLike[str]) -> str
 
 
 def compare_each(
-    scores: Mapping[str, Scores], baseline: str, chosen: Settings
+    scores: Mapping[str, RunScores], baseline: str, chosen: Choices
 ) -> dict[str, Comparison]:
     """By snapshot, with the verdicts, the queries and the page, as far as `chosen` asks."""
     results = {
@@ -367,7 +367,7 @@ def compare_each(
     return results if chosen.per_query else {n: replace(results[n], per_query=()) for n in results}
 
 
-def compare_scores(scores: Scores, baseline: str, significance: Significance) -> Comparison:
+def compare_scores(scores: RunScores, baseline: str, significance: Significance) -> Comparison:
     """The table for scores of at least one topic, wherever they come from."""
     contest = Contest(scores, baseline, significance) if baseline in scores.systems else None
     contrasts = {m: contest.contrasts(m) if contest else {} for m in scores.values}

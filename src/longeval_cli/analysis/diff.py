@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 from longeval_cli.analysis.agreement import Confusion, Grade, confusion, paired
 from longeval_cli.analysis.formats import Rows, Tabular
-from longeval_cli.judging.pool import Grades
+from longeval_cli.judging.pool import Marks
 from longeval_cli.snapshot.manifest import folder_name
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.support.errors import InputError, shorten
@@ -31,7 +31,7 @@ class Changes(Generic[T, U]):
 
 
 @dataclass(frozen=True)
-class Documents(Changes[list[str], dict[str, list[str]]]):
+class DocumentChanges(Changes[list[str], dict[str, list[str]]]):
     """By id. A changed one has the fields that differ."""
 
     fields: dict[str, int]  # in how many documents each field changed, most first
@@ -47,7 +47,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Labels(Changes[list[Move], list[Move]]):
+class LabelChanges(Changes[list[Move], list[Move]]):
     """Of the queries that both snapshots have, the largest moves first."""
 
     confusion: Confusion
@@ -58,8 +58,8 @@ class Diff(Tabular):
     a: str
     b: str
     queries: Changes[dict[str, str], dict[str, tuple[str, str]]]  # texts by id; A's, then B's
-    documents: Documents | None
-    labels: Labels | None  # of the qrels
+    documents: DocumentChanges | None
+    labels: LabelChanges | None  # of the qrels
     kinds: dict[str, Changes[int, int]]  # click labels, judgments and model grades, if several
     not_compared: dict[str, str]  # for each part that is None, the reason
 
@@ -106,17 +106,17 @@ def _change(old: object, new: object) -> str:
     return "added" if old is None else "removed" if new is None else "changed"
 
 
-def _labels(a: Snapshot, b: Snapshot, shared: list[str]) -> Labels:
+def _labels(a: Snapshot, b: Snapshot, shared: list[str]) -> LabelChanges:
     pairs = paired(a.qrels, b.qrels, shared)
     moves = [Move(q, b.queries[q], doc, old, new) for q, doc, old, new in pairs if old != new]
     moves.sort(key=lambda m: (-abs((m.a or 0) - (m.b or 0)), m.query_id, m.document))
     added, removed, changed = ([m for m in moves if _change(m.a, m.b) == kind] for kind in _KINDS)
     matrix = confusion(a.qrels, b.qrels, shared)
-    return Labels(added, removed, changed, sum(map(sum, matrix.counts)) - len(moves), matrix)
+    return LabelChanges(added, removed, changed, sum(map(sum, matrix.counts)) - len(moves), matrix)
 
 
 def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes[int, int]]:
-    def count(before: Grades, after: Grades) -> Changes[int, int]:
+    def count(before: Marks, after: Marks) -> Changes[int, int]:
         pairs = paired(before, after, shared)
         found = Counter("same" if old == new else _change(old, new) for *_, old, new in pairs)
         return Changes(found["added"], found["removed"], found["changed"], found["same"])
@@ -130,7 +130,7 @@ def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes[int
     return kinds
 
 
-def _documents(a: Snapshot, b: Snapshot) -> Documents:
+def _documents(a: Snapshot, b: Snapshot) -> DocumentChanges:
     """Merge the two sorted streams, so that no more than a few documents are in memory."""
     added, removed, changed, unchanged = list[str](), list[str](), {}, 0
     with bar("Comparing", "documents", a.document_count + b.document_count) as progress:
@@ -145,7 +145,7 @@ def _documents(a: Snapshot, b: Snapshot) -> Documents:
             else:
                 unchanged += 1
     counts = Counter(field for fields in changed.values() for field in fields)
-    return Documents(added, removed, changed, unchanged, dict(counts.most_common()))
+    return DocumentChanges(added, removed, changed, unchanged, dict(counts.most_common()))
 
 
 def _in_order(snapshot: Snapshot, side: int) -> Iterator[tuple[str, int, Json]]:

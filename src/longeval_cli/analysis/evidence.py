@@ -10,11 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from longeval_cli.analysis.scores import Order, Scores, depth_of, estimable, ranks_among, score_runs
-from longeval_cli.analysis.settings import Evidence, Settings
+from longeval_cli.analysis.choices import Choices, Extras
+from longeval_cli.analysis.run_scores import (
+    Order,
+    RunScores,
+    depth_of,
+    estimable,
+    ranks_among,
+    score_runs,
+)
 from longeval_cli.evaluation import read_qrels
 from longeval_cli.evaluation.trec.layouts import QRELS
-from longeval_cli.evaluation.trec.reader import Source, is_path, read
+from longeval_cli.evaluation.trec.loader import Source, is_path, read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.design import Estimator
 from longeval_cli.judging.judgments import (
@@ -26,7 +33,7 @@ from longeval_cli.judging.judgments import (
     read_model_grades,
     source_name,
 )
-from longeval_cli.judging.pool import TOP, Grades, Named
+from longeval_cli.judging.pool import TOP, Marks, Named
 from longeval_cli.judging.sheet import is_sheet, read_grades
 from longeval_cli.snapshot.manifest import CLICK_LABELS, JUDGMENTS, LABELS, MODEL_GRADES
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_snapshot
@@ -39,7 +46,7 @@ _FIRST_BUDGET = 5, 1000  # pairs a query, and at most in all
 _LONGEST_TEXT = 2000
 
 
-def score_labels(labels: Source, runs: Named, chosen: Settings) -> Scores:
+def score_labels(labels: Source, runs: Named, chosen: Choices) -> RunScores:
     """`labels` are a snapshot's folder, qrels, or a filled sheet."""
     path = Path(name := source_name(labels))
     if is_model_labelled(labels):
@@ -59,7 +66,7 @@ def score_labels(labels: Source, runs: Named, chosen: Settings) -> Scores:
     return found[snapshot.name]
 
 
-def _score_sheet(name: str, runs: Named, chosen: Settings) -> Scores:
+def _score_sheet(name: str, runs: Named, chosen: Choices) -> RunScores:
     """A pool is as good as qrels, and a sample gives estimates."""
     grades, qrels = read_grades(Path(name)), dict[str, dict[str, int]]()
     for pair, grade in grades.items():
@@ -80,7 +87,7 @@ def _score_sheet(name: str, runs: Named, chosen: Settings) -> Scores:
     return scores
 
 
-def weighted(plain: Scores, estimator: Estimator) -> Scores:
+def weighted(plain: RunScores, estimator: Estimator) -> RunScores:
     """Estimates in place of the scores that a sample's grades give as qrels."""
     assert plain.holes
     estimators = {PREFIX + name: estimator.measure(row) for name, row in plain.holes.rows.items()}
@@ -95,10 +102,10 @@ def score_snapshots(
     runs: Mapping[Snapshot, Named],
     measures: Collection[str],
     level: int,
-    evidence: Evidence,
+    evidence: Extras,
     qrels: Path | None = None,
     on_read: Callable[[Snapshot, str, Table, Order], None] | None = None,
-) -> dict[str, Scores]:
+) -> dict[str, RunScores]:
     """Each snapshot's runs on its qrels, with estimates from what it releases and `evidence`."""
     if qrels and qrels.with_name(LABELS).is_file():  # withheld, and so is the rest beside them
         runs = {open_snapshot(each.folder, qrels.parent): named for each, named in runs.items()}
@@ -123,7 +130,7 @@ def score_snapshots(
     return scored
 
 
-def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Scores:
+def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Choices) -> RunScores:
     """Outside a snapshot, qrels are taken for judgments, unless they are known to be labels."""
     scores, evidence = score_runs(qrels, runs, chosen.requests, chosen.level), chosen.evidence
     judged, graded = evidence["judgments"], evidence["model_grades"]
@@ -138,7 +145,7 @@ def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Sco
     _plan_next_round(scores, runs, [*([] if clicks else [name]), *map(source_name, judged)], {})
     if not (clicks or judged or graded):
         return scores
-    labels: Grades = scores.qrels
+    labels: Marks = scores.qrels
     if not (clicks or listing):
         labels, judged = {}, [scores.qrels, *judged]
     if withheld and (beside := Path(name).with_name(JUDGMENTS)).is_file():
@@ -153,7 +160,7 @@ def _score_qrels(qrels: Source, name: str, runs: Named, chosen: Settings) -> Sco
     return scores
 
 
-def _is_complete(scores: Scores, name: str, only_relevant: bool, evidence: Evidence) -> bool:
+def _is_complete(scores: RunScores, name: str, only_relevant: bool, evidence: Extras) -> bool:
     """Drop the holes if they count as zero, as they do while only relevant documents are known."""
     if only_relevant and evidence.get("model_grades"):
         raise InputError(
@@ -165,7 +172,7 @@ def _is_complete(scores: Scores, name: str, only_relevant: bool, evidence: Evide
     return scores.holes is None
 
 
-def _model_grades(source: Source, queries: Mapping[str, str]) -> Grades:
+def _model_grades(source: Source, queries: Mapping[str, str]) -> Marks:
     found = read_model_grades(source, queries if any(queries.values()) else None)
     if found.keys().isdisjoint(queries):
         raise InputError(
@@ -176,7 +183,7 @@ def _model_grades(source: Source, queries: Mapping[str, str]) -> Grades:
 
 
 def _estimate(
-    scores: Scores, level: int, labels: Grades, judged: Grades, models: list[Grades], certain: bool
+    scores: RunScores, level: int, labels: Marks, judged: Marks, models: list[Marks], certain: bool
 ) -> None:
     """Put an estimate after each measure that can have one. See `estimates.Evidence`."""
     from longeval_cli.judging import estimates  # loads scipy and Arrow
@@ -210,7 +217,7 @@ def _estimate(
 
 
 def _plan_next_round(
-    scores: Scores, runs: Named, judgments: Sequence[str], seen: Mapping[str, set[str]]
+    scores: RunScores, runs: Named, judgments: Sequence[str], seen: Mapping[str, set[str]]
 ) -> None:
     """Give `scores` the arguments of the `sample` command that would settle what is open."""
     assert scores.holes

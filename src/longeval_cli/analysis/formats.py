@@ -50,7 +50,7 @@ class Tabular:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     """The first `names` columns hold names, and the others figures."""
 
     title: str
@@ -61,7 +61,7 @@ class Table:
     after: Sequence[str] = ()  # advice for the terminal
 
 
-def formatted(result: Tabular, format: str, tables: Iterable[Table]) -> str:
+def formatted(result: Tabular, format: str, tables: Iterable[Grid]) -> str:
     """`tables` are what the formats for reading show of the result."""
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. {one_of(format, FORMATS)}")
@@ -114,7 +114,7 @@ def percent(share: float | None) -> str:
     return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def text(table: Table) -> str:
+def text(table: Grid) -> str:
     caption, after, header, *rows = (
         list(map(printable, line))
         for line in ([table.title, *table.notes], table.after, table.header, *table.rows)
@@ -123,7 +123,7 @@ def text(table: Table) -> str:
     return "\n\n".join(filter(None, ("\n".join(caption), body, "\n".join(after))))
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: Grid) -> str:
     def escaped(cell: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", printable(cell))
 
@@ -136,7 +136,7 @@ def _markdown(table: Table) -> str:
     return "\n".join([caption, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
-def _latex(table: Table) -> str:
+def _latex(table: Grid) -> str:
     def escaped(cell: str) -> str:
         return _LIGATURE.sub(r"\g<0>{}", printable(cell).translate(_LATEX))
 

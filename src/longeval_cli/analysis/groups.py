@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from longeval_cli.analysis.choices import Choices
 from longeval_cli.analysis.comparison import COLUMNS, Comparison, compare_scores, score_chosen
 from longeval_cli.analysis.formats import Rows, Tabular
 from longeval_cli.analysis.persistence import score_release
-from longeval_cli.analysis.scores import MEASURES, Scores
-from longeval_cli.analysis.settings import Settings
-from longeval_cli.evaluation.trec.reader import Source, is_path
+from longeval_cli.analysis.run_scores import MEASURES, RunScores
+from longeval_cli.evaluation.trec.loader import Source, is_path
 from longeval_cli.judging.pool import Runs
 from longeval_cli.snapshot.contents import BANDS
 from longeval_cli.snapshot.reader import Snapshot, is_snapshot, open_release, open_snapshot
@@ -82,8 +82,8 @@ def compare_release_by(
     return _breakdown(label, {each: scores[each.name] for each in scored}, baseline, chosen)
 
 
-def _settings(measures: Iterable[str], given: Mapping[str, Any]) -> Settings:
-    chosen = Settings(measures=measures, **given)
+def _settings(measures: Iterable[str], given: Mapping[str, Any]) -> Choices:
+    chosen = Choices(measures=measures, **given)
     if chosen.per_query or chosen.output or chosen.fail_if_worse:
         raise InputError("--per-query, --output and --fail-if-worse do not go with --by.")
     return chosen
@@ -100,7 +100,7 @@ def _require(label: str, snapshots: list[Snapshot]) -> None:
 
 
 def _breakdown(
-    label: str, scored: Mapping[Snapshot, Scores], baseline: str, chosen: Settings
+    label: str, scored: Mapping[Snapshot, RunScores], baseline: str, chosen: Choices
 ) -> Breakdown:
     groups = {}
     for each, scores in scored.items():

@@ -9,13 +9,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from longeval_cli.analysis.choices import Choices, on_new_queries
 from longeval_cli.analysis.comparison import COLUMNS, Comparison, Contest, compare_scores
 from longeval_cli.analysis.evidence import score_snapshots
 from longeval_cli.analysis.formats import Rows, Tabular
-from longeval_cli.analysis.scores import Holes, Scores, mean_rows, requested
-from longeval_cli.analysis.settings import Settings, on_new_queries
+from longeval_cli.analysis.run_scores import Holes, RunScores, mean_rows, requested
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reader import Sources
+from longeval_cli.evaluation.trec.loader import Sources
 from longeval_cli.judging.submissions import Submission, open_campaign
 from longeval_cli.snapshot.reader import open_release
 from longeval_cli.support.errors import InputError, one_of
@@ -25,7 +25,7 @@ MEASURES = ("ndcg_cut.10",)
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Standings:
     """A submission's places run from below all that have a star over it, to above all that it has
     a star over. `places` is ordered by `measure`, and the first is the comparison's baseline."""
 
@@ -37,8 +37,8 @@ class Ranking:
 @dataclass(frozen=True)
 class Board:
     snapshots: list[str]  # several count equally
-    all: Ranking
-    new: Ranking | None  # on the queries without earlier public labels, if there are any
+    all: Standings
+    new: Standings | None  # on the queries without earlier public labels, if there are any
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def leaderboard(
     The place over time needs a run of each of `snapshots`: by default those whose qrels are
     withheld, or else all that anyone submitted. `judgments` and the rest are as for `compare`.
     """
-    evidence = Settings(judgments=judgments, model_grades=model_grades, holes=holes).evidence
+    evidence = Choices(judgments=judgments, model_grades=model_grades, holes=holes).evidence
     measures, named = requested(measures), requested(snapshots)
     first, everything = mean_rows(measures[:1])[0].name, open_release(release, withheld)
     known, testing = [snapshot.name for snapshot in everything], significance or Significance()
@@ -99,7 +99,7 @@ def leaderboard(
     new = {name: on_new_queries(scores, everything) for name, scores in whole.items()}
 
     def board(names: list[str], systems: list[str]) -> Board:
-        def ranking(parts: list[Scores]) -> Ranking:
+        def ranking(parts: list[RunScores]) -> Standings:
             joined = _Mean(parts, systems).scores() if names[1:] else parts[0]
             return _ranking(joined, first, testing)
 
@@ -118,7 +118,7 @@ def leaderboard(
     return Leaderboard(everything[-1].facts.collection, campaign.submissions, boards, over_time)
 
 
-def _ranking(scores: Scores, plain: str, significance: Significance) -> Ranking:
+def _ranking(scores: RunScores, plain: str, significance: Significance) -> Standings:
     """Each submission is the baseline once, so a star here is a star in `compare --baseline`."""
     measure = scores.estimates.get(plain, plain)
     order = list(scores.means(measure))
@@ -133,7 +133,7 @@ def _ranking(scores: Scores, plain: str, significance: Significance) -> Ranking:
     comparison = compare_scores(leading, order[0], significance)
     comparison.ordered_by = scores.estimates.get(plain)
     comparison.settle = scores.settle if is_open else None
-    return Ranking(measure, {name: (best[name], worst[name]) for name in order}, comparison)
+    return Standings(measure, {name: (best[name], worst[name]) for name in order}, comparison)
 
 
 class _Mean:
@@ -142,7 +142,7 @@ class _Mean:
     A query that recurs is one topic, since its scores in two months are not independent.
     """
 
-    def __init__(self, parts: Sequence[Scores], systems: list[str]) -> None:
+    def __init__(self, parts: Sequence[RunScores], systems: list[str]) -> None:
         self.systems, self.topics = systems, sorted({t for part in parts for t in part.topics})
         self.parts = {part: [*map(part.systems.index, systems)] for part in parts}  # their rows
         self.places = {topic: place for place, topic in enumerate(self.topics)}
@@ -161,7 +161,7 @@ class _Mean:
         cases = (each.best_leads(rows[run], rows[rival], measure) for each, rows in holes)
         return (self._sum([lead[None] for lead in case])[0] for case in zip(*cases, strict=True))
 
-    def scores(self) -> Scores:
+    def scores(self) -> RunScores:
         """They are provisional until every part has judgments."""
         parts, first = self.parts.items(), next(iter(self.parts))
         judged, draws = all(part.judgments for part in self.parts), {}

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from longeval_cli.analysis.choices import Choices, on_queries
 from longeval_cli.analysis.comparison import COLUMNS, Comparison, baseline_among, compare_each
 from longeval_cli.analysis.evidence import score_snapshots
 from longeval_cli.analysis.formats import Rows, Tabular, defined
-from longeval_cli.analysis.scores import MEASURES, Order, Scores, kendall_tau, ranks_among
-from longeval_cli.analysis.settings import Settings, on_queries
+from longeval_cli.analysis.run_scores import MEASURES, Order, RunScores, kendall_tau, ranks_among
 from longeval_cli.analysis.significance import TIE, without_noise
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.judging.pool import find_runs
@@ -94,9 +94,9 @@ def compare_release(
     """Compare the systems in `runs/SNAPSHOT/runs/SYSTEM/run.txt`, in each snapshot and over time.
 
     `baseline` is by default BM25, or else the first system. `queries` is `all`, `shared` for those
-    judged in every snapshot, or `new` for those without earlier public labels. See `Settings`.
+    judged in every snapshot, or `new` for those without earlier public labels. See `Choices`.
     """
-    chosen = Settings(measures=measures, **settings)
+    chosen = Choices(measures=measures, **settings)
     scores, baseline, overlaps = score_release(open_release(release, chosen.withheld), runs, chosen)
     results = compare_each(scores, baseline, chosen)
     result = ReleaseComparison(chosen.queries, baseline, results, [], [])
@@ -111,8 +111,8 @@ def compare_release(
 
 
 def score_release(
-    release: list[Snapshot], runs: str | Path, chosen: Settings
-) -> tuple[Mapping[str, Scores], str, Overlaps]:
+    release: list[Snapshot], runs: str | Path, chosen: Choices
+) -> tuple[Mapping[str, RunScores], str, Overlaps]:
     """The scores of the chosen queries by snapshot, the baseline's name, and the runs' overlaps."""
     found = find_runs(runs, [snapshot.name for snapshot in release])
     given = {snapshot: found[snapshot.name] for snapshot in release if found[snapshot.name]}
@@ -185,7 +185,7 @@ def rank_biased_overlap(first: Order, second: Order) -> dict[str, float]:
 
 
 def _changes(
-    result: ReleaseComparison, name: str, before: Scores, after: Scores, overlaps: Overlaps
+    result: ReleaseComparison, name: str, before: RunScores, after: RunScores, overlaps: Overlaps
 ) -> Iterator[Change]:
     both = before.on({*after.topics}), after.on({*before.topics})
     shared = both[0].topics

@@ -10,7 +10,7 @@ import longeval_cli as library
 from longeval_cli.analysis import leaderboard as ranking
 from longeval_cli.analysis.agreement import Confusion
 from longeval_cli.analysis.formats import clipped, figure
-from longeval_cli.analysis.scores import MEASURES
+from longeval_cli.analysis.run_scores import MEASURES
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.cli import options
 from longeval_cli.cli.compare import MEASURE, compare, take_format

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from longeval_cli.analysis import comparison, formats, groups, persistence, tables
-from longeval_cli.analysis.scores import MEASURES
-from longeval_cli.analysis.settings import HOLES, QUERIES
+from longeval_cli.analysis import comparison, formats, grids, groups, persistence
+from longeval_cli.analysis.choices import HOLES, QUERIES
+from longeval_cli.analysis.run_scores import MEASURES
 from longeval_cli.analysis.significance import CORRECTIONS, TESTS, Significance
 from longeval_cli.cli import options
 from longeval_cli.cli.options import EXISTING, FOLDER, NEW_FILE, is_given, option
@@ -81,8 +81,8 @@ def compare(**settings: Any) -> None:
     try:
         style = take_format(settings)
         result = _compared(**settings)
-        click.echo(tables.format_comparison(result, style))
-        for table in tables.verdict_tables(result) if style in ("json", "csv") else ():
+        click.echo(grids.format_comparison(result, style))
+        for table in grids.verdict_tables(result) if style in ("json", "csv") else ():
             click.echo(formats.text(table), err=True)
     except (Exception, KeyboardInterrupt) as error:
         if not settings["fail_if_worse"] or isinstance(error, click.UsageError):
@@ -96,7 +96,7 @@ def compare(**settings: Any) -> None:
 
 def _compared(
     labels: Path, runs: tuple[Path, ...], by: str | None, labels_from: Path | None, **settings: Any
-) -> tables.Result:
+) -> grids.Compared:
     if not is_given("measures"):
         del settings["measures"]  # as a sample and a gate have defaults of their own
     if labels_from and (by is None or labels.is_dir()):

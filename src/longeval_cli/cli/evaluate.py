@@ -11,7 +11,7 @@ from longeval_cli import __version__
 from longeval_cli.cli.options import option
 from longeval_cli.cli.output import json_option, reporting, show
 from longeval_cli.evaluation import Bootstrap, Evaluator, ZScores
-from longeval_cli.evaluation.errors import ParameterError
+from longeval_cli.evaluation.failures import ParameterError
 from longeval_cli.evaluation.inputs import read_topics
 from longeval_cli.evaluation.measures.requests import GROUPS, MEASURES, choose, measure_named
 from longeval_cli.evaluation.statistics import MAX_SAMPLES, MAX_SEED

@@ -142,7 +142,7 @@ def qrels(scores: Path, output: Path, labels: LabelSettings, as_json: bool) -> N
 @with_database
 def documents(db: "library.Database", output: Path, as_json: bool, **options: Any) -> None:
     """Write the snapshot's fetched documents that pass the filter."""
-    from longeval_cli.snapshot.documents import steps_table  # `export qrels` needs no database
+    from longeval_cli.snapshot.shards import steps_table  # `export qrels` needs no database
 
     result = library.export_documents(db, output=output, **options)
     done = f"\nWrote {result.documents:,} documents to {output}."
@@ -175,7 +175,7 @@ def documents(db: "library.Database", output: Path, as_json: bool, **options: An
 @with_database
 def snapshot(db: "library.Database", as_json: bool, **options: Any) -> None:
     """Release a snapshot into OUTPUT_ROOT/<snapshot>."""
-    from longeval_cli.snapshot.documents import steps_table
+    from longeval_cli.snapshot.shards import steps_table
 
     judgments, model_grades = options.pop("judgments") or None, options.pop("model_grades")
     inputs = [options.pop(name) for name in ("snapshot_filter", "root", "scores", "labels")]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from longeval_cli.cli.options import FILE, FILTER, FOLDER, NEW_FILE, database_option, option
 from longeval_cli.cli.output import json_option, show
 from longeval_cli.labels import trainer
-from longeval_cli.labels.models import DEFAULT_MODEL, MODELS
+from longeval_cli.labels.click_models import DEFAULT_MODEL, MODELS
 from longeval_cli.labels.scores import CLICKS_ONLY
 from longeval_cli.labels.trainer import DEFAULT_ENGINE, ENGINES, Training
 from longeval_cli.selection.funnel import funnel_table

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from longeval_cli.documents.members import require_selected
 from longeval_cli.documents.pools import read_ids
-from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import DocumentSourceError, Reply, fetch_all
+from longeval_cli.documents.source_file import AnySource, load_source
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.documents.versions import to_version, with_details
 from longeval_cli.store import documents

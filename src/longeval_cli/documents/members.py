@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from longeval_cli.config.filters import AnyFilter, as_filter
 from longeval_cli.documents.pools import AnyQrels, judged_ids, pool_name
-from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import listed_ids
+from longeval_cli.documents.source_file import AnySource, load_source
 from longeval_cli.documents.versions import from_released, to_released
 from longeval_cli.store import documents
 from longeval_cli.store.bulk import chunks

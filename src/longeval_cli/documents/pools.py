@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import AnyFilter, Filter, as_filter
-from longeval_cli.documents.registry import AnySource, load_source
 from longeval_cli.documents.source import BaseDocumentSource, listed_ids, patiently, recipe
+from longeval_cli.documents.source_file import AnySource, load_source
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.evaluation.trec.layouts import QRELS
-from longeval_cli.evaluation.trec.reader import Source, read
+from longeval_cli.evaluation.trec.loader import Source, read
 from longeval_cli.selection.summaries import summarize
 from longeval_cli.store.database import Database
 from longeval_cli.store.documents import read_pool, write_pool

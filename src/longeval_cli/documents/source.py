@@ -16,7 +16,7 @@ from longeval_cli.support.files import fingerprint
 from longeval_cli.support.http import RequestFailedError
 from longeval_cli.support.ids import document_id
 from longeval_cli.support.sheets import column_key
-from longeval_cli.support.tabular import ABSENT, Record, Unreadable, is_null, picker
+from longeval_cli.support.tabular import ABSENT, RawRecord, Unreadable, is_null, picker
 from longeval_cli.support.times import to_datetime, to_micros
 from longeval_cli.support.workers import in_parallel, retried
 
@@ -185,7 +185,7 @@ class Mapper:
         self._pickers = {name: picker(name) for name in fields.names}
         self.unseen = set(fields.names)
 
-    def value(self, record: Record, name: str | None) -> Any:
+    def value(self, record: RawRecord, name: str | None) -> Any:
         if name is None or (value := self._pickers[name](record)) is ABSENT:
             return None
         if isinstance(value, Unreadable):
@@ -195,7 +195,7 @@ class Mapper:
             [None if item is ABSENT else item for item in value] if type(value) is list else value
         )
 
-    def document(self, doc_id: str, record: Record, dates: object = None) -> DocumentRecord:
+    def document(self, doc_id: str, record: RawRecord, dates: object = None) -> DocumentRecord:
         fields = self._fields
         return DocumentRecord(
             doc_id,

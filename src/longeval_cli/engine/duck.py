@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 from filelock import FileLock
 
-from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.engine.contract import BatchFunction, Parameters, Step
 from longeval_cli.store.segments import LogView
 from longeval_cli.support.errors import InputError, LongevalError
 from longeval_cli.support.terminal import bar

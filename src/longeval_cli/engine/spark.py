@@ -21,7 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from sqlglot import exp
 
 import longeval_cli
-from longeval_cli.engine.base import BatchFunction, Parameters, Step
+from longeval_cli.engine.contract import BatchFunction, Parameters, Step
 from longeval_cli.support import plugins
 from longeval_cli.support.errors import ClusterError, LongevalError, PluginError
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from longeval_cli.evaluation import errors
+from longeval_cli.evaluation import failures
 from longeval_cli.evaluation.measures.measure import LARGEST, Values, gain_map
 from longeval_cli.evaluation.measures.preferences import Comparer
 from longeval_cli.evaluation.measures.requests import choose
 from longeval_cli.evaluation.rankings import Grader, Matcher, Rankings
 from longeval_cli.evaluation.result import Result
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_FORMATS, RUN
-from longeval_cli.evaluation.trec.reader import Source, read
+from longeval_cli.evaluation.trec.loader import Source, read
 from longeval_cli.evaluation.trec.table import Table
 from longeval_cli.support.errors import one_of, shorten, some
 from longeval_cli.support.terminal import notice
@@ -56,7 +56,7 @@ class Evaluator:
         self._rows = choose([measures] if isinstance(measures, str) else measures)
         if qrels_format != layout.name:
             message = f"There is no qrels format {shorten(qrels_format)}."
-            raise errors.ParameterError(f"{message} {one_of(qrels_format, QRELS_FORMATS)}")
+            raise failures.ParameterError(f"{message} {one_of(qrels_format, QRELS_FORMATS)}")
         self._depth = _natural("depth", LARGEST if depth is None else depth)
         level = _natural("relevance level", level)
         size, gains = _natural("collection size", collection_size), gain_map(global_gains or "")
@@ -77,7 +77,7 @@ class Evaluator:
         qrels = self.qrels
         if self._unsuited:  # only after the run, so that exit statuses are trec_eval's
             measure = self._unsuited[0]
-            raise errors.ScoringError(
+            raise failures.ScoringError(
                 f"{measure.name} needs -R {' or '.join(measure.formats)}, but {qrels.source} is "
                 f"read as {self._layout.name}. Change -R, or choose -m {self._layout.measures}."
             )
@@ -109,7 +109,7 @@ class Evaluator:
     def _topics_to_score(self, run: Table) -> list[str]:
         qrels, judged, retrieved = self.qrels, self.qrels.topics.names, set(run.topics.names)
         if retrieved.isdisjoint(judged):
-            raise errors.NoCommonTopicError(
+            raise failures.NoCommonTopicError(
                 f"No topic is in both {qrels.source} ({some(judged)}) and "
                 f"{run.source} ({some(run.topics.names)}). {qrels.origin.advice}"
             )
@@ -117,7 +117,7 @@ class Evaluator:
         if self._only_topic in topics:
             return [self._only_topic]
         if self._only_topic is not None:
-            raise errors.NoTopicError(
+            raise failures.NoTopicError(
                 f"The topic {shorten(self._only_topic)} is not in both {qrels.source} and "
                 f"{run.source}. Choose one such as {some(topics)}."
             )
@@ -132,7 +132,7 @@ class Evaluator:
 
 def _natural(name: str, value: int) -> int:
     if not isinstance(value, int | np.integer) or value < 0:
-        raise errors.ParameterError(f"The {name} must be a whole number from 0, not {value!r}.")
+        raise failures.ParameterError(f"The {name} must be a whole number from 0, not {value!r}.")
     return min(value, LARGEST)
 
 

@@ -13,9 +13,9 @@ from dataclasses import replace
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError
+from longeval_cli.evaluation.failures import FormatError, NoCommonTopicError
 from longeval_cli.evaluation.trec.layouts import MAX_GRADE, QRELS
-from longeval_cli.evaluation.trec.table import GradedBy, Origin, Table, in_memory, real
+from longeval_cli.evaluation.trec.table import GradedBy, Provenance, Table, in_memory, real
 from longeval_cli.support.errors import InputError, shorten, some
 from longeval_cli.support.files import decoded
 from longeval_cli.support.query_ids import query_id
@@ -80,7 +80,7 @@ def read_export(chunks: Iterable[bytes], source: str, queries: Mapping[str, str]
     if disputed := sum(len(set(given)) > 1 for pairs in votes.values() for given in pairs.values()):
         notice(f"{source}: pairs whose ratings differ, and get the (lower) median: {disputed:,}.")
     grades = {topic: {key: median_low(n) for key, n in votes[topic].items()} for topic in votes}
-    origin = Origin(ratings[0].graded_by, scale, _ADVICE)
+    origin = Provenance(ratings[0].graded_by, scale, _ADVICE)
     return replace(in_memory(grades, QRELS), source=source, origin=origin)
 
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from longeval_cli.evaluation.errors import FormatError
+from longeval_cli.evaluation.failures import FormatError
 from longeval_cli.evaluation.rankings import ranks_of
 from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
-from longeval_cli.evaluation.trec.reader import Source, read
+from longeval_cli.evaluation.trec.loader import Source, read
 from longeval_cli.evaluation.trec.table import GradedBy, Table
 from longeval_cli.support.errors import InputError
 

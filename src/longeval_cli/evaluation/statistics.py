@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longeval_cli.evaluation.errors import FormatError, ParameterError, ZScoreFileError
+from longeval_cli.evaluation.failures import FormatError, ParameterError, ZScoreFileError
 from longeval_cli.evaluation.measures.measure import total
 from longeval_cli.evaluation.result import Interval, Result
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, FilePath, blocks, name_of

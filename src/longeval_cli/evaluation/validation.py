@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from longeval_cli.evaluation.coverage import check_pair, check_qrels, check_snapshot
-from longeval_cli.evaluation.errors import FormatError, NoCommonTopicError, ParameterError
+from longeval_cli.evaluation.failures import FormatError, NoCommonTopicError, ParameterError
 from longeval_cli.evaluation.findings import Finding, Report
 from longeval_cli.evaluation.trec.fields import Rows, name_of
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN, Layout, is_whole
-from longeval_cli.evaluation.trec.reader import Scanner, Source, is_path, repeats
+from longeval_cli.evaluation.trec.loader import Scanner, Source, is_path, repeats
 from longeval_cli.evaluation.trec.table import Table, decode, in_memory
 from longeval_cli.support.arrays import Flags, Ints, Reals, changes
 from longeval_cli.support.errors import shorten

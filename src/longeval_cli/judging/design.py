@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from longeval_cli.evaluation.measures.measure import Row
 from longeval_cli.evaluation.trec.layouts import RUN
-from longeval_cli.evaluation.trec.reader import read
-from longeval_cli.evaluation.trec.table import Labels
+from longeval_cli.evaluation.trec.loader import read
+from longeval_cli.evaluation.trec.table import Coded
 from longeval_cli.judging.pool import TOP, Tops
 from longeval_cli.support.arrays import Ints, Reals, changes, divide
 from longeval_cli.support.errors import InputError
 
-Rankings = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
+IdLists = Mapping[str, Sequence[str]]  # one run's documents by topic, best first
 Judged = Mapping[str, Collection[str]]  # documents by topic
 # By topic: every retrieved document, and its sum of 1 / rank over the runs, heaviest first.
 Frame = dict[str, tuple[pa.Array, Ints]]
@@ -51,7 +51,7 @@ class Pair:
 
 
 def frame_of(
-    runs: Iterable[Rankings], depth: int | None = None, judged: Judged | None = None
+    runs: Iterable[IdLists], depth: int | None = None, judged: Judged | None = None
 ) -> Frame:
     """Of the results down to `depth` that are not `judged`."""
     lines: dict[str, list[str]] = defaultdict(list)  # a text takes a seventh of the room of a list
@@ -78,7 +78,7 @@ def pooled(frame: Frame) -> list[Pair]:
 
 
 def draw(
-    runs: Iterable[Rankings],
+    runs: Iterable[IdLists],
     budget: int,
     seed: int,
     *,
@@ -96,7 +96,7 @@ def draw(
         return draw_from(strata_of(frame_of(runs, None, judged), budget), seed)
     tops, random = Tops(queries, TOP), np.random.default_rng(seed)
 
-    def noted(run: Rankings) -> Rankings:
+    def noted(run: IdLists) -> IdLists:
         tops.add(read({t: {name: -n for n, name in enumerate(run[t][:TOP])} for t in run}, RUN))
         return run
 
@@ -203,7 +203,7 @@ class Estimator:
     def __init__(self, grades: Mapping[Pair, int], level: int = 1) -> None:
         # Sorted, so that the order of a sheet's rows cannot move a rounding.
         self.pairs = sorted(grades, key=lambda pair: (pair.topic, pair.document))
-        self._topic = Labels.of([pair.topic for pair in self.pairs]).codes
+        self._topic = Coded.of([pair.topic for pair in self.pairs]).codes
         columns = [(pair.stratum, pair.drawn, pair.size, grades[pair]) for pair in self.pairs]
         self._stratum, drawn, size, self._grade = np.array(columns).T
         self._relevant, self._weight = self._grade >= level, size / drawn

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, diags_array, hstack
 from scipy.special import expit
 
 from longeval_cli.indexing.analysis import Analysis, Analyzer
-from longeval_cli.judging.pool import Grades, Pool
+from longeval_cli.judging.pool import Marks, Pool
 from longeval_cli.support.arrays import Floats, Ints, Reals, places_within
 
 _PAIRS_AT_ONCE, _TEXTS_AT_ONCE, _CELLS_AT_ONCE = 20_000, 20_000, 1_000_000
@@ -32,9 +32,9 @@ Estimates = dict[Cut, tuple[Reals, Floats | None]]
 
 @dataclass(frozen=True)
 class Evidence:
-    labels: Grades
-    judgments: Grades
-    model_grades: Sequence[Grades]
+    labels: Marks
+    judgments: Marks
+    model_grades: Sequence[Marks]
     queries: Mapping[str, str]
     texts: Mapping[str, str]  # by document
     certain: bool = False  # whether a labelled pair is known to be relevant, if not how much

@@ -16,12 +16,12 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from longeval_cli.evaluation import read_qrels
-from longeval_cli.evaluation.errors import NoCommonTopicError
+from longeval_cli.evaluation.failures import NoCommonTopicError
 from longeval_cli.evaluation.trec.fields import blocks
 from longeval_cli.evaluation.trec.layouts import QRELS, RUN
-from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed, read
+from longeval_cli.evaluation.trec.loader import Source, Sources, is_path, listed, read
 from longeval_cli.evaluation.trec.table import column_names
-from longeval_cli.judging.pool import Grades
+from longeval_cli.judging.pool import Marks
 from longeval_cli.judging.sheet import BLANK, combine, is_sheet, read_rows
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, shorten, some
@@ -110,7 +110,7 @@ def identity(source: Source) -> object:
     return Path(source).resolve() if is_path(source) else id(source)
 
 
-def lists_only_relevant(qrels: Grades) -> bool:
+def lists_only_relevant(qrels: Marks) -> bool:
     return all(grade > 0 for grades in qrels.values() for grade in grades.values())
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from longeval_cli.evaluation.rankings import top_rows
 from longeval_cli.evaluation.trec.fields import FilePath
-from longeval_cli.evaluation.trec.reader import Source, is_path, listed
+from longeval_cli.evaluation.trec.loader import Source, is_path, listed
 from longeval_cli.evaluation.trec.table import DataFrame, Table
 from longeval_cli.support.arrays import Ints, Reals
 from longeval_cli.support.errors import InputError, some
@@ -26,7 +26,7 @@ TOP = 10
 _ENDINGS = (".txt", ".run", ".trec", ".res", ".tsv")  # other dots may be part of a name: k1=0.9
 _RUN_FILES = ("run.txt", "run.txt.gz")
 
-Grades = Mapping[str, Mapping[str, float]]  # by query and document
+Marks = Mapping[str, Mapping[str, float]]  # by query and document
 Named = Mapping[str, Source]  # runs
 Runs = Named | Iterable[Source] | FilePath | DataFrame
 
@@ -52,7 +52,7 @@ class Tops:
         known = self._documents
         return np.array([known.setdefault(name, len(known)) for name in documents], np.intp)
 
-    def pool(self, depth: int, *graded: Grades) -> "Pool":
+    def pool(self, depth: int, *graded: Marks) -> "Pool":
         """The runs' results down to `depth`, and the pairs of `graded`."""
         others = [[name for each in graded for name in each.get(t, ())] for t in self.topics]
         numbers = self._numbers(name for names in others for name in names)
@@ -83,7 +83,7 @@ class Pool:
         topics = map(self.topics.__getitem__, self.topic.tolist())
         return zip(topics, map(self.documents.__getitem__, self.document.tolist()), strict=True)
 
-    def values(self, grades: Grades) -> Reals:
+    def values(self, grades: Marks) -> Reals:
         """Each pair's grade, or NaN."""
         return np.array([grades.get(t, {}).get(d, np.nan) for t, d in self.pairs()], np.float64)
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from longeval_cli.evaluation import read_rankings
 from longeval_cli.evaluation.result import arrow_table
 from longeval_cli.evaluation.trec.fields import FilePath
-from longeval_cli.evaluation.trec.reader import Source, Sources, is_path, listed
-from longeval_cli.judging.design import Pair, Rankings, draw, frame_of, pooled
+from longeval_cli.evaluation.trec.loader import Source, Sources, is_path, listed
+from longeval_cli.judging.design import IdLists, Pair, draw, frame_of, pooled
 from longeval_cli.judging.judgments import known_judgments, read_judgments
 from longeval_cli.judging.pool import Named, Runs, name_runs
 from longeval_cli.judging.sheet import lay_out, read_grades, read_rows, write_page
@@ -186,7 +186,7 @@ def _run_files(
         yield from ((f"{system} in {run}", path) for system, path in valid.items())
 
 
-def _rankings(name: str, run: Source, queries: Collection[str] | None) -> Rankings:
+def _rankings(name: str, run: Source, queries: Collection[str] | None) -> IdLists:
     rankings = read_rankings(run)
     try:
         for topic, documents in rankings.items():
@@ -237,8 +237,8 @@ def _look_up(
 
 def _fetched(source: Path, ids: list[str]) -> dict[str, Json]:
     # Only here, as they load the libraries for HTTP and for the database.
-    from longeval_cli.documents.registry import load_source
     from longeval_cli.documents.source import DocumentSourceError, fetch_all
+    from longeval_cli.documents.source_file import load_source
     from longeval_cli.documents.versions import to_released, to_version
 
     found: dict[str, Json] = {}

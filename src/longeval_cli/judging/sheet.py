@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeGuard, TypeVar
 from urllib.parse import quote, unquote
 
 from longeval_cli.evaluation.trec.fields import FilePath
-from longeval_cli.evaluation.trec.reader import Source, is_path
+from longeval_cli.evaluation.trec.loader import Source, is_path
 from longeval_cli.indexing.analysis import ENGLISH
 from longeval_cli.judging.design import Pair
 from longeval_cli.support.errors import InputError, shorten, some
@@ -50,7 +50,7 @@ _AS_JUDGMENTS = "`compare SNAPSHOT RUN... --judgments SHEET`"
 _Judged = TypeVar("_Judged")
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     """A row's `cells` by column, and what its key says."""
 
     path: Path
@@ -120,7 +120,7 @@ def is_sheet(source: Source) -> TypeGuard[FilePath]:
         return False  # the reader of qrels explains it
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path) -> list[SheetRow]:
     """Rows may be missing, blank, repeated, or of several samples."""
     if path.suffix.lower() == ".html":
         raise InputError(f"{path} is a judging page, without grades. Name the sheet that it saves.")
@@ -136,7 +136,7 @@ def read_rows(path: Path) -> list[Row]:
         topics, size, *stratum = map(int, parts[:5])
         topic, document, *snapshot = map(unquote, parts[5:])
         pair = Pair(topic, document, *stratum)
-        rows.append(Row(path, line, cells, pair, sample, "".join(snapshot), topics, size))
+        rows.append(SheetRow(path, line, cells, pair, sample, "".join(snapshot), topics, size))
     if not rows:
         raise InputError(f"{path} holds no pairs.")
     # Sorting only some of the columns gives grades to the keys of other rows.
@@ -210,7 +210,7 @@ def read_grades(*paths: Path) -> dict[Pair, int]:
     }
 
 
-def _check_sample(rows: Sequence[Row]) -> None:
+def _check_sample(rows: Sequence[SheetRow]) -> None:
     """Weights hold only for all the rows of one draw from all the results."""
     first, lines = rows[0], dict[tuple[Path, Pair], int]()
     for row in rows:

@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 from longeval_cli.labels.browsing import Browsing, Fit, Sessions, Showings, mean_by_rank
 from longeval_cli.labels.clax_loaders import LEAST, Batch, as_batch, padded
-from longeval_cli.labels.models import estimate_examination
+from longeval_cli.labels.click_models import estimate_examination
 from longeval_cli.labels.shrinkage import LEAST_EXAMINED, shrink
 from longeval_cli.selection.counts import Counts
 from longeval_cli.support.arrays import Ints, Reals, places_within

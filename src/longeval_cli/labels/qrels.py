@@ -132,7 +132,7 @@ class LabelCounts:
 
 
 @dataclass(frozen=True)
-class Qrels:
+class ClickQrels:
     table: pa.Table  # query_id, doc_id, label; in the order of the scores file
     counts: LabelCounts
 
@@ -143,7 +143,7 @@ class Qrels:
 
 def export_qrels(
     scores: AnyScores, output: Path | str | None = None, settings: LabelSettings | None = None
-) -> Qrels:
+) -> ClickQrels:
     """Label the scores, by default with the posterior discretizer, and write any `output` file."""
     qrels = make_qrels(read_scores(scores), settings or LabelSettings())
     if output is not None:
@@ -157,7 +157,7 @@ def make_qrels(
     *,
     available: Column | None = None,
     held_out: Sequence[str] = (),
-) -> Qrels:
+) -> ClickQrels:
     """Label the pairs of the queries that reach the evidence floor, within `min_users`.
 
     The queries `held_out` and pairs whose document is not `available` are then left out, and after
@@ -219,10 +219,10 @@ def make_qrels(
         queries_held_out=spared,
     )
     table = scores.table.select(IDS).replace_schema_metadata().filter(keep)
-    return Qrels(table.append_column("label", [labels[keep]]), counts)
+    return ClickQrels(table.append_column("label", [labels[keep]]), counts)
 
 
-def write_qrels(qrels: Qrels, path: Path) -> None:
+def write_qrels(qrels: ClickQrels, path: Path) -> None:
     """Write `query_id 0 doc_id label` lines. A score as a label has 8 significant digits."""
     with write_text(path) as stream:
         for query, doc, label in rows(qrels.table):

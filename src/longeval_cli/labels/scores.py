@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from longeval_cli.evaluation.trec.reader import Source, is_path
+from longeval_cli.evaluation.trec.loader import Source, is_path
 from longeval_cli.labels.browsing import Browsing, Fit, Sessions
 from longeval_cli.selection.summary import Summary
 from longeval_cli.support.arrays import Flags, Ints, Reals

@@ -12,7 +12,13 @@ import pyarrow as pa
 from longeval_cli.config.filters import AnyFilter, as_filter
 from longeval_cli.labels.browsing import Sessions
 from longeval_cli.labels.click_export import Export
-from longeval_cli.labels.models import DEFAULT_MODEL, MODELS, ClickModel, fit_pbm, read_examination
+from longeval_cli.labels.click_models import (
+    DEFAULT_MODEL,
+    MODELS,
+    ClickModel,
+    fit_pbm,
+    read_examination,
+)
 from longeval_cli.labels.scores import CLICKS_ONLY, scores_bytes, scores_path, to_save
 from longeval_cli.labels.shrinkage import with_strong_signals
 from longeval_cli.selection.counts import FOLDS, Counts, with_pairs

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.contract import Step
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.links import assemble_rankings
-from longeval_cli.logs.reader import ParsedBatch
+from longeval_cli.logs.parsers import ParsedBatch
 from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments
 from longeval_cli.store.database import Database

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longeval_cli.config.filters import SEARCH_LEVELS
-from longeval_cli.engine.base import run_all
+from longeval_cli.engine.contract import run_all
 from longeval_cli.engine.duck import open_duckdb, remove_abandoned_folders
 from longeval_cli.logs.impressions import count_records
 from longeval_cli.logs.merger import forgotten_digests as forgotten_digests

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as f
 
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.contract import Step
 from longeval_cli.engine.spark import Spark, Tables, mapped
 from longeval_cli.logs.impressions import count_types
 from longeval_cli.logs.logfiles import READ_ERRORS, find_files
-from longeval_cli.logs.reader import ParsedBatch, cut_short, read_log
+from longeval_cli.logs.parsers import ParsedBatch, cut_short, read_log
 from longeval_cli.logs.records import BaseLogParser
 from longeval_cli.store.segments import INTERACTIONS, SEARCHES
 from longeval_cli.support.columns import rows

@@ -9,7 +9,7 @@ from pathlib import Path
 from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files
 from longeval_cli.logs.merger import Merged, open_merger
 from longeval_cli.logs.merger import OtherLogsError as OtherLogsError
-from longeval_cli.logs.reader import AnyParser, ParsedBatch, Reject, as_parser, cut_short, read_log
+from longeval_cli.logs.parsers import AnyParser, ParsedBatch, Reject, as_parser, cut_short, read_log
 from longeval_cli.logs.records import KINDS, Kind
 from longeval_cli.store import log
 from longeval_cli.store.database import Database

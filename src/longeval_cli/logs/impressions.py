@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.contract import Engine, Step
 from longeval_cli.logs.records import IMPRESSION
 from longeval_cli.store.segments import INTERACTIONS
 from longeval_cli.support.arrays import Ints

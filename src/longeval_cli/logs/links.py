@@ -9,7 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from longeval_cli.engine.base import Engine, run_all
+from longeval_cli.engine.contract import Engine, run_all
 from longeval_cli.logs.impressions import SIZE, by_document
 from longeval_cli.logs.records import IMPRESSION, MAX_RANKING, UNTIMED
 from longeval_cli.support.query_ids import merged_id

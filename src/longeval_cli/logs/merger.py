@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.contract import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs import impressions, steps
 from longeval_cli.logs.impressions import count_records, count_types

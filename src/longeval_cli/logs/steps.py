@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from longeval_cli.engine.base import Engine, Step, run_all
+from longeval_cli.engine.contract import Engine, Step, run_all
 from longeval_cli.logs import impressions
 from longeval_cli.logs.records import IMPRESSION, UNTIMED
 from longeval_cli.store import segments

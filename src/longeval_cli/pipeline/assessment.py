@@ -10,8 +10,8 @@ import pyarrow as pa
 from longeval_cli.analysis.report import write_report
 from longeval_cli.analysis.report.release import Scored, Standing, score
 from longeval_cli.evaluation import Evaluator
-from longeval_cli.pipeline.output import checksums
 from longeval_cli.pipeline.project import Project
+from longeval_cli.pipeline.workspace import checksums
 from longeval_cli.retrieval.baselines import retrieve
 from longeval_cli.retrieval.live import retrieve_engine
 from longeval_cli.snapshot.manifest import MANIFEST

@@ -14,11 +14,11 @@ from longeval_cli.logs import erasure
 from longeval_cli.pipeline.assessment import Built, assess
 from longeval_cli.pipeline.collection import KEYS, load_collection
 from longeval_cli.pipeline.corpus import Corpus, adopt
-from longeval_cli.pipeline.logs import Logs, carry_over, leave_out
-from longeval_cli.pipeline.output import Draft, checksums
-from longeval_cli.pipeline.project import Grades, Project, describe_changes, digest_of
+from longeval_cli.pipeline.intake import Logs, carry_over, leave_out
+from longeval_cli.pipeline.project import GradeSet, Project, describe_changes, digest_of
 from longeval_cli.pipeline.record import Basis
 from longeval_cli.pipeline.series import completed, days_of
+from longeval_cli.pipeline.workspace import Drafted, checksums
 from longeval_cli.selection.classifiers.classification import recipe_of
 from longeval_cli.selection.classifiers.manual import check_reviews
 from longeval_cli.selection.verdicts import rules_state, view_for
@@ -275,12 +275,12 @@ class _Build(Project):
 
         steps.run(f"{name}: export", inputs, partial(self._exported, name), export)
 
-    def _install(self, name: str, grades: Grades, inputs: dict[str, str]) -> None:
+    def _install(self, name: str, grades: GradeSet, inputs: dict[str, str]) -> None:
         """Put a staged draft in the place of the one before, and say how they differ, and why."""
         output, withheld, changes = self.output, self.collection.withheld.get(name), ""
         new = open_snapshot(output.staged / name, withheld and output.staged_qrels)
         basis = Basis(grades=digest_of(grades, new.queries))
-        draft = Draft(sha256(new.folder / MANIFEST), basis, inputs)
+        draft = Drafted(sha256(new.folder / MANIFEST), basis, inputs)
         if (before := output.drafts.get(name, draft)).manifest != draft.manifest:
             with suppress(LongevalError):  # it has lost files, and there is nothing to compare
                 changes = describe_changes(output.open_draft(name), new)
@@ -292,7 +292,7 @@ class _Build(Project):
             notice(f"The draft {name} is replaced ({changes}). What changed: {why}. {kept}")
 
 
-def _with_judged(qrels: Path, grades: Grades) -> Path:
+def _with_judged(qrels: Path, grades: GradeSet) -> Path:
     """The pairs whose documents a snapshot needs: those with a label or a judgment."""
     if not (judged := grades["judgments"]):
         return qrels

@@ -11,10 +11,10 @@ from longeval_cli.config.filters import load_filter
 from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis
 from longeval_cli.indexing.models import BASELINES, DENSE, HYBRID, default_baselines, model_named
-from longeval_cli.labels.models import DEFAULT_MODEL
+from longeval_cli.labels.click_models import DEFAULT_MODEL
 from longeval_cli.labels.qrels import LabelSettings
 from longeval_cli.labels.trainer import DEFAULT_ENGINE, ENGINES, check_names, known_examination
-from longeval_cli.logs.reader import PARSERS
+from longeval_cli.logs.parsers import PARSERS
 from longeval_cli.pipeline.record import read_record
 from longeval_cli.pipeline.series import Series, load_series, now
 from longeval_cli.retrieval.engine_file import EngineFile

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from longeval_cli.evaluation import Evaluator, Result, validation
-from longeval_cli.evaluation.trec.reader import Source, Sources
+from longeval_cli.evaluation.trec.loader import Source, Sources
 
 if TYPE_CHECKING:
     from longeval_cli.config.filters import AnyFilter

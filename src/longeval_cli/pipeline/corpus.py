@@ -11,11 +11,11 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.documents.fetcher import fetch_documents
 from longeval_cli.documents.members import adopt_snapshot, select_documents
 from longeval_cli.documents.pools import POOLS, collect_document_candidates
-from longeval_cli.documents.registry import load_source
 from longeval_cli.documents.source import recipe
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.output import Steps
+from longeval_cli.pipeline.workspace import Steps
 from longeval_cli.selection.summary import Summary
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.snapshot.revision import NOT_REMOVED

@@ -7,9 +7,9 @@ from pathlib import Path
 from longeval_cli.logs import erasure
 from longeval_cli.logs.erasure import Forgotten
 from longeval_cli.pipeline.collection import load_collection
-from longeval_cli.pipeline.logs import carry_over, restore_log
-from longeval_cli.pipeline.output import Output
-from longeval_cli.pipeline.record import Record, read_record
+from longeval_cli.pipeline.intake import carry_over, restore_log
+from longeval_cli.pipeline.record import Register, read_record
+from longeval_cli.pipeline.workspace import Output
 from longeval_cli.snapshot.reader import open_snapshot
 from longeval_cli.snapshot.timeline import Span
 from longeval_cli.store.database import Database, open_database
@@ -77,7 +77,7 @@ def _delete(
         return gone, collection
 
 
-def _forget_published(db: Database, user: str, record: Record, release: Path) -> Forgotten:
+def _forget_published(db: Database, user: str, record: Register, release: Path) -> Forgotten:
     """The database changes first. Should the record not follow, the next build finds a user whom
     it has not placed, and reports every snapshot."""
     digest, newest = erasure.user_digest(user), record.newest

@@ -12,9 +12,9 @@ from longeval_cli.config.filters import Filter
 from longeval_cli.judging.judgments import read_judgments, read_model_grades
 from longeval_cli.labels.trainer import train
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.logs import carry_over
-from longeval_cli.pipeline.output import Draft, Output, Steps, checksums
+from longeval_cli.pipeline.intake import carry_over
 from longeval_cli.pipeline.record import Basis
+from longeval_cli.pipeline.workspace import Drafted, Output, Steps, checksums
 from longeval_cli.selection.classifiers import manual
 from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import classify
@@ -35,7 +35,7 @@ from longeval_cli.support.sheets import write_sheet
 from longeval_cli.support.terminal import notice
 
 
-class Grades(TypedDict):
+class GradeSet(TypedDict):
     """What a collection has for one snapshot, as the keywords of an export or a revision."""
 
     judgments: dict[str, dict[str, int]] | None
@@ -43,7 +43,7 @@ class Grades(TypedDict):
     judgment_scale: dict[int, int] | None
 
 
-def digest_of(grades: Grades, queries: Container[str]) -> str:
+def digest_of(grades: GradeSet, queries: Container[str]) -> str:
     """Of the grades for these queries. Empty if there are none."""
     judged, modelled = (
         {query: each[query] for query in each if query in queries}
@@ -59,7 +59,7 @@ class Corrections:
 
     reviewed: dict[str, str]  # queries that a review sheet removes: their texts by id
     users: set[str]  # forgotten users who may be in it. Which queries were theirs is never noted.
-    grades: Grades
+    grades: GradeSet
     regraded: bool
     release_qrels: bool
 
@@ -135,12 +135,12 @@ class Project:
         """Its folder in the release."""
         return folder_name(name, self.published[name].version + 1)
 
-    def revision(self, name: str) -> Draft | None:
+    def revision(self, name: str) -> Drafted | None:
         """The draft of a published snapshot's next version."""
         folder = self.next_version(name)
         return self.output.drafts.get(folder) if (self.output.release / folder).exists() else None
 
-    def grades(self, name: str, queries: Mapping[str, str]) -> Grades:
+    def grades(self, name: str, queries: Mapping[str, str]) -> GradeSet:
         """`queries` are the snapshot's texts by id. Grades for others are left out."""
         found = read_judgments(self.collection.judgments.get(name, ()), name).grades
         # An export names its queries by text, and a merged query has another id than its text.
@@ -157,7 +157,9 @@ class Project:
                 if query in queries:
                     modelled.setdefault(query, {}).update(grades)
         scale = self.collection.judgment_scale if judged else None
-        return Grades(judgments=judged or None, model_grades=modelled or None, judgment_scale=scale)
+        return GradeSet(
+            judgments=judged or None, model_grades=modelled or None, judgment_scale=scale
+        )
 
     def sheet_labels(self) -> list[dict[str, str]]:
         """Each review sheet's labels, by query id."""

@@ -9,10 +9,10 @@ from longeval_cli.config.settings import as_tuple
 from longeval_cli.logs import erasure
 from longeval_cli.logs.logfiles import listed
 from longeval_cli.pipeline.collection import KEYS, load_collection
-from longeval_cli.pipeline.logs import restore_log
-from longeval_cli.pipeline.output import Draft
+from longeval_cli.pipeline.intake import restore_log
 from longeval_cli.pipeline.project import Project, describe_changes, digest_of
 from longeval_cli.pipeline.record import Basis, Publication
+from longeval_cli.pipeline.workspace import Drafted
 from longeval_cli.snapshot.archives import write_upload
 from longeval_cli.snapshot.export import SnapshotSettings, export_snapshot
 from longeval_cli.snapshot.manifest import MANIFEST
@@ -101,7 +101,7 @@ def _publication(project: Project, snapshot: Snapshot) -> Publication:
     """Refuse a draft that is behind its collection, as that may be meant to keep something out."""
     settings, name, folder = project.collection, snapshot.name, snapshot.folder
     digest = sha256(folder / MANIFEST)
-    draft = project.output.drafts.get(folder.name, Draft(digest, Basis()))
+    draft = project.output.drafts.get(folder.name, Drafted(digest, Basis()))
     basis = draft.basis
     basis.searches = basis.searches or snapshot.manifest["funnel"][0]["searches"]
     basis.labels = basis.labels or fingerprint(settings.label_settings)
@@ -165,7 +165,7 @@ def revise(
             published.basis, published.decisions = basis, [*published.decisions, reason]
             record.save()
             return Revised(snapshot, None, project.corrections(old, basis).describe(), "")
-        earlier, recomputed = project.revision(snapshot) or Draft("", Basis()), None
+        earlier, recomputed = project.revision(snapshot) or Drafted("", Basis()), None
         if due.users and isinstance(found := _recomputed(project, old), Snapshot):
             recomputed, basis.searches = found, found.facts.funnel[0].searches
         elif due.users:
@@ -204,7 +204,7 @@ def revise(
         )
         new, digest = open_snapshot(staged, hidden), sha256(staged / MANIFEST)
         basis.grades, changes = digest_of(due.grades, new.queries), describe_changes(old, new)
-        draft = Draft(digest, basis, {}, None, queries, documents, bool(recomputed))
+        draft = Drafted(digest, basis, {}, None, queries, documents, bool(recomputed))
         out.install(revision, draft, hidden and project.collection.withhold_qrels)
     return Revised(snapshot, out.release / revision, due.describe(), changes)
 

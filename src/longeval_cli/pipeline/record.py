@@ -60,7 +60,7 @@ class Publication(msgspec.Struct, omit_defaults=True):
     decisions: list[str] = []  # the reasons for which it was left as it is
 
 
-class Record(State):
+class Register(State):
     format: str
     format_version: int
     publications: list[Publication] = []  # in the order of publication
@@ -102,8 +102,8 @@ class Record(State):
                 )
 
 
-def read_record(collection: Path) -> Record:
-    record = Record(*_FORMAT).at(collection.with_suffix(".published.json"), "Restore it.")
+def read_record(collection: Path) -> Register:
+    record = Register(*_FORMAT).at(collection.with_suffix(".published.json"), "Restore it.")
     if (record.format, record.format_version) != _FORMAT:
         raise InputError(f"{record.path} was written by a newer longeval-cli. Upgrade this one.")
     return record

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from longeval_cli.pipeline.columns import Columns, ids_in, items, read_rows, share, words
+from longeval_cli.pipeline.survey import Columns, ids_in, items, read_rows, share, words
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import Json
 from longeval_cli.support.times import to_datetime, to_micros

@@ -15,18 +15,18 @@ from typing import get_args
 import yaml
 
 from longeval_cli.config.filters import Filter, add_period, load_filter
-from longeval_cli.documents.registry import load_source
+from longeval_cli.documents.source_file import load_source
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.engine.duck import open_duckdb
 from longeval_cli.logs.health import Status, database_status
 from longeval_cli.logs.importer import import_logs
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.logs.logfiles import READ_ERRORS, Paths, find_files, listed, unpack
-from longeval_cli.logs.reader import PARSERS, read_log
-from longeval_cli.pipeline.columns import Columns, ids_in, read_rows
-from longeval_cli.pipeline.logs import searches_by_day
+from longeval_cli.logs.parsers import PARSERS, read_log
+from longeval_cli.pipeline.intake import searches_by_day
 from longeval_cli.pipeline.roles import Question, propose_fields, propose_mapping
 from longeval_cli.pipeline.series import completed, days_of, now, periods
+from longeval_cli.pipeline.survey import Columns, ids_in, read_rows
 from longeval_cli.selection.summaries import selecting
 from longeval_cli.store import segments
 from longeval_cli.store.database import Database, open_database

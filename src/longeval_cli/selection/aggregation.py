@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, Filter, as_filter
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.contract import Engine, Step
 from longeval_cli.logs.logfiles import Paths, listed
 from longeval_cli.logs.merger import forgotten_digests
-from longeval_cli.logs.reader import AnyParser, as_parser
+from longeval_cli.logs.parsers import AnyParser, as_parser
 from longeval_cli.logs.steps import SPELLINGS, clean
 from longeval_cli.selection import summaries
 from longeval_cli.selection.classifiers import registry

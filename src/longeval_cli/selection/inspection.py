@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from longeval_cli.config.filters import GATE_LEVELS, AnyFilter, as_filter
-from longeval_cli.engine.base import Step
+from longeval_cli.engine.contract import Step
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs.impressions import by_document
 from longeval_cli.logs.links import identify_queries

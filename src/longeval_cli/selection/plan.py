@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from longeval_cli.config.filters import Filter, Level, Rule, Strong, label_key
-from longeval_cli.engine.base import Engine, Step
+from longeval_cli.engine.contract import Engine, Step
 from longeval_cli.logs.links import identify_queries, link
 from longeval_cli.selection import counts, funnel, people
 from longeval_cli.selection.classifiers import base

@@ -16,7 +16,7 @@ from longeval_cli.labels.scores import IDS, AnyScores, Scores, gated, read_score
 from longeval_cli.selection.funnel import Remaining
 from longeval_cli.selection.summaries import require_capped, summarize
 from longeval_cli.selection.summary import Summary
-from longeval_cli.snapshot import documents as corpus
+from longeval_cli.snapshot import shards
 from longeval_cli.snapshot.generators import load_topic_generator, require_private, write_topics
 from longeval_cli.snapshot.manifest import has_manifest, imprint
 from longeval_cli.snapshot.query_labels import label_sources, release_labels
@@ -41,7 +41,7 @@ class ExportedSnapshot:
     funnel: tuple[Remaining, ...]
     labels: LabelCounts
     documents: int | None  # None if they were not packed
-    document_steps: tuple[corpus.DocumentStep, ...]
+    document_steps: tuple[shards.DocumentStep, ...]
     withheld: Path | None
     judgments: int
     model_grades: int
@@ -116,7 +116,7 @@ def export_snapshot(
     require_capped(summary, snapshot_filter)
     sources = label_sources(db, snapshot_filter, settings.query_labels)
     _check_scores(scored, summary, snapshot_filter)
-    kept = corpus.kept_documents(db, snapshot_filter) if settings.documents else None
+    kept = shards.kept_documents(db, snapshot_filter) if settings.documents else None
     held = kept.versions if kept else None
     available = held if settings.drop_missing_documents else available
     ids = None if available is None else pa.array(available, pa.string())
@@ -152,7 +152,7 @@ def export_snapshot(
         "topics": generator and {"generator": asdict(generator.origin)},
     }
     size = settings.document_shard_size
-    pack = partial(corpus.write_documents, db, kept, shard_size=size) if kept else None
+    pack = partial(shards.write_documents, db, kept, shard_size=size) if kept else None
     topics = partial(write_topics, generator, cache, queries, grading.qrels) if generator else None
     write_snapshot(Draft(manifest, queries, grading, query_labels, pack, topics), target, withheld)
     count, steps = (len(kept.versions), kept.steps) if kept else (None, ())
@@ -204,7 +204,7 @@ def _statistics(summary: Summary, released: pa.Table, span: Span) -> Json:
     }
 
 
-def _require_documents(judged: set[str], kept: corpus.KeptDocuments) -> None:
+def _require_documents(judged: set[str], kept: shards.KeptDocuments) -> None:
     missing: dict[str, list[str]] = {}
     for doc_id in sorted(judged - kept.versions.keys()):
         missing.setdefault(kept.left_out.get(doc_id, "selected"), []).append(doc_id)

@@ -18,10 +18,10 @@ from longeval_cli.support.errors import InputError, StaleError, one_of
 from longeval_cli.support.files import Json
 from longeval_cli.support.terminal import notice
 
-Sources = dict[str, list[VerdictSet]]  # by label, the sets in order of precedence
+LabelSets = dict[str, list[VerdictSet]]  # by label, the sets in order of precedence
 
 
-def label_sources(db: Database, snapshot_filter: Filter, names: Iterable[str]) -> Sources:
+def label_sources(db: Database, snapshot_filter: Filter, names: Iterable[str]) -> LabelSets:
     """The current verdicts behind each label. Missing or stale ones are an error."""
     stored = verdict_sets(db)
     chosen = sorted({names} if isinstance(names, str) else set(names))
@@ -79,7 +79,9 @@ def frequency_bands(searches: Mapping[str, int]) -> dict[str, str]:
     return {query: bands[count] for query, count in searches.items()}
 
 
-def release_labels(db: Database, sources: Sources, released: pa.Table) -> tuple[QueryLabels, Json]:
+def release_labels(
+    db: Database, sources: LabelSets, released: pa.Table
+) -> tuple[QueryLabels, Json]:
     """The labels of the `released` queries, and how each was made."""
     labels, makers = {}, {}
     for name, sets in sources.items():

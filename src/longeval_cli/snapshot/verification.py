@@ -36,7 +36,7 @@ _FRONT_MATTER = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|\.git(ignore|a
 
 
 @dataclass(frozen=True)
-class Finding:
+class Flaw:
     code: str
     path: str
     message: str
@@ -59,8 +59,8 @@ class VerifiedSnapshot:
 class Verification:
     ok: bool
     snapshots: list[VerifiedSnapshot]
-    faults: list[Finding]
-    notes: list[Finding]
+    faults: list[Flaw]
+    notes: list[Flaw]
 
 
 def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verification:
@@ -69,7 +69,7 @@ def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verificat
     `withheld` is the folder that was given as `withhold_qrels`, or one snapshot's folder in it.
     """
     path, hidden = Path(path), Path(withheld) if withheld else None
-    findings: list[Finding] = []
+    findings: list[Flaw] = []
     folders = [path] if _is_snapshot(path) else _snapshots_of(path, findings)
     snapshots = [_Snapshot(folder, findings) for folder in folders]
     described = [each for each in snapshots if each.check(hidden)]
@@ -80,7 +80,7 @@ def verify(path: Path | str, *, withheld: Path | str | None = None) -> Verificat
     _check_texts(described)
     if hidden and not any(each.manifest.withheld for each in described):
         message = "is not checked, as no snapshot withholds its qrels."
-        findings.append(Finding("withheld", str(hidden), message))
+        findings.append(Flaw("withheld", str(hidden), message))
     faults = [each for each in findings if each.code not in _NOTES]
     notes = [each for each in findings if each.code in _NOTES]
     return Verification(not faults, [each.counted for each in snapshots], faults, notes)
@@ -90,18 +90,18 @@ def _is_snapshot(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (MANIFEST, QUERIES))
 
 
-def _snapshots_of(root: Path, findings: list[Finding]) -> list[Path]:
+def _snapshots_of(root: Path, findings: list[Flaw]) -> list[Path]:
     entries = sorted(entry for entry in root.iterdir() if not spec.is_litter(entry.name))
     folders = [each for each in entries if _is_snapshot(each) and not each.name.startswith(".")]
     if not folders:
         advice = to_convert(root) or "Name a release, such as DIR/release, or one snapshot in it."
-        findings.append(Finding("missing", str(root), f"holds no snapshot. {advice}"))
+        findings.append(Flaw("missing", str(root), f"holds no snapshot. {advice}"))
         return []
     for entry in entries:
         if entry not in folders and not _FRONT_MATTER.fullmatch(entry.name):
             hint = " It holds qrels." if os.path.lexists(entry / QRELS) else ""
             message = f"is not a snapshot of this release.{hint}"
-            findings.append(Finding("unlisted", str(entry), message))
+            findings.append(Flaw("unlisted", str(entry), message))
     return folders
 
 
@@ -111,7 +111,7 @@ class _Folder:
     Only plain files found below it are opened, whatever its manifest names.
     """
 
-    def __init__(self, path: Path, findings: list[Finding]) -> None:
+    def __init__(self, path: Path, findings: list[Flaw]) -> None:
         self.path, self.findings = path, findings
         self.files: set[str] = set()
         self._irregular: set[str] = set()
@@ -133,7 +133,7 @@ class _Folder:
                     self._enter(f"{name}/")
 
     def report(self, code: str, name: str, message: str) -> None:
-        self.findings.append(Finding(code, str(self.path / name), message))
+        self.findings.append(Flaw(code, str(self.path / name), message))
 
     def report_ids(self, code: str, name: str, what: str, ids: Set[str]) -> None:
         if ids:

@@ -21,7 +21,7 @@ from longeval_cli.support.sheets import Sheet, column_key
 MAX_LINE = 16 * 2**20
 ABSENT = msgspec.UNSET  # a field that a record lacks, as opposed to one that is null
 
-Record = dict[str, Any]
+RawRecord = dict[str, Any]
 
 _BATCH_BYTES = 2**18
 _RECORDS_LISTED = 200
@@ -38,7 +38,7 @@ class Unreadable(NamedTuple):
     detail: str
 
 
-Rows = Iterator[tuple[int, Record | Unreadable]]
+Rows = Iterator[tuple[int, RawRecord | Unreadable]]
 
 
 def is_null(value: object) -> bool:
@@ -48,7 +48,7 @@ def is_null(value: object) -> bool:
     return value is None or value is ABSENT or value != value
 
 
-class Table:
+class RecordFile:
     """(line or row number, record) for a file, whose first bytes tell its format.
 
     `stream` is buffered Parquet, or `transcoded` text. Columns that none of `fields` needs are left
@@ -67,7 +67,7 @@ class Table:
         self._stream, self._name, self._every_column = stream, name, every_column
         self._fields = list(dict.fromkeys(fields))
         self._roots = list(dict.fromkeys(root for f in self._fields for root in roots(f)))
-        self._sample: list[Record] = []
+        self._sample: list[RawRecord] = []
         self.quotes = quotes
         self.columns: list[str] = []
 
@@ -98,10 +98,10 @@ class Table:
             for number, cells in sheet.cells()
         )
 
-    def json_batches(self, size: int) -> Iterator[list[tuple[int, Record | Unreadable]]]:
+    def json_batches(self, size: int) -> Iterator[list[tuple[int, RawRecord | Unreadable]]]:
         """The records of about `size` bytes at a time."""
         read = partial(self._stream.readline, MAX_LINE + 1)
-        rows: list[tuple[int, Record | Unreadable]] = []
+        rows: list[tuple[int, RawRecord | Unreadable]] = []
         left = size
         for number, line in enumerate(iter(read, b""), 1):
             if len(line) > MAX_LINE and not line.endswith(b"\n"):
@@ -154,7 +154,7 @@ class Table:
         return self.columns if self._every_column else self._roots
 
 
-def _decode(line: bytes) -> Record | Unreadable:
+def _decode(line: bytes) -> RawRecord | Unreadable:
     try:
         try:
             record = msgspec.json.decode(line)
@@ -171,9 +171,9 @@ def _decode(line: bytes) -> Record | Unreadable:
     return record if is_object else Unreadable("invalid-json", "the line is not a JSON object")
 
 
-def python_rows(table: pa.Table) -> list[Record]:
+def python_rows(table: pa.Table) -> list[RawRecord]:
     try:
-        rows: list[Record] = table.to_pylist(maps_as_pydicts="lossy")
+        rows: list[RawRecord] = table.to_pylist(maps_as_pydicts="lossy")
     except (OverflowError, ValueError) as error:
         raise OSError(f"it holds a value that is out of range ({error})") from error
     return rows
@@ -205,7 +205,7 @@ def roots(field: str) -> list[str]:
     return [field, *(field[:end] for end in reversed(ends))]
 
 
-def picker(field: str) -> Callable[[Record], Any]:
+def picker(field: str) -> Callable[[RawRecord], Any]:
     """A function that gives a record's `field`, or `ABSENT`.
 
     A dot leads into an object, into JSON text, or into each item of a list; a key may hold dots.
@@ -215,7 +215,7 @@ def picker(field: str) -> Callable[[Record], Any]:
     if not splits:
         return lambda record: record.get(field, ABSENT)
 
-    def pick(record: Record) -> Any:
+    def pick(record: RawRecord) -> Any:
         if field in record:
             return record[field]
         for head, rest in splits:
@@ -251,7 +251,7 @@ def _step(path: str) -> Callable[[Any], Any]:
     return choose
 
 
-def _within(pick: Callable[[Record], Any], value: Any) -> Any:
+def _within(pick: Callable[[RawRecord], Any], value: Any) -> Any:
     if isinstance(value, Unreadable):
         return value
     if isinstance(value, dict):
@@ -269,7 +269,7 @@ def _within(pick: Callable[[Record], Any], value: Any) -> Any:
 NO_ITEMS: tuple[()] = ()
 
 
-def field_names(record: Record, depth: int = 4) -> Iterator[str]:
+def field_names(record: RawRecord, depth: int = 4) -> Iterator[str]:
     """The dotted names of a record's fields, for messages."""
     for key, value in record.items():
         inner = value[0] if isinstance(value, list) and value else value

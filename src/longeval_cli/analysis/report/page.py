@@ -8,14 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from longeval_cli import __version__
+from longeval_cli.analysis.choices import Choices
 from longeval_cli.analysis.comparison import OUTCOMES, Comparison
 from longeval_cli.analysis.formats import clipped, counted, day, number, percent, visible
+from longeval_cli.analysis.grids import score_table
 from longeval_cli.analysis.report import sections
 from longeval_cli.analysis.report.release import Part, Release, Remember, Scored, score
-from longeval_cli.analysis.scores import Scores
-from longeval_cli.analysis.settings import Settings
-from longeval_cli.analysis.tables import score_table
-from longeval_cli.evaluation.trec.reader import Sources
+from longeval_cli.analysis.run_scores import RunScores
+from longeval_cli.evaluation.trec.loader import Sources
 from longeval_cli.judging.pool import find_runs
 from longeval_cli.snapshot.reader import Snapshot, open_release
 from longeval_cli.snapshot.withheld import within
@@ -71,7 +71,7 @@ def write_report(
     if isinstance(runs, Path | str):
         runs = find_runs(runs, [each.name for each in parts])
     public = {s: runs[s.name] for s in parts if runs and runs.get(s.name) and not s.is_withheld}
-    evidence = Settings(judgments=judgments, model_grades=model_grades).evidence
+    evidence = Choices(judgments=judgments, model_grades=model_grades).evidence
     if not public and (evidence["judgments"] or evidence["model_grades"]):
         raise InputError(
             "Judgments and model grades serve to score runs. Name runs with --runs, for a "
@@ -94,7 +94,10 @@ def write_report(
 
 
 def write_comparison(
-    results: Mapping[str, Comparison], scores: Mapping[str, Scores], output: Path, tolerance: float
+    results: Mapping[str, Comparison],
+    scores: Mapping[str, RunScores],
+    output: Path,
+    tolerance: float,
 ) -> None:
     """Both are by snapshot, earliest first, and the results have `per_query`."""
     snapshots = [each.snapshot for each in scores.values() if each.snapshot]
@@ -112,7 +115,7 @@ def write_comparison(
     logger.info(f"The page is in {output}.")
 
 
-def _part(name: str, result: Comparison, scores: Scores, limit: int) -> Json:
+def _part(name: str, result: Comparison, scores: RunScores, limit: int) -> Json:
     pool, snapshot, systems, titles = scores.tops.pool(_DEEPEST), scores.snapshot, [], {}
     places = {topic: place for place, topic in enumerate(pool.topics)}
 

@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from longeval_cli.analysis.choices import Extras
 from longeval_cli.analysis.comparison import compare_scores
 from longeval_cli.analysis.evidence import PREFIX, score_snapshots
 from longeval_cli.analysis.persistence import require_own
-from longeval_cli.analysis.scores import Scores
-from longeval_cli.analysis.settings import Evidence
+from longeval_cli.analysis.run_scores import RunScores
 from longeval_cli.analysis.significance import Significance
 from longeval_cli.snapshot.manifest import MANIFEST
 from longeval_cli.snapshot.reader import Snapshot
@@ -56,7 +56,7 @@ class Standing:
 @dataclass(frozen=True)
 class Scored:
     systems: list[str]
-    scores: Scores | None  # of the systems that retrieved anything
+    scores: RunScores | None  # of the systems that retrieved anything
 
     def standing(self, places: list[int] | None = None) -> Standing:
         """On the topics at these places, or on all. Intervals are cut to the measure's range."""
@@ -85,7 +85,7 @@ class Scored:
 
 def score(
     runs: Mapping[Snapshot, Mapping[str, Path]],
-    evidence: Evidence,
+    evidence: Extras,
     qrels: Path | None = None,
     release: Iterable[Snapshot] = (),
 ) -> dict[str, Scored]:

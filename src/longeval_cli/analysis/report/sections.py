@@ -13,7 +13,7 @@ from statistics import fmean
 from longeval_cli.analysis.formats import day
 from longeval_cli.analysis.groups import places_by_value
 from longeval_cli.analysis.report.release import Part, Release, Score, Scored
-from longeval_cli.analysis.scores import kendall_tau
+from longeval_cli.analysis.run_scores import kendall_tau
 from longeval_cli.snapshot.contents import MAKERS
 from longeval_cli.snapshot.manifest import Bin, folder_name
 from longeval_cli.support.files import Json

@@ -37,7 +37,7 @@ from longeval_cli.support.columns import numbers
 from longeval_cli.support.errors import InputError, one_of, shorten
 from longeval_cli.support.files import fingerprint, sha256, transcoded
 from longeval_cli.support.ids import document_id, document_ids, normal_form
-from longeval_cli.support.tabular import Record, Table, Unreadable, field_names
+from longeval_cli.support.tabular import RawRecord, RecordFile, Unreadable, field_names
 from longeval_cli.support.terminal import bar, notice
 
 _BIBLIOGRAPHIC = "createdDate updatedDate doi arxivId pubmedId magId authors oaiIds links"
@@ -198,7 +198,7 @@ class _Pass:
         """`check` needs each field, and some text, to have been seen once."""
         return self._has_text and not self._mapper.unseen
 
-    def _records(self) -> Iterator[tuple[str, Record, Table]]:
+    def _records(self) -> Iterator[tuple[str, RawRecord, RecordFile]]:
         for path in self._source.paths:
             columns = self._fields.names
             if not self._fields.texts:  # all columns of a table; JSON lines are read whole
@@ -206,7 +206,9 @@ class _Pass:
                 columns = [*filter(None, first[2].columns if first else ["id"]), *columns]
             yield from self._rows(path, columns, skim=self._only is not None)
 
-    def _rows(self, path: Path, columns: list[str], skim: bool) -> Iterator[tuple[str, Any, Table]]:
+    def _rows(
+        self, path: Path, columns: list[str], skim: bool
+    ) -> Iterator[tuple[str, Any, RecordFile]]:
         settings = self._source.settings
         stream: Any
         try:
@@ -222,7 +224,7 @@ class _Pass:
                             f"{place} is one JSON array. Write an object a line: jq -c '.[]' FILE."
                         )
                     inner = place.removesuffix(path.name) + name
-                    table = Table(stream, inner, columns, quotes=settings.quotes)
+                    table = RecordFile(stream, inner, columns, quotes=settings.quotes)
                     for number, record in table:
                         if isinstance(record, Unreadable):
                             raise InputError(

@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from longeval_cli.evaluation.errors import ScoringError
+from longeval_cli.evaluation.failures import ScoringError
 from longeval_cli.evaluation.measures.measure import LARGEST, Values
 from longeval_cli.evaluation.rankings import Gains, Ranked, Rankings
 from longeval_cli.support.arrays import Ints, Reals, changes, divide, log2, places_within

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.errors import ParameterError
+from longeval_cli.evaluation.failures import ParameterError
 from longeval_cli.support.errors import shorten
 
 Suffixes = dict[str, tuple[object, ...]]

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from longeval_cli.evaluation.errors import FormatError, ScoringError
+from longeval_cli.evaluation.failures import FormatError, ScoringError
 from longeval_cli.evaluation.measures.measure import Values, mean, total
 from longeval_cli.evaluation.rankings import Match, ranks_of
 from longeval_cli.evaluation.trec.table import Table

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter, itemgetter
 
-from longeval_cli.evaluation.errors import ParameterError
+from longeval_cli.evaluation.failures import ParameterError
 from longeval_cli.evaluation.measures import formulas, measure
 from longeval_cli.evaluation.measures.measure import Measure, Row, levels, pairs, ranks, total
 from longeval_cli.evaluation.trec.layouts import QRELS_FORMATS

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.errors import FormatError
+from longeval_cli.evaluation.failures import FormatError
 from longeval_cli.evaluation.trec.table import Ids
 from longeval_cli.support.arrays import Flags, Ints, Reals
 from longeval_cli.support.hashes import first_bytes, words_of

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from longeval_cli.evaluation.errors import FormatError
+from longeval_cli.evaluation.failures import FormatError
 from longeval_cli.evaluation.trec.layouts import RUN, Layout
 from longeval_cli.support.arrays import Flags, Ints, Reals, array_of, changes, places_within, spans
 from longeval_cli.support.errors import shorten, some
@@ -135,7 +135,7 @@ class Strings:
         return [*map(self.all.__getitem__, rows.tolist())]
 
     def ranks(self, rows: Ints, groups: Ints) -> Ints:
-        keys = groups * np.int64(len(rows)) + Labels.of(self.texts(rows)).codes
+        keys = groups * np.int64(len(rows)) + Coded.of(self.texts(rows)).codes
         return np.sort(keys).searchsorted(keys)
 
 
@@ -161,7 +161,7 @@ class DataFrame(Protocol):
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """What an export of judgments says of its grades."""
 
     graded_by: GradedBy = None
@@ -170,7 +170,7 @@ class Origin:
 
 
 @dataclass(eq=False)
-class Labels:
+class Coded:
     """A column with few distinct values: those in byte order, and each row's place among them."""
 
     names: list[str]
@@ -184,9 +184,9 @@ class Labels:
         codes = np.fromiter(map(numbers.__getitem__, column), np.int32, len(column))
         return cls(names, codes, np.bincount(codes))
 
-    def take(self, rows: Ints) -> "Labels":
+    def take(self, rows: Ints) -> "Coded":
         codes = self.codes[rows]
-        return Labels(self.names, codes, np.bincount(codes, minlength=len(self.names)))
+        return Coded(self.names, codes, np.bincount(codes, minlength=len(self.names)))
 
 
 @dataclass(eq=False)
@@ -194,13 +194,13 @@ class Table:
     """A file's rows are in the order given."""
 
     source: str  # what messages call it
-    topics: Labels
+    topics: Coded
     documents: Ids | Strings
     values: Reals
     lines: Ints  # from 1; outside a file, the row's ordinal
-    groups: tuple[Labels, ...] = ()  # of judgments: the groups, and then the subgroups
+    groups: tuple[Coded, ...] = ()  # of judgments: the groups, and then the subgroups
     tag: str = ""  # of the last row
-    origin: Origin = Origin()
+    origin: Provenance = Provenance()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -267,11 +267,11 @@ def in_memory(source: Any, layout: Layout) -> Table:
                 raise FormatError(f"{topic} should map documents to {layout.value}s.")
             parts = [*map(dict, parts)]
         sizes = array_of(map(len, parts), "q", len(parts))
-        topics = Labels(names, np.arange(len(parts)).repeat(sizes), sizes)
+        topics = Coded(names, np.arange(len(parts)).repeat(sizes), sizes)
         documents = [*chain.from_iterable(parts)]
         given: Sequence[Any] = tuple(chain.from_iterable(map(dict.values, parts)))
     else:
-        topics = Labels.of(_checked(_column(source, "topic", layout), layout))
+        topics = Coded.of(_checked(_column(source, "topic", layout), layout))
         documents = _column(source, "document", layout)
         given = _column(source, "score" if layout.value == "score" else "grade", layout)
     try:

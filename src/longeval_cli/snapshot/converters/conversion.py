@@ -110,7 +110,7 @@ def import_collection(
     that every run keeps its score. `assessors` are credited on the card. Without them, LongEval's
     qrels count as click labels.
     """
-    from longeval_cli.snapshot.documents import write_shards  # loads the database's libraries
+    from longeval_cli.snapshot.shards import write_shards  # loads the database's libraries
 
     if layout not in LAYOUTS:
         raise InputError(f"There is no layout {layout!r}. {one_of(layout, LAYOUTS)}")

@@ -19,7 +19,14 @@ from longeval_cli.logs.records import Others, Rejection
 from longeval_cli.support import tabular
 from longeval_cli.support.arrays import Ints
 from longeval_cli.support.columns import among, numbers, whole
-from longeval_cli.support.tabular import ABSENT, MAX_LINE, NO_ITEMS, Record, Table, Unreadable
+from longeval_cli.support.tabular import (
+    ABSENT,
+    MAX_LINE,
+    NO_ITEMS,
+    RawRecord,
+    RecordFile,
+    Unreadable,
+)
 
 BATCH_BYTES = 4 * 2**20
 LINE = "line"  # of the picked columns. The others are "=field" and "?field".
@@ -31,7 +38,7 @@ _Rows = list[tuple[int, list[str] | str]]  # a line, and its cells or why it has
 
 class Batch(NamedTuple):
     lines: Ints
-    records: pa.Table | list[Record]
+    records: pa.Table | list[RawRecord]
     others: Others
 
     def picked(self, fields: Sequence[str]) -> pa.Table:
@@ -110,7 +117,7 @@ def _text(value: Any) -> str | None:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
+def read_batches(table: RecordFile, stream: BinaryIO) -> Iterator[Batch]:
     if table.format == "parquet":
         first = 1
         for batch in table.parquet_batches(BATCH_BYTES):
@@ -128,7 +135,7 @@ def read_batches(table: Table, stream: BinaryIO) -> Iterator[Batch]:
 class _SheetReader:
     """Arrow reads the lines that can mean only one thing. `Sheet` reads the others, from `self`."""
 
-    def __init__(self, table: Table, stream: BinaryIO) -> None:
+    def __init__(self, table: RecordFile, stream: BinaryIO) -> None:
         self._text, self._quote = io.TextIOWrapper(stream, "utf-8"), '"' * table.quotes
         self._lines, self._at = list[str](), 0  # those in hand, and how many `Sheet` has passed
         self._sheet, self._places = table.sheet(self)  # type: ignore[arg-type]

@@ -14,16 +14,22 @@ import pyarrow.compute as pc
 from longeval_cli.config.settings import as_tuple
 from longeval_cli.logs import records
 from longeval_cli.logs.checks import lists_of
-from longeval_cli.logs.formats.mapping import settings
+from longeval_cli.logs.formats.mapping import mapping_file
 from longeval_cli.logs.formats.mapping.batches import LINE, MISSING, PRESENT, Batch, read_batches
-from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results, Searches, Section
+from longeval_cli.logs.formats.mapping.mapping_file import (
+    Clicks,
+    Mapping,
+    Results,
+    Searches,
+    Section,
+)
 from longeval_cli.logs.formats.mapping.values import Cells, Separators, has_state, tidy
 from longeval_cli.logs.records import MAX_RANKING, Block, ColumnParser, Kind, Others, Rejection
 from longeval_cli.store.segments import PARSED
 from longeval_cli.support.arrays import Flags, Ints
 from longeval_cli.support.columns import among, encode, numbers, run_starts, whole
 from longeval_cli.support.errors import InputError, some
-from longeval_cli.support.tabular import Table
+from longeval_cli.support.tabular import RecordFile
 
 _Columns = dict[str, pa.Array]
 _Part = tuple[Kind, _Columns, Ints]  # records, and the row that gave each
@@ -35,12 +41,12 @@ class MappingParser(ColumnParser):
     """Not stateless: only a whole file shows that no record has a mapped field."""
 
     def __init__(self, path: Path) -> None:
-        self._mapping = settings.load_mapping(path)
+        self._mapping = mapping_file.load_mapping(path)
         self.encoding = self._mapping.encoding
 
     def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
         file = MappedFile(self._mapping, name)
-        table = Table(stream, name, file.fields, quotes=self._mapping.quotes)
+        table = RecordFile(stream, name, file.fields, quotes=self._mapping.quotes)
         return file.blocks(read_batches(table, stream), table.names)
 
 

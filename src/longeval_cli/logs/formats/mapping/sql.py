@@ -12,14 +12,20 @@ import pyarrow as pa
 
 from longeval_cli.engine.duck import DuckDB, open_duckdb
 from longeval_cli.logs.formats.mapping.batches import BATCH_BYTES, Batch, read_batches, texts
+from longeval_cli.logs.formats.mapping.mapping_file import (
+    Clicks,
+    Mapping,
+    Results,
+    Searches,
+    problems,
+)
 from longeval_cli.logs.formats.mapping.parser import MappedFile
-from longeval_cli.logs.formats.mapping.settings import Clicks, Mapping, Results, Searches, problems
 from longeval_cli.logs.formats.mapping.values import tidy
 from longeval_cli.logs.records import Block, ColumnParser, Others, Rejection, line_blocks
 from longeval_cli.support.columns import numbers, whole
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.files import read_text
-from longeval_cli.support.tabular import Table, plain_types
+from longeval_cli.support.tabular import RecordFile, plain_types
 
 _NUMBER = "__longeval_line"
 _MAX_FAILURES = 200  # in a batch. Finding each takes several queries.
@@ -41,7 +47,7 @@ class SqlParser(ColumnParser):
 
     def blocks(self, stream: BinaryIO, name: str) -> Iterator[Block]:
         words = ["".join(word) for word in re.findall(r'"([^"\n]+)"|(\w+)', self._sql)]
-        table = Table(stream, name, words + Results.field_keys(), every_column=True)
+        table = RecordFile(stream, name, words + Results.field_keys(), every_column=True)
         with open_duckdb(threads=1, memory="1GB") as engine:
             engine.seal(self._sql)
             selected = (self._selected(engine, each, name) for each in _log(table, stream, name))
@@ -118,7 +124,7 @@ class SqlParser(ColumnParser):
         raise InputError(f"{self._path} {problem}")
 
 
-def _log(table: Table, stream: BinaryIO, name: str) -> Iterator[Batch]:
+def _log(table: RecordFile, stream: BinaryIO, name: str) -> Iterator[Batch]:
     """What the SELECT reads: a table's own columns, or else the lines that are not blank."""
     if table.format == "parquet":
         yield from read_batches(table, stream)

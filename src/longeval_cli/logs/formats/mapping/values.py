@@ -16,7 +16,7 @@ from longeval_cli.config.settings import as_tuple
 from longeval_cli.logs import checks
 from longeval_cli.logs.checks import TIMESTAMP, Field, list_sizes, lists_of
 from longeval_cli.logs.formats.mapping.batches import BROKEN, MISSING, texts
-from longeval_cli.logs.formats.mapping.settings import Mapping, Names, Section
+from longeval_cli.logs.formats.mapping.mapping_file import Mapping, Names, Section
 from longeval_cli.logs.records import MAX_RANK, MAX_RANKING, Rejection
 from longeval_cli.support.arrays import Flags, Ints
 from longeval_cli.support.columns import Column, among, numbers, text_bytes, whole

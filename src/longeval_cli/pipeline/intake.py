@@ -10,11 +10,11 @@ from longeval_cli.logs import activity, erasure
 from longeval_cli.logs.activity import UNDATED, Activity, LineTally, Waiting
 from longeval_cli.logs.importer import OtherLogsError, import_logs
 from longeval_cli.logs.logfiles import find_files
-from longeval_cli.logs.reader import as_parser
+from longeval_cli.logs.parsers import as_parser
 from longeval_cli.pipeline.collection import Collection
-from longeval_cli.pipeline.output import Output, Steps
-from longeval_cli.pipeline.record import Record
+from longeval_cli.pipeline.record import Register
 from longeval_cli.pipeline.series import completed, days_of
+from longeval_cli.pipeline.workspace import Output, Steps
 from longeval_cli.selection.classifiers.base import Classifier
 from longeval_cli.selection.classifiers.classification import recipe_of
 from longeval_cli.selection.summaries import gate_summary, require_click_types
@@ -237,7 +237,7 @@ def searches_by_day(db: Database) -> Counter[int]:
     return +found
 
 
-def leave_out(db: Database, record: Record) -> None:
+def leave_out(db: Database, record: Register) -> None:
     """Tell a build's own database of users who were forgotten elsewhere."""
     if new := record.forgotten - erasure.forgotten_users(db):
         with db.writing():
@@ -246,7 +246,7 @@ def leave_out(db: Database, record: Record) -> None:
             erasure.remember(db, record.forgotten_searches)
 
 
-def carry_over(db: Database, record: Record) -> None:
+def carry_over(db: Database, record: Register) -> None:
     """Note beside the collection whom the database has forgotten, for builds in other folders."""
     users, marks = erasure.forgotten_users(db), erasure.forgotten_searches(db)
     if users - record.forgotten or marks - record.forgotten_searches:

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from longeval_cli import __version__
 from longeval_cli.indexing.models import BASELINES
-from longeval_cli.pipeline.record import Basis, Record, State
+from longeval_cli.pipeline.record import Basis, Register, State
 from longeval_cli.snapshot.manifest import MANIFEST, is_litter
 from longeval_cli.snapshot.reader import Snapshot, open_snapshot
 from longeval_cli.store import cache
@@ -101,7 +101,7 @@ def checksums(path: Path) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-class Draft(msgspec.Struct):
+class Drafted(msgspec.Struct):
     manifest: str  # its SHA-256
     basis: Basis
     inputs: dict[str, str] = {}  # digests, by what a message calls them. A revision has none.
@@ -118,7 +118,7 @@ class _Inventory(State):
     collection: str | None = None
     token: str = ""  # tells this folder from others that are built on the same database
     written: dict[str, dict[str, str] | None] = {}  # a path's checksums; None while it is written
-    drafts: dict[str, Draft] = {}  # by folder in `release`
+    drafts: dict[str, Drafted] = {}  # by folder in `release`
 
 
 class Output:
@@ -132,7 +132,7 @@ class Output:
         self.rejects = self.private / "rejects.tsv"
 
     @contextmanager
-    def locked(self, collection: Path, record: Record) -> Iterator[None]:
+    def locked(self, collection: Path, record: Register) -> Iterator[None]:
         """Keep other commands out, and clear away what a killed one left."""
         self.private.mkdir(parents=True, exist_ok=True)
         try:
@@ -214,7 +214,7 @@ class Output:
             with suppress(OSError):  # it is missing, or not empty
                 folder.rmdir()
 
-    def install(self, name: str, draft: Draft, withheld: Path | None) -> None:
+    def install(self, name: str, draft: Drafted, withheld: Path | None) -> None:
         """Move a staged draft into the release, and its qrels to the folder `withheld`."""
         moves = {withheld / name: self.staged_qrels / name} if withheld else {}
         moves[self.release / name] = self.staged / name
@@ -246,7 +246,7 @@ class Output:
         withheld = self.drafts[name].withheld
         return open_snapshot(self.release / name, self._path(withheld).parent if withheld else None)
 
-    def seal(self, record: Record) -> None:
+    def seal(self, record: Register) -> None:
         """Give up the folders that are published, so that not even a lost record exposes them."""
         for each in record.publications:
             if (draft := self.drafts.pop(each.folder, None)) and draft.withheld:
@@ -320,7 +320,7 @@ class Output:
                 digest = read_json(run / MANIFEST).get("sha256", "")
                 written[self._key(run)] = {MANIFEST: sha256(run / MANIFEST), "run.txt": digest}
             if (path := self.release / name / MANIFEST).exists():
-                manifest, draft = read_json(path), Draft(sha256(path), Basis())
+                manifest, draft = read_json(path), Drafted(sha256(path), Basis())
                 written[self._key(path.parent)] = manifest["files"] | {MANIFEST: draft.manifest}
                 self.drafts[name] = draft
                 if manifest["withheld"] and name in hidden:

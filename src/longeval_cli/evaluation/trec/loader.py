@@ -10,12 +10,12 @@ from typing import TypeGuard, cast
 
 import numpy as np
 
-from longeval_cli.evaluation.errors import FormatError, ScoringError
+from longeval_cli.evaluation.failures import FormatError, ScoringError
 from longeval_cli.evaluation.findings import Report
 from longeval_cli.evaluation.trec import fields
 from longeval_cli.evaluation.trec.fields import MAX_LINE_BYTES, Column, FilePath, Rows
 from longeval_cli.evaluation.trec.layouts import QRELS, QRELS_JG, RUN, Layout, is_whole
-from longeval_cli.evaluation.trec.table import DataFrame, Ids, Labels, Table, decode, in_memory
+from longeval_cli.evaluation.trec.table import Coded, DataFrame, Ids, Table, decode, in_memory
 from longeval_cli.support.arrays import Flags, Ints, Reals, changes
 from longeval_cli.support.errors import shorten
 from longeval_cli.support.terminal import notice
@@ -78,7 +78,7 @@ class Scanner:
         for block in blocks:
             self.add(block)
         topics, *groups = (
-            Labels.of([*seen]).take(np.frombuffer(codes, np.int32))
+            Coded.of([*seen]).take(np.frombuffer(codes, np.int32))
             for seen, codes in self._labels.values()
         )
         ids = Ids(np.frombuffer(self._words, np.uint64), np.frombuffer(self._bounds, np.int64))

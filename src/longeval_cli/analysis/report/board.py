@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from longeval_cli.analysis.formats import Table, figure, formatted
-from longeval_cli.analysis.leaderboard import Board, Leaderboard, Ranking
+from longeval_cli.analysis.formats import Grid, figure, formatted
+from longeval_cli.analysis.grids import score_table
+from longeval_cli.analysis.leaderboard import Board, Leaderboard, Standings
 from longeval_cli.analysis.report.page import write_page
-from longeval_cli.analysis.tables import score_table
 from longeval_cli.judging.submissions import describe
 from longeval_cli.snapshot.reader import is_snapshot
 from longeval_cli.support.errors import InputError
@@ -23,7 +23,7 @@ def format_leaderboard(result: Leaderboard, format: str = "text") -> str:
         if each.errors
     ]
     title = "Submissions with errors, which are ranked only where they have a valid run."
-    failed = Table(title, ["submission", "valid runs", "errors"], faults, names=3)
+    failed = Grid(title, ["submission", "valid runs", "errors"], faults, names=3)
     return formatted(result, format, [*(_table(result, *each) for each in result.boards), failed])
 
 
@@ -45,17 +45,17 @@ def write_leaderboard(result: Leaderboard, folder: str | Path) -> None:
             stream.write("\n".join(lines))
 
 
-def _table(result: Leaderboard, title: str, board: Board) -> Table:
+def _table(result: Leaderboard, title: str, board: Board) -> Grid:
     """That of `compare`, with the places, the new queries and, over time, each snapshot."""
     table, names = score_table(board.all.comparison, f"{title}: "), list(board.all.places)
     cells = {row[0]: row for row in table.rows}
     _, *scores = ((head, [cells[name][n] for name in names]) for n, head in enumerate(table.header))
 
-    def means(of: Ranking) -> list[str]:
+    def means(of: Standings) -> list[str]:
         found = {n: each.measures[of.measure].mean for n, each in of.comparison.systems.items()}
         return [figure(found.get(name)) for name in names]
 
-    def places(of: Ranking) -> list[str]:
+    def places(of: Standings) -> list[str]:
         return ["–".join(map(str, dict.fromkeys(of.places[name]))) for name in names]
 
     lead, notes = 2 if board.all.comparison.ordered_by else 1, list(table.notes)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from longeval_cli.analysis.scores import MEASURES, Scores, requested
+from longeval_cli.analysis.run_scores import MEASURES, RunScores, requested
 from longeval_cli.analysis.significance import Significance
-from longeval_cli.evaluation.trec.reader import Source, Sources, listed
+from longeval_cli.evaluation.trec.loader import Source, Sources, listed
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.errors import InputError, one_of
 from longeval_cli.support.query_ids import query_id
@@ -19,7 +19,7 @@ QUERIES = ("all", "shared", "new")
 HOLES = ("estimate", "zero")
 
 
-class Evidence(TypedDict, total=False):
+class Extras(TypedDict, total=False):
     """What a comparison may know beyond its qrels, and whether to count `holes` as `zero`."""
 
     judgments: list[Source]
@@ -28,7 +28,7 @@ class Evidence(TypedDict, total=False):
 
 
 @dataclass(kw_only=True)
-class Settings:
+class Choices:
     """The keywords of `compare` and its kin. Each is the command's option of that name."""
 
     measures: Iterable[str] = MEASURES
@@ -47,7 +47,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         judgments, grades = listed(self.judgments), listed(self.model_grades)
-        self.evidence = Evidence(judgments=judgments, model_grades=grades, holes=self.holes)
+        self.evidence = Extras(judgments=judgments, model_grades=grades, holes=self.holes)
         self.named = self.measures is not MEASURES  # else a sample and a gate have their own
         self.requests = requested(self.measures)
         self.testing = self.significance or Significance()
@@ -70,7 +70,7 @@ class Settings:
             )
 
 
-def on_new_queries(scores: Scores, release: Sequence[Snapshot]) -> Scores:
+def on_new_queries(scores: RunScores, release: Sequence[Snapshot]) -> RunScores:
     """Those that no earlier snapshot has public labels for, under the same id or the same text."""
     snapshot, known = scores.snapshot, set[str]()
     assert snapshot
@@ -82,8 +82,8 @@ def on_new_queries(scores: Scores, release: Sequence[Snapshot]) -> Scores:
 
 
 def on_queries(
-    scores: Mapping[str, Scores], queries: str, release: Sequence[Snapshot]
-) -> Mapping[str, Scores]:
+    scores: Mapping[str, RunScores], queries: str, release: Sequence[Snapshot]
+) -> Mapping[str, RunScores]:
     """All of each snapshot's scores, those of the queries that all share, or of its new ones."""
     if queries == "all":
         return scores

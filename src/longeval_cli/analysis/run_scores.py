@@ -15,9 +15,9 @@ from longeval_cli.evaluation.measures.measure import LARGEST, Row, mean
 from longeval_cli.evaluation.measures.requests import choose
 from longeval_cli.evaluation.rankings import Ranked, Rankings, top_rows
 from longeval_cli.evaluation.trec.layouts import RUN
-from longeval_cli.evaluation.trec.reader import Source, read
+from longeval_cli.evaluation.trec.loader import Source, read
 from longeval_cli.evaluation.trec.table import Table
-from longeval_cli.judging.pool import TOP, Grades, Named, Tops
+from longeval_cli.judging.pool import TOP, Marks, Named, Tops
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.support.arrays import Floats, Ints, Reals, places_within, spans
 from longeval_cli.support.errors import InputError
@@ -151,7 +151,7 @@ class Holes:
 
 
 @dataclass(eq=False)
-class Scores:
+class RunScores:
     """Every array has a row for each of `systems` and a column for each of `topics`."""
 
     systems: list[str]
@@ -164,7 +164,7 @@ class Scores:
     snapshot: Snapshot | None = None
     qrels: Qrels = field(default_factory=Qrels)
     clicks: bool = False  # whether the qrels are click labels
-    grades: Grades = field(default_factory=dict)  # by people, on their own scale
+    grades: Marks = field(default_factory=dict)  # by people, on their own scale
     estimates: dict[str, str] = field(default_factory=dict)  # their names, by plain measure
     draws: dict[str, Floats] = field(default_factory=dict)  # of estimates, on a third axis
     judgments: int = 0  # that the estimates use
@@ -211,7 +211,7 @@ def score_runs(
     level: int = 1,
     snapshot: Snapshot | None = None,
     on_read: Callable[[str, Table, Order], None] | None = None,
-) -> Scores:
+) -> RunScores:
     """Score runs on every judged topic. One that a run lacks is an empty ranking, and scores 0.
 
     `level` is the lowest relevant grade. `on_read` sees each run before it is scored.
@@ -243,7 +243,7 @@ def score_runs(
     judged = np.array([each.cut(TOP).assessed.counts for _, each in ranked])
     depth, retrieved = min(order.depth, int(lengths.max())), np.minimum(lengths, TOP)
     holes = Holes(topics, {row.name: row for row in rows}, ranked, depth, np.arange(len(topics)))
-    return Scores(list(runs), topics, values, retrieved, judged, tops, holes, snapshot, grades)
+    return RunScores(list(runs), topics, values, retrieved, judged, tops, holes, snapshot, grades)
 
 
 def _reordered(run: Table, depth: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 
 from longeval_cli.analysis.comparison import OUTCOMES, Comparison, Contrast
-from longeval_cli.analysis.formats import UNDEFINED, Table, clipped, counted, figure, formatted
+from longeval_cli.analysis.formats import UNDEFINED, Grid, clipped, counted, figure, formatted
 from longeval_cli.analysis.groups import Breakdown
 from longeval_cli.analysis.persistence import CHANGES, ReleaseComparison
 from longeval_cli.evaluation import Interval
@@ -16,10 +16,10 @@ _NO_VALUE = "(no value)"
 _OPEN = "A ? marks a difference that is open: results that nobody has judged could change it."
 _WIDEST = 70  # so that one long query does not widen every row
 
-Result = Comparison | ReleaseComparison | Breakdown
+Compared = Comparison | ReleaseComparison | Breakdown
 
 
-def format_comparison(result: Result, format: str = "text") -> str:
+def format_comparison(result: Compared, format: str = "text") -> str:
     """As `text`, `json`, `csv`, `markdown` or `latex`."""
     if isinstance(result, Breakdown):
         tables = [_groups(result, snapshot) for snapshot in result.snapshots]
@@ -32,14 +32,14 @@ def format_comparison(result: Result, format: str = "text") -> str:
     return formatted(result, format, chain(tables, queries, verdict_tables(result)))
 
 
-def _parts(result: Result) -> list[tuple[str, Comparison]]:
+def _parts(result: Compared) -> list[tuple[str, Comparison]]:
     """Each comparison that can have verdicts and queries, and how its titles start."""
     if isinstance(result, ReleaseComparison):
         return [(f"{name}: ", each) for name, each in result.snapshots.items()]
     return [("", result)] if isinstance(result, Comparison) else []
 
 
-def score_table(result: Comparison, place: str = "", everyone: Iterable[str] = ()) -> Table:
+def score_table(result: Comparison, place: str = "", everyone: Iterable[str] = ()) -> Grid:
     """Those of `everyone` that the comparison lacks have undefined figures."""
     kind = "" if result.queries == "all" else f"{result.queries} "
     table = _means([result], place, f" of {counted(result.topics, kind + 'topic')}")
@@ -57,7 +57,7 @@ def score_table(result: Comparison, place: str = "", everyone: Iterable[str] = (
     return replace(table, rows=[*rows.values()], notes=notes, after=() if later else table.after)
 
 
-def _groups(result: Breakdown, snapshot: str) -> Table:
+def _groups(result: Breakdown, snapshot: str) -> Grid:
     groups = result.snapshots[snapshot]
     kind = "" if result.queries == "all" else f" of {result.queries} topics"
     table = _means([g.comparison for g in groups], f"{snapshot}: ", f"{kind} by {result.label}")
@@ -71,7 +71,7 @@ def _groups(result: Breakdown, snapshot: str) -> Table:
     return replace(table, header=header, rows=rows, names=2, notes=notes)
 
 
-def _means(results: Sequence[Comparison], place: str, of: str) -> Table:
+def _means(results: Sequence[Comparison], place: str, of: str) -> Grid:
     """The systems of one comparison after another, which differ only in their topics."""
     first, alpha, lead = results[0], results[0].significance.alpha, results[0].ordered_by
     systems = (system for result in results for system in result.systems.values())
@@ -93,7 +93,7 @@ def _means(results: Sequence[Comparison], place: str, of: str) -> Table:
     rows = [_cells(result, name, bool(marks)) for result in results for name in result.ranking()]
     lines = [list(row.values()) for row in rows]
     advice = next(filter(None, map(_advice, results)), ())
-    return Table(f"{place}Means{of}, {how}.", [*rows[0]], lines, 1, notes, advice)
+    return Grid(f"{place}Means{of}, {how}.", [*rows[0]], lines, 1, notes, advice)
 
 
 def _cells(result: Comparison, name: str, marked: bool) -> dict[str, str]:
@@ -110,7 +110,7 @@ def _cells(result: Comparison, name: str, marked: bool) -> dict[str, str]:
     return cells | {f"judged@{TOP}": figure(system.judged), "missing": f"{system.missing_topics:,}"}
 
 
-def _contrasts(result: Comparison) -> Table:
+def _contrasts(result: Comparison) -> Grid:
     rows = [
         [measure, name, figure(c.difference) + _span(c.interval)]
         + [f"{count:,}" for count in (c.wins, c.ties, c.losses)]
@@ -120,10 +120,10 @@ def _contrasts(result: Comparison) -> Table:
         if (c := system.measures[measure].against_baseline)
     ]
     header = ["measure", "system", "difference", "wins", "ties", "losses", "p", "corrected p"]
-    return Table(f"Against {result.baseline} ({_method(result)}).", header, rows, names=2)
+    return Grid(f"Against {result.baseline} ({_method(result)}).", header, rows, names=2)
 
 
-def _over_time(result: ReleaseComparison) -> Iterator[Table]:
+def _over_time(result: ReleaseComparison) -> Iterator[Grid]:
     first, comparison = next(iter(result.snapshots.items()))
     measures = [comparison.ordered_by] if comparison.ordered_by else comparison.measures
     changes = ["relative drop", "effect ratio", "delta RI", "RMSE", "RBO"]
@@ -134,16 +134,16 @@ def _over_time(result: ReleaseComparison) -> Iterator[Table]:
             if c.measure == measure
         ]
         title = f"Change in {measure} since {first}, with {result.baseline} as the baseline."
-        yield Table(title, ["system", "snapshot", "shared topics", *changes], rows, 2)
+        yield Grid(title, ["system", "snapshot", "shared topics", *changes], rows, 2)
     pairs: dict[tuple[str, str], list[str]] = {}
     for c in (c for c in result.correlations if c.measure in measures):
         row = pairs.setdefault((c.earlier, c.later), [c.earlier, c.later, str(c.systems)])
         row.append(figure(c.tau))
     title = "Kendall's tau between the orderings of the systems."
-    yield Table(title, ["earlier", "later", "systems", *measures], [*pairs.values()], names=2)
+    yield Grid(title, ["earlier", "later", "systems", *measures], [*pairs.values()], names=2)
 
 
-def _queries(result: Comparison, place: str) -> Iterator[Table]:
+def _queries(result: Comparison, place: str) -> Iterator[Grid]:
     for (system, measure), group in groupby(result.per_query, lambda c: (c.system, c.measure)):
         changes = list(group)
         moved, traffic = [c for c in changes if c.difference], any(c.traffic for c in changes)
@@ -161,17 +161,17 @@ def _queries(result: Comparison, place: str) -> Iterator[Table]:
             notes += ["There is no traffic, since the snapshot lacks the query label frequency."]
         title = f"{place}{system} against {result.baseline} on {measure}, the worst loss first."
         header = ["query", *["traffic"] * traffic, "baseline", "score", "difference"]
-        yield Table(title, header, rows, 1 + traffic, notes)
+        yield Grid(title, header, rows, 1 + traffic, notes)
 
 
-def verdict_tables(result: Result) -> Iterator[Table]:
+def verdict_tables(result: Compared) -> Iterator[Grid]:
     header = ["system", "verdict", "measure", "difference"]
     for place, each in _parts(result):
         if rows := [[v.system, v.outcome, v.measure, figure(v.difference)] for v in each.verdicts]:
             found = [kind for kind in OUTCOMES if any(v.outcome == kind for v in each.verdicts)]
             notes = [f"{kind.capitalize()}: {OUTCOMES[kind].lower()}" for kind in found]
             title = f"{place}Is a system worse than {each.baseline}?"
-            yield Table(title, header, rows, 3, notes, _advice(each) if "open" in found else ())
+            yield Grid(title, header, rows, 3, notes, _advice(each) if "open" in found else ())
 
 
 def _advice(result: Comparison) -> list[str]:

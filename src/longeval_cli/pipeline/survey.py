@@ -16,7 +16,7 @@ from longeval_cli.logs.logfiles import READ_ERRORS, unpack
 from longeval_cli.support.errors import InputError
 from longeval_cli.support.files import Json, decoded, lines_within, transcoded
 from longeval_cli.support.ids import document_id
-from longeval_cli.support.tabular import MAX_LINE, Table, is_null
+from longeval_cli.support.tabular import MAX_LINE, RecordFile, is_null
 
 _LINES_SEEN = 60
 _DEPTH = 4
@@ -30,7 +30,7 @@ def read_rows(file: Path, encoding: str) -> Iterator[Json]:
                 if (start := stream.peek(4)[:4]) == b"PK\x03\x04":  # type: ignore[attr-defined]
                     raise InputError(f"{place} is a workbook or a zip file. Save it as CSV.")
                 stream = stream if start == b"PAR1" else transcoded(stream, place, encoding)
-                table = Table(stream, name, (), every_column=True)
+                table = RecordFile(stream, name, (), every_column=True)
                 rows = _sheet(stream, place) if table.format == "sheet" else (r for _, r in table)
                 yield from (dict(_flat(row)) for row in rows if isinstance(row, dict))
     except (*READ_ERRORS, csv.Error) as error:
