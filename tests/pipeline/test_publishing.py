@@ -102,6 +102,39 @@ def test_a_draft_that_is_behind_or_damaged_is_not_published(cli, change):
     cli(*PUBLISH)
 
 
+CLASSIFIER = """from longeval_cli import WordCountClassifier
+classifiers = [WordCountClassifier()]
+"""
+PARSER = """from longeval_cli import load_parser
+parser = load_parser("longeval")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "what"),
+    [
+        ("source.yaml", "[cost, colour]", "[colour]", "the source's settings"),
+        ("own.py", "classifiers =", "limit = 1\nclassifiers =", "a classifier's code"),
+        ("parser.py", "parser =", "limit = 1\nparser =", "the parser"),
+    ],
+)
+def test_a_draft_that_is_behind_a_named_file_is_not_published(cli, name, old, new, what):
+    write_site("march", keys="parser: parser.py")
+    write_log("documents.jsonl", [{"id": n, "title": "t", "cost": 9, "colour": 1} for n in "123"])
+    source = "type: local\npath: documents.jsonl\nfields: {details: [cost, colour]}"
+    for path, text in {"source.yaml": source, "own.py": CLASSIFIER, "parser.py": PARSER}.items():
+        Path(path).write_text(text)
+    edit("c.yaml", "documents.jsonl", "source.yaml")
+    edit("c.yaml", "review.csv", "[review.csv, own.py]")
+    cli(*BUILD)
+    edit(name, old, new)
+    assert f"{what} changed" in cli(*PUBLISH, status=1).stderr
+    cli(*BUILD)
+    Path("documents.jsonl").unlink()
+    cli(*PUBLISH)
+    assert ("cost" in open_snapshot("out/release/march").document("1")) == (name != "source.yaml")
+
+
 def test_a_review_is_reported_until_its_revision_is_published(cli, published):
     shutil.rmtree("logs")
     edit("review.csv", "keep", "remove")

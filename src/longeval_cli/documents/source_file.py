@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -108,6 +108,14 @@ def _from_python(path: Path) -> BaseDocumentSource:
     for name in ("batch_size", "attempts"):
         if not isinstance(value := getattr(source, name), int) or value < 1:
             raise PluginError(f"{path}: `{name}` should be 1 or more, not {shorten(value)}.")
-    code = ast.unparse(ast.parse(path.read_bytes()))  # without comments and layout
-    vars(source)["_recipe"] = [source._recipe, code]  # the class may be frozen
+    vars(source)["_recipe"] = [source._recipe, written_settings(path)]  # the class may be frozen
     return source
+
+
+def written_settings(path: Path) -> object:
+    """What in the file decides what is released. Unlike a `recipe`, it needs no secret or data."""
+    if (suffix := path.suffix.lower()) == ".py":
+        with suppress(SyntaxError, ValueError):  # loading it says what is wrong
+            return ast.unparse(ast.parse(path.read_bytes()))  # without comments and layout
+    content = SettingsFile(path).content if suffix in (".yaml", ".yml") else {}
+    return [content.get(key) for key in ("type", "url", "index", "fields", "quotes", "encoding")]

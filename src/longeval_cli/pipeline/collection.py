@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -9,6 +10,7 @@ import msgspec
 
 from longeval_cli.config.filters import load_filter
 from longeval_cli.config.settings import Settings, SettingsFile, as_tuple
+from longeval_cli.documents.source_file import written_settings
 from longeval_cli.indexing.analysis import DEFAULT_FIELDS, Analysis
 from longeval_cli.indexing.models import BASELINES, DENSE, HYBRID, default_baselines, model_named
 from longeval_cli.labels.click_models import DEFAULT_MODEL
@@ -23,7 +25,7 @@ from longeval_cli.snapshot.manifest import imprint
 from longeval_cli.snapshot.relevance import read_scale
 from longeval_cli.snapshot.withheld import HoldOut
 from longeval_cli.support.errors import InputError, one_of
-from longeval_cli.support.files import checked_encoding, fingerprint
+from longeval_cli.support.files import checked_encoding, fingerprint, sha256
 
 T = TypeVar("T")
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
@@ -146,7 +148,20 @@ class Collection:
             "`language` or `fields`": (analysis.language, own.retrieved_depth and analysis),
             "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
         }
-        return {what: fingerprint(part) for what, part in parts.items()}
+        return {what: fingerprint(part) for what, part in (parts | self._named_files).items()}
+
+    @cached_property
+    def _named_files(self) -> dict[str, object]:
+        """Review sheets are not among them: what they remove is compared query by query."""
+        parser = sha256(self.parser) if isinstance(self.parser, Path) else self.parser
+        plugins = (each for each in map(Path, self.classifiers) if each.suffix.lower() == ".py")
+        found: dict[str, object] = {
+            "the parser": (parser, self.written.encoding),
+            "a classifier's code": sorted(map(sha256, plugins)),
+        }
+        if self.source.is_file():  # `publish` does without it
+            found["the source's settings"] = written_settings(self.source)
+        return found
 
     def _read_snapshots(self, present: int) -> None:
         given = self.written.snapshots

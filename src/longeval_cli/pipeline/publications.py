@@ -222,7 +222,7 @@ def _recomputed(project: Project, old: Snapshot) -> Snapshot | str:
     if not (own := next((each for each in collection.snapshots if span_of(each) == span), None)):
         return "the collection lists no filter with its name and dates"
     if basis.labels != fingerprint(collection.label_settings):
-        return "`model`, `engine` or `labels` has changed since it was published"
+        return "`model`, `engine`, `examination` or `labels` has changed since it was published"
     summary, scores = project.score(own)
     absent = set(summary.queries["query_id"].to_pylist()) - old.queries.keys()
     query_labels = [name for name in collection.query_labels if name in old.query_labels]
