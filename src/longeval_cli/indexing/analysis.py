@@ -123,7 +123,7 @@ class Analysis:
     Of a field such as `abstract|text`, each document gives the first that has text.
     """
 
-    language: str = "english"
+    language: str = ""  # left empty, the snapshot's, or else English
     stemmer: str | None = None
     stopwords: frozenset[str] | None = None
     fields: tuple[str, ...] = DEFAULT_FIELDS
@@ -131,7 +131,7 @@ class Analysis:
     def __post_init__(self) -> None:
         stemmers = Stemmer.algorithms()
         languages = [*(name for name in stemmers if "porter" not in name), *_UNSTEMMED]
-        if self.language not in languages:
+        if self.language and self.language not in languages:
             raise InputError(f"No language {self.language!r}. {one_of(self.language, languages)}")
         if self.stemmer is not None and self.stemmer not in (choices := [*stemmers, "none"]):
             raise InputError(f"No stemmer {self.stemmer!r}. {one_of(self.stemmer, choices)}")
@@ -140,10 +140,11 @@ class Analysis:
 
     def settings(self) -> Json:
         """The settings in effect."""
-        stemmer = "none" if self.language in _UNSTEMMED else self.language
-        stopwords = ENGLISH if self.language == "english" else frozenset()
+        language = self.language or "english"
+        stemmer = "none" if language in _UNSTEMMED else language
+        stopwords = ENGLISH if language == "english" else frozenset()
         return {
-            "language": self.language,
+            "language": language,
             "stemmer": self.stemmer or stemmer,
             "stopwords": sorted(stopwords if self.stopwords is None else self.stopwords),
             "fields": list(self.fields),
