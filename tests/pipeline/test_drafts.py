@@ -12,7 +12,7 @@ from filelock import FileLock
 from small_site import edit, write_collection, write_documents, write_month, write_site
 from support import MARCH, ROOT, click, contents, search, write_log
 
-from longeval_cli import open_snapshot, query_id
+from longeval_cli import Analysis, open_snapshot, query_id, retrieve
 from longeval_cli.documents.sources.local import LocalSource
 from longeval_cli.store.database import open_database
 from longeval_cli.support import files
@@ -280,6 +280,8 @@ def test_a_snapshot_states_its_language_for_topics_revisions_and_retrieve(build,
     assert "says: “Des chevaux.”" in topic("march").narrative
     cli("retrieve", "out/release/march", "tried", "--model", "BM25")
     assert query_id("cheval") in Path("tried/runs/BM25/run.txt").read_text()
+    found = retrieve("out/release/march", "again", analysis=Analysis(fields=("abstract",)))
+    assert query_id("cheval") not in found.queries_without_results
     cli("publish", "c.yaml", "--output", "out")
     cli("revise", "c.yaml", "march", "--output", "out", "--reason", "x", "--remove-query", "eels")
     assert topic("march.v2") == topic("march")

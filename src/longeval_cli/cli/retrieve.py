@@ -64,7 +64,6 @@ def retrieve(
     unless its last run is unfinished.
     """
     from longeval_cli.indexing.analysis import read_stopwords
-    from longeval_cli.snapshot.reader import language_of
 
     if engine:
         _ask_engine(snapshot_dir, output_dir, engine, options, as_json)
@@ -72,7 +71,7 @@ def retrieve(
     stemmer, stopwords = options.pop("stemmer"), options.pop("stopwords")
     options["models"] = options["models"] or None
     analysis = library.Analysis(
-        language=(options.pop("language") or language_of(snapshot_dir)).lower(),
+        language=(options.pop("language") or "").lower(),
         stemmer=stemmer and stemmer.lower(),
         stopwords=read_stopwords(stopwords) if stopwords else None,
         fields=listed(options.pop("fields")),

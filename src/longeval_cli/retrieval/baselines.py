@@ -38,7 +38,7 @@ class RetrievalSettings:
     # By default the five weighting models and, given a `dense_model`, Dense and Hybrid.
     models: Sequence[str] | None = None
     parameters: Mapping[str, Mapping[str, float]] | None = None  # such as {"BM25": {"k1": 0.9}}
-    analysis: Analysis | None = None  # by default, that of the snapshot's language
+    analysis: Analysis | None = None
     depth: int = DEPTH
     backend: str = "builtin"  # or "tira"
     metadata: bool = False  # start each run with an ir_metadata header
@@ -78,10 +78,8 @@ def retrieve(
     """
     snapshot, output = reader.folder_of(snapshot), Path(output)
     settings = replace(settings or RetrievalSettings(), **changes)
-    chosen, analysis = (
-        _choose(settings),
-        settings.analysis or Analysis(reader.language_of(snapshot)),
-    )
+    chosen, analysis = _choose(settings), settings.analysis or Analysis()
+    analysis = replace(analysis, language=analysis.language or reader.language_of(snapshot))
     queries = reader.read_queries(snapshot if queries is None else queries)
     _check(settings, analysis, chosen.keys())
     texts = Texts(snapshot, analysis.fields)
@@ -143,7 +141,7 @@ def _check(settings: RetrievalSettings, analysis: Analysis, chosen: Set[str]) ->
     if backend != "tira":
         raise InputError(f"No backend {backend!r}. {one_of(backend, ['builtin', 'tira'])}")
     tuned = settings.parameters or settings.skip_own_id or settings.depth != DEPTH
-    if tuned or chosen - MODELS.keys() or analysis != Analysis(fields=analysis.fields):
+    if tuned or chosen - MODELS.keys() or analysis != Analysis("english", fields=analysis.fields):
         raise InputError(
             f"TIRA runs only {', '.join(MODELS)}, with fixed settings. Leave out --param, --depth, "
             "--stemmer, --stopwords and --skip-own-id, and make --language english."

@@ -73,7 +73,7 @@ class SnapshotDoc(NamedTuple):
     details: Json
 
     def default_text(self) -> str:
-        """What the baselines index, or the full text of a document that has nothing else."""
+        """The title and the abstract, or the full text of a document that has neither."""
         return " ".join(filter(None, (self.title, self.abstract))) or self.full_text
 
 

@@ -250,7 +250,7 @@ def imprint(name: str | None, licence: str | None, language: str = "english") ->
     from longeval_cli.indexing.analysis import Analysis  # loads Arrow, which a reader does without
 
     stated: Json = {"licence": " ".join((licence or "").split()) or None}
-    if (language := Analysis(language.lower()).language) != "english":
+    if (language := Analysis(language.lower()).settings()["language"]) != "english":
         stated["language"] = language
     if name is None:
         return stated
