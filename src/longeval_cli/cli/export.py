@@ -165,7 +165,7 @@ def documents(db: "library.Database", output: Path, as_json: bool, **options: An
 @option("--name TEXT", "The collection's name, for the manifest and the data card.")
 @option("--licence --license TEXT", "The licence, such as CC-BY-4.0.  [default: none is stated]")
 @option("--language NAME", "Of the texts, for baselines, topics and estimates.", default="english")
-@option("--withhold-qrels DIR", "Put the qrels, and all that reveals them, here.", NEW_FOLDER)
+@option("--withhold-qrels DIR", "Put the qrels, and all that reveals them, in DIR.", NEW_FOLDER)
 @option(
     "--topics", "Add topics.jsonl, by default of extracts from documents. It reveals the qrels."
 )

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import re
 from collections.abc import Callable, Collection
 from functools import wraps
 from pathlib import Path
@@ -29,7 +30,8 @@ def option(names: str, help: str, type: Any = None, **settings: Any) -> Callable
     """
     words = names.split()
     if words[-1] == "...":
-        words, help, settings["multiple"] = words[:-1], f"Repeatable. {help}", True
+        words, settings["multiple"] = words[:-1], True
+        help = re.sub(r"(?=  \[default)|$", " Repeatable.", help, count=1)
     if words[-1][0].isupper():
         settings["metavar"] = words.pop()
     elif type is None and "default" not in settings:

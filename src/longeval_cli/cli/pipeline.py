@@ -109,13 +109,14 @@ def build(as_json: bool, **options: Any) -> None:
     built = builder.build(**options)
     rows = [(s.snapshot, _state(s), s.queries, s.qrels_pairs, s.documents) for s in built.snapshots]
     scores = [[*row.values()] for row in built.to_table().to_pylist()]
+    ranked = table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2)
+    order = "Ordered by the estimate, which is provisional without judgments."
     show(
         built,
         as_json,
         "" if built.redone else "Nothing has changed.",
         "\n" + table(("snapshot", "state", "queries", "labels", "documents"), rows, left=2),
-        "\n" + table(("snapshot", "baseline", ESTIMATE, *MEASURES), scores, left=2),
-        "Ordered by the estimate, which is provisional without judgments." if scores else "",
+        f"\n{ranked}\n{order}" if scores else "",
         *(_verdict(snapshot) for snapshot in built.snapshots if len(snapshot.scores) > 1),
         f"\nThe release is in {built.release}, and a page about it in {built.report}.",
         f"Do not publish {options['output'] / 'private'}.",
