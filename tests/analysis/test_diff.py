@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from releases import DOCUMENTS, QRELS, QUERIES, write_snapshot
 
 from longeval_cli import diff, open_snapshot
+from longeval_cli.analysis.report.release import Part
+from longeval_cli.analysis.report.sections import _shares
 
 
 def diffed(cli, *options):
@@ -73,6 +75,20 @@ def test_streaming_equals_comparing_sets(a, b, shard_size):
     assert (found.added, found.removed) == (sorted(b.keys() - a), sorted(a.keys() - b))
     assert found.changed == {id: ["open"] for id in a.keys() & b if a[id] != b[id]}
     assert found.unchanged == len(a.items() & b.items())
+
+
+@given(corpora, corpora, st.integers(1, 2))
+def test_shards_that_both_have_count_without_being_read(a, changes, shard_size):
+    a, b = a | {"!": True, "!!": True}, a | changes | {"!": True, "!!": True}
+    with tempfile.TemporaryDirectory() as root:
+        for name, corpus in (("a", a), ("b", b)):
+            documents = [{"id": id, "open": corpus[id]} for id in sorted(corpus, key=str.encode)]
+            write_snapshot(Path(root, name), documents=documents, shard_size=shard_size)
+        old, new = Part(Path(root, "a")), Part(Path(root, "b"))
+        assert new.shards_also_in(old) and new.document_ids() == b.keys()
+        found, share = diff(old, new).documents, _shares(old, old, new)["documents"]
+    assert (found.unchanged, found.added) == (len(a.items() & b.items()), sorted(b.keys() - a))
+    assert (share.part, share.whole) == (len(a), len(b))
 
 
 def test_withheld_labels_are_compared_only_when_given(cli):

@@ -6,12 +6,14 @@ import time
 from pathlib import Path
 
 import pytest
-from small_site import edit, write_collection, write_documents, write_month, write_site
+from small_site import MONTHS, edit, write_collection, write_documents, write_month, write_site
 from support import MARCH, click, contents, search, write_log
 
 from longeval_cli import open_snapshot
 from longeval_cli.snapshot.reader import Snapshot
 from longeval_cli.store import bulk
+from longeval_cli.store.database import open_database
+from longeval_cli.store.documents import members_digest
 from longeval_cli.support import files
 
 
@@ -48,11 +50,14 @@ def test_a_new_month_redoes_no_other_and_equals_a_fresh_build(build, db_url, mon
     build("--database-url", db_url)
     write_month("may")
     write_collection("march", "april", "may")
-    blobs, documents = spy(monkeypatch, bulk, "read_blob"), spy(monkeypatch, Snapshot, "documents")
+    blobs, documents = spy(monkeypatch, bulk, "read_blob"), spy(monkeypatch, Snapshot, "_files")
     redone = build("--database-url", db_url)
     assert {step.split(":")[0] for step in redone} == {"import", "may", "report"}
     assert not [owner for _, owner in blobs if "march" in owner or "april" in owner]
-    assert {snapshot.name for (snapshot,) in documents} == {"april", "may"}
+    with open_database(db_url) as db:  # members lie under their digest; May extends only April
+        read = {n for n in MONTHS if f"members/{members_digest(db, n)}" in {o for _, o in blobs}}
+    assert read == {"april", "may"}
+    assert {snapshot.name for snapshot, _ in documents} == {"april", "may"}
     build(to="fresh")
     assert contents("out/release") == contents("fresh/release")
     assert Path("out/report.html").read_bytes() == Path("fresh/report.html").read_bytes()

@@ -132,9 +132,12 @@ def _kinds(a: Snapshot, b: Snapshot, shared: list[str]) -> dict[str, Changes[int
 
 def _documents(a: Snapshot, b: Snapshot) -> DocumentChanges:
     """Merge the two sorted streams, so that no more than a few documents are in memory."""
-    added, removed, changed, unchanged = list[str](), list[str](), {}, 0
-    with bar("Comparing", "documents", a.document_count + b.document_count) as progress:
-        for doc_id, group in groupby(merge(_in_order(a, 0), _in_order(b, 1)), lambda row: row[0]):
+    added, removed, changed = list[str](), list[str](), {}
+    unchanged = sum(a.shards_also_in(b).values())  # which need no reading
+    rows = merge(_in_order(a, b, 0), _in_order(b, a, 1))
+    total = a.document_count + b.document_count - 2 * unchanged
+    with bar("Comparing", "documents", total) as progress:
+        for doc_id, group in groupby(rows, lambda row: row[0]):
             versions = {side: document for _, side, document in group}
             progress.update(len(versions))
             old, new = versions.get(0), versions.get(1)
@@ -148,9 +151,9 @@ def _documents(a: Snapshot, b: Snapshot) -> DocumentChanges:
     return DocumentChanges(added, removed, changed, unchanged, dict(counts.most_common()))
 
 
-def _in_order(snapshot: Snapshot, side: int) -> Iterator[tuple[str, int, Json]]:
+def _in_order(snapshot: Snapshot, other: Snapshot, side: int) -> Iterator[tuple[str, int, Json]]:
     last = ""
-    for document in snapshot.documents():
+    for document in snapshot.documents(snapshot.shards_also_in(other)):
         if document["id"] < last:
             raise InputError(
                 f"The documents of {snapshot.folder} are not sorted by id: "

@@ -301,6 +301,5 @@ def _filled(value: object, *keys: str) -> str | None:
     return None if text in ("", "ENTER_VALUE_HERE") else text
 
 
-def _document_ids(snapshot: Snapshot) -> frozenset[str]:
-    documents = snapshot.documents() if snapshot.has_documents else ()
-    return frozenset(each["id"] for each in documents)
+def _document_ids(snapshot: Snapshot) -> set[str]:
+    return snapshot.document_ids() if snapshot.has_documents else set()

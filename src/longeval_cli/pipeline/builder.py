@@ -247,7 +247,7 @@ class _Build(Project):
             ),
             "its scores": sha256(scores),
             "its documents": (
-                [(each.doc_id, each.version) for each in documents.read_members(db, name)],
+                documents.members_digest(db, name),
                 rules_state(db, snapshot_filter, "documents"),
             ),
             "its judgments or model grades": digest_of(grades, queries),

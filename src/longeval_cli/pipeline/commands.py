@@ -61,11 +61,11 @@ def validate_each(
     """`validate` for each run. The snapshot is read once."""
     qrels = own_qrels(qrels)
     if (snapshot := settings.pop("snapshot", None)) is not None:
-        from longeval_cli.snapshot.reader import folder_of, read_documents, read_queries
+        from longeval_cli.snapshot.reader import folder_of, read_document_ids, read_queries
 
         folder = folder_of(snapshot)
         settings["queries"] = read_queries(folder)
-        settings["documents"] = frozenset(document["id"] for document in read_documents(folder))
+        settings["documents"] = read_document_ids(folder)
     return (validation.validate(qrels, run, **settings) for run in runs)
 
 

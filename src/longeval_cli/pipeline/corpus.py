@@ -37,7 +37,7 @@ def adopt(db: Database, published: Snapshot) -> None:
     if (
         len(members) != selection["selected"]
         or any(step["rule"] == NOT_REMOVED for step in selection["steps"])
-        or any(document["id"] not in held for document in published.documents())
+        or not published.document_ids() <= held
     ):
         adopt_snapshot(db, published.name, published.documents())
 

@@ -233,7 +233,7 @@ def _recomputed(project: Project, old: Snapshot) -> Snapshot | str:
         scores,
         collection.written.labels,
         SnapshotSettings(query_labels=query_labels),
-        available=[document["id"] for document in old.documents()],
+        available=sorted(old.document_ids()),
         held_out=collection.held_out(old.name, absent),  # what is published stays
     )
     return open_snapshot(exported.path)

@@ -144,9 +144,12 @@ class _Document(msgspec.Struct):
     id: str
 
 
+_document_in = msgspec.json.Decoder(_Document).decode
+
+
 def id_in(line: str | bytes) -> str:
     """A document's id. Its other fields are passed over."""
-    return msgspec.json.decode(line, type=_Document).id
+    return _document_in(line).id
 
 
 # Queries and documents, as anyone may have saved them.

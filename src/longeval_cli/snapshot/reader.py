@@ -3,13 +3,17 @@
 A snapshot's files are checked against its manifest before they are read.
 """
 
+import gzip
+import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Union
+
+import msgspec
 
 from longeval_cli.snapshot import contents, originals
 from longeval_cli.snapshot import manifest as spec
@@ -141,9 +145,13 @@ class Snapshot:
     def document_count(self) -> int:
         return sum(self.shards().values())
 
-    def documents(self) -> Iterator[Json]:
-        """Stream the documents, in the order of their ids."""
-        return documents_in(map(self.verified, self.shards()))
+    def documents(self, skip: Container[str] = ()) -> Iterator[Json]:
+        """Stream the documents, in the order of their ids. `skip` names shards to leave out."""
+        return documents_in(self._files(skip))
+
+    def document_ids(self, skip: Container[str] = ()) -> set[str]:
+        """Those of `documents`, several times as fast."""
+        return set(chain.from_iterable(map(_ids_in, self._files(skip))))
 
     def document(self, doc_id: str) -> Json:
         """One document, or a KeyError. For many, `lookup` is faster."""
@@ -194,6 +202,18 @@ class Snapshot:
         if (packed := self.facts.documents) is None:
             raise self._without("documents")
         return {f"{packed.path}/{shard.path}": shard.records for shard in packed.shards}
+
+    def shards_also_in(self, other: "Snapshot") -> dict[str, int]:
+        """Those that hold the same bytes there, as inherited documents often do."""
+        theirs = set(other.facts.files.values())
+        return {
+            name: n for name, n in self.shards().items() if self.facts.files.get(name) in theirs
+        }
+
+    def _files(self, skip: Container[str]) -> Iterator[Path]:
+        """A shard that is skipped is checked all the same."""
+        verified = ((name, self.verified(name)) for name in self.shards())
+        return (path for name, path in verified if name not in skip)
 
     def _around(self, ids: set[str]) -> Iterator[Json]:
         """Shards are sorted by id, so a binary search finds those to read, and needs no index."""
@@ -255,10 +275,13 @@ class Unconverted(Snapshot):
 
     @cached_property
     def document_count(self) -> int:
-        return sum(1 for _ in self.files.unordered())
+        return len(self.document_ids())
 
-    def documents(self) -> Iterator[Json]:
+    def documents(self, skip: Container[str] = ()) -> Iterator[Json]:
         return self.files.by_id()
+
+    def document_ids(self, skip: Container[str] = ()) -> set[str]:
+        return {document["id"] for document in self.files.unordered()}
 
     def _around(self, ids: set[str]) -> Iterator[Json]:
         return self.files.unordered()
@@ -333,6 +356,20 @@ def document_files(folder: Path) -> list[Path]:
 
 def read_documents(folder: Path) -> Iterator[Json]:
     return documents_in(document_files(folder))
+
+
+def read_document_ids(folder: Path) -> set[str]:
+    if not has_manifest(folder):
+        return {document["id"] for document in read_documents(folder)}
+    return snapshot.document_ids() if (snapshot := Snapshot(folder)).has_documents else set()
+
+
+def _ids_in(shard: Path) -> list[str]:
+    try:
+        with gzip.open(shard) as lines:
+            return [*map(contents.id_in, lines)]
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise damaged(shard, f"is damaged: {error}") from error
 
 
 def _parsed(path: Path, parse: contents.Parser[T]) -> T:

@@ -52,7 +52,7 @@ def revise_snapshot(
         manifest |= {section: recomputed.manifest[section] for section in _FROM_THE_LOG}
     source, scale = recomputed or old, old.facts.relevance.judgment_scale or {}
     grading = Grading(source.click_labels, old.judgments, scale, old.model_grades)
-    held = {document["id"] for document in old.documents()} if old.has_documents else None
+    held = old.document_ids() if old.has_documents else None
     named = held or documents_of(old.qrels, old.model_grades)
     unwanted = _known(old, "documents", remove_documents, named)
     ways = old.facts.selection.merge_queries if old.facts.selection else ()

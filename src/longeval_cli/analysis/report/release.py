@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -118,10 +118,6 @@ class Part(Snapshot):
     @property
     def labels(self) -> int:
         return sum(self.facts.counts.grades.values())
-
-    @cached_property
-    def document_ids(self) -> set[str]:
-        return {each["id"] for each in self.documents()} if self.has_documents else set()
 
 
 class Release:

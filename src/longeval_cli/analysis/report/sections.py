@@ -282,16 +282,19 @@ def _shares(first: Part, before: Part, after: Part) -> dict[str, Share]:
     shares = {
         "queries": known(after.queries.keys(), before.queries.keys()),
         "queries_of_first": known(after.queries.keys(), first.queries.keys()),
-        "documents": known(after.document_ids, before.document_ids),
+        "documents": Share(0, 0),
     }
-    del before.document_ids  # only two snapshots' ids are held at a time
+    if before.has_documents and after.has_documents:
+        same, theirs = after.shards_also_in(before), before.shards_also_in(after)
+        kept = sum(same.values()) + len(after.document_ids(same) & before.document_ids(theirs))
+        shares["documents"] = Share(kept, after.document_count)
     if before.is_withheld or after.is_withheld:
         return shares
     pairs = [(new, before.qrels.get(query, {})) for query, new in after.qrels.items()]
     both = sum(len(new.keys() & old.keys()) for new, old in pairs)
-    same = sum(len(new.items() & old.items()) for new, old in pairs)
+    equal = sum(len(new.items() & old.items()) for new, old in pairs)
     labels = sum(map(len, after.qrels.values()))
-    return shares | {"labels": Share(both, labels), "same_grade": Share(same, both)}
+    return shares | {"labels": Share(both, labels), "same_grade": Share(equal, both)}
 
 
 @dataclass(frozen=True)
