@@ -61,7 +61,7 @@ judgments_option = option("--judgments ...", "A filled sheet or qrels, graded by
 model_grades_option = option("--model-grades ...", "A model's grades, for the estimates.", FILE)
 
 
-def listed(text: str) -> tuple[str, ...]:
+def names_in(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
 

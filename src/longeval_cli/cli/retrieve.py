@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import longeval_cli as library
-from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, POSITIVE, is_given, listed, option
+from longeval_cli.cli.options import FILE, FOLDER, NEW_FOLDER, POSITIVE, is_given, names_in, option
 from longeval_cli.cli.output import counted, json_option, show
 from longeval_cli.support.terminal import table
 
@@ -74,7 +74,7 @@ def retrieve(
         language=(options.pop("language") or "").lower(),
         stemmer=stemmer and stemmer.lower(),
         stopwords=read_stopwords(stopwords) if stopwords else None,
-        fields=listed(options.pop("fields")),
+        fields=names_in(options.pop("fields")),
     )
     result = library.retrieve(snapshot_dir, output_dir, analysis=analysis, **options)
     rows = [(n, "reused" if n in result.reused else "written", p) for n, p in result.runs.items()]

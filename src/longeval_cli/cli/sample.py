@@ -16,7 +16,7 @@ from longeval_cli.cli.options import (
     NEW_FOLDER,
     POSITIVE,
     is_given,
-    listed,
+    names_in,
     option,
 )
 from longeval_cli.cli.output import json_option, show
@@ -41,7 +41,7 @@ def _share(text: str) -> float:
 @option("--snapshot DIR", "Show its texts in the sheet, and let its labels guide the draw.", FOLDER)
 @option("--source", "A document source, for results outside the snapshot.", FILE)
 @option(
-    "--fields A,B", "The fields to show.  [default: title, and abstract or else the text]", listed
+    "--fields A,B", "The fields to show.  [default: title, and abstract or else the text]", names_in
 )
 @option("--judgments ...", "A filled sheet or qrels, whose pairs are skipped.", FILE)
 @option("--assessors N", "Split the work into N files.", POSITIVE, default=1)

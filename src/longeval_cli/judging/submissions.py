@@ -25,7 +25,7 @@ import yaml
 from longeval_cli.evaluation.trec.fields import FilePath, blocks
 from longeval_cli.evaluation.validation import Finding, validate
 from longeval_cli.snapshot.manifest import is_litter
-from longeval_cli.snapshot.reader import Snapshot
+from longeval_cli.snapshot.reader import Snapshot, read_document_ids
 from longeval_cli.support.errors import InputError, some
 from longeval_cli.support.files import read_text
 from longeval_cli.support.terminal import printable
@@ -150,7 +150,7 @@ class _Reader:
             "A submission is a folder or a zip with ir-metadata.yml, and SNAPSHOT/run.txt.gz for "
             f"each snapshot: {some((snapshot.name for snapshot in release), 12)}."
         )
-        self.documents = cache(_document_ids) if check_documents else lambda _: None
+        self.documents = cache(read_document_ids) if check_documents else lambda _: None
 
     def read(self, entry: Path) -> Iterator[tuple[Submission, dict[Snapshot, Path | None]]]:
         """Each system of one team's folder or zip, with its runs. None stands for a broken one."""
@@ -230,7 +230,10 @@ class _Reader:
             submission.findings.append(Finding("error", "file_read_error", message, label))
             return None
         report = validate(
-            run=paths[0], queries=snapshot.queries, documents=self.documents(snapshot), limit=_SHOWN
+            run=paths[0],
+            queries=snapshot.queries,
+            documents=self.documents(snapshot.folder),
+            limit=_SHOWN,
         )
         submission.findings += (replace(finding, file=label) for finding in report.findings)
         for code, shown in Counter(finding.code for finding in report.findings).items():
@@ -299,7 +302,3 @@ def _filled(value: object, *keys: str) -> str | None:
         value = value.get(key) if isinstance(value, dict) else None
     text = printable(" ".join(value.split())[:_LONGEST_NAME]) if isinstance(value, str) else ""
     return None if text in ("", "ENTER_VALUE_HERE") else text
-
-
-def _document_ids(snapshot: Snapshot) -> set[str]:
-    return snapshot.document_ids() if snapshot.has_documents else set()

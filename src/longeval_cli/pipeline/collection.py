@@ -151,12 +151,16 @@ class Collection:
         return {what: fingerprint(part) for what, part in (parts | self._named_files).items()}
 
     @cached_property
+    def parser_recipe(self) -> str:
+        code = sha256(self.parser) if isinstance(self.parser, Path) else self.parser
+        return f"{code} {self.written.encoding or ''}".strip()
+
+    @cached_property
     def _named_files(self) -> dict[str, object]:
         """Review sheets are not among them: what they remove is compared query by query."""
-        parser = sha256(self.parser) if isinstance(self.parser, Path) else self.parser
         plugins = (each for each in map(Path, self.classifiers) if each.suffix.lower() == ".py")
         found: dict[str, object] = {
-            "the parser": (parser, self.written.encoding),
+            "the parser": self.parser_recipe,
             "a classifier's code": sorted(map(sha256, plugins)),
         }
         if self.source.is_file():  # `publish` does without it

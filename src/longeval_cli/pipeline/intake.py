@@ -39,9 +39,8 @@ class Logs:
 
     def __init__(self, collection: Collection, spark: str | None = None) -> None:
         self.collection, self.spark = collection, spark
-        name, encoding = collection.parser, collection.written.encoding
-        code = sha256(name) if isinstance(name, Path) else name
-        self.parser, self.recipe = as_parser(name, encoding), f"{code} {encoding or ''}".strip()
+        self.parser = as_parser(collection.parser, collection.written.encoding)
+        self.recipe = collection.parser_recipe
         self.urls = [each for each in collection.logs if isinstance(each, str)]
         if self.urls and not spark:
             raise InputError(f"Only Spark can read {self.urls[0]}. Add --spark-master URL.")

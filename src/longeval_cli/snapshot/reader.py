@@ -365,6 +365,7 @@ def read_document_ids(folder: Path) -> set[str]:
 
 
 def _ids_in(shard: Path) -> list[str]:
+    """A verified shard is UTF-8 as we wrote it, so it skips `read_text`, which takes longer."""
     try:
         with gzip.open(shard) as lines:
             return [*map(contents.id_in, lines)]
