@@ -135,6 +135,18 @@ def test_a_draft_that_is_behind_a_named_file_is_not_published(cli, name, old, ne
     assert ("cost" in open_snapshot("out/release/march").document("1")) == (name != "source.yaml")
 
 
+def test_a_draft_is_published_without_the_source_file_that_gave_its_language(cli):
+    write_site("march")
+    Path("source.yaml").write_text("type: local\npath: documents.jsonl\nlanguage: french")
+    edit("c.yaml", "documents.jsonl", "source.yaml")
+    cli(*BUILD)
+    edit("source.yaml", "french", "german")
+    assert "`language` or `fields` changed" in cli(*PUBLISH, status=1).stderr
+    Path("source.yaml").unlink()
+    cli(*PUBLISH)
+    assert open_snapshot("out/release/march").manifest["language"] == "french"
+
+
 def test_a_review_is_reported_until_its_revision_is_published(cli, published):
     shutil.rmtree("logs")
     edit("review.csv", "keep", "remove")

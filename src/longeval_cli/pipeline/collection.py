@@ -137,7 +137,6 @@ class Collection:
     def digests(self, snapshot: str) -> dict[str, str]:
         """Of the settings that shape a draft, by what a message calls them."""
         own = next(each for each in self.snapshots if each.snapshot == snapshot)
-        analysis = self.analysis  # its fields matter only to the `retrieved` pool
         parts = {
             "its filter": replace(own, path=None),
             "the name or the licence": (self.written.name, self.written.licence),
@@ -145,9 +144,11 @@ class Collection:
             "what is held out": snapshot in self._holding_out and self.written.hold_out,
             "the settings for labels": self.label_settings,
             "the settings for documents": msgspec.structs.replace(self.documents, max_workers=1),
-            "`language` or `fields`": (analysis.language, own.retrieved_depth and analysis),
             "`topics` or `query_labels`": (self.topics, sorted(set(self.query_labels))),
         }
+        if self.written.language or self.source.is_file():  # else the language is not known
+            pooled = own.retrieved_depth and self.analysis  # the fields matter only to that pool
+            parts["`language` or `fields`"] = self.analysis.language, pooled
         return {what: fingerprint(part) for what, part in (parts | self._named_files).items()}
 
     @cached_property
